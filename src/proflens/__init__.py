@@ -1,0 +1,31 @@
+"""Time, RAM and GPU memory of Python and PyTorch programs.
+
+The names in `__all__` are public. Each is loaded when first used, so importing has no side effect.
+"""
+
+TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
+if TYPE_CHECKING:
+    from proflens.api.loading import load
+    from proflens.api.profile import Profile
+    from proflens.errors import ProflensError
+
+__version__ = "0.1.0"
+
+__all__ = ["Profile", "ProflensError", "load"]
+
+_HOMES = {
+    "Profile": "proflens.api.profile",
+    "ProflensError": "proflens.errors",
+    "load": "proflens.api.loading",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'proflens' has no attribute {name!r}")
+    value = globals()[name] = getattr(__import__(_HOMES[name], fromlist=[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,5 @@
+import sys
+
+from proflens.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""What the public names are made of: the recorder joined to storage and reports."""

@@ -1,0 +1,52 @@
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(arguments)`."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import proflens
+from proflens.errors import ProflensError
+
+COMMANDS = {
+    "run": "profile a program, save the profile and print its report",
+    "report": "print or convert a saved profile",
+    "doctor": "check which clocks, hooks and devices work on this machine",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ProflensError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except ProflensError as error:
+        print("proflens:", " ".join(str(error).splitlines()), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="proflens", description="Find where time and memory go in a Python program.")
+    parser.add_argument("--version", action="version", version=f"proflens {proflens.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if argv[:1] == [name]:  # the other commands' imports would only slow this one down
+            command = importlib.import_module(f"proflens.cli.{name}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+    return parser.parse_args(argv)

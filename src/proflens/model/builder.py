@@ -1,0 +1,57 @@
+"""The one way in which logs, files and imported traces become tables."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, get_args, get_type_hints
+
+from msgspec import structs
+
+from proflens.model.rows import Process, Row, Source
+from proflens.model.streams import Stream
+from proflens.model.tables import Tables
+
+TABLE_TYPES: dict[str, type] = {name: get_args(hint)[0] for name, hint in get_type_hints(Tables).items()}
+_TABLE_OF = {kind: name for name, kind in TABLE_TYPES.items()}
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._rows: dict[str, list[Any]] = {name: [] for name in TABLE_TYPES}
+
+    def add_process(self, **fields: Any) -> int:
+        """Adds a process and returns the id that its rows must carry."""
+        processes = self._rows["processes"]
+        processes.append(Process(id=len(processes), **fields))
+        return len(processes) - 1
+
+    def add(self, row: Row | Stream) -> None:
+        self._rows[_TABLE_OF[type(row)]].append(row)
+
+    def extend(self, rows: Iterable[Row | Stream]) -> None:
+        for row in rows:
+            self.add(row)
+
+    def notice(self, sentence: str) -> None:
+        self._rows["notices"].append(sentence)
+
+    def include(self, tables: Tables) -> None:
+        """Adds a whole profile, whose processes get new ids."""
+        new_id = {p.id: len(self._rows["processes"]) + n for n, p in enumerate(tables.processes)}
+        for name in TABLE_TYPES:
+            self._rows[name].extend(_renumbered(row, new_id) for row in getattr(tables, name))
+
+    def build(self) -> Tables:
+        rows = dict(self._rows)
+        rows["notices"] = list(dict.fromkeys(rows["notices"]))
+        rows["sources"] = list({source.file: source for source in rows["sources"]}.values())
+        return Tables(**{name: tuple(found) for name, found in rows.items()})
+
+
+def _renumbered(row: Any, new_id: dict[int, int]) -> Any:
+    if isinstance(row, str | Source):
+        return row
+    if isinstance(row, Process):
+        return structs.replace(row, id=new_id[row.id])
+    if isinstance(row, Stream):
+        return dataclasses.replace(row, process=new_id[row.process])
+    return structs.replace(row, process=new_id[row.process])

@@ -1,0 +1,166 @@
+"""Rows of totals.
+
+Times are integer nanoseconds and sizes are bytes. `None` means "not measured" and is never shown as 0.
+Devices are `cpu`, `cuda:0`, ... A `process` field holds a `Process.id`.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Role = Literal["main", "worker", "launcher"]
+CallKind = Literal["function", "range", "native"]
+
+
+class Row(Struct, frozen=True, gc=False):
+    pass
+
+
+class Process(Row, kw_only=True):
+    id: int
+    pid: int | None = None
+    host: str | None = None
+    rank: int | None = None
+    role: Role = "main"
+    origin: Literal["recording", "trace", "snapshot"] = "recording"
+    command: str | None = None
+    python: str | None = None
+    measures: tuple[str, ...] = ()
+    started_ns: int | None = None  # since the Unix epoch; the times in streams count from here
+    wall_ns: int | None = None
+    overhead_ns: int | None = None  # the profiler's estimated part of wall_ns
+    peak_rss: int | None = None
+    complete: bool = True
+    last_file: str | None = None  # the line that was running, when not complete
+    last_line: int | None = None
+
+
+class Memory(Row):
+    """What a line, function or call did on one device, callees included."""
+
+    allocated: int  # sum of requests
+    net: int  # allocated minus freed
+    peak: int  # highest live total of the process while it ran
+    rise: int  # largest climb above the level at its start
+    reserved_peak: int | None = None
+
+
+class Source(Row):
+    """A file's text as it ran. A file that was edited and run again keeps its last text here."""
+
+    file: str
+    text: str
+
+
+class Function(Row, kw_only=True):
+    """A function whose lines were measured. Recursion counts once in all but `calls`."""
+
+    process: int
+    file: str
+    name: str
+    first_line: int
+    last_line: int
+    calls: int  # 0 for one that was already running when the recording began
+    time_ns: int | None = None
+    overhead_ns: int | None = None
+    memory: dict[str, Memory] = {}
+
+
+class Line(Row, kw_only=True):
+    """A source line, with its comprehensions and lambdas. Callees are included; recursion counts once."""
+
+    process: int
+    file: str
+    line: int
+    function: str  # with `file` and `function_line`, the key of its Function
+    function_line: int
+    source: str | None = None
+    hits: int
+    time_ns: int | None = None
+    overhead_ns: int | None = None
+    self_ns: int | None = None  # the part of time_ns outside other measured lines
+    self_overhead_ns: int | None = None
+    wait_ns: int | None = None  # suspended at an await; not part of time_ns
+    backward_ns: int | None = None
+    gpu_time_ns: int | None = None
+    memory: dict[str, Memory] = {}
+
+
+class Spread(Row):
+    """Enough to give the mean and deviation of some samples, and to pool them with others."""
+
+    samples: int
+    sum: float
+    min: float
+    max: float
+    squares: float
+    unit: str
+
+
+class Call(Row, kw_only=True):
+    """A node of a call tree. In a process, parents come first and siblings in order of first appearance."""
+
+    process: int
+    id: int  # unique in its process
+    parent: int | None
+    thread: str
+    kind: CallKind
+    name: str
+    file: str | None = None
+    line: int | None = None
+    library: bool = False  # neither the user's own code nor included; reports fold these
+    flat: bool = False  # recorded at depth 0 whatever called it, so it may overlap its siblings
+    timeline: bool = False  # its single calls are in CallEvents
+    count: int  # a generator or coroutine counts once, however often it resumes
+    time_ns: int | None = None  # a function's running time; a range's time from start to end
+    self_ns: int | None = None
+    overhead_ns: int | None = None
+    wait_ns: int | None = None  # suspended at an await: outside a function's time_ns, inside a range's
+    laps: Spread | None = None  # of the stretches that make up time_ns: one per call or resumption
+    gpu_time_ns: int | None = None
+    memory: dict[str, Memory] = {}
+    metrics: dict[str, Spread] = {}
+
+
+class Peak(Row, kw_only=True):
+    """The highest live total of one device in one process."""
+
+    process: int
+    device: str
+    bytes: int
+    reserved: int | None = None  # the highest reserved total
+    at_ns: int | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class Block(Row, kw_only=True):
+    """A large block that was alive at its device's peak; `file` and `line` allocated it."""
+
+    process: int
+    device: str
+    bytes: int
+    file: str | None = None
+    line: int | None = None
+    name: str | None = None
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+
+
+class Device(Row, kw_only=True):
+    process: int
+    device: str
+    name: str | None = None
+    capacity: int | None = None
+
+
+class AllocatorStat(Row, kw_only=True):
+    """A row of `torch.cuda.memory_summary()`, read when the recording ended."""
+
+    process: int
+    device: str
+    name: str  # a key of torch's statistics: allocated_bytes, reserved_bytes, segment, num_ooms, ...
+    current: int
+    peak: int | None = None
+    allocated: int | None = None
+    freed: int | None = None

@@ -1,0 +1,80 @@
+"""Event streams: too many rows for objects, so each field is a numpy column of one length.
+
+Times are nanoseconds since the process's `started_ns`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = NDArray[np.int64]
+
+ABSENT = np.iinfo(np.int64).min  # a cell that was not measured
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Stream:
+    process: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CallEvents(Stream):
+    """One row per call or resumption of a `timeline` node, in the order in which they began."""
+
+    serial: Column  # rises, from 1
+    parent: Column  # the serial of the enclosing event, or 0 where the parent node is no timeline node
+    call: Column  # Call.id
+    start_ns: Column
+    time_ns: Column
+    resumed: Column  # 1 where a generator or coroutine went on, rather than began
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CallMemory(Stream):
+    """The memory figures of single CallEvents on one device."""
+
+    device: str
+    serial: Column
+    allocated: Column
+    net: Column
+    peak: Column
+    rise: Column
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CallMetric(Stream):
+    """One component's value for single CallEvents."""
+
+    name: str
+    unit: str
+    serial: Column
+    value: NDArray[np.float64]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MemoryBuckets(Stream):
+    """A device's live total in equal stretches of time. Stretches without a change are left out."""
+
+    device: str
+    width_ns: int
+    start_ns: Column
+    low: Column
+    high: Column
+    last: Column
+    reserved: Column  # the highest; ABSENT on a device without a caching allocator
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MemoryEvents(Stream):
+    """A device's allocations and frees, in order of time."""
+
+    device: str
+    time_ns: Column
+    address: Column
+    bytes: Column  # negative for a free
+    allocated: Column  # the totals after the event
+    reserved: Column
+    call: Column  # the innermost open Call.id, or ABSENT
+    place: Column  # an index into `places`, or ABSENT
+    places: tuple[tuple[str, int], ...] = ()  # file and line

@@ -1,0 +1,28 @@
+"""Everything that a profile holds. Storage and the builder find the tables by reading these fields."""
+
+from dataclasses import dataclass
+
+from proflens.model import rows, streams
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tables:
+    notices: tuple[str, ...] = ()
+    processes: tuple[rows.Process, ...] = ()
+    sources: tuple[rows.Source, ...] = ()
+    functions: tuple[rows.Function, ...] = ()
+    lines: tuple[rows.Line, ...] = ()
+    calls: tuple[rows.Call, ...] = ()
+    peaks: tuple[rows.Peak, ...] = ()
+    blocks: tuple[rows.Block, ...] = ()
+    devices: tuple[rows.Device, ...] = ()
+    allocator_stats: tuple[rows.AllocatorStat, ...] = ()
+    call_events: tuple[streams.CallEvents, ...] = ()
+    call_memory: tuple[streams.CallMemory, ...] = ()
+    call_metrics: tuple[streams.CallMetric, ...] = ()
+    memory_buckets: tuple[streams.MemoryBuckets, ...] = ()
+    memory_events: tuple[streams.MemoryEvents, ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        return all(process.complete for process in self.processes)

@@ -1,0 +1,1 @@
+"""All that runs inside the profiled process. It imports no third-party package at start."""

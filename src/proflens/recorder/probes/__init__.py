@@ -1,0 +1,1 @@
+"""Sources of data that need Python: one file each."""

@@ -1,0 +1,1 @@
+"""Process logs and the `.proflens` file."""

@@ -1,0 +1,1 @@
+"""Sorted, pruned and labelled rows, computed once for every reporter."""
