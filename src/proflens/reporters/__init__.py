@@ -1,1 +1,48 @@
-"""Views rendered as terminal text, JSON, CSV and Markdown."""
+"""Views rendered as terminal text, JSON, CSV and Markdown.
+
+A format is a module with `write(tables, view, stream)`.
+"""
+
+import codecs
+import importlib
+import os
+from typing import TextIO, cast
+
+from proflens.errors import ProflensError
+from proflens.files import StrPath, replace_whole
+from proflens.model.tables import Tables
+from proflens.views import find_view
+
+FORMATS = {
+    "text": ".txt",
+    "json": ".json",
+    "csv": ".csv",
+    "markdown": ".md",
+}
+PROFILE = "proflens"  # the file that holds everything, rather than a report
+
+
+def write_report(tables: Tables, stream: TextIO, *, view: str = "summary", format: str = "text") -> None:
+    if format not in FORMATS:
+        raise ProflensError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    importlib.import_module(f"proflens.reporters.{format}_format").write(tables, find_view(view), stream)
+
+
+def format_of(path: StrPath) -> str | None:
+    """The format that the extension of `path` stands for."""
+    name = os.fspath(path).lower()
+    extensions = {**FORMATS, PROFILE: ".proflens"}
+    return next((format for format, extension in extensions.items() if name.endswith(extension)), None)
+
+
+def save_report(tables: Tables, path: StrPath, *, view: str = "summary", format: str | None = None) -> None:
+    """Without `format`, the extension decides; an unknown one gets text."""
+    format = format or format_of(path) or "text"
+    if format == PROFILE:
+        from proflens.storage.profile_file import write_profile  # SQLite is slow to import
+
+        write_profile(tables, path)
+        return
+    with replace_whole(path) as stream:
+        text = codecs.getwriter("utf-8")(stream, "backslashreplace")
+        write_report(tables, cast(TextIO, text), view=view, format=format)

@@ -1,1 +1,32 @@
-"""Sorted, pruned and labelled rows, computed once for every reporter."""
+"""Sorted, pruned and labelled rows, computed once for every reporter.
+
+A view is a module with two functions. `parts(tables)` gives what people read, in text and Markdown;
+without data it gives a paragraph on how to record some. `records(tables)` gives the unrounded rows for CSV.
+The JSON report is the same for every view: its keys are in `document.SECTIONS`.
+"""
+
+import importlib
+from collections.abc import Iterable
+from typing import Any, Protocol, cast
+
+from proflens.errors import ProflensError
+from proflens.model.tables import Tables
+from proflens.views.parts import Part
+
+VIEWS = {
+    "summary": "the hottest lines, the peak, and the functions that matter",
+    "lines": "every measured line",
+    "calls": "the call tree",
+}
+
+
+class View(Protocol):
+    def parts(self, tables: Tables) -> Iterable[Part]: ...
+
+    def records(self, tables: Tables) -> list[dict[str, Any]]: ...
+
+
+def find_view(name: str) -> View:
+    if name not in VIEWS:
+        raise ProflensError(f"unknown view {name!r}; choose from {', '.join(VIEWS)}")
+    return cast(View, importlib.import_module(f"proflens.views.{name}"))

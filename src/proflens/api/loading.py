@@ -1,0 +1,114 @@
+"""Opening files of any supported format, told apart by content."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from proflens.api.profile import Profile
+from proflens.errors import ProflensError
+from proflens.files import StrPath
+from proflens.model.builder import Builder
+from proflens.model.tables import Tables
+from proflens.storage import profile_file
+
+_HEAD = 4096
+
+
+class Format(NamedTuple):
+    name: str
+    recognises: Callable[
+        [str, bytes], bool
+    ]  # a path and its first bytes: none for a folder or a missing file
+    read: Callable[[str], Tables]
+
+
+# The first that recognises a path reads it.
+FORMATS = [
+    Format("a proflens profile", profile_file.is_profile, profile_file.read_profile),
+]
+
+
+def load(*paths: StrPath) -> Profile:
+    """One profile from saved profiles, other supported files, or folders of them."""
+    if not paths:
+        raise ProflensError("load() needs at least one file")
+    distinct: dict[str, str] = {}  # a file that is named twice must not count twice
+    for path in map(_checked, paths):
+        distinct.setdefault(os.path.realpath(path), path)
+    found = [tables for path in distinct.values() for tables in _read(path)]
+    if len(found) == 1:
+        return Profile(found[0])
+    builder = Builder()
+    for tables in found:
+        builder.include(tables)
+    return Profile(builder.build())
+
+
+def _checked(path: StrPath) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise ProflensError(f"load() takes paths, each as its own argument, not {type(path).__name__}")
+    name = os.fsdecode(path)
+    if not name or "\0" in name:
+        raise ProflensError(f"cannot read {name!r}: not a file name")
+    return name
+
+
+def _read(path: str) -> list[Tables]:
+    try:
+        if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+            return _read_pipe(path)
+        if known := _format_of(path):
+            return [known.read(path)]
+        if os.path.isdir(path):
+            return list(_read_folder(path))
+        empty = os.stat(path).st_size == 0
+    except OSError as error:
+        raise ProflensError(f"cannot read {path}: {str(error.strerror or error).lower()}") from None
+    raise ProflensError(f"{path} is empty" if empty else f"{path} is not {_format_names()}")
+
+
+def _format_of(path: str) -> Format | None:
+    head = b""
+    if os.path.isfile(path):
+        with open(path, "rb") as stream:
+            head = stream.read(_HEAD)
+    return next((known for known in FORMATS if known.recognises(path, head)), None)
+
+
+def _read_pipe(path: str) -> list[Tables]:
+    """Readers seek and open a file more than once, so a pipe is copied first."""
+    with open(path, "rb") as pipe, tempfile.NamedTemporaryFile(prefix="proflens-") as copy:
+        head = pipe.read(_HEAD)
+        copy.write(head)
+        copy.flush()
+        if _format_of(copy.name):  # else it may be a device that never ends
+            shutil.copyfileobj(pipe, copy)
+            copy.flush()
+        try:
+            return _read(copy.name)
+        except ProflensError as error:
+            raise ProflensError(str(error).replace(copy.name, path)) from None
+
+
+def _read_folder(folder: str) -> Iterator[Tables]:
+    """One file that cannot be read does not lose the others."""
+    errors, read_any = [], False
+    for name in sorted(os.listdir(folder)):
+        path = os.path.join(folder, name)
+        try:
+            if not name.startswith(".") and os.path.isfile(path) and (known := _format_of(path)):
+                yield known.read(path)
+                read_any = True
+        except (ProflensError, OSError) as error:
+            errors.append(str(error))
+    if not read_any:
+        raise ProflensError(errors[0] if errors else f"no file in {folder} is {_format_names()}")
+    if errors:
+        yield Tables(notices=tuple(f"A file was skipped: {error}." for error in errors))
+
+
+def _format_names() -> str:
+    *others, last = dict.fromkeys(known.name for known in FORMATS)
+    return f"{', '.join(others)} or {last}" if others else last

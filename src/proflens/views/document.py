@@ -1,0 +1,30 @@
+"""The JSON report. Every key is always there."""
+
+from collections.abc import Callable
+from typing import Any
+
+from proflens.model.tables import Tables
+from proflens.views import records
+
+SCHEMA = 1
+
+SECTIONS: dict[str, Callable[[Tables], Any]] = {
+    "schema": lambda tables: SCHEMA,
+    "complete": lambda tables: tables.complete,
+    "notices": lambda tables: list(tables.notices),
+    "processes": records.processes,
+    "functions": records.functions,
+    "lines": records.lines,
+    "calls": records.calls,
+    "modules": lambda tables: [],
+    "steps": lambda tables: None,
+    "memory": records.memory,
+    "allocator": records.allocator,
+    "operators": lambda tables: [],
+    "communication": lambda tables: [],
+    "findings": records.findings,
+}
+
+
+def document(tables: Tables) -> dict[str, Any]:
+    return {key: section(tables) for key, section in SECTIONS.items()}

@@ -1,0 +1,90 @@
+"""What a view is made of. Reporters know these parts, and nothing of what they mean.
+
+Any string may be a user's: reporters escape it, views never do.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from proflens.views import units
+
+# `name` and `code` give way when room is short; `place` too, but it keeps its end.
+Kind = Literal["name", "place", "code", "label", "count", "duration", "size", "change", "share", "figure"]
+Tone = Literal["plain", "strong", "faint", "warning"]
+
+_WRITERS: dict[Kind, Callable[[Any], str]] = {
+    "count": units.count,
+    "duration": units.duration,
+    "size": units.size,
+    "change": units.change,
+    "share": units.share,
+    "figure": str,  # a number that the view has written out itself
+}
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    detail: str = ""
+    level: int = 1
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    kind: Kind
+    spare: int = 0  # above 0 it may be left out of a narrow terminal, the highest first
+
+    @property
+    def numeric(self) -> bool:
+        return self.kind in _WRITERS
+
+    def write(self, value: Any) -> str:
+        return "" if value is None else _WRITERS.get(self.kind, str)(value)
+
+
+@dataclass(frozen=True)
+class Code:
+    """A cell that is line `number` of `text`: highlighting a line needs those before it."""
+
+    text: Sequence[str]
+    number: int  # an index into `text`
+
+    def __str__(self) -> str:
+        return self.text[self.number]
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[Any]  # raw values; None where nothing was measured
+    tone: Tone = "plain"  # a faint row is cut short where others wrap
+    depth: int = 0  # indents the row's `name` cell
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+
+    def measured(self) -> "Table":
+        """Without the columns that have no value at all."""
+        kept = [n for n in range(len(self.columns)) if any(row.cells[n] is not None for row in self.rows)]
+        rows = [Row([row.cells[n] for n in kept], row.tone, row.depth) for row in self.rows]
+        return Table([self.columns[n] for n in kept], rows)
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """Lines of characters, such as a chart. `draw` gets the width, and whether it must keep to ASCII."""
+
+    draw: Callable[[int, bool], Sequence[str]]
+
+
+Part = Heading | Paragraph | Table | Drawing
