@@ -1,4 +1,4 @@
-"""The model's tables as SQL tables. All is derived from the fields, so a new table or column needs no edit."""
+"""The model's tables as SQL tables. All follows from the fields, so a new table or column needs no edit."""
 
 import dataclasses
 import json
@@ -160,7 +160,7 @@ def _select(database: sqlite3.Connection, name: str, cells: dict[str, _Codec]) -
 
 
 def _streams(
-    database: sqlite3.Connection, name: str, kind: type[Stream], records: dict[int, dict[str, Any]]
+    database: sqlite3.Connection, name: str, kind: Any, records: dict[int, dict[str, Any]]
 ) -> tuple[Stream, ...]:
     if not records:
         return ()

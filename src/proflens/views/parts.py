@@ -41,6 +41,7 @@ class Column:
     title: str
     kind: Kind
     spare: int = 0  # above 0 it may be left out of a narrow terminal, the highest first
+    clip: bool = False  # long cells are cut short, rather than wrapped
 
     @property
     def numeric(self) -> bool:

@@ -1,0 +1,52 @@
+"""Where the time went, and where memory peaked."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from proflens.analysis.merge import net
+from proflens.model.rows import Block, Line, Peak, Role
+from proflens.model.tables import Tables
+
+_IMPORT = re.compile(r"\s*(import\s|from\s+\S+\s+import\b)|.*\b(import_module|__import__)\(")
+
+
+def self_time(line: Line) -> int:
+    """Net of overhead, and outside other measured lines: a line that only calls `main()` has none."""
+    if line.self_ns is None:
+        return net(line.time_ns, line.overhead_ns) or 0
+    return net(line.self_ns, line.self_overhead_ns) or 0
+
+
+def is_import(line: Line) -> bool:
+    return line.source is not None and _IMPORT.match(line.source) is not None
+
+
+def hottest(lines: Iterable[Line]) -> list[Line]:
+    return sorted((line for line in lines if self_time(line)), key=self_time, reverse=True)
+
+
+def wall_time(tables: Tables, role: Role) -> int:
+    """Of all the role's processes together, net of overhead."""
+    return sum(net(p.wall_ns, p.overhead_ns) or 0 for p in tables.processes if p.role == role)
+
+
+def whole_time(tables: Tables, role: Role, lines: Sequence[Line]) -> int:
+    """What a line's share of the run is a share of. Threads can together take longer than the run."""
+    return max(wall_time(tables, role), sum(map(self_time, lines)))
+
+
+def device_order(device: str) -> tuple[bool, int, str]:
+    return device != "cpu", len(device), device
+
+
+def highest_peaks(peaks: Iterable[Peak]) -> dict[str, Peak]:
+    """For each device, that of the process which peaked highest."""
+    highest: dict[str, Peak] = {}
+    for peak in sorted(peaks, key=lambda peak: (device_order(peak.device), -peak.bytes)):
+        highest.setdefault(peak.device, peak)
+    return highest
+
+
+def blocks_at(tables: Tables, peak: Peak) -> list[Block]:
+    alive = (block for block in tables.blocks if (block.process, block.device) == (peak.process, peak.device))
+    return sorted(alive, key=lambda block: -block.bytes)

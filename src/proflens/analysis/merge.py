@@ -1,0 +1,119 @@
+"""Rows of several processes as one: counts, times and `allocated` add up; levels take the maximum."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from proflens.analysis.processes import ROLES, role_of
+from proflens.model.rows import Call, Function, Line, Memory, Role, Spread
+from proflens.model.tables import Tables
+
+Totals = TypeVar("Totals", Line, Function, Call)
+FunctionKey = tuple[str, int, str]
+
+
+def key_of(row: Line | Function) -> FunctionKey:
+    """The function that a line belongs to, or the function itself."""
+    if isinstance(row, Line):
+        return row.file, row.function_line, row.function
+    return row.file, row.first_line, row.name
+
+
+def merged_lines(tables: Tables) -> dict[Role, list[Line]]:
+    """In source order."""
+    return _by_role(tables, tables.lines, lambda line: (line.file, line.line, key_of(line)))
+
+
+def merged_functions(tables: Tables) -> dict[Role, list[Function]]:
+    return _by_role(tables, tables.functions, key_of)
+
+
+def _by_role(
+    tables: Tables, rows: Iterable[Totals], key: Callable[[Totals], Any]
+) -> dict[Role, list[Totals]]:
+    roles = role_of(tables)
+    groups: dict[Role, dict[Hashable, list[Totals]]] = {role: defaultdict(list) for role in ROLES}
+    for row in rows:
+        groups[roles[row.process]][key(row)].append(row)
+    return {
+        role: [combined(found[key]) for key in sorted(found)]  # type: ignore[type-var]
+        for role, found in groups.items()
+        if found
+    }
+
+
+def combined(rows: Sequence[Totals]) -> Totals:
+    """One row for rows that measure the same thing."""
+    first = rows[0]
+    if len(rows) == 1:
+        return first
+    merged: dict[str, Any] = {
+        name: total(getattr(row, name) for row in rows) for name in _summed_fields(type(first))
+    }
+    devices = dict.fromkeys(device for row in rows for device in row.memory)
+    merged["memory"] = {
+        device: _memory([(row.process, row.memory[device]) for row in rows if device in row.memory])
+        for device in devices
+    }
+    if isinstance(first, Call):
+        merged["laps"] = pooled(row.laps for row in rows)
+        names = dict.fromkeys(name for row in rows for name in row.metrics)
+        merged["metrics"] = {name: pooled(row.metrics.get(name) for row in rows) for name in names}
+    return structs.replace(first, **merged)
+
+
+@cache
+def _summed_fields(kind: type) -> list[str]:
+    names = (field.name for field in structs.fields(kind))
+    return [name for name in names if name.endswith("_ns") or name in ("hits", "calls", "count")]
+
+
+def _memory(found: list[tuple[int, Memory]]) -> Memory:
+    nets: dict[int, int] = defaultdict(int)  # changes add up within a process; each process has its own level
+    for process, memory in found:
+        nets[process] += memory.net
+    return Memory(
+        allocated=sum(memory.allocated for _, memory in found),
+        net=max(nets.values()),
+        peak=max(memory.peak for _, memory in found),
+        rise=max(memory.rise for _, memory in found),
+        reserved_peak=max((m.reserved_peak for _, m in found if m.reserved_peak is not None), default=None),
+    )
+
+
+def total(values: Iterable[int | None]) -> int | None:
+    """The sum of what was measured; None if nothing was."""
+    measured = [value for value in values if value is not None]
+    return sum(measured) if measured else None
+
+
+def net(time_ns: int | None, overhead_ns: int | None) -> int | None:
+    """A time without the profiler's part, whose estimate can overshoot."""
+    return None if time_ns is None else max(0, time_ns - (overhead_ns or 0))
+
+
+def pooled(spreads: Iterable[Spread | None]) -> Spread | None:
+    known = [spread for spread in spreads if spread is not None]
+    sampled = [spread for spread in known if spread.samples]
+    if not sampled:
+        return known[0] if known else None
+    return Spread(
+        samples=sum(spread.samples for spread in sampled),
+        sum=sum(spread.sum for spread in sampled),
+        min=min(spread.min for spread in sampled),
+        max=max(spread.max for spread in sampled),
+        squares=sum(spread.squares for spread in sampled),
+        unit=sampled[0].unit,
+    )
+
+
+def deviation(spread: Spread) -> float:
+    """The sample standard deviation; 0 for one sample."""
+    if spread.samples < 2:
+        return 0.0
+    variance = (spread.squares - spread.sum * spread.sum / spread.samples) / (spread.samples - 1)
+    return math.sqrt(max(variance, 0.0)) if math.isfinite(variance) else math.nan

@@ -1,0 +1,153 @@
+"""Call trees, merged over the processes of a role. Nothing here recurses, so a tree may be of any depth."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+
+from msgspec import Struct, structs
+
+from proflens.analysis.merge import combined
+from proflens.analysis.processes import ROLES, role_of
+from proflens.analysis.timeline import single_calls, without
+from proflens.model.rows import Call, Role
+from proflens.model.tables import Tables
+
+OVERFLOW = "(more calls)"  # the node that takes the calls past the recorder's cap
+
+
+class Node(Struct, frozen=True, gc=False):
+    """An item of a list in which every node is followed by its subtree."""
+
+    parent: int | None  # an index into that list
+    depth: int
+    role: Role
+    call: Call  # its `id` and `parent` are those of one process, and mean nothing here
+    start_ns: int | None = None  # set for a single call of a timeline
+    folded: int = 0  # how many nodes below were folded into this one
+
+
+class _Branch(Struct, gc=False):
+    role: Role
+    calls: list[Call]
+    parent: int | None = None
+    order: tuple[int, ...] = ()
+    start_ns: int | None = None
+    folded: int = 0
+    folded_self_ns: int = 0
+
+
+class _Forest:
+    def __init__(self) -> None:
+        self.branches: list[_Branch] = []
+        self._by_path: dict[Hashable, int] = {}
+
+    def add(self, branch: _Branch, *, merge: bool = True) -> int:
+        if merge:
+            call = branch.calls[0]
+            path = (branch.role, branch.parent, call.thread, call.kind, call.name, call.file, call.line)
+            index = self._by_path.setdefault((path, call.flat, call.timeline), len(self.branches))
+            if index < len(self.branches):
+                self.branches[index].calls.append(call)
+                return index
+        self.branches.append(branch)
+        return len(self.branches) - 1
+
+    def nodes(self) -> list[Node]:
+        branches = self.branches
+        children: dict[int | None, list[int]] = defaultdict(list)
+        for index in sorted(range(len(branches)), key=lambda n: branches[n].order):
+            children[branches[index].parent].append(index)
+        threads: dict[str, int] = {}
+        for index in children[None]:
+            threads.setdefault(branches[index].calls[0].thread, len(threads))
+        children[None].sort(
+            key=lambda n: (ROLES.index(branches[n].role), threads[branches[n].calls[0].thread])
+        )
+        nodes: list[Node] = []
+        pending: list[tuple[int, int | None, int]] = [(index, None, 0) for index in reversed(children[None])]
+        while pending:
+            index, parent, depth = pending.pop()
+            branch = branches[index]
+            call = combined(branch.calls)
+            if branch.folded_self_ns and call.self_ns is not None:
+                call = structs.replace(call, self_ns=call.self_ns + branch.folded_self_ns)
+            pending.extend((child, len(nodes), depth + 1) for child in reversed(children.get(index, ())))
+            nodes.append(Node(parent, depth, branch.role, call, branch.start_ns, branch.folded))
+        return nodes
+
+
+def call_tree(tables: Tables, *, timeline: bool = True) -> list[Node]:
+    """Roles apart, then threads. With `timeline`, such nodes become one node per call."""
+    by_process: dict[int, dict[int, Call]] = defaultdict(dict)
+    for call in tables.calls:
+        by_process[call.process][call.id] = call
+    forest, roles = _Forest(), role_of(tables)
+    for process, calls in by_process.items():
+        if timeline and any(call.timeline for call in calls.values()):
+            _add_timeline(forest, tables, process, roles[process], calls)
+            continue
+        placed: dict[int | None, int] = {}
+        for call in calls.values():
+            placed[call.id] = forest.add(_Branch(roles[process], [call], placed.get(call.parent), (process,)))
+    return forest.nodes()
+
+
+def _add_timeline(forest: _Forest, tables: Tables, process: int, role: Role, calls: dict[int, Call]) -> None:
+    events = single_calls(tables, process, calls)
+    of_node = defaultdict(list)
+    for event in events:
+        of_node[event.call.id].append(event)
+    by_serial: dict[int, int] = {}
+    placed: dict[int | None, int] = {}  # a node's merged branch; failing that, its last single call
+    latest: dict[int | None, int] = defaultdict(int)  # the serial after which a parent's next child appeared
+    for call in calls.values():
+        singles, parent = of_node[call.id], placed.get(call.parent)
+        for event in singles:
+            branch = _Branch(role, [event.call], parent, (process, event.serial), event.start_ns)
+            if not call.flat:
+                branch.parent = by_serial.get(event.parent, parent)
+            placed[call.id] = by_serial[event.serial] = forest.add(branch, merge=False)
+        if singles:
+            latest[call.parent] = max(latest[call.parent], singles[0].serial)
+        if rest := without(call, [event.call for event in singles]):
+            after = events[-1].serial if call.timeline and events else latest[call.parent]
+            placed[call.id] = forest.add(_Branch(role, [rest], parent, (process, after, 1)))
+
+
+def folded(nodes: Sequence[Node], hidden: Callable[[Node], bool]) -> list[Node]:
+    """Without the hidden nodes. Their self time and their children go to the nearest node that stays."""
+    forest = _Forest()
+    placed: dict[int | None, int | None] = {None: None}
+    for index, node in enumerate(nodes):
+        parent = placed[index] = placed[node.parent]
+        if not hidden(node):
+            branch = _Branch(node.role, [node.call], parent, start_ns=node.start_ns)
+            placed[index] = forest.add(branch, merge=node.start_ns is None)
+        elif parent is not None:
+            forest.branches[parent].folded += 1
+            forest.branches[parent].folded_self_ns += node.call.self_ns or 0
+    return forest.nodes()
+
+
+def without_library_frames(nodes: Sequence[Node]) -> list[Node]:
+    """Keeps the call into a library, and whatever of the user's it calls back."""
+
+    def hidden(node: Node) -> bool:
+        inside = node.parent is not None and nodes[node.parent].call.library
+        return inside and node.call.library and node.call.kind != "range" and node.call.name != OVERFLOW
+
+    return folded(nodes, hidden)
+
+
+def self_overheads(nodes: Sequence[Node]) -> list[int]:
+    """The profiler's part of each node's self time."""
+    own = [node.call.overhead_ns or 0 for node in nodes]
+    for node in nodes:
+        if node.parent is not None:
+            own[node.parent] -= node.call.overhead_ns or 0
+    return [
+        # A flat node's callees are not below it, so its overhead can only be shared out by time.
+        ns * (node.call.self_ns or 0) // node.call.time_ns
+        if node.call.flat and node.call.time_ns
+        else max(ns, 0)
+        for node, ns in zip(nodes, own, strict=True)
+    ]

@@ -1,0 +1,82 @@
+"""A view as GitHub-flavoured Markdown, for an issue or a pull request."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from proflens.model.tables import Tables
+from proflens.reporters.escaping import encoding_of, visible
+from proflens.views import View
+from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
+
+_WIDTH = 100  # of a drawing
+_DEEPEST_INDENT = 30
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
+
+
+def write(tables: Tables, view: View, stream: TextIO) -> None:
+    encoding = encoding_of(stream)
+    blocks = ("\n".join(_lines(part, encoding)) for part in view.parts(tables))
+    stream.write("\n\n".join(filter(None, blocks)) + "\n")
+
+
+def _lines(part: Part, encoding: str) -> Iterator[str]:
+    if isinstance(part, Heading):
+        yield f"{'#' * (part.level + 1)} {_text(part.text, encoding)}"
+        if part.detail:
+            yield f"\n{_text(part.detail, encoding)}"
+    elif isinstance(part, Paragraph):
+        yield ("> " if part.tone == "warning" else "") + _prose(part.text, encoding)
+    elif isinstance(part, Table):
+        yield from _table(part.measured(), encoding)
+    else:
+        yield from (
+            f"    {visible(line, encoding)}" for line in part.draw(_WIDTH, "utf" not in encoding.lower())
+        )
+
+
+def _table(table: Table, encoding: str) -> Iterator[str]:
+    titled = any(column.title for column in table.columns)
+    if titled:
+        yield _row([_text(column.title, encoding) for column in table.columns])
+        yield _row(["--:" if column.numeric else ":--" for column in table.columns])
+    for row in table.rows:
+        pairs = list(zip(table.columns, row.cells, strict=True))
+        if titled:
+            yield _row([_cell(column, value, row, encoding) for column, value in pairs])
+        else:
+            yield "    " + " ".join(visible(column.write(value), encoding) for column, value in pairs)
+
+
+def _row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _cell(column: Column, value: Any, row: Row, encoding: str) -> str:
+    text = column.write(value)
+    if isinstance(value, Code) and text.strip():
+        indent = "&nbsp;" * (len(text) - len(text.lstrip()))
+        return indent + _code(visible(text.strip(), encoding)).replace("|", "\\|")
+    if column.kind == "name" and value is not None:
+        indent = "&nbsp;&nbsp;" * min(row.depth, _DEEPEST_INDENT)
+        return indent + _text(text if row.depth <= _DEEPEST_INDENT else f"{row.depth}> {text}", encoding)
+    if column.numeric and column.kind != "figure":
+        return f"**{text}**" if text and row.tone == "strong" and column.kind == "share" else text
+    return _text(text, encoding)
+
+
+def _prose(text: str, encoding: str) -> str:
+    """Paragraphs quote commands and source in backticks."""
+    pieces = re.split(r"(?<![^\s(])`([^`]+)`(?!`)", text)
+    return "".join(
+        _code(visible(piece, encoding)) if n % 2 else _text(piece, encoding) for n, piece in enumerate(pieces)
+    )
+
+
+def _code(text: str) -> str:
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    return f"{'`' * (longest + 1)} {text} {'`' * (longest + 1)}" if longest else f"`{text}`"
+
+
+def _text(text: str, encoding: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", visible(text, encoding))

@@ -1,0 +1,208 @@
+"""A table in a terminal: which columns fit, and how long cells give way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from proflens.reporters.escaping import visible
+from proflens.views.parts import Code, Column, Row, Table, Tone
+
+TONES: dict[Tone, str] = {"plain": "", "strong": "bold", "faint": "dim", "warning": "yellow"}
+
+# The widths below which a column is of little use, and at which it is comfortable.
+_LEAST = {"name": 26, "place": 16, "code": 24}
+_COMFORTABLE = {"name": 44, "place": 32, "code": 64}
+_ESSENTIAL = 7  # a column that is less spare than this may squeeze the others to their least
+_WRAPPED_LINES = 4
+_BATCH = 500  # rows
+
+
+@dataclass
+class _Slot:
+    column: Column
+    values: Sequence[Any]
+    texts: list[str]
+    title: str
+    wanted: int
+    width: int = 0
+
+    def room(self, limits: dict[str, int]) -> int:
+        return min(self.wanted, limits.get(self.column.kind, self.wanted))
+
+
+class TableWriter:
+    def __init__(self, console: Console, encoding: str, ascii_only: bool) -> None:
+        self._console = console
+        self._encoding = encoding
+        self._ellipsis = "..." if ascii_only else "…"
+        self._highlighted: tuple[Sequence[str], list[Text]] = ((), [])
+        self.left_out: dict[str, None] = {}
+
+    def write(self, table: Table) -> None:
+        table = table.measured()
+        if not table.columns:
+            return
+        slots = [self._slot(table, index) for index in range(len(table.columns))]
+        first, *rest = self._split(self._without_spares(slots))
+        for group in (first, *rest):
+            if group is not first:
+                self._console.line()
+            self._draw(group, table.rows)
+
+    def _slot(self, table: Table, index: int) -> _Slot:
+        column = table.columns[index]
+        values = [row.cells[index] for row in table.rows]
+        texts = [visible(column.write(value), self._encoding) for value in values]
+        depths = [2 * row.depth * (column.kind == "name") for row in table.rows]
+        widest = max(cell_len(text) + depth for text, depth in zip(texts, depths, strict=True))
+        title = visible(column.title, self._encoding)
+        # A title that is much wider than its figures goes on two lines.
+        if column.numeric and len(title) > max(widest, 9):
+            title = _in_two(title)
+        return _Slot(column, values, texts, title, max(widest, *map(cell_len, title.split("\n"))))
+
+    def _without_spares(self, slots: list[_Slot]) -> list[_Slot]:
+        slots = list(slots)
+        for slot in sorted(slots, key=lambda slot: slot.column.spare)[::-1]:
+            limits = _LEAST if slot.column.spare < _ESSENTIAL else _COMFORTABLE
+            if not slot.column.spare or _needed(slots, limits) <= self._console.width:
+                break
+            slots = [other for other in slots if other is not slot]
+            self.left_out[slot.column.title] = None
+        return slots
+
+    def _split(self, slots: list[_Slot]) -> list[list[_Slot]]:
+        """Figures that do not fit go into further tables, each with the columns that name the rows."""
+        naming = [slot for slot in slots if not slot.column.numeric or slot.column.title == "Line"]
+        groups: list[list[_Slot]] = [[]]
+        for slot in slots:
+            if all(slot is not other for other in naming):
+                if groups[-1] and _needed([*naming, *groups[-1], slot], _LEAST) > self._console.width:
+                    groups.append([])
+                groups[-1].append(slot)
+        return [[slot for slot in slots if any(slot is s for s in (*naming, *group))] for group in groups]
+
+    def _share_out(self, slots: list[_Slot]) -> int:
+        """Sets the widths, and returns the gap between columns."""
+        width = self._console.width
+        gap = 2 if _needed(slots, _COMFORTABLE) + len(slots) <= width else 1
+        for slot in slots:
+            slot.width = slot.room(_LEAST)
+        free = width - _needed(slots, _LEAST) - (gap - 1) * (len(slots) - 1)
+        while free < 0:
+            max(slots, key=lambda slot: slot.width).width -= 1
+            free += 1
+        for limits in (_COMFORTABLE, {}):
+            while free and (short := [slot for slot in slots if slot.width < slot.room(limits)]):
+                min(short, key=lambda slot: slot.width).width += 1
+                free -= 1
+        return gap
+
+    def _draw(self, slots: list[_Slot], rows: Sequence[Row]) -> None:
+        gap = self._share_out(slots)
+        deepest = max(row.depth for row in rows)
+        for start in range(0, len(rows), _BATCH):
+            # Rich is slow per cell, so a batch of rows is one tall cell in each column.
+            stacks: list[list[Text]] = [[] for _ in slots]
+            if start == 0 and any(slot.title for slot in slots):
+                height = max(slot.title.count("\n") for slot in slots)
+                for stack, slot in zip(stacks, slots, strict=True):
+                    title = "\n" * (height - slot.title.count("\n")) + slot.title
+                    stack.extend(Text(line, "dim") for line in title.split("\n"))
+            for index in range(start, min(start + _BATCH, len(rows))):
+                cells = [self._cell(slot, index, rows[index], deepest) for slot in slots]
+                height = max(map(len, cells))
+                for stack, cell in zip(stacks, cells, strict=True):
+                    stack.extend([*cell, *[Text()] * (height - len(cell))])
+            grid = Grid.grid()
+            for slot in slots:
+                grid.add_column(
+                    width=slot.width + gap * (slot is not slots[-1]), no_wrap=True, overflow="crop"
+                )
+            grid.add_row(*(self._stacked(slot, stack) for slot, stack in zip(slots, stacks, strict=True)))
+            self._console.print(grid)
+
+    def _stacked(self, slot: _Slot, stack: list[Text]) -> Text:
+        if slot.column.numeric:
+            stack = [Text.assemble(" " * (slot.width - cell_len(line.plain)), line) for line in stack]
+        return Text("\n").join(stack)
+
+    def _cell(self, slot: _Slot, index: int, row: Row, deepest: int) -> list[Text]:
+        column, value, plain = slot.column, slot.values[index], slot.texts[index]
+        if column.numeric:
+            small = column.kind in ("size", "change") and value is not None and abs(value) < 1024
+            hot = row.tone == "strong" and column.kind == "share"
+            return [Text(plain, "bold red" if hot else "dim" if small else TONES[row.tone])]
+        if column.kind == "place" and cell_len(plain) > slot.width:
+            while cell_len(plain) > max(slot.width - len(self._ellipsis), 0):
+                plain = plain[1:]
+            return [Text(self._ellipsis + plain, TONES[row.tone])]
+        if column.kind == "name" and plain:
+            plain = _indent(row.depth, deepest, slot) + plain
+        text = Text(plain, TONES[row.tone])
+        if isinstance(value, Code) and self._console.color_system:
+            text = self._highlight(value)
+            text.stylize("dim" if row.tone == "faint" else "")
+        if text.cell_len <= slot.width:
+            return [text]
+        if column.clip or row.tone == "faint":
+            return [self._clipped(text, slot.width)]
+        return self._wrapped(text, slot.width)
+
+    def _wrapped(self, text: Text, width: int) -> list[Text]:
+        """With a hanging indent, breaking after a space or a bracket where one is near."""
+        indent = len(text.plain) - len(text.plain.lstrip())
+        margin = min(indent, width // 3)
+        text = text[indent:]
+        lines: list[Text] = []
+        while text.plain:
+            lead = " " * (margin + 2 * bool(lines))
+            room = max(width - len(lead), 1)
+            if text.cell_len <= room or len(lines) == _WRAPPED_LINES - 1:
+                return [*lines, Text.assemble(lead, self._clipped(text, room))]
+            end = room
+            while end > 1 and cell_len(text.plain[:end]) > room:
+                end -= 1
+            breaks = [text.plain.rfind(" ", 0, end + 1), *(text.plain.rfind(c, 0, end) + 1 for c in "([,")]
+            dotted = max(text.plain.rfind(c, 0, end) for c in "._")
+            end = next((at for at in (max(breaks), dotted) if at > room // 3), end)
+            lines.append(Text.assemble(lead, text[:end]))
+            text = text[len(text.plain) - len(text.plain[end:].lstrip()) :]
+        return lines
+
+    def _clipped(self, text: Text, width: int) -> Text:
+        if text.cell_len > width:
+            text.truncate(max(width - len(self._ellipsis), 0), overflow="crop")
+            text.append(self._ellipsis)
+        return text
+
+    def _highlight(self, code: Code) -> Text:
+        from rich.syntax import Syntax  # with its lexers it is slow to import, and pipes never need it
+
+        if self._highlighted[0] is not code.text:
+            source = "\n".join(visible(line, self._encoding) for line in code.text)
+            text = Syntax("", "python", theme="ansi_dark").highlight(source)
+            self._highlighted = code.text, list(text.split("\n", allow_blank=True))
+        return self._highlighted[1][code.number].copy()
+
+
+def _needed(slots: Sequence[_Slot], limits: dict[str, int]) -> int:
+    return sum(slot.room(limits) for slot in slots) + len(slots) - 1
+
+
+def _in_two(title: str) -> str:
+    breaks = [n + 1 for n, character in enumerate(title) if character in " _"]
+    at = min(breaks, key=lambda n: abs(2 * n - len(title)), default=0)
+    return f"{title[:at].rstrip()}\n{title[at:]}" if at else title
+
+
+def _indent(depth: int, deepest: int, slot: _Slot) -> str:
+    """Two spaces a level, or one; past the room that the names leave, the depth is written out."""
+    room = slot.width if slot.wanted <= slot.width else slot.width // 3
+    step = 2 if 2 * deepest <= room else 1
+    return " " * (step * depth) if step * depth <= room else f"{depth}> ".rjust(room + 2)

@@ -1,0 +1,174 @@
+"""The lines and functions that matter most, in a bounded number of rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from proflens.analysis import hotspots
+from proflens.analysis.merge import merged_functions, merged_lines
+from proflens.model.rows import Line, Role
+from proflens.model.tables import Tables
+from proflens.views import labels, units
+from proflens.views.columns import MemoryColumns, fraction
+from proflens.views.listing import Listing, line_time, listing_parts, listings
+from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
+
+_HOT_LINES = 8
+_WAITING_LINES = 3
+_COLD_SHARE = 0.01
+_COLD_BYTES = 64 * 1024
+_SMALL_PROFILE = 60  # measured lines; up to here every function is listed
+_SHORT_FUNCTION = 12  # lines; in a small profile it is listed whole
+_LISTING_ROWS = 50
+_WARM_LINES = 8  # of one function, in a large profile
+_OTHER_FUNCTIONS = 6
+
+
+def hottest_parts(tables: Tables) -> Iterator[Part]:
+    sources = labels.Sources(tables)
+    for role, lines in merged_lines(tables).items():
+        whole = hotspots.whole_time(tables, role, lines)
+        name = labels.role_name(tables, role)
+        ranked = hotspots.hottest(lines)
+        work = [line for line in ranked if not hotspots.is_import(line)]
+        if ranked:
+            yield Heading("Hottest lines", labels.joined(name, "by time outside other measured lines"))
+            floor = _COLD_SHARE * sum(map(hotspots.self_time, work))
+            hot = [
+                line for n, line in enumerate(work[:_HOT_LINES]) if n < 3 or hotspots.self_time(line) >= floor
+            ]
+            yield _ranking(sources, hot, Column("Self", "duration"), hotspots.self_time, whole)
+            yield from _imports(sources, [line for line in ranked if hotspots.is_import(line)], whole)
+        elif growing := sorted(filter(_rise, lines), key=_rise, reverse=True):
+            yield Heading("Largest rises of memory", labels.joined(name, "callees included"))
+            yield _ranking(
+                sources, growing[:_HOT_LINES], Column("Hits", "count"), lambda line: line.hits, None
+            )
+        waiting = sorted(
+            (line for line in lines if _wait(line) > _COLD_SHARE * whole), key=_wait, reverse=True
+        )
+        if waiting:
+            yield Heading("Longest waits", labels.joined(name, "suspended at an await, summed over tasks"))
+            yield _ranking(sources, waiting[:_WAITING_LINES], Column("Wait", "duration"), _wait, None)
+
+
+def _wait(line: Line) -> int:
+    return line.wait_ns or 0
+
+
+def _rise(line: Line) -> int:
+    return max((memory.rise for memory in line.memory.values()), default=0)
+
+
+def _ranking(
+    sources: labels.Sources,
+    lines: Sequence[Line],
+    column: Column,
+    figure: Callable[[Line], int],
+    whole: int | None,
+) -> Table:
+    memory = MemoryColumns((line.memory for line in lines), rise_only=True)
+    columns = [column, Column("Share", "share"), Column("Hits", "count", spare=2), *memory.columns]
+    columns += [
+        Column("Where", "place"),
+        Column("Function", "place", spare=20),
+        Column("Source", "code", clip=True),
+    ]
+    rows = []
+    for line in lines:
+        text = sources.line(line.file, line.line)
+        hits = None if column.title == "Hits" else line.hits
+        figures = [figure(line), fraction(figure(line), whole), hits, *memory.cells(line.memory)]
+        code = Code([text.strip()], 0) if text else None
+        rows.append(Row([*figures, sources.place(line.file, line.line), line.function, code]))
+    return Table(columns, rows)
+
+
+def _imports(sources: labels.Sources, imports: Sequence[Line], whole: int) -> Iterator[Part]:
+    time_ns = sum(map(hotspots.self_time, imports))
+    if imports and time_ns >= _COLD_SHARE * whole:
+        slowest = imports[0]
+        lead = "Most of the run was imports:" if time_ns > whole / 2 else "Imports took another"
+        yield Paragraph(
+            f"{lead} {units.duration(time_ns)} ({units.share(time_ns / whole)}), led by "
+            f"`{(slowest.source or '').strip():.50}` in {sources.place(slowest.file, slowest.line)}."
+        )
+
+
+def function_parts(tables: Tables) -> Iterator[Part]:
+    sources, functions, roles = labels.Sources(tables), merged_functions(tables), merged_lines(tables)
+    for role, lines in roles.items():
+        found = listings(functions.get(role, ()), lines)
+        yield from _Selection(tables, role, lines).parts(found, sources, _LISTING_ROWS // len(roles))
+    if tables.lines and any(line.memory for line in tables.lines):
+        yield Paragraph("Rise: the highest climb while a line ran. Net: what it left behind.", "faint")
+
+
+class _Selection:
+    """Which functions of a role get a listing, and which of their lines."""
+
+    def __init__(self, tables: Tables, role: Role, lines: Sequence[Line]) -> None:
+        self._name = labels.role_name(tables, role)
+        self._small = len(lines) <= _SMALL_PROFILE
+        work = [line for line in lines if not hotspots.is_import(line)]
+        self._work_ns = sum(map(hotspots.self_time, work))
+        self._top_rise = max(map(_rise, work), default=0)
+        processes = {process.id for process in tables.processes if process.role == role}
+        peaks = hotspots.highest_peaks(peak for peak in tables.peaks if peak.process in processes)
+        self._peak_lines = {(peak.file, peak.line) for peak in peaks.values()}
+
+    def parts(self, found: Sequence[Listing], sources: labels.Sources, rows: int) -> Iterator[Part]:
+        ranked = sorted(found, key=self._weight, reverse=True)
+        others = []
+        for position, listing in enumerate(ranked):
+            weight = self._weight(listing)
+            # Whoever measures a few functions wants to see each; a module body is mostly definitions.
+            asked_for = self._small and not listing.function.name.endswith(">")
+            if position and not asked_for and (rows <= 0 or weight < 2 * _COLD_SHARE):
+                others.append(listing)
+                continue
+            shown = self._warm_lines(listing)
+            length = listing.function.last_line - listing.function.first_line
+            fold = length + 2 if asked_for and length < _SHORT_FUNCTION else 3 if self._small else 2
+            parts = list(listing_parts(listing, sources, shown=shown, shortest_fold=fold, role=self._name))
+            rows -= sum(len(part.rows) + 3 for part in parts if isinstance(part, Table))
+            yield from parts
+        if not self._small and others:
+            yield from self._other_functions(others, sources)
+
+    def _weight(self, listing: Listing) -> float:
+        work = [line for line in listing.lines if not hotspots.is_import(line)]
+        has_peak = any((line.file, line.line) in self._peak_lines for line in work)
+        if self._work_ns:
+            return sum(map(hotspots.self_time, work)) / self._work_ns + has_peak / 4
+        return max(map(_rise, work), default=0) / (self._top_rise or 1) + has_peak
+
+    def _warm_lines(self, listing: Listing) -> set[int]:
+        whole, wait_ns = listing.lines_ns, sum(map(_wait, listing.lines))
+
+        def heat(line: Line) -> float:
+            moved = max((max(m.rise, abs(m.net)) for m in line.memory.values()), default=0)
+            return max(
+                fraction(line_time(line), whole) or 0,
+                _wait(line) / (wait_ns + (whole or 0) or 1),
+                moved / max(self._top_rise, moved) if moved >= _COLD_BYTES else 0,
+                2.0 * ((line.file, line.line) in self._peak_lines),
+            )
+
+        ranked = sorted(listing.lines, key=heat, reverse=True)
+        warm = [line for line in ranked if heat(line) >= _COLD_SHARE] or ranked
+        return {line.line for line in (warm if self._small else warm[:_WARM_LINES])}
+
+    def _other_functions(self, others: Sequence[Listing], sources: labels.Sources) -> Iterator[Part]:
+        yield Heading("Other functions", self._name, level=2)
+        listed = others[:_OTHER_FUNCTIONS]
+        memory = MemoryColumns((listing.function.memory for listing in listed), rise_only=True)
+        columns = [Column("Self", "duration"), Column("Total", "duration"), Column("Calls", "count")]
+        columns += [*memory.columns, Column("Function", "place"), Column("Where", "place")]
+        rows = []
+        for listing in listed:
+            function = listing.function
+            own = None if listing.lines_ns is None else sum(map(hotspots.self_time, listing.lines))
+            figures = [own, listing.time_ns, function.calls or None, *memory.cells(function.memory)]
+            rows.append(Row([*figures, function.name, sources.place(function.file, function.first_line)]))
+        yield Table(columns, rows)
+        if more := len(others) - len(listed):
+            yield Paragraph(f"... and {units.counted(more, 'more function')}.", "faint")

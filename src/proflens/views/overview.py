@@ -1,0 +1,73 @@
+"""What every view opens and ends with: the run, whether it finished, and the notices."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from proflens.analysis.hotspots import highest_peaks
+from proflens.model.tables import Tables
+from proflens.views import labels, units
+from proflens.views.parts import Heading, Paragraph, Part
+
+_UNFINISHED = 4  # processes that are named one by one
+_COMMAND = 100  # characters
+
+
+def in_brief(tables: Tables) -> str:
+    walls = [process.wall_ns for process in tables.processes if process.wall_ns is not None]
+    peaks = highest_peaks(tables.peaks)
+    phrases = labels.joined(
+        units.duration(max(walls)) if walls else None,
+        _processes(tables),
+        units.counted(len(tables.lines), "line") if tables.lines else None,
+        units.counted(len(tables.calls), "call node") if tables.calls else None,
+        *(f"{device} peak {units.size(peak.bytes)}" for device, peak in list(peaks.items())[:2]),
+        None if tables.complete else "incomplete",
+    )
+    return phrases or "empty"
+
+
+def _processes(tables: Tables) -> str | None:
+    if len(tables.processes) < 2:
+        return None
+    roles = Counter(process.role for process in tables.processes)
+    return " + ".join(f"{number:,} {role}" for role, number in roles.items()) + " processes"
+
+
+def opening(tables: Tables) -> Iterator[Part]:
+    mains = [process for process in tables.processes if process.role == "main"] or tables.processes
+    if mains:
+        longest = max(mains, key=lambda process: process.wall_ns or 0)
+        command = mains[0].command or ""
+        command = command if len(command) <= _COMMAND else f"{command[: _COMMAND - 3]}..."
+        yield Heading(f"Profile of {command}" if command else "Profile")
+        rss = max((process.peak_rss or 0 for process in tables.processes), default=0)
+        facts = labels.joined(
+            None if longest.wall_ns is None else f"{units.duration(longest.wall_ns)} in all",
+            _processes(tables),
+            f"peak RSS {units.size(rss)}" if rss else None,
+        )
+        if longest.overhead_ns:
+            facts += f". Times below are net of the profiler's own {units.duration(longest.overhead_ns)}"
+        if facts:
+            yield Paragraph(f"{facts}.", "faint")
+    yield from _unfinished(tables)
+
+
+def _unfinished(tables: Tables) -> Iterator[Part]:
+    processes = [process for process in tables.processes if not process.complete]
+    if not processes:
+        return
+    yield Heading("This profile is incomplete", level=2)
+    sources = labels.Sources(tables)
+    for process in processes[:_UNFINISHED]:
+        text = sources.line(process.last_file, process.last_line)
+        sentence = labels.unfinished(tables, process)
+        yield Paragraph(f"{sentence[:-1]}: {text.strip()}" if text else sentence, "warning")
+    if more := len(processes[_UNFINISHED:]):
+        yield Paragraph(f"{units.counted(more, 'more process', 'more processes')} did not finish.", "warning")
+
+
+def notices(tables: Tables) -> Iterator[Part]:
+    if tables.notices:
+        yield Heading("Notices")
+        yield from (Paragraph(notice, "warning") for notice in tables.notices)

@@ -1,0 +1,132 @@
+"""Unrounded rows of plain values, for JSON and CSV."""
+
+import math
+from typing import Any
+
+from msgspec import Struct, structs
+
+from proflens.analysis import hotspots
+from proflens.analysis.merge import deviation, merged_functions, merged_lines
+from proflens.analysis.trees import Node, call_tree
+from proflens.model.rows import Memory, Spread
+from proflens.model.tables import Tables
+from proflens.views import labels, units
+
+Record = dict[str, Any]
+
+_HOT_SHARE = 0.05  # of the run, from which a line is a finding
+_HOT_FINDINGS = 3
+
+
+def record(row: Struct, *left_out: str) -> Record:
+    """A row's fields, without the ids that mean something only inside a profile."""
+    fields = structs.asdict(row)
+    for name in ("process", *left_out):
+        fields.pop(name, None)
+    for name, value in fields.items():
+        if isinstance(value, tuple):
+            fields[name] = list(value)
+    if isinstance(fields.get("memory"), dict):
+        fields["memory"] = {device: _memory(memory) for device, memory in fields["memory"].items()}
+    return fields
+
+
+def _memory(memory: Memory) -> Record:
+    return {name: value for name, value in structs.asdict(memory).items() if value is not None}
+
+
+def processes(tables: Tables) -> list[Record]:
+    return [record(process, "id") for process in tables.processes]
+
+
+def functions(tables: Tables) -> list[Record]:
+    return [{"role": role, **record(row)} for role, rows in merged_functions(tables).items() for row in rows]
+
+
+def lines(tables: Tables) -> list[Record]:
+    return [{"role": role, **record(row)} for role, rows in merged_lines(tables).items() for row in rows]
+
+
+def calls(tables: Tables) -> list[Record]:
+    return [_call(index, node) for index, node in enumerate(call_tree(tables))]
+
+
+def _call(index: int, node: Node) -> Record:
+    call = node.call
+    laps = call.laps if call.laps and call.laps.samples else None
+    return {
+        "id": index,
+        "parent": node.parent,
+        "depth": node.depth,
+        "role": node.role,
+        **record(call, "id", "parent", "laps", "metrics"),
+        "start_ns": node.start_ns,
+        "min_ns": laps and _rounded(laps.min),
+        "max_ns": laps and _rounded(laps.max),
+        "stddev_ns": laps and _rounded(deviation(laps)),
+        "metrics": {name: _metric(spread) for name, spread in call.metrics.items() if spread.samples},
+    }
+
+
+def _rounded(ns: float) -> int | None:
+    return round(ns) if math.isfinite(ns) else None
+
+
+def _metric(spread: Spread) -> Record:
+    figures = {"sum": spread.sum, "min": spread.min, "max": spread.max}
+    figures |= {"mean": spread.sum / spread.samples, "stddev": deviation(spread)}
+    return {**{name: _number(value) for name, value in figures.items()}, "unit": spread.unit}
+
+
+def _number(value: float) -> float | None:
+    """JSON has no NaN, and whole nanoseconds, bytes and counts should read as integers."""
+    return None if not math.isfinite(value) else int(value) if value == int(value) else value
+
+
+def memory(tables: Tables) -> dict[str, Record]:
+    by_id = {process.id: process for process in tables.processes}
+    return {
+        device: {
+            "peak": peak.bytes,
+            "pid": by_id[peak.process].pid,
+            "rank": by_id[peak.process].rank,
+            "role": by_id[peak.process].role,
+            "split": None,
+            **record(peak, "device", "bytes"),
+            "blocks": [record(block, "device") for block in hotspots.blocks_at(tables, peak)],
+        }
+        for device, peak in hotspots.highest_peaks(tables.peaks).items()
+    }
+
+
+def allocator(tables: Tables) -> list[Record]:
+    by_id = {process.id: process for process in tables.processes}
+    return [
+        {"pid": by_id[stat.process].pid, "rank": by_id[stat.process].rank, **record(stat)}
+        for stat in tables.allocator_stats
+    ]
+
+
+def findings(tables: Tables) -> list[Record]:
+    found = [
+        _finding("killed", labels.unfinished(tables, p), p.last_file, p.last_line, rank=p.rank)
+        for p in tables.processes
+        if not p.complete and p.origin == "recording"
+    ]
+    for role, rows in merged_lines(tables).items():
+        whole = hotspots.whole_time(tables, role, rows)
+        for line in hotspots.hottest(row for row in rows if not hotspots.is_import(row))[:_HOT_FINDINGS]:
+            ns = hotspots.self_time(line)
+            if ns >= _HOT_SHARE * whole:
+                of = "the run" if role == "main" else f"the {role}s' time"
+                message = f"{labels.place(line.file, line.line)} takes {units.share(ns / whole)} of {of}."
+                found.append(_finding("hot_line", message, line.file, line.line, time_ns=ns))
+    for device, peak in hotspots.highest_peaks(tables.peaks).items():
+        where = f", in {labels.place(peak.file, peak.line)}" if peak.file else ""
+        message = f"{labels.memory_name(device)} peaks at {units.size(peak.bytes)}{where}."
+        found.append(_finding("peak", message, peak.file, peak.line, bytes=peak.bytes))
+    return found
+
+
+def _finding(kind: str, message: str, file: str | None, line: int | None, **more: Any) -> Record:
+    return {"kind": kind, "message": message, "file": file, "line": line, **more}

@@ -1,0 +1,51 @@
+"""The report that a run ends with: about two screens, however large the profile."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from proflens.analysis.trees import call_tree, folded, without_library_frames
+from proflens.model.tables import Tables
+from proflens.views import calls, hot_lines, lines, overview, peaks
+from proflens.views.parts import Heading, Paragraph, Part
+from proflens.views.records import Record
+
+_TREE_ROWS = 30
+_RANGE_ROWS = 15
+_COLD_SHARE = 0.01
+
+
+def _tree(tables: Tables) -> Iterator[Part]:
+    """Beside lines, only the ranges, unless components were asked for: those are measured on calls."""
+    if tables.lines and not any(call.metrics and call.kind != "range" for call in tables.calls):
+        if not any(call.kind == "range" for call in tables.calls):
+            return
+        nodes = folded(call_tree(tables, timeline=False), lambda node: node.call.kind != "range")
+    else:
+        nodes = without_library_frames(call_tree(tables, timeline=False))
+    title = "Ranges" if all(node.call.kind == "range" for node in nodes) else "Calls"
+    rows = _RANGE_ROWS if tables.lines else _TREE_ROWS
+    yield from calls.tree_parts(
+        tables, nodes, title=title, rows=rows, cold_share=_COLD_SHARE, hard_limit=True
+    )
+
+
+# In the order of the report. Each yields nothing for a profile without its data.
+SECTIONS: list[Callable[[Tables], Iterable[Part]]] = [
+    hot_lines.hottest_parts,
+    peaks.peak_parts,
+    _tree,
+    hot_lines.function_parts,
+    peaks.allocator_parts,
+]
+
+
+def parts(tables: Tables) -> Iterator[Part]:
+    yield from overview.opening(tables)
+    body = [part for section in SECTIONS for part in section(tables)]
+    yield from body or (Heading("Nothing was measured"), Paragraph(lines.NO_LINES))
+    if more := [f"`--view {name}`" for name in ("lines", "calls") if getattr(tables, name)]:
+        yield Paragraph(f"More: `proflens report FILE` with {' or '.join(more)}.", "faint")
+    yield from overview.notices(tables)
+
+
+def records(tables: Tables) -> list[Record]:
+    return lines.records(tables) or calls.records(tables)
