@@ -75,8 +75,12 @@ def _target(path: StrPath) -> str | int:
         if folder == os.path.realpath("/dev/fd") and name.isdecimal():
             return int(name)
         target = os.path.join(folder, name)
-        if not os.path.islink(target):
-            if os.path.exists(target) and not os.access(target, os.W_OK):
+        try:
+            is_link = stat.S_ISLNK(os.lstat(target).st_mode)
+        except FileNotFoundError:
+            return target
+        if not is_link:
+            if not os.access(target, os.W_OK):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))  # a rename would not ask
             return target
         target = os.path.join(folder, os.readlink(target))

@@ -18,7 +18,7 @@ TONES: dict[Tone, str] = {"plain": "", "strong": "bold", "faint": "dim", "warnin
 _LEAST = {"name": 26, "place": 16, "code": 24}
 _COMFORTABLE = {"name": 44, "place": 32, "code": 64}
 _ESSENTIAL = 7  # a column that is less spare than this may squeeze the others to their least
-_WRAPPED_LINES = 4
+_WRAPPED_LINES = 6
 _BATCH = 500  # rows
 
 

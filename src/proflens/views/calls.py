@@ -65,12 +65,12 @@ def tree_parts(
     """A table per thread. Beyond `rows`, branches below `cold_share` are folded, or all with `hard_limit`."""
     trees = _Trees(tables, nodes)
     kept = trees.worth_showing(rows, cold_share, hard_limit)
+    several = len({name for _, name in trees.threads}) > 1
     cold_threads = 0
     for (role, thread), members in trees.threads.items():
         if not any(index in kept for index in members):
             cold_threads += 1
             continue
-        several = len({name for _, name in trees.threads}) > 1
         thread_name = thread if several else None
         yield Heading(title, labels.joined(labels.role_name(tables, role), thread_name))
         yield trees.table(members, kept)

@@ -1,0 +1,164 @@
+import dataclasses
+import io
+import re
+
+import pytest
+from handmade import FILE, MIB, MS, built, call, job, line, ram, report, row_with
+from rich.cells import cell_len
+
+from proflens.model import rows
+from proflens.model.tables import Tables
+from proflens.reporters import write_report
+from proflens.views import VIEWS, units
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in ("COLUMNS", "NO_COLOR", "FORCE_COLOR", "TERM"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_it_opens_with_the_line_that_does_the_work_and_not_its_callers():
+    hottest = report(job()).partition("Hottest lines")[2].partition("RAM peaks")[0]
+    assert re.findall(r"([\d.]+%) .* (job.py:\d+) ", hottest) == [
+        ("60.0%", "job.py:7"),
+        ("20.0%", "job.py:5"),
+        ("10.0%", "job.py:12"),
+    ]
+    assert "Imports took another 100 ms (10.0%)" in hottest
+
+
+def test_the_peak_comes_with_its_line_and_largest_blocks():
+    peak = report(job()).partition("RAM peaks at 1.00 GiB in job.py:7")[2]
+    assert peak.index("576 MiB 56.2%") < peak.index("128 MiB 12.5%")
+
+
+def test_time_and_memory_stand_beside_the_source_net_of_overhead():
+    text = report(job(), "lines")
+    assert row_with(text, "padded = ").startswith("5 1 200 ms 200 ms 25.0% 128 MiB +128 MiB")
+    assert row_with(text, "for weight").startswith("6 11 0 ns 0 ns 0.0%")
+
+
+def test_an_overhead_estimate_above_the_time_gives_zero():
+    tables = built(line(5, "f", 4, time_ns=10, overhead_ns=50), line(8, "f", 4, time_ns=90))
+    assert row_with(report(tables, "lines"), "padded") == "5 1 0 ns 0.0% padded = np.pad(grid, 1)"
+
+
+def test_a_run_that_is_mostly_imports_says_so():
+    tables = built(line(1, "<module>", 1, time_ns=900 * MS), line(16, "<module>", 1, time_ns=100 * MS))
+    assert "Most of the run was imports: 900 ms (90.0%)" in report(tables)
+
+
+def test_waits_are_apart_from_running_time():
+    text = report(built(line(5, "f", 4, source="await x", hits=3, time_ns=3 * MS, wait_ns=600 * MS)))
+    assert row_with(text.partition("Longest waits")[2], "await x").startswith("600 ms 3")
+    assert row_with(text, "1.00 ms") == "5 3 3.00 ms 1.00 ms 100% 600 ms await x"
+
+
+def test_what_was_not_measured_has_no_column():
+    assert "RAM" not in report(built(line(5, "f", 4, time_ns=MS)))
+    text = report(built(line(5, "f", 4, memory=ram(50))))
+    assert "50.0 MiB" in text and "Time" not in text and "Share" not in text
+
+
+def test_a_gpu_has_its_own_columns_and_ends_the_report():
+    stat = {"process": 0, "device": "cuda:1"}
+    tables = built(
+        line(5, "f", 4, time_ns=MS, memory={**ram(1), "cuda:1": ram(300)["cpu"]}),
+        rows.AllocatorStat(name="reserved_bytes", current=MIB, peak=2**30, allocated=2**31, freed=0, **stat),
+    )
+    listing, _, allocator = report(tables).partition("Line ")[2].partition("Allocator of cuda:1")
+    assert "300 MiB" in listing
+    assert row_with(allocator, "reserved") == "GPU reserved memory 1.00 MiB 1.00 GiB 2.00 GiB 0 B"
+
+
+def test_the_summary_of_thousands_of_lines_stays_short():
+    def many(n):
+        source = f"value_{n} = compute({n})"
+        return line(
+            n, f"f{n // 30}", n // 30 * 30, source=source, time_ns=10**10 // (n % 97 + n), memory=ram(1)
+        )
+
+    tables = built(*map(many, range(30, 1500)))
+    assert len(report(tables).splitlines()) < 110
+    assert "more functions" in report(tables)
+    assert len(re.findall(r"value_\d+", report(tables, "lines"))) == 1470
+
+
+@pytest.mark.parametrize("view", ["summary", "lines", "calls"])
+def test_an_incomplete_profile_names_its_last_line_and_notices_show(view):
+    tables = dataclasses.replace(job(complete=False, last_file=FILE, last_line=5), notices=("Disk full.",))
+    text = " ".join(report(tables, view).split())
+    assert "incomplete" in text and "last seen in job.py:5: padded = np.pad(grid, 1)" in text
+    assert "Disk full." in text
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "csv"])
+@pytest.mark.parametrize("view", ["summary", "lines", "calls"])
+def test_a_view_without_data_says_how_to_record_it(view, format):
+    assert "`proflens run" in " ".join(report(Tables(), view, format).split())
+
+
+@pytest.mark.parametrize("width", [40, 80, 133])
+@pytest.mark.parametrize("view", VIEWS)
+def test_no_line_is_wider_than_the_terminal(monkeypatch, view, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    wide = "测量" * 60
+    memory = {f"cuda:{n}": ram(999, -999)["cpu"] for n in range(8)}
+    found = {"file": f"/{wide}.py", "time_ns": 10**14, "wait_ns": 10**9, "memory": memory}
+    tables = built(
+        line(1, wide, 1, source=wide, hits=10**12, **found), call(1, None, wide, **found), command=wide
+    )
+    assert max(map(cell_len, report(tables, view).splitlines())) <= width
+
+
+def test_a_wide_terminal_gets_whole_lines_and_all_columns(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    text = report(job(), "lines")
+    assert "RAM peak" in text and row_with(text, "same_kind").startswith("7 10 600 ms")
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def test_only_a_terminal_gets_colour_and_no_color_turns_it_off(monkeypatch):
+    def written():
+        write_report(job(), stream := Terminal())
+        return stream.getvalue()
+
+    assert re.search(r"\x1b\[[\d;]+mfor\x1b", written())
+    assert re.sub(r"\x1b\[[\d;]*m", "", written()).split() == report(job()).split()
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert written() == report(job()) and "\x1b" not in written()
+
+
+def test_source_is_split_only_where_python_splits_it():
+    source = rows.Source(FILE, "def f():\r\n\x0c\r\n\t# a\u2028b\r\n\treturn 1\r\n")
+    text = report(built(source, line(4, "f", 1, source=None, time_ns=MS)), "lines")
+    assert row_with(text, "return") == "4 1 1.00 ms 100% return 1"
+
+
+def test_files_of_one_name_are_told_apart():
+    text = report(built(*(line(5, "f", 4, file=f"/x/{folder}/util.py", time_ns=MS) for folder in "ab")))
+    assert "a/util.py:5" in text and "b/util.py:5" in text
+
+
+@pytest.mark.parametrize(
+    ("write", "value", "text"),
+    [
+        (units.size, 2**30, "1.00 GiB"),
+        (units.size, 2**30 - 1, "1.00 GiB"),
+        (units.size, 1000 * MIB, "0.98 GiB"),
+        (units.change, -576 * MIB, "-576 MiB"),
+        (units.change, 12, "+12 B"),
+        (units.duration, 999_600, "1.00 ms"),
+        (units.duration, 9_996_000, "10.0 ms"),
+        (units.duration, 7200 * 10**9, "2.00 h"),
+        (units.count, 400_000, "400,000"),
+        (units.count, 12_345_678, "12.3M"),
+    ],
+)
+def test_units(write, value, text):
+    assert write(value) == text
