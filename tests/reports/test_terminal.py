@@ -81,7 +81,7 @@ def test_the_summary_of_thousands_of_lines_stays_short():
 
     tables = built(*map(many, range(30, 1500)))
     assert len(report(tables).splitlines()) < 110
-    assert "more functions" in report(tables)
+    assert "Other functions  (the first 6 of" in report(tables)
     assert len(re.findall(r"value_\d+", report(tables, "lines"))) == 1470
 
 

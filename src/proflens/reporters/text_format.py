@@ -27,11 +27,11 @@ def write(tables: Tables, view: View, stream: TextIO) -> None:
             stream.write("\n")
         terminal.write(part)
         previous = part
-    terminal.finish()
+    terminal.finish(after_table=isinstance(previous, Table))
 
 
 def _stands_apart(part: Part, previous: Part) -> bool:
-    closing_note = isinstance(part, Paragraph) and part.tone == "faint" and not part.text.startswith("...")
+    closing_note = isinstance(part, Paragraph) and part.tone == "faint"
     return isinstance(part, Heading) or (closing_note and isinstance(previous, Table))
 
 
@@ -66,9 +66,10 @@ class _Terminal:
                     console.print(self._text(line), no_wrap=True, overflow="crop")
         self._stream.write("".join(f"{line.rstrip()}\n" for line in captured.get().split("\n")[:-1]))
 
-    def finish(self) -> None:
+    def finish(self, *, after_table: bool) -> None:
         if left_out := list(self._tables.left_out):
             named = ", ".join(left_out[:4]) + (", ..." if left_out[4:] else ".")
+            self._stream.write("\n" * after_table)
             self.write(Paragraph(f"A wider terminal also shows: {named}", "faint"))
 
     def _heading(self, heading: Heading) -> Text:

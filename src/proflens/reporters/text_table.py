@@ -18,7 +18,7 @@ TONES: dict[Tone, str] = {"plain": "", "strong": "bold", "faint": "dim", "warnin
 _LEAST = {"name": 26, "place": 16, "code": 24}
 _COMFORTABLE = {"name": 44, "place": 32, "code": 64}
 _ESSENTIAL = 7  # a column that is less spare than this may squeeze the others to their least
-_WRAPPED_LINES = 6
+_TIGHT_CODE = 48  # below this width, indentation shrinks
 _BATCH = 500  # rows
 
 
@@ -148,13 +148,16 @@ class TableWriter:
         if isinstance(value, Code) and self._console.color_system:
             text = self._highlight(value)
             text.stylize("dim" if row.tone == "faint" else "")
+        if isinstance(value, Code) and slot.width < min(slot.wanted, _TIGHT_CODE):
+            indent = len(plain) - len(plain.lstrip())
+            text = text[indent * 3 // 4 :]  # one space a level
         if text.cell_len <= slot.width:
             return [text]
         if column.clip or row.tone == "faint":
             return [self._clipped(text, slot.width)]
-        return self._wrapped(text, slot.width)
+        return self._wrapped(text, slot.width, column.height)
 
-    def _wrapped(self, text: Text, width: int) -> list[Text]:
+    def _wrapped(self, text: Text, width: int, height: int) -> list[Text]:
         """With a hanging indent, breaking after a space or a bracket where one is near."""
         indent = len(text.plain) - len(text.plain.lstrip())
         margin = min(indent, width // 3)
@@ -163,13 +166,13 @@ class TableWriter:
         while text.plain:
             lead = " " * (margin + 2 * bool(lines))
             room = max(width - len(lead), 1)
-            if text.cell_len <= room or len(lines) == _WRAPPED_LINES - 1:
+            if text.cell_len <= room or len(lines) == height - 1:
                 return [*lines, Text.assemble(lead, self._clipped(text, room))]
             end = room
             while end > 1 and cell_len(text.plain[:end]) > room:
                 end -= 1
             breaks = [text.plain.rfind(" ", 0, end + 1), *(text.plain.rfind(c, 0, end) + 1 for c in "([,")]
-            dotted = max(text.plain.rfind(c, 0, end) for c in "._")
+            dotted = text.plain.rfind(".", 0, end)
             end = next((at for at in (max(breaks), dotted) if at > room // 3), end)
             lines.append(Text.assemble(lead, text[:end]))
             text = text[len(text.plain) - len(text.plain[end:].lstrip()) :]

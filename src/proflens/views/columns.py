@@ -7,6 +7,8 @@ from proflens.model.rows import Memory
 from proflens.views.labels import device_name
 from proflens.views.parts import Column
 
+_SMALL_BYTES = 64 * 1024
+
 
 class MemoryColumns:
     """For the devices that some rows used."""
@@ -16,7 +18,7 @@ class MemoryColumns:
         for memory in memories:
             for device, figures in memory.items():
                 if device == "cpu" or figures.allocated or figures.net:
-                    rises[device] = max(rises.get(device, 0), figures.rise)
+                    rises[device] = max(rises.get(device, 0), figures.rise, -figures.net)
         gpus = sorted(rises.keys() - {"cpu"}, key=device_order)
         foremost = max(gpus, key=rises.__getitem__, default="cpu")
         self._fields: list[tuple[str, str]] = []
@@ -24,6 +26,8 @@ class MemoryColumns:
         for device in sorted(rises, key=device_order):
             label = device_name(device)
             behind = 0 if device == foremost else 1 if device == "cpu" else 5
+            if rises[device] < _SMALL_BYTES:
+                behind += 7  # room for the source is worth more
             columns = {
                 "rise": Column(f"{label} rise", "size", spare=behind),
                 "net": Column(f"{label} net", "change", spare=behind + 1),

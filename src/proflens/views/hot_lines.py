@@ -66,7 +66,7 @@ def _ranking(
     whole: int | None,
 ) -> Table:
     memory = MemoryColumns((line.memory for line in lines), rise_only=True)
-    columns = [column, Column("Share", "share"), Column("Hits", "count", spare=2), *memory.columns]
+    columns = [column, Column("Share", "share"), Column("Hits", "count", spare=8), *memory.columns]
     columns += [
         Column("Where", "place"),
         Column("Function", "place", spare=20),
@@ -128,7 +128,7 @@ class _Selection:
             shown = self._warm_lines(listing)
             length = listing.function.last_line - listing.function.first_line
             fold = length + 2 if asked_for and length < _SHORT_FUNCTION else 3 if self._small else 2
-            parts = list(listing_parts(listing, sources, shown=shown, shortest_fold=fold, role=self._name))
+            parts = list(listing_parts(listing, sources, shown, fold, role=self._name, brief=True))
             rows -= sum(len(part.rows) + 3 for part in parts if isinstance(part, Table))
             yield from parts
         if not self._small and others:
@@ -158,8 +158,9 @@ class _Selection:
         return {line.line for line in (warm if self._small else warm[:_WARM_LINES])}
 
     def _other_functions(self, others: Sequence[Listing], sources: labels.Sources) -> Iterator[Part]:
-        yield Heading("Other functions", self._name, level=2)
         listed = others[:_OTHER_FUNCTIONS]
+        some = f"the first {len(listed)} of {len(others):,}" if len(others) > len(listed) else None
+        yield Heading("Other functions", labels.joined(self._name, some), level=2)
         memory = MemoryColumns((listing.function.memory for listing in listed), rise_only=True)
         columns = [Column("Self", "duration"), Column("Total", "duration"), Column("Calls", "count")]
         columns += [*memory.columns, Column("Function", "place"), Column("Where", "place")]
@@ -170,5 +171,3 @@ class _Selection:
             figures = [own, listing.time_ns, function.calls or None, *memory.cells(function.memory)]
             rows.append(Row([*figures, function.name, sources.place(function.file, function.first_line)]))
         yield Table(columns, rows)
-        if more := len(others) - len(listed):
-            yield Paragraph(f"... and {units.counted(more, 'more function')}.", "faint")

@@ -30,5 +30,5 @@ def parts(tables: Tables) -> Iterator[Part]:
         found = listings(functions.get(role, ()), lines)
         for listing in sorted(found, key=lambda listing: -sum(map(self_time, listing.lines))):
             ran = {line.line for line in listing.lines}
-            yield from listing_parts(listing, sources, shown=ran, shortest_fold=_SHORTEST_FOLD)
+            yield from listing_parts(listing, sources, ran, _SHORTEST_FOLD)
     yield from overview.notices(tables)

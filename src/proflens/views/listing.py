@@ -66,7 +66,13 @@ def _made_from(lines: Sequence[Line]) -> Function:
 
 
 def listing_parts(
-    listing: Listing, sources: labels.Sources, *, shown: Collection[int], shortest_fold: int, role: str = ""
+    listing: Listing,
+    sources: labels.Sources,
+    shown: Collection[int],
+    shortest_fold: int,
+    *,
+    role: str = "",
+    brief: bool = False,
 ) -> Iterator[Part]:
     """Runs of `shortest_fold` lines or more that are not in `shown` become one row."""
     function = listing.function
@@ -79,7 +85,7 @@ def listing_parts(
     text = textwrap.dedent("\n".join(found.get(n, "").replace("\n", " ").expandtabs(4) for n in numbers))
     code = text.split("\n")
     memory = MemoryColumns(line.memory for line in listing.lines)
-    columns = [*_TIME_COLUMNS, *memory.columns, Column("Source", "code")]
+    columns = [*_TIME_COLUMNS, *memory.columns, Column("Source", "code", height=2 if brief else 8)]
     blank = [None] * (len(columns) - 2)
     whole = listing.lines_ns
     repeated = any(line.hits > 1 for line in listing.lines)
@@ -106,6 +112,8 @@ def listing_parts(
         if is_shown or len(run) < shortest_fold:
             rows.extend(map(row, run))
             continue
+        if signature is not None and run[-1] < min(measured):
+            continue  # decorators, parameters and the docstring
         time_ns = total(line_time(measured[n]) for n in run if n in measured)
         figures = [None, None, time_ns, None, fraction(time_ns, whole), *blank[4:]]
         rows.append(Row([*figures, f"... lines {run[0]}-{run[-1]}"], "faint"))

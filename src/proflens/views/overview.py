@@ -47,7 +47,7 @@ def opening(tables: Tables) -> Iterator[Part]:
             f"peak RSS {units.size(rss)}" if rss else None,
         )
         if longest.overhead_ns:
-            facts += f". Times below are net of the profiler's own {units.duration(longest.overhead_ns)}"
+            facts += f". Times are net of {units.duration(longest.overhead_ns)} of overhead"
         if facts:
             yield Paragraph(f"{facts}.", "faint")
     yield from _unfinished(tables)

@@ -1,11 +1,11 @@
 """The peak of each device with the blocks alive at it, and the GPU allocator's own summary."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from proflens.analysis.hotspots import blocks_at, device_order, highest_peaks
 from proflens.analysis.processes import ROLES, role_of
-from proflens.model.rows import AllocatorStat, Block, Peak
+from proflens.model.rows import AllocatorStat, Peak
 from proflens.model.tables import Tables
 from proflens.views import labels, units
 from proflens.views.columns import fraction
@@ -37,18 +37,20 @@ def peak_parts(tables: Tables) -> Iterator[Part]:
         peaks = list(highest_peaks(peak for peak in tables.peaks if roles[peak.process] == role).values())
         gpus = sorted((peak for peak in peaks if peak.device != "cpu"), key=lambda peak: -peak.bytes)
         for peak in peaks:
-            yield _heading(tables, sources, peak)
+            yield peak_heading(tables, sources, peak)
             if peak not in gpus[_DETAILED_GPUS:]:
                 if text := sources.line(peak.file, peak.line):
                     yield Table([Column("", "code")], [Row([Code([text.strip()], 0)], "strong")])
-                yield from _blocks(sources, peak, blocks_at(tables, peak))
+                yield from holder_parts(tables, sources, peak)
 
 
-def _heading(tables: Tables, sources: labels.Sources, peak: Peak) -> Heading:
+def peak_heading(tables: Tables, sources: labels.Sources, peak: Peak) -> Heading:
     process = next(process for process in tables.processes if process.id == peak.process)
     device = next((d for d in tables.devices if (d.process, d.device) == (peak.process, peak.device)), None)
-    where = f" in {sources.place(peak.file, peak.line)}" if peak.file else ""
+    where = " above its start" if peak.relative else ""
+    where += f" in {sources.place(peak.file, peak.line)}" if peak.file else ""
     detail = labels.joined(
+        peak.operator,
         labels.process_name(tables, process),
         None if peak.at_ns is None else f"after {units.duration(peak.at_ns)}",
         None if peak.reserved is None else f"{units.size(peak.reserved)} reserved",
@@ -57,13 +59,13 @@ def _heading(tables: Tables, sources: labels.Sources, peak: Peak) -> Heading:
     return Heading(f"{labels.memory_name(peak.device)} peaks at {units.size(peak.bytes)}{where}", detail)
 
 
-def _blocks(sources: labels.Sources, peak: Peak, blocks: Sequence[Block]) -> Iterator[Part]:
+def holder_parts(tables: Tables, sources: labels.Sources, peak: Peak, limit: int = _PLACES) -> Iterator[Part]:
     by_place = defaultdict(list)
-    for block in blocks:
-        by_place[block.file, block.line, block.name].append(block)
+    for block in blocks_at(tables, peak):
+        by_place[block.file, block.line, block.name, block.operator, block.range].append(block)
     largest = sorted(by_place.values(), key=lambda group: -sum(block.bytes for block in group))
     rows: list[Row] = []
-    for group in largest[:_PLACES]:
+    for group in largest[:limit]:
         first, size = group[0], sum(block.bytes for block in group)
         if rows and size < peak.bytes / 100:
             break
@@ -72,16 +74,20 @@ def _blocks(sources: labels.Sources, peak: Peak, blocks: Sequence[Block]) -> Ite
         shape = list(first.shape) if first.shape is not None and len(shapes) == 1 else None
         what = " ".join(str(word) for word in (first.name, shape and first.dtype, shape) if word)
         place = sources.place(first.file, first.line)
-        cells = [size, fraction(size, peak.bytes), len(group), what or None, place]
+        cells = [size, fraction(size, peak.bytes), len(group), what or first.operator, first.range, place]
         rows.append(Row([*cells, Code([text.strip()], 0) if text else None], "plain"))
     if rows:
         columns = [Column("Alive", "size"), Column("Share", "share"), Column("Blocks", "count")]
         columns += [
             Column("What", "name"),
+            Column("Range", "name", spare=1),
             Column("Allocated in", "place"),
             Column("Source", "code", clip=True),
         ]
-        yield Table(columns, rows)
+        yield Table(columns, rows).measured()
+    if peak.earlier:
+        share = units.share(peak.earlier / max(peak.bytes, peak.earlier))
+        yield Paragraph(f"{units.size(peak.earlier)} ({share}) was allocated before the trace began.")
 
 
 def allocator_parts(tables: Tables) -> Iterator[Part]:
@@ -99,7 +105,7 @@ def allocator_parts(tables: Tables) -> Iterator[Part]:
         process = fullest[device]
         detail = labels.joined(names.get((process, device)), labels.process_name(tables, processes[process]))
         yield Heading(f"Allocator of {device} at the end", detail)
-        yield Table(columns, [_stat_row(stat) for stat in by_allocator[process, device]])
+        yield Table(columns, [_stat_row(stat) for stat in by_allocator[process, device]]).measured()
     if len(by_allocator) > len(fullest):
         yield Paragraph("Each device shows its fullest process; `--rank N` shows another.", "faint")
 
