@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from proflens import importers
 from proflens.api.profile import Profile
 from proflens.errors import ProflensError
 from proflens.files import StrPath
@@ -27,6 +28,8 @@ class Format(NamedTuple):
 # The first that recognises a path reads it.
 FORMATS = [
     Format("a proflens profile", profile_file.is_profile, profile_file.read_profile),
+    Format("a CUDA memory snapshot", importers.is_snapshot, importers.read_snapshot),
+    Format("a PyTorch trace", importers.is_trace, importers.read_trace),
 ]
 
 

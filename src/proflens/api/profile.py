@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 from proflens import reporters
 from proflens.files import StrPath
 from proflens.model.tables import Tables
-from proflens.views import document, overview
+from proflens.reporters import plots
+from proflens.views import data_frames, document, overview, tensorboard
 
 
 class Profile:
@@ -27,6 +28,48 @@ class Profile:
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
         return document.document(self._tables)
+
+    def to_pandas(self, table: str) -> Any:
+        """A key of the JSON report, `blocks`, `kernels`, or the name of a `memory_` method."""
+        return data_frames.data_frame(self._tables, table)
+
+    def plot(self, view: str = "memory") -> Any:
+        """A matplotlib `Figure`, which `savefig` writes and a notebook shows."""
+        return plots.figure(self._tables, view)
+
+    def memory_curve(
+        self,
+        time_metric: str = "ms",
+        memory_metric: str = "K",
+        patch_for_step_plot: bool = True,
+        *,
+        rank: int | None = None,
+    ) -> dict[str, Any]:
+        """Time, allocated and reserved memory of each device, in the shape of torch_tb_profiler."""
+        return tensorboard.curve(self._tables, time_metric, memory_metric, patch_for_step_plot, rank)
+
+    def memory_events(
+        self,
+        start_ts: float | None = None,
+        end_ts: float | None = None,
+        time_metric: str = "ms",
+        memory_metric: str = "K",
+        *,
+        rank: int | None = None,
+    ) -> dict[str, Any]:
+        """A row for each block. The window is in microseconds, on the clock of the curve's `first_ts`."""
+        return tensorboard.events(self._tables, start_ts, end_ts, time_metric, memory_metric, rank)
+
+    def memory_stats(
+        self,
+        start_ts: float | None = None,
+        end_ts: float | None = None,
+        memory_metric: str = "K",
+        *,
+        rank: int | None = None,
+    ) -> dict[str, Any]:
+        """What each operator, or in a recording each call and range, allocated and freed in the window."""
+        return tensorboard.stats(self._tables, start_ts, end_ts, memory_metric, rank)
 
     def __str__(self) -> str:
         stream = io.StringIO()

@@ -14,6 +14,7 @@ from proflens.errors import ProflensError
 COMMANDS = {
     "run": "profile a program, save the profile and print its report",
     "report": "print or convert a saved profile",
+    "plot": "draw a profile as an image",
     "doctor": "check which clocks, hooks and devices work on this machine",
 }
 

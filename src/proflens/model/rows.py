@@ -27,6 +27,7 @@ class Process(Row, kw_only=True):
     python: str | None = None
     measures: tuple[str, ...] = ()
     started_ns: int | None = None  # since the Unix epoch; the times in streams count from here
+    clock_base_ns: int = 0  # started_ns, less this, is the start on the clock of an imported trace
     wall_ns: int | None = None
     overhead_ns: int | None = None  # the profiler's estimated part of wall_ns
     peak_rss: int | None = None
@@ -132,6 +133,10 @@ class Peak(Row, kw_only=True):
     at_ns: int | None = None
     file: str | None = None
     line: int | None = None
+    operator: str | None = None
+    range: str | None = None
+    relative: bool = False  # `bytes` counts from the unknown level at which an imported trace began
+    earlier: int | None = None  # the part of `bytes` that was allocated before an imported trace began
 
 
 class Block(Row, kw_only=True):
@@ -145,6 +150,8 @@ class Block(Row, kw_only=True):
     name: str | None = None
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
+    operator: str | None = None
+    range: str | None = None
 
 
 class Device(Row, kw_only=True):

@@ -3,7 +3,7 @@
 Times are nanoseconds since the process's `started_ns`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,3 +78,9 @@ class MemoryEvents(Stream):
     call: Column  # the innermost open Call.id, or ABSENT
     place: Column  # an index into `places`, or ABSENT
     places: tuple[tuple[str, int], ...] = ()  # file and line
+    # The rest is set by importers only. There a row may have 0 bytes, when just `reserved` changed.
+    span: Column = field(default_factory=lambda: np.empty(0, np.int64))  # its operator in Spans, or -1
+    operator: Column = field(default_factory=lambda: np.empty(0, np.int64))  # into `operators`, or -1
+    operators: tuple[str, ...] = ()
+    relative: bool = False  # `allocated` is the running sum of `bytes`, as the source has no totals
+    inherited: int = 0  # so many first rows are not events, but blocks that were alive at the start

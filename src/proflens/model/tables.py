@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from proflens.model import rows, streams
+from proflens.model import activity, rows, spans, streams
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -17,11 +17,18 @@ class Tables:
     blocks: tuple[rows.Block, ...] = ()
     devices: tuple[rows.Device, ...] = ()
     allocator_stats: tuple[rows.AllocatorStat, ...] = ()
+    operators: tuple[activity.Operator, ...] = ()
+    steps: tuple[activity.Steps, ...] = ()
+    collectives: tuple[activity.Collective, ...] = ()
+    gpu_use: tuple[activity.GpuUse, ...] = ()
+    out_of_memory: tuple[activity.OutOfMemory, ...] = ()
     call_events: tuple[streams.CallEvents, ...] = ()
     call_memory: tuple[streams.CallMemory, ...] = ()
     call_metrics: tuple[streams.CallMetric, ...] = ()
     memory_buckets: tuple[streams.MemoryBuckets, ...] = ()
     memory_events: tuple[streams.MemoryEvents, ...] = ()
+    operator_spans: tuple[spans.Spans, ...] = ()
+    kernels: tuple[spans.Kernels, ...] = ()
 
     @property
     def complete(self) -> bool:

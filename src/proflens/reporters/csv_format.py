@@ -2,19 +2,19 @@
 
 import csv
 import json
-from collections.abc import Iterator
 from typing import Any, TextIO
 
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import encoding_of, visible
 from proflens.views import View
 from proflens.views.parts import Paragraph
+from proflens.views.records import flattened
 
 _FORMULA = ("=", "+", "-", "@")  # what a spreadsheet would run
 
 
 def write(tables: Tables, view: View, stream: TextIO) -> None:
-    rows = [dict(_flattened(record)) for record in view.records(tables)]
+    rows = [dict(flattened(record)) for record in view.records(tables)]
     if not rows:  # the view's paragraphs say why
         paragraphs = (part for part in view.parts(tables) if isinstance(part, Paragraph))
         rows = [{"notice": part.text} for part in paragraphs if part.tone != "faint"]
@@ -23,14 +23,6 @@ def write(tables: Tables, view: View, stream: TextIO) -> None:
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(_cell(name, encoding) for name in names)
     writer.writerows([_cell(row.get(name), encoding) for name in names] for row in rows)
-
-
-def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
 
 
 def _cell(value: Any, encoding: str) -> Any:

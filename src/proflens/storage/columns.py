@@ -32,7 +32,8 @@ def encode(column: NDArray[Any]) -> Iterator[ColumnBlock]:
 
 def decode(blocks: list[ColumnBlock], dtype: type) -> NDArray[Any]:
     """Raises ValueError, IndexError or zlib.error for a damaged block."""
-    return np.concatenate([np.empty(0, "<i8"), *map(_decode_block, blocks)]).view(dtype)
+    words = np.concatenate([np.empty(0, "<i8"), *map(_decode_block, blocks)])
+    return words.view(dtype) if dtype is np.float64 else words.astype(dtype, copy=False)
 
 
 def _deflate(plane: bytes) -> bytes:

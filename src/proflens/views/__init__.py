@@ -17,6 +17,8 @@ VIEWS = {
     "summary": "the hottest lines, the peak, and the functions that matter",
     "lines": "every measured line",
     "calls": "the call tree",
+    "memory": "memory over time, and what was alive at the peak",
+    "operators": "steps, operators, kernels and collectives",
 }
 
 

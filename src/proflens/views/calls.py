@@ -22,6 +22,7 @@ _NO_CALLS = (
     'or inside `with proflens.record("calls"):`.'
 )
 _ROWS = 400  # a larger tree has its cold branches folded
+_SINGLE_CALLS = 2000  # of a timeline; more than can be shown, as library frames fold
 _COLD_SHARE = 0.001
 _STRONG_SHARE = 0.1
 
@@ -43,7 +44,7 @@ _COLUMNS = (
 def parts(tables: Tables) -> Iterator[Part]:
     yield from overview.opening(tables)
     if tables.calls:
-        nodes = without_library_frames(call_tree(tables))
+        nodes = without_library_frames(call_tree(tables, limit=_SINGLE_CALLS))
         yield from tree_parts(tables, nodes, title="Calls", rows=_ROWS, cold_share=_COLD_SHARE)
         if any(node.folded for node in nodes):
             yield Paragraph("[+N] stands for N library frames; JSON and CSV have them all.", "faint")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from proflens.model.tables import Tables
-from proflens.views import records
+from proflens.views import activity, records
 
 SCHEMA = 1
 
@@ -17,11 +17,13 @@ SECTIONS: dict[str, Callable[[Tables], Any]] = {
     "lines": records.lines,
     "calls": records.calls,
     "modules": lambda tables: [],
-    "steps": lambda tables: None,
+    "steps": activity.step_record,
     "memory": records.memory,
     "allocator": records.allocator,
-    "operators": lambda tables: [],
-    "communication": lambda tables: [],
+    "out_of_memory": activity.failure_records,
+    "operators": activity.operator_records,
+    "gpus": activity.gpu_records,
+    "communication": activity.collective_records,
     "findings": records.findings,
 }
 

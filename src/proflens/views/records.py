@@ -1,6 +1,7 @@
 """Unrounded rows of plain values, for JSON and CSV."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, structs
@@ -29,6 +30,14 @@ def record(row: Struct, *left_out: str) -> Record:
     if isinstance(fields.get("memory"), dict):
         fields["memory"] = {device: _memory(memory) for device, memory in fields["memory"].items()}
     return fields
+
+
+def flattened(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 def _memory(memory: Memory) -> Record:

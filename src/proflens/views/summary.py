@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from proflens.analysis.trees import call_tree, folded, without_library_frames
 from proflens.model.tables import Tables
-from proflens.views import calls, hot_lines, lines, overview, peaks
+from proflens.views import activity, calls, hot_lines, lines, overview, peaks
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 
@@ -30,8 +30,10 @@ def _tree(tables: Tables) -> Iterator[Part]:
 
 # In the order of the report. Each yields nothing for a profile without its data.
 SECTIONS: list[Callable[[Tables], Iterable[Part]]] = [
+    activity.failure_parts,
     hot_lines.hottest_parts,
     peaks.peak_parts,
+    activity.summary_parts,
     _tree,
     hot_lines.function_parts,
     peaks.allocator_parts,
@@ -42,7 +44,8 @@ def parts(tables: Tables) -> Iterator[Part]:
     yield from overview.opening(tables)
     body = [part for section in SECTIONS for part in section(tables)]
     yield from body or (Heading("Nothing was measured"), Paragraph(lines.NO_LINES))
-    if more := [f"`--view {name}`" for name in ("lines", "calls") if getattr(tables, name)]:
+    needs = {"lines": "lines", "calls": "calls", "memory": "peaks", "operators": "operators"}
+    if more := [f"`--view {view}`" for view, table in needs.items() if getattr(tables, table)]:
         yield Paragraph(f"More: `proflens report FILE` with {' or '.join(more)}.", "faint")
     yield from overview.notices(tables)
 

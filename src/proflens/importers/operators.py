@@ -1,0 +1,95 @@
+"""Totals of a trace's operators, runtime calls and GPU work."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from proflens.model.activity import GpuUse, Operator
+from proflens.model.nesting import NONE, Index, climb, nearest, pick, sums, union
+from proflens.model.spans import Kernels, Spans
+from proflens.model.streams import Column
+
+
+def time_in_children(spans: Spans) -> tuple[Column, int]:
+    """By label, the time that children cover; and how many spans overlap a sibling without nesting.
+
+    Time that two siblings share counts once, so a self time is never negative.
+    """
+    total, overlaps = np.zeros(len(spans.labels), np.int64), 0
+    rows = np.flatnonzero(~spans.of_kind("python")).astype(np.int32)
+    rows = rows[np.argsort(spans.parent[rows], kind="stable")]
+    for low in range(0, len(rows), 1 << 18):  # in slices, to keep the temporaries small
+        row = rows[low : low + (1 << 18)]
+        before = np.r_[rows[low - 1] if low else row[0], row[:-1]]
+        parent, start = spans.parent[row], spans.start_ns[row]
+        sibling = (
+            (spans.parent[before] == parent) & (spans.track[before] == spans.track[row]) & (before != row)
+        )
+        shared = np.where(sibling, np.maximum(spans.end_ns[before] - start, 0), 0)
+        overlaps += int(np.count_nonzero(shared))
+        inner = parent >= 0
+        total += sums(spans.label[parent[inner]], (spans.end_ns[row] - start - shared)[inner], len(total))
+    return total, overlaps
+
+
+def host_operators(spans: Spans, gpus: Sequence[Kernels], in_children: Column) -> Iterator[Operator]:
+    length, repeats = len(spans.labels), spans.repeats
+    time = sums(spans.label, spans.end_ns - spans.start_ns, length)
+    repeated = sums(spans.label[repeats], spans.end_ns[repeats] - spans.start_ns[repeats], length)
+    count = np.bincount(spans.label[~repeats], minlength=length)
+    on_gpu, self_on_gpu = np.zeros(length, np.int64), np.zeros(length, np.int64)
+    for kernels, operator in zip(gpus, _launching_operators(spans, gpus), strict=True):
+        took = kernels.end_ns - kernels.start_ns
+        self_on_gpu += sums(spans.label[operator[operator >= 0]], took[operator >= 0], length)
+        for positions, rows in climb(spans.parent, kernels.launch):
+            on_gpu += sums(spans.label[rows], took[positions] * ~repeats[rows], length)
+    for label, (kind, name) in enumerate(spans.labels):
+        if (kind == "operator" or kind == "runtime") and count[label]:
+            launches = bool(gpus) and kind == "operator"
+            yield Operator(
+                process=spans.process,
+                name=name,
+                kind=kind,
+                count=int(count[label]),
+                time_ns=int(time[label] - repeated[label]),
+                self_ns=int(time[label] - in_children[label]),
+                gpu_time_ns=int(on_gpu[label]) if launches else None,
+                self_gpu_time_ns=int(self_on_gpu[label]) if launches else None,
+            )
+
+
+def gpu_operators(spans: Spans, gpus: Sequence[Kernels]) -> Iterator[Operator]:
+    if not gpus:
+        return
+    labels = gpus[0].labels  # the GPUs of a trace share them
+    label = np.concatenate([kernels.label for kernels in gpus])
+    took = np.concatenate([kernels.end_ns - kernels.start_ns for kernels in gpus])
+    launcher = pick(spans.label, np.concatenate(_launching_operators(spans, gpus)))
+    joined, width = launcher != NONE, len(spans.labels)
+    pairs, pair = np.unique(label[joined].astype(np.int64) * width + launcher[joined], return_inverse=True)
+    by_time = pairs[np.argsort(sums(pair, took[joined], len(pairs)), kind="stable")]
+    launched_by = {key // width: spans.labels[key % width][1] for key in by_time.tolist()}  # the last wins
+    count, time = np.bincount(label, minlength=len(labels)), sums(label, took, len(labels))
+    for number, (kind, name) in enumerate(labels):
+        if count[number]:
+            yield Operator(
+                process=spans.process,
+                name=name,
+                kind=kind,
+                count=int(count[number]),
+                time_ns=int(time[number]),
+                self_ns=int(time[number]),
+                launched_by=launched_by.get(number),
+            )
+
+
+def gpu_use(gpus: Sequence[Kernels], wall_ns: int) -> Iterator[GpuUse]:
+    for kernels in gpus:
+        start, end = union(kernels.start_ns, kernels.end_ns)
+        busy = int((end - start).sum())
+        yield GpuUse(process=kernels.process, device=kernels.device, busy_ns=busy, idle_ns=wall_ns - busy)
+
+
+def _launching_operators(spans: Spans, gpus: Sequence[Kernels]) -> list[Index]:
+    operator = nearest(spans.parent, spans.of_kind("operator"))
+    return [pick(operator, kernels.launch) for kernels in gpus]

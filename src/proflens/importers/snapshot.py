@@ -1,0 +1,283 @@
+"""Reads a pickle of `torch.cuda.memory._snapshot()`: the allocator's final state, and maybe its history."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from proflens.errors import ProflensError
+from proflens.importers.frames import Places, is_native, is_own_code
+from proflens.importers.peaks import peak_and_blocks
+from proflens.importers.plain_pickle import unpickle
+from proflens.importers.ranges import range_tree
+from proflens.importers.schema import Small
+from proflens.importers.source import Source
+from proflens.importers.trace_memory import or_absent
+from proflens.model.activity import OutOfMemory
+from proflens.model.builder import Builder
+from proflens.model.nesting import NONE, parents_of, pick
+from proflens.model.rows import AllocatorStat
+from proflens.model.spans import Spans
+from proflens.model.streams import ABSENT, MemoryEvents
+from proflens.model.tables import Tables
+
+_Size = Annotated[int, msgspec.Meta(ge=0, le=2**56)]
+_Microseconds = Annotated[int, msgspec.Meta(ge=0, le=4 * 10**15)]
+
+_RESERVES = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
+_ATEN = re.compile(r"at::_ops::(\w+)::(?:call|redispatch)")
+
+
+class _Block(msgspec.Struct, gc=False):
+    size: _Size
+    state: str
+    requested_size: _Size | None = None
+    address: int | None = None
+    frames: Any = None  # long and mostly repeated, so not converted
+    history: Any = None  # where torch 2.0 kept the frames
+
+
+class _Segment(msgspec.Struct, gc=False):
+    total_size: _Size
+    blocks: list[_Block]
+    address: int = 0
+    device: Small = 0
+
+
+class _Entry(msgspec.Struct, gc=False):
+    action: str
+    size: _Size = 0
+    addr: int | None = None
+    time_us: _Microseconds | None = None
+    device_free: _Size | None = None
+    frames: Any = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    name: str
+    stage: str
+    time_us: _Microseconds
+
+
+class _Snapshot(msgspec.Struct):
+    segments: list[_Segment]
+    device_traces: list[list[_Entry]] = []
+    external_annotations: list[_Annotation] = []
+
+
+class _Row(NamedTuple):
+    time_ns: int
+    address: int
+    bytes: int
+    reserves: int
+    operator: int
+    place: int
+
+
+def read(path: str) -> Tables:
+    with Source(path) as source:
+        content = unpickle(b"".join(source.pieces()), path)
+    if isinstance(content, list) and content:  # the older torch.cuda.memory_snapshot()
+        content = {"segments": content}
+    try:
+        snapshot = msgspec.convert(content, _Snapshot)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise ProflensError(f"{path} is a pickle, but not a CUDA memory snapshot: {error}") from None
+    return _Import(os.path.basename(path), snapshot).tables()
+
+
+class _Import:
+    def __init__(self, name: str, snapshot: _Snapshot) -> None:
+        self._name, self._snapshot, self._builder = name, snapshot, Builder()
+        self._places = Places()
+        self._operators: dict[str, int] = {}
+        times = [entry.time_us for history in snapshot.device_traces for entry in history if entry.time_us]
+        self._first_us, self._last_us = min(times, default=0), max(times, default=0)
+        self._process = self._builder.add_process(
+            origin="snapshot",
+            command=name,
+            started_ns=self._first_us * 1000 if times else None,
+            wall_ns=(self._last_us - self._first_us) * 1000 if times else None,
+        )
+        self._ranges = self._annotations()
+        self._calls, self._call_of_span = range_tree(self._ranges)
+
+    def tables(self) -> Tables:
+        segments = defaultdict(list)
+        for segment in self._snapshot.segments:
+            segments[segment.device].append(segment)
+        histories = {n: history for n, history in enumerate(self._snapshot.device_traces) if history}
+        if not histories:
+            self._notice(
+                "it has no history, so its peak is the moment at which it was taken; "
+                "call torch.cuda.memory._record_memory_history() before the work."
+            )
+        elif not self._first_us:
+            self._notice("its events have no times, so they are shown one microsecond apart.")
+        self._builder.extend(self._calls)
+        for index in sorted({*segments, *histories}):
+            self._add_device(f"cuda:{index}", segments[index], histories.get(index, []))
+        return self._builder.build()
+
+    def _add_device(self, device: str, segments: list[_Segment], history: list[_Entry]) -> None:
+        rows, failures = self._history(history)
+        # Working back from the final state gives the blocks that are older than the history.
+        # The history has requested sizes only, so with one the final state is counted in those too.
+        touched = {row.address for row in rows if row.bytes}
+        final = {
+            address: (block.requested_size or block.size if history else block.size, block)
+            for address, block in _active_blocks(segments)
+        }
+        inherited = [
+            _Row(0, address, size, 0, *self._origin(_frames_of(block)))
+            for address, (size, block) in final.items()
+            if address not in touched
+        ]
+        first_use = {row.address: row.bytes for row in reversed(rows) if row.bytes}
+        inherited += [_Row(0, at, -size, 0, NONE, NONE) for at, size in first_use.items() if size < 0]
+        inherited = inherited or ([] if rows else [_Row(0, ABSENT, 0, 0, NONE, NONE)])
+        time, address, size, reserves, operator, place = np.array(inherited + rows, np.int64).T.copy()
+        allocated = np.cumsum(size)
+        allocated[: len(inherited)] = size[: len(inherited)].sum()
+        reserved_now = sum(segment.total_size for segment in segments)
+        reserved = np.cumsum(reserves) - reserves.sum() + reserved_now
+        if allocated[-1] != sum(size for size, _ in final.values()) or (reserved < allocated).any():
+            self._notice(f"the history of {device} does not agree with its segments, so totals may be off.")
+        call = pick(self._call_of_span, self._ranges.open_at(np.zeros(len(time), np.int32), time))
+        call[: len(inherited)] = NONE
+        events = MemoryEvents(
+            process=self._process,
+            device=device,
+            time_ns=time,
+            address=address,
+            bytes=size,
+            allocated=allocated,
+            reserved=reserved,
+            call=or_absent(call),
+            place=or_absent(place),
+            places=self._places.all(),
+            operator=operator,
+            operators=tuple(self._operators),
+            inherited=len(inherited),
+        )
+        self._builder.extend([events, *peak_and_blocks(events, self._calls)])
+        self._builder.extend(self._failure(events, len(inherited) + row, entry) for row, entry in failures)
+        self._builder.extend(self._final_state(device, segments))
+
+    def _history(self, history: list[_Entry]) -> tuple[list[_Row], list[tuple[int, _Entry]]]:
+        """The changes, and the failed requests with their rows."""
+        # A block leaves `allocated` when its free is requested, though other streams may delay its reuse.
+        requested = any(entry.action == "free_requested" for entry in history)
+        signs = {"alloc": 1, "free": -1, "free_requested" if requested else "free_completed": -1}
+        rows: list[_Row] = []
+        failures, time_ns = [], 0
+        for number, entry in enumerate(history):
+            microseconds = (entry.time_us or 0) - self._first_us if self._first_us else number
+            time_ns = max(time_ns, microseconds * 1000)
+            size = signs.get(entry.action, 0) * entry.size
+            reserves = _RESERVES.get(entry.action, 0) * entry.size
+            if entry.action == "oom":
+                failures.append((len(rows), entry))
+            if size or reserves or entry.action == "oom":
+                address = _address(entry.addr) if size and entry.addr is not None else ABSENT
+                rows.append(_Row(time_ns, address, size, reserves, *self._origin(entry.frames)))
+        return rows, failures
+
+    def _origin(self, frames: Any) -> tuple[int, int]:
+        """The operator and the place. Without C++ frames, the innermost function stands for the operator."""
+        operator, function, place = "", "", NONE
+        for frame in frames if isinstance(frames, list | tuple) else ():
+            match frame:
+                case {"filename": str(file), "line": int(line), "name": str(name)} if 0 <= line < 2**31:
+                    if aten := _ATEN.match(name):
+                        operator = operator if function else f"aten::{aten[1]}"
+                    elif not is_native(file):
+                        own = is_own_code(file)
+                        if own or not function:
+                            place = self._places.number(file, line)
+                        function = function or name
+                        if own:
+                            break
+        name = operator or function
+        return self._operators.setdefault(name, len(self._operators)) if name else NONE, place
+
+    def _failure(self, events: MemoryEvents, row: int, entry: _Entry) -> OutOfMemory:
+        file, line = events.places[events.place[row]] if events.place[row] >= 0 else (None, None)
+        return OutOfMemory(
+            process=self._process,
+            device=events.device,
+            requested=entry.size,
+            allocated=int(events.allocated[row]),
+            reserved=int(events.reserved[row]),
+            free=entry.device_free,
+            at_ns=int(events.time_ns[row]),
+            operator=events.operators[events.operator[row]] if events.operator[row] >= 0 else None,
+            file=file,
+            line=line,
+        )
+
+    def _final_state(self, device: str, segments: list[_Segment]) -> Iterator[AllocatorStat]:
+        active = [block for _, block in _active_blocks(segments)]
+        split = [block for segment in segments if len(segment.blocks) > 1 for block in segment.blocks]
+        for name, current in {
+            "allocated_bytes": sum(block.size for block in active),
+            "reserved_bytes": sum(segment.total_size for segment in segments),
+            "inactive_split_bytes": sum(block.size for block in split if block.state == "inactive"),
+            "segment": len(segments),
+        }.items():
+            yield AllocatorStat(process=self._process, device=device, name=name, current=current)
+
+    def _annotations(self) -> Spans:
+        """The ranges of `record_function`. They name no thread, so they share one track."""
+        starts, found = defaultdict(list), []
+        for mark in sorted(self._snapshot.external_annotations, key=lambda mark: mark.time_us):
+            if mark.stage == "START":
+                starts[mark.name].append(mark.time_us)
+            else:
+                begun = starts[mark.name].pop() if starts[mark.name] else min(self._first_us, mark.time_us)
+                found.append((begun, mark.time_us, mark.name))
+        found += [(at, max(at, self._last_us + 1), name) for name, times in starts.items() for at in times]
+        found = sorted(found, key=lambda span: (span[0], -span[1])) if self._first_us else []
+        labels = {name: number for number, name in enumerate(dict.fromkeys(span[2] for span in found))}
+        start, end = (
+            np.array([span[:2] for span in found], np.int64).reshape(-1, 2).T - self._first_us
+        ) * 1000
+        track = np.zeros(len(found), np.int32)
+        return Spans(
+            process=self._process,
+            start_ns=start,
+            end_ns=end,
+            track=track,
+            parent=parents_of(start, end, track),
+            label=np.array([labels[span[2]] for span in found], np.int32),
+            place=track + NONE,
+            tracks=("all threads",),
+            labels=tuple(("step" if name.startswith("ProfilerStep#") else "range", name) for name in labels),
+        )
+
+    def _notice(self, sentence: str) -> None:
+        self._builder.notice(f"{self._name}: {sentence}")
+
+
+def _active_blocks(segments: list[_Segment]) -> Iterator[tuple[int, _Block]]:
+    for segment in segments:
+        address = segment.address  # older snapshots give blocks no address; they lie end to end
+        for block in segment.blocks:
+            if block.state == "active_allocated":
+                yield _address(address if block.address is None else block.address), block
+            address += block.size
+
+
+def _address(address: int) -> int:
+    return address & (2**63 - 1)
+
+
+def _frames_of(block: _Block) -> Any:
+    match block.history:
+        case [{"frames": frames}, *_]:
+            return frames
+    return block.frames

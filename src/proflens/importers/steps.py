@@ -1,0 +1,86 @@
+"""Splits the time of a trace's steps into phases.
+
+Each instant goes to one phase, so the parts add up to the whole. While the GPU computes, that is the phase
+that launched the kernel; while it only communicates, communication; otherwise, what the CPU is doing.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from proflens.importers.collectives import communicates
+from proflens.model.activity import PHASES, Steps
+from proflens.model.nesting import NONE, Index, covered, nearest, pick, union
+from proflens.model.spans import Kernels, SpanKind, Spans
+from proflens.model.streams import Column
+
+_INPUT, _FORWARD, _BACKWARD, _OPTIMIZER, _COMMUNICATION, _OTHER = range(len(PHASES))
+_NAMES = {
+    _INPUT: re.compile(r"enumerate\(Data(Loader|Pipe)\)#"),
+    _OPTIMIZER: re.compile(r"Optimizer\."),
+    _BACKWARD: re.compile(r"autograd::engine::|torch::autograd::|\w+Backward\d*$"),
+    _COMMUNICATION: re.compile(r"c10d::|record_param_comms"),
+}
+_BY_PRIORITY = (_INPUT, _OPTIMIZER, _BACKWARD, _FORWARD, _COMMUNICATION)
+
+
+def steps(spans: Spans, gpus: Sequence[Kernels]) -> Iterator[Steps]:
+    is_step = spans.of_kind("step")
+    if not is_step.any():
+        return
+    start, end = union(spans.start_ns[is_step], spans.end_ns[is_step])
+    split = dict.fromkeys(PHASES, 0)
+    claimed = start[:0], end[:0]
+    for phase, begins, ends in _claims(spans, gpus):
+        claimed = union(np.r_[claimed[0], begins], np.r_[claimed[1], ends])
+        split[PHASES[phase]] += covered(claimed, start, end) - sum(split.values())
+    time_ns = int((end - start).sum())
+    split["other"] += time_ns - sum(split.values())
+    yield Steps(process=spans.process, count=int(is_step.sum()), time_ns=time_ns, split=split)
+
+
+def _claims(spans: Spans, gpus: Sequence[Kernels]) -> Iterator[tuple[int, Column, Column]]:
+    """Stretches of time with their phase; an earlier claim wins."""
+    phase = _phases(spans)
+    launched = [(kernels, _kernel_phases(kernels, phase)) for kernels in gpus]
+    for wanted in (*_BY_PRIORITY, _OTHER):
+        for kernels, phases in launched:
+            yield wanted, kernels.start_ns[phases == wanted], kernels.end_ns[phases == wanted]
+    outermost = np.flatnonzero((phase != NONE) & (pick(phase, spans.parent) != phase))
+    outermost = outermost[np.argsort(spans.start_ns[outermost], kind="stable")]
+    start, end, phase = spans.start_ns[outermost], spans.end_ns[outermost], phase[outermost]
+    for wanted in _BY_PRIORITY:
+        yield wanted, start[phase == wanted], end[phase == wanted]
+    # The Python code between two operators of a pass is part of that pass.
+    start, end, phase = (column[phase != _COMMUNICATION] for column in (start, end, phase))
+    for wanted in (_BACKWARD, _FORWARD):
+        between = (phase[:-1] == wanted) & (phase[1:] == wanted)
+        yield wanted, start[:-1][between], start[1:][between]
+
+
+def _phases(spans: Spans) -> Index:
+    """The innermost span with a telling name decides. Other operators of the stepping thread are forward."""
+    named = np.array([_phase_of(*label) for label in spans.labels], np.int32)[spans.label]
+    phase = pick(named, nearest(spans.parent, named != NONE))
+    stepping = np.isin(spans.track, spans.track[spans.of_kind("step")])
+    in_operator = nearest(spans.parent, spans.of_kind("operator")) != NONE
+    phase[(phase == NONE) & stepping & in_operator] = _FORWARD
+    return phase
+
+
+def _phase_of(kind: SpanKind, name: str) -> int:
+    if kind == "collective":
+        return _COMMUNICATION
+    return next(
+        (phase for phase, pattern in _NAMES.items() if kind != "python" and pattern.match(name)), NONE
+    )
+
+
+def _kernel_phases(kernels: Kernels, of_spans: Index) -> Index:
+    phase = pick(of_spans, kernels.launch)
+    uploads = np.array([kind == "memcpy" and "HtoD" in name for kind, name in kernels.labels], bool)
+    phase[uploads[kernels.label] & ((phase == _FORWARD) | (phase == NONE))] = _INPUT
+    phase[communicates(kernels)] = _COMMUNICATION
+    phase[phase == NONE] = _OTHER
+    return phase

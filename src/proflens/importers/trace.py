@@ -1,0 +1,218 @@
+"""Reads a trace of torch.profiler."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from proflens.errors import ProflensError
+from proflens.importers import operators
+from proflens.importers.collectives import collectives
+from proflens.importers.collector import Collector
+from proflens.importers.peaks import peak_and_blocks
+from proflens.importers.ranges import range_tree
+from proflens.importers.source import Source
+from proflens.importers.splitter import Splitter
+from proflens.importers.steps import steps
+from proflens.importers.trace_memory import memory_events
+from proflens.model.builder import Builder
+from proflens.model.nesting import NONE, Index, Mask, nearest, parents_of, pick
+from proflens.model.rows import Call, Device
+from proflens.model.spans import Kernels, Spans
+from proflens.model.streams import Column, MemoryEvents
+from proflens.model.tables import Tables
+
+
+def read(path: str) -> Tables:
+    found = Collector()
+    with Source(path) as source:
+        splitter = Splitter(source.utf8(), path)
+        try:
+            for batch in splitter.batches():
+                found.add(batch)
+                if found.seen + splitter.skipped > 100_000 and not _has_events(found):
+                    break  # some other large file
+        except ProflensError:
+            if not source.damage:
+                raise
+        if not _has_events(found):
+            raise ProflensError(f"{path} {_why_no_events(source, splitter, found)}")
+        return _Import(os.path.basename(path), found, splitter, source.damage).tables()
+
+
+def _has_events(found: Collector) -> bool:
+    return any(map(len, (found.spans, found.kernels, found.memory, found.windows)))
+
+
+def _why_no_events(source: Source, splitter: Splitter, found: Collector) -> str:
+    if source.damage:
+        return f"has no whole event: {source.damage}"
+    if not splitter.closed and found.seen + splitter.skipped < 100:
+        return "ends before its first whole operator, kernel or memory event"
+    return "is not a PyTorch trace: it has no operators, kernels or memory events"
+
+
+class _Import:
+    def __init__(self, name: str, found: Collector, splitter: Splitter, damage: str | None) -> None:
+        self._name, self._found, self._builder = name, found, Builder()
+        self._origin, end = self._extent()
+        self._wall_ns = end - self._origin
+        header, pid = splitter.header, next(iter(found.threads), ("",))[0]
+        if not damage and not splitter.closed:
+            damage = "it is cut short"
+        elif not damage and splitter.header_lost:
+            damage = "the text around its events, with the rank, devices and time base, is cut or unreadable"
+        self._process = self._builder.add_process(
+            pid=int(pid) if pid.isdecimal() and len(pid) < 18 else None,
+            host=header.host,
+            rank=header.distributed.rank,
+            origin="trace",
+            command=name,
+            started_ns=header.base_ns + self._origin,
+            clock_base_ns=header.base_ns,
+            wall_ns=self._wall_ns,
+            complete=not damage,
+        )
+        for position, gpu in enumerate(header.devices):
+            device = f"cuda:{position if gpu.id is None else gpu.id}"
+            if device in found.devices:
+                self._builder.add(
+                    Device(process=self._process, device=device, name=gpu.name, capacity=gpu.capacity)
+                )
+        if damage:
+            self._notice(f"{damage}; its {found.seen:,} whole events were read.")
+        self._count(splitter.repaired, "had invalid JSON and {were} repaired.")
+        self._count(splitter.skipped + found.unusable, "could not be read and {were} skipped.")
+
+    def tables(self) -> Tables:
+        add = self._builder.extend
+        spans, link, sizes = self._spans()
+        gpus = list(self._kernels(spans, link))
+        del link
+        add([spans, *gpus])
+        calls: list[Call] = []
+        call_of_span = np.full(len(spans.label), NONE, np.int32)
+        with self._on_its_own("ranges"):
+            calls, call_of_span = range_tree(spans)
+            add(calls)
+        with self._on_its_own("memory figures"):
+            for row in list(memory_events(self._found, self._origin, spans, call_of_span)):
+                add([row])
+                if isinstance(row, MemoryEvents):
+                    add(peak_and_blocks(row, calls))
+                    if row.relative:
+                        self._notice("it has no memory totals, so they are relative to its start.")
+        del call_of_span, self._found
+        with self._on_its_own("operators"):
+            in_children, overlaps = operators.time_in_children(spans)
+            self._count(overlaps, "overlapped another without nesting, and {were} kept beside it.")
+            add(operators.host_operators(spans, gpus, in_children))
+        with self._on_its_own("kernels"):
+            add(operators.gpu_operators(spans, gpus))
+        with self._on_its_own("GPU busy times"):
+            add(operators.gpu_use(gpus, self._wall_ns))
+        with self._on_its_own("steps"):
+            add(steps(spans, gpus))
+        with self._on_its_own("collectives"):
+            add(collectives(spans, gpus, sizes))
+        return self._builder.build()
+
+    @contextmanager
+    def _on_its_own(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._notice(f"its {what} could not be worked out ({type(error).__name__}: {error}).")
+
+    def _notice(self, sentence: str) -> None:
+        self._builder.notice(f"{self._name}: {sentence}")
+
+    def _count(self, events: int, happened: str) -> None:
+        if events:
+            noun, were = ("event", "was") if events == 1 else ("events", "were")
+            self._notice(f"{events:,} {noun} {happened.format(were=were)}")
+
+    def _extent(self) -> tuple[int, int]:
+        found = self._found
+        starts, ends = [found.memory.view("time")], [found.memory.view("time")]
+        for columns in (found.spans, found.windows):
+            starts.append(columns.view("start"))
+            ends.append(columns.view("end"))
+        # CUPTI gives the time 0 to a kernel that it failed to time.
+        start = found.kernels.view("start")
+        self._timed = (start != 0) | (min((t.min() for t in starts if len(t)), default=0) < 10**10)
+        found.unusable += int((~self._timed).sum())
+        starts.append(start[self._timed])
+        ends.append(found.kernels.view("end")[self._timed])
+        return min(int(t.min()) for t in starts if len(t)), max(int(t.max()) for t in ends if len(t))
+
+    def _spans(self) -> tuple[Spans, Column, dict[int, int]]:
+        """The spans, their links, and the sizes of messages by row."""
+        found, take = self._found, self._found.spans.take
+        order = np.lexsort((-found.spans.view("end"), found.spans.view("start"), found.spans.view("track")))
+        start, end, track = take("start")[order], take("end")[order], take("track")[order]
+        start -= self._origin
+        end -= self._origin
+        label, place, link = take("label")[order], take("place")[order], take("link")[order]
+        sized = np.zeros(len(order), bool)
+        sized[list(found.message_bytes)] = True
+        sizes = {row: found.message_bytes[order[row]] for row in np.flatnonzero(sized[order]).tolist()}
+        del order
+        names = [found.thread_names.get(thread, f"thread {thread[1]}") for thread in found.threads]
+        spans = Spans(
+            process=self._process,
+            start_ns=start,
+            end_ns=end,
+            track=track,
+            parent=parents_of(start, end, track),
+            label=label,
+            place=place,
+            tracks=tuple(name for name in names for _ in range(2)),
+            labels=tuple(found.span_labels),
+            places=found.places.all(),
+        )
+        return dataclasses.replace(spans, place=_places(spans)) if spans.places else spans, link, sizes
+
+    def _kernels(self, spans: Spans, link: Column) -> Iterator[Kernels]:
+        column, is_runtime = self._found.kernels.take, spans.of_kind("runtime")
+        correlation, external = column("correlation"), column("external")
+        launch = _find(correlation, link, is_runtime)
+        # Some versions give a runtime call no usable thread; others repeat the correlation as external id.
+        lost = np.flatnonzero((pick(spans.parent, launch) == NONE) & (external != correlation))
+        operator = _find(external[lost], link, spans.of_kind("operator", "collective", "range"))
+        launch[lost[operator != NONE]] = operator[operator != NONE]
+        start, end, on, stream, label = map(column, ("start", "end", "device", "stream", "label"))
+        order = np.argsort(start, kind="stable")
+        for device, number in self._found.devices.items():
+            if len(rows := order[(on[order] == number) & self._timed[order]]):
+                yield Kernels(
+                    process=self._process,
+                    device=device,
+                    start_ns=start[rows] - self._origin,
+                    end_ns=end[rows] - self._origin,
+                    stream=stream[rows],
+                    label=label[rows],
+                    launch=launch[rows],
+                    labels=tuple(self._found.kernel_labels),
+                )
+
+
+def _places(spans: Spans) -> Index:
+    """A span without a stack of its own takes its parent's, or that of the Python frames around its start."""
+    place = pick(spans.place, nearest(spans.parent, spans.place != NONE))
+    if (spans.track % 2).any():
+        rows = np.flatnonzero((place == NONE) & (spans.track % 2 == 0))
+        place[rows] = pick(place, spans.open_at(spans.track[rows] + 1, spans.start_ns[rows]))
+    return place
+
+
+def _find(wanted: Column, link: Column, among: Mask) -> Index:
+    """The rows that have the wanted links; 0 is no link."""
+    rows = np.flatnonzero(among & (link != 0)).astype(np.int32)
+    if not len(rows) or not len(wanted):
+        return np.full(len(wanted), NONE, np.int32)
+    rows = rows[np.argsort(link[rows], kind="stable")]
+    closest = rows[np.minimum(np.searchsorted(link[rows], wanted), len(rows) - 1)]
+    return np.where(link[closest] == wanted, closest, np.int32(NONE))

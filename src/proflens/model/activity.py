@@ -1,0 +1,65 @@
+"""Rows on what PyTorch and the GPU did, whether imported or recorded. Units are those of `rows`."""
+
+from typing import Literal
+
+from proflens.model.rows import Row
+
+OperatorKind = Literal["operator", "kernel", "memcpy", "memset", "runtime"]
+
+PHASES = ("input", "forward", "backward", "optimizer", "communication", "other")
+
+
+class Operator(Row, kw_only=True):
+    """All calls of one operator, runtime function, kernel or copy."""
+
+    process: int
+    name: str
+    kind: OperatorKind
+    count: int
+    time_ns: int
+    self_ns: int
+    gpu_time_ns: int | None = None  # of all that it and its callees launched
+    self_gpu_time_ns: int | None = None
+    launched_by: str | None = None  # for GPU work, the operator that launched most of its time
+
+
+class Steps(Row, kw_only=True):
+    """The training steps of a process."""
+
+    process: int
+    count: int
+    time_ns: int
+    split: dict[str, int]  # by PHASES; adds up to time_ns
+
+
+class Collective(Row, kw_only=True):
+    process: int
+    name: str  # all_reduce, broadcast, ...
+    backend: str | None = None
+    count: int
+    bytes: int | None = None  # of the inputs
+    time_ns: int | None = None
+
+
+class GpuUse(Row, kw_only=True):
+    """Busy means that a kernel, copy or fill ran on at least one stream."""
+
+    process: int
+    device: str
+    busy_ns: int
+    idle_ns: int
+
+
+class OutOfMemory(Row, kw_only=True):
+    """A request that failed, with the allocator's totals at that moment."""
+
+    process: int
+    device: str
+    requested: int
+    allocated: int | None = None
+    reserved: int | None = None
+    free: int | None = None  # what the driver had left
+    at_ns: int | None = None
+    operator: str | None = None
+    file: str | None = None
+    line: int | None = None

@@ -1,0 +1,65 @@
+"""Views drawn with matplotlib. A plot is a module with `draw(tables, figure)`."""
+
+import importlib
+import io
+import os
+import warnings
+from typing import Any
+
+from proflens.errors import ProflensError
+from proflens.files import StrPath, replace_whole
+from proflens.model.tables import Tables
+
+PLOTS = {
+    "memory": "allocated and reserved memory over time, with the peak",
+}
+
+_FORMATS = ("png", "svg", "pdf")
+_STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a name with dollar signs stays a name
+    "text.usetex": False,
+}
+_SAVING = {"pdf.fonttype": 42, "svg.fonttype": "none"}  # publishers refuse Type 3 fonts; text stays text
+
+
+def figure(tables: Tables, view: str) -> Any:
+    if view not in PLOTS:
+        raise ProflensError(f"unknown plot {view!r}; choose from {', '.join(PLOTS)}")
+    try:
+        import matplotlib
+    except ImportError:
+        raise ProflensError("plots need matplotlib: pip install 'proflens[plot]'") from None
+    from proflens.reporters.plots.canvas import Figure
+
+    with matplotlib.rc_context(_STYLE):
+        drawn = Figure(layout="constrained")
+        importlib.import_module(f"proflens.reporters.plots.{view}").draw(tables, drawn)
+    return drawn
+
+
+def image_format(path: StrPath) -> str:
+    extension = os.path.splitext(path)[1][1:].lower()
+    if extension not in _FORMATS:
+        raise ProflensError(
+            f"cannot tell the image format of {os.fspath(path)}: end it with .png, .svg or .pdf"
+        )
+    return extension
+
+
+def save(drawn: Any, path: StrPath) -> None:
+    import matplotlib
+
+    image = io.BytesIO()  # the PDF writer seeks, which a pipe cannot
+    with matplotlib.rc_context(_STYLE | _SAVING), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        drawn.savefig(image, format=image_format(path), dpi=300)
+    with replace_whole(path) as stream:
+        stream.write(image.getbuffer())
