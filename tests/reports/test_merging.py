@@ -1,3 +1,4 @@
+import re
 import statistics
 
 import numpy as np
@@ -71,6 +72,23 @@ def test_a_flat_timeline_is_in_order_of_time():
 def test_calls_past_the_cap_on_events_are_not_lost():
     loads = [row[1:] for row in calls_of(timeline(count=10), "name", "count", "time_ns") if row[0] == "load"]
     assert loads == [(1, 10), (1, 10), (1, 10), (7, 70)]
+
+
+def test_the_text_of_a_long_timeline_keeps_its_slow_call_and_sums_the_rest():
+    quick = [(n, 1, 2, n * MS, MS, 0) for n in range(2, 9002)]
+    tables = built(
+        call(1, None, "epoch", time_ns=10_000 * MS, timeline=True),
+        call(2, 1, "step", count=9001, time_ns=10_000 * MS, timeline=True),
+        events((1, 0, 1, 0, 10_000 * MS, 0), *quick, (9002, 1, 2, 9002 * MS, 1000 * MS, 0)),
+    )
+    text = report(tables, "calls")
+    assert row_with(text, "10.0%") == "step 9.00 s 1 1.00 s 1.00 s 10.0%"
+    counts = re.findall(r"^  (?:step .*? m?s|.* more) +([\d,]+) ", text, re.MULTILINE)
+    assert len(counts) < 500 and sum(int(count.replace(",", "")) for count in counts) == 9001
+
+
+def test_a_timeline_node_without_events_stays_one_row():
+    assert calls_of(built(call(1, None, "f", count=5, timeline=True)), "name", "count") == [("f", 5)]
 
 
 def test_single_calls_have_their_own_memory_and_components():

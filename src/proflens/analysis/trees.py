@@ -1,13 +1,13 @@
 """Call trees, merged over the processes of a role. Nothing here recurses, so a tree may be of any depth."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from msgspec import Struct, structs
 
 from proflens.analysis.merge import combined
 from proflens.analysis.processes import ROLES, role_of
-from proflens.analysis.timeline import single_calls, without
+from proflens.analysis.timeline import Event, Timeline
 from proflens.model.rows import Call, Role
 from proflens.model.tables import Tables
 
@@ -75,15 +75,16 @@ class _Forest:
         return nodes
 
 
-def call_tree(tables: Tables, *, timeline: bool = True) -> list[Node]:
-    """Roles apart, then threads. With `timeline`, such nodes become one node per call."""
+def call_tree(tables: Tables, *, timeline: bool = True, limit: int | None = None) -> list[Node]:
+    """Roles apart, then threads. With `timeline`, such nodes become one node per call, up to a `limit`."""
     by_process: dict[int, dict[int, Call]] = defaultdict(dict)
     for call in tables.calls:
         by_process[call.process][call.id] = call
     forest, roles = _Forest(), role_of(tables)
     for process, calls in by_process.items():
         if timeline and any(call.timeline for call in calls.values()):
-            _add_timeline(forest, tables, process, roles[process], calls)
+            found = Timeline(tables, process, calls)
+            _add_timeline(forest, found, found.events(limit), roles[process], calls.values())
             continue
         placed: dict[int | None, int] = {}
         for call in calls.values():
@@ -91,24 +92,25 @@ def call_tree(tables: Tables, *, timeline: bool = True) -> list[Node]:
     return forest.nodes()
 
 
-def _add_timeline(forest: _Forest, tables: Tables, process: int, role: Role, calls: dict[int, Call]) -> None:
-    events = single_calls(tables, process, calls)
+def _add_timeline(
+    forest: _Forest, timeline: Timeline, events: list[Event], role: Role, calls: Iterable[Call]
+) -> None:
     of_node = defaultdict(list)
     for event in events:
         of_node[event.call.id].append(event)
     by_serial: dict[int, int] = {}
-    placed: dict[int | None, int] = {}  # a node's merged branch; failing that, its last single call
+    placed: dict[int | None, int | None] = {}  # a node's merged branch; failing that, its last single call
     latest: dict[int | None, int] = defaultdict(int)  # the serial after which a parent's next child appeared
-    for call in calls.values():
-        singles, parent = of_node[call.id], placed.get(call.parent)
+    for call in calls:
+        process, singles = call.process, of_node[call.id]
+        parent = placed[call.id] = placed.get(call.parent)
         for event in singles:
-            branch = _Branch(role, [event.call], parent, (process, event.serial), event.start_ns)
-            if not call.flat:
-                branch.parent = by_serial.get(event.parent, parent)
+            caller = by_serial.get(event.parent, parent)
+            branch = _Branch(role, [event.call], caller, (process, event.serial), event.start_ns)
             placed[call.id] = by_serial[event.serial] = forest.add(branch, merge=False)
         if singles:
             latest[call.parent] = max(latest[call.parent], singles[0].serial)
-        if rest := without(call, [event.call for event in singles]):
+        if rest := timeline.remainder(call):
             after = events[-1].serial if call.timeline and events else latest[call.parent]
             placed[call.id] = forest.add(_Branch(role, [rest], parent, (process, after, 1)))
 
