@@ -17,6 +17,7 @@ from proflens.views.parts import Heading, Paragraph, Part, Table
 
 _DEFAULT_WIDTH = 80
 _NARROWEST = 40
+_NAMED_COLUMNS = 7  # of those that were left out
 
 
 def write(tables: Tables, view: View, stream: TextIO) -> None:
@@ -67,8 +68,8 @@ class _Terminal:
         self._stream.write("".join(f"{line.rstrip()}\n" for line in captured.get().split("\n")[:-1]))
 
     def finish(self, *, after_table: bool) -> None:
-        if left_out := list(self._tables.left_out):
-            named = ", ".join(left_out[:4]) + (", ..." if left_out[4:] else ".")
+        if left_out := sorted(self._tables.left_out, key=self._tables.left_out.__getitem__):
+            named = ", ".join(left_out[:_NAMED_COLUMNS]) + (", ..." if left_out[_NAMED_COLUMNS:] else ".")
             self._stream.write("\n" * after_table)
             self.write(Paragraph(f"A wider terminal also shows: {named}", "faint"))
 

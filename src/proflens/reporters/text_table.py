@@ -41,7 +41,7 @@ class TableWriter:
         self._encoding = encoding
         self._ellipsis = "..." if ascii_only else "…"
         self._highlighted: tuple[Sequence[str], list[Text]] = ((), [])
-        self.left_out: dict[str, None] = {}
+        self.left_out: dict[str, int] = {}  # titles, and how spare they are
 
     def write(self, table: Table) -> None:
         table = table.measured()
@@ -73,7 +73,7 @@ class TableWriter:
             if not slot.column.spare or _needed(slots, limits) <= self._console.width:
                 break
             slots = [other for other in slots if other is not slot]
-            self.left_out[slot.column.title] = None
+            self.left_out[slot.column.title] = slot.column.spare
         return slots
 
     def _split(self, slots: list[_Slot]) -> list[list[_Slot]]:

@@ -45,8 +45,8 @@ def parts(tables: Tables) -> Iterator[Part]:
     body = [part for section in SECTIONS for part in section(tables)]
     yield from body or (Heading("Nothing was measured"), Paragraph(lines.NO_LINES))
     needs = {"lines": "lines", "calls": "calls", "memory": "peaks", "operators": "operators"}
-    if more := [f"`--view {view}`" for view, table in needs.items() if getattr(tables, table)]:
-        yield Paragraph(f"More: `proflens report FILE` with {' or '.join(more)}.", "faint")
+    if more := [view for view, table in needs.items() if getattr(tables, table)]:
+        yield Paragraph(f"More: `proflens report FILE --view {'|'.join(more)}`", "faint")
     yield from overview.notices(tables)
 
 
