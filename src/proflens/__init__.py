@@ -7,16 +7,23 @@ TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
 if TYPE_CHECKING:
     from proflens.api.loading import load
     from proflens.api.profile import Profile
+    from proflens.api.recording import record
+    from proflens.api.switches import disable, enable, profile, switch
     from proflens.errors import ProflensError
 
 __version__ = "0.1.0"
 
-__all__ = ["Profile", "ProflensError", "load"]
+__all__ = ["Profile", "ProflensError", "disable", "enable", "load", "profile", "record", "switch"]
 
 _HOMES = {
     "Profile": "proflens.api.profile",
     "ProflensError": "proflens.errors",
+    "disable": "proflens.api.switches",
+    "enable": "proflens.api.switches",
     "load": "proflens.api.loading",
+    "profile": "proflens.api.switches",
+    "record": "proflens.api.recording",
+    "switch": "proflens.api.switches",
 }
 
 

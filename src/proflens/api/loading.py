@@ -12,7 +12,7 @@ from proflens.errors import ProflensError
 from proflens.files import StrPath
 from proflens.model.builder import Builder
 from proflens.model.tables import Tables
-from proflens.storage import profile_file
+from proflens.storage import job_logs, profile_file
 
 _HEAD = 4096
 
@@ -28,6 +28,7 @@ class Format(NamedTuple):
 # The first that recognises a path reads it.
 FORMATS = [
     Format("a proflens profile", profile_file.is_profile, profile_file.read_profile),
+    Format("a proflens profile", job_logs.is_unmerged, job_logs.read_unmerged),
     Format("a CUDA memory snapshot", importers.is_snapshot, importers.read_snapshot),
     Format("a PyTorch trace", importers.is_trace, importers.read_trace),
 ]

@@ -96,6 +96,8 @@ class Spread(Row):
     max: float
     squares: float
     unit: str
+    # Set for a rate or a level, which is averaged rather than added: `sum` and `squares` are then weighted.
+    weight: float | None = None
 
 
 class Call(Row, kw_only=True):

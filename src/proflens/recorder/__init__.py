@@ -1,1 +1,5 @@
-"""All that runs inside the profiled process. It imports no third-party package at start."""
+"""All that runs inside the profiled process.
+
+It starts before the program does, so it imports only what the interpreter has loaded already: any other
+module would hide the program's own file of that name, and its own import time.
+"""

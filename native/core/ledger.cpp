@@ -1,0 +1,245 @@
+#include "core/ledger.h"
+
+#include <algorithm>
+#include <new>
+
+namespace proflens {
+
+Ledger Ledger::all[kMaxRecordings];
+std::atomic<unsigned> Ledger::counting_cpu{0}, Ledger::counting_gpu{0};
+void (*Ledger::on_alarm)() = nullptr;
+
+namespace {
+
+constexpr size_t kBlocksKeptAtPeak = 200;
+
+void reset(Gauge& gauge) {
+  for (auto* counter : {&gauge.level, &gauge.peak, &gauge.high, &gauge.helper_allocated, &gauge.helper_net,
+                        &gauge.helper_high}) {
+    counter->store(0, std::memory_order_relaxed);
+  }
+  gauge.reserved = gauge.reserved_high = gauge.reserved_peak = gauge.drawn = gauge.peak_time = 0;
+  gauge.peak_serial = gauge.peak_count = 0;
+  gauge.peak_line = 0;
+  gauge.gpu = -1;
+}
+
+}  // namespace
+
+void Ledger::open(uint32_t epoch, const Options& options, Share& owner, Ticks start) {
+  std::lock_guard guard(lock_);
+  epoch_ = epoch;
+  options_ = options;
+  allocation_cost_ = options.allocation_cost;
+  owner_ = &owner;
+  start_ = start;
+  serial_ = 0;
+  dropped_events_ = 0;
+  alarm_level = INT64_MAX;
+  for (Gauge& gauge : gauges_) reset(gauge);
+  devices_ = 1;
+  books_ = new Books;
+  open_ = true;
+  if (options.cpu) draw(kCpu, start, 0);
+  if (options.cpu) counting_cpu |= 1u << (this - all);
+  if (options.gpu) counting_gpu |= 1u << (this - all);
+}
+
+void Ledger::stop() {
+  counting_cpu &= ~(1u << (this - all));
+  counting_gpu &= ~(1u << (this - all));
+  std::lock_guard guard(lock_);
+  open_ = false;
+}
+
+void Ledger::discard() {
+  std::lock_guard guard(lock_);
+  delete books_;
+  books_ = nullptr;
+}
+
+// Another thread may have been changing a ledger at the fork, so the child takes none of it.
+void Ledger::forget_all_after_fork() {
+  counting_cpu = counting_gpu = 0;
+  for (Ledger& ledger : all) new (&ledger) Ledger;
+}
+
+Ledger::Place Ledger::charge_helper(int device, int64_t change) {
+  if (host.runs_python()) return {0, 0};  // an unmeasured thread of the program's own
+  Gauge& gauge = gauges_[device];
+  int64_t net = gauge.helper_net.fetch_add(change, std::memory_order_relaxed) + change;
+  if (change > 0) {
+    gauge.helper_allocated.fetch_add(change, std::memory_order_relaxed);
+    raise_maximum(gauge.helper_high, net);
+  }
+  return {owner_->line, owner_->node};
+}
+
+void Ledger::mark_peak(Gauge& gauge, uint32_t line) {
+  gauge.peak_time = now();
+  gauge.peak_line = line;
+  gauge.peak_serial = serial_;
+  gauge.peak_count += 1;
+}
+
+void Ledger::draw_counted() {
+  std::lock_guard guard(lock_);
+  if (open_) draw(kCpu, now(), gauges_[kCpu].level);
+}
+
+void Ledger::add(const void* address, int64_t size) {
+  std::lock_guard guard(lock_);
+  if (open_) add_on_cpu(uintptr_t(address), size);
+}
+
+bool Ledger::remove(const void* address) {
+  std::lock_guard guard(lock_);
+  Block block;
+  if (!open_ || !books_->devices[kCpu].live.take(uintptr_t(address), block)) return false;
+  remove_on_cpu(uintptr_t(address), block);
+  return true;
+}
+
+void Ledger::map(uintptr_t start, size_t size) {
+  std::lock_guard guard(lock_);
+  if (!open_) return;
+  books_->mappings[start] = size;
+  add_on_cpu(start, size);
+}
+
+bool Ledger::unmap(uintptr_t start, size_t size) {
+  std::lock_guard guard(lock_);
+  if (!open_) return false;
+  auto& mappings = books_->mappings;
+  FlatMap<Block>& live = books_->devices[kCpu].live;
+  uintptr_t end = start + size;
+  auto next = mappings.upper_bound(start);
+  if (next != mappings.begin()) --next;
+  bool counted = false;
+  while (next != mappings.end() && next->first < end) {
+    auto mapping = next++;
+    uintptr_t first = mapping->first, last = first + mapping->second;
+    if (last <= start) continue;
+    mappings.erase(mapping);
+    Block block;
+    if (!live.take(first, block)) continue;
+    auto keep = [&](uintptr_t from, uintptr_t to) {
+      if (from >= to) return;
+      mappings[from] = to - from;
+      live[from] = {int64_t(to - from), block.serial, block.line};
+      block.size -= to - from;
+    };
+    keep(first, start);
+    keep(end, last);
+    remove_on_cpu(std::max(first, start), block);
+    counted = true;
+  }
+  return counted;
+}
+
+void Ledger::report(int gpu, const void* address, int64_t change, int64_t level, int64_t reserved,
+                    int64_t churn) {
+  std::lock_guard guard(lock_);
+  int device = open_ ? find_device(gpu) : -1;
+  if (device < 0) return;
+  Gauge& gauge = gauges_[device];
+  Place place = charge(device, change);
+  if (churn) this_thread().shares[this - all].accounts[device].allocated += churn;
+  Block block;
+  if (address && change > 0) list(device, uintptr_t(address), change, place.line);
+  if (address && change < 0 && books_->devices[device].live.take(uintptr_t(address), block)) {
+    retire(device, block);
+  }
+  gauge.level.store(level, std::memory_order_relaxed);
+  gauge.reserved = reserved;
+  gauge.reserved_high.raise(reserved);
+  gauge.reserved_peak.raise(reserved);
+  // A first event that is a free shows how high the level stood before it.
+  climb(gauge, change < 0 ? level - change : level, place.line);
+  log(device, uintptr_t(address), change, level, place);
+}
+
+DeviceState Ledger::state(int device) {
+  DeviceState state;
+  {
+    std::lock_guard guard(lock_);
+    DeviceBook& book = books_->devices[device];
+    Gauge& gauge = gauges_[device];
+    state.curve = book.curve;
+    state.curve.touch(gauge.peak_time - start_, gauge.peak);
+    if (book.peak_count == gauge.peak_count) state.at_peak = book.freed_since_peak;
+    book.live.each([&](uint64_t, const Block& block) {
+      if (block.serial <= gauge.peak_serial) state.at_peak.push_back(block);
+    });
+  }
+  std::vector<Block>& blocks = state.at_peak;
+  size_t kept = std::min(blocks.size(), kBlocksKeptAtPeak);
+  std::partial_sort(blocks.begin(), blocks.begin() + kept, blocks.end(), [](const Block& a, const Block& b) {
+    return a.size != b.size ? a.size > b.size : a.serial < b.serial;
+  });
+  blocks.resize(kept);
+  return state;
+}
+
+void Ledger::add_on_cpu(uintptr_t address, int64_t size) {
+  Block missed;  // freed by a caller that is not patched
+  if (books_->devices[kCpu].live.take(address, missed)) remove_on_cpu(address, missed);
+  Gauge& gauge = gauges_[kCpu];
+  Place place = charge(kCpu, size);
+  list(kCpu, address, size, place.line);
+  int64_t level = gauge.level.fetch_add(size, std::memory_order_relaxed) + size;
+  climb(gauge, level, place.line);
+  log(kCpu, address, size, level, place);
+}
+
+void Ledger::remove_on_cpu(uintptr_t address, const Block& block) {
+  retire(kCpu, block);
+  int64_t level = gauges_[kCpu].level.fetch_sub(block.size, std::memory_order_relaxed) - block.size;
+  log(kCpu, address, -block.size, level, charge(kCpu, -block.size));
+}
+
+void Ledger::list(int device, uintptr_t address, int64_t size, uint32_t line) {
+  serial_ += 1;
+  books_->devices[device].live[address] = {size, serial_, line};
+}
+
+void Ledger::retire(int device, const Block& block) {
+  DeviceBook& book = books_->devices[device];
+  const Gauge& gauge = gauges_[device];
+  if (block.serial > gauge.peak_serial) return;
+  if (book.peak_count != gauge.peak_count) book.freed_since_peak.clear();
+  book.peak_count = gauge.peak_count;
+  book.freed_since_peak.push_back(block);
+}
+
+void Ledger::draw(int device, Ticks time, int64_t level) {
+  gauges_[device].drawn = level;
+  books_->devices[device].curve.add(time - start_, level, gauges_[device].reserved);
+  if (device == kCpu && level > alarm_level) {
+    alarm_level = INT64_MAX;
+    on_alarm();
+  }
+}
+
+void Ledger::log(int device, uintptr_t address, int64_t change, int64_t level, Place place) {
+  Ticks time = now();
+  draw(device, time, level);
+  if (!options_.max_events || !address) return;
+  if (books_->events.size() >= options_.max_events) return dropped_events_ += 1;
+  books_->events.append([&](MemoryEvent& event) {
+    event = {time, address, change, level, gauges_[device].reserved, place.line, place.node, device};
+  });
+}
+
+int Ledger::find_device(int gpu) {
+  int count = devices();
+  for (int device = 1; device < count; ++device) {
+    if (gauges_[device].gpu == gpu) return device;
+  }
+  if (count == kMaxDevices) return -1;
+  gauges_[count].gpu = gpu;
+  devices_.store(count + 1, std::memory_order_release);
+  return count;
+}
+
+}  // namespace proflens

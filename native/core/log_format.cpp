@@ -1,0 +1,224 @@
+#include "core/log_format.h"
+
+#include <sys/resource.h>
+
+#include "core/crc32.h"
+#include "core/track.h"
+
+namespace proflens {
+namespace {
+
+constexpr std::string_view kHeader{"proflens log 1\n\0", 16};
+
+enum class Record : uint32_t {
+  kFact = 1,
+  kSource,
+  kLabels,
+  kCallEvents,
+  kCallMemory,
+  kCallMetrics,
+  kMemoryEvents,
+  kTotals
+};
+
+class Payload {
+ public:
+  template <typename... Cells>
+  void row(Cells... cells) {
+    (cell(cells), ...);
+  }
+
+  // A table is its number of rows, and then the rows; `fill` writes them and returns how many.
+  template <typename Fill>
+  void table(Fill fill) {
+    size_t position = bytes_.size();
+    cell(0);
+    int64_t rows = fill();
+    memcpy(&bytes_[position], &rows, sizeof rows);
+  }
+
+  template <typename Item, size_t kChunk, typename Write>
+  void table(const Arena<Item, kChunk>& items, Write write) {
+    size_t count = items.size();
+    cell(count);
+    items.each(0, count, write);
+  }
+
+  std::string_view bytes() const { return bytes_; }
+
+ private:
+  template <typename T>
+  void cell(const Shared<T>& value) {
+    cell(value.get());
+  }
+
+  void cell(const Text* text) {
+    cell(text->size());
+    bytes_ += *text;
+  }
+
+  template <typename T, typename = std::enable_if_t<std::is_arithmetic_v<T> || std::is_enum_v<T>>>
+  void cell(T value) {
+    using Wide = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
+    auto wide = static_cast<Wide>(value);
+    bytes_.append(reinterpret_cast<const char*>(&wide), sizeof wide);
+  }
+
+  Text bytes_;
+};
+
+void write_record(Sink& sink, Record kind, std::string_view payload) {
+  uint32_t head[] = {uint32_t(kind), uint32_t(payload.size()), crc32(payload)};
+  sink.write({reinterpret_cast<const char*>(head), sizeof head});
+  sink.write(payload);
+}
+
+template <typename Event, size_t kChunk>
+void write_events(Sink& sink, Record kind, const Arena<Event, kChunk>& events, size_t& written) {
+  size_t end = events.size();
+  events.each_run(written, end, [&](const Event* run, size_t count) {
+    write_record(sink, kind, {reinterpret_cast<const char*>(run), count * sizeof(Event)});
+  });
+  written = end;
+}
+
+void add_summary(Payload& totals, Recording& recording) {
+  rusage usage;
+  getrusage(RUSAGE_SELF, &usage);
+  bool stopped = recording.stopped();
+  std::lock_guard guard(recording.structure);
+  Ticks overhead = 0;
+  for (auto& track : recording.tracks) overhead += track->overhead();
+  totals.row(stopped, recording.started_at, stopped ? recording.stopped_at.get() : now(),
+             nanoseconds_per_tick(), overhead, usage.ru_maxrss * 1024, recording.calls_past_node_cap,
+             recording.calls_past_event_cap, recording.ledger ? recording.ledger->dropped_events() : 0);
+}
+
+void add_threads(Payload& totals, Recording& recording) {
+  std::lock_guard guard(recording.structure);
+  totals.table([&] {
+    for (auto& [root, name] : recording.thread_names) totals.row(root, &name);
+    return recording.thread_names.size();
+  });
+  totals.table([&] {
+    size_t rows = 0;
+    for (size_t thread = 0; thread < recording.tracks.size(); ++thread) {
+      Stack<OpenFrame>& frames = recording.tracks[thread]->frames;
+      for (size_t i = 0; i < frames.size(); ++i) {
+        if (const Line* line = frames[i].line) totals.row(thread, line->id, frames[i].line_start), ++rows;
+      }
+    }
+    return rows;
+  });
+  totals.table([&] {
+    size_t rows = 0;
+    for (size_t thread = 0; thread < recording.tracks.size(); ++thread) {
+      Stack<OpenCall>& calls = recording.tracks[thread]->calls;
+      for (size_t i = 0; i < calls.size(); ++i) {
+        if (const Node* node = calls[i].node) totals.row(thread, node->id, calls[i].start), ++rows;
+      }
+    }
+    return rows;
+  });
+}
+
+void add_device(Payload& totals, Ledger& ledger, int device) {
+  Gauge& gauge = ledger.gauge(device);
+  DeviceState state = ledger.state(device);
+  totals.row(gauge.gpu, gauge.peak.load(), gauge.reserved_peak, gauge.peak_time, gauge.peak_line,
+             state.curve.width());
+  totals.table([&] {
+    for (const Block& block : state.at_peak) totals.row(block.size, block.line);
+    return state.at_peak.size();
+  });
+  totals.table([&] {
+    size_t rows = 0, index = 0;
+    for (const Curve::Bucket& bucket : state.curve.buckets()) {
+      if (!bucket.empty()) totals.row(index, bucket.low, bucket.high, bucket.last, bucket.reserved), ++rows;
+      ++index;
+    }
+    return rows;
+  });
+}
+
+// Whatever is referred to is read after what refers to it, so that no id is newer than its table.
+Payload encode_totals(Recording& recording) {
+  Payload totals;
+  add_summary(totals, recording);
+  add_threads(totals, recording);
+  totals.table(recording.memory, [&](const MemoryTotals& row) {
+    totals.row(row.owner, row.owner_id, row.device, row.allocated, row.net, row.peak, row.rise,
+               row.reserved_peak);
+  });
+  totals.table([&] {
+    int devices = recording.ledger ? recording.ledger->devices() : 0;
+    for (int device = 0; device < devices; ++device) add_device(totals, *recording.ledger, device);
+    return devices;
+  });
+  totals.table(recording.metric_totals, [&](const MetricTotals& row) {
+    const Spread<double>& spread = row.spread;
+    totals.row(row.node, row.metric, spread.samples, spread.sum, spread.min, spread.max, spread.squares,
+               row.weight);
+  });
+  totals.table(recording.nodes, [&](const Node& row) {
+    const Spread<Ticks>& laps = row.laps;
+    totals.row(row.parent, row.label, row.scope, row.count, row.self, row.overhead, row.wait, laps.samples,
+               laps.sum, laps.min, laps.max, laps.squares);
+  });
+  totals.table(recording.lines, [&](const Line& row) {
+    totals.row(row.function, row.number, row.hits, row.time, row.overhead, row.self_correction,
+               row.self_overhead_correction, row.wait);
+  });
+  totals.table(recording.functions, [&](const Function& row) {
+    totals.row(row.label, row.source, row.first_line, row.last_line, row.calls, row.time, row.overhead);
+  });
+  return totals;
+}
+
+void write_names(Recording& recording, LogCursor& cursor, Sink& sink) {
+  size_t sources = recording.sources.size(), labels = recording.labels.size();
+  recording.sources.each(cursor.sources, sources, [&](const Source& source) {
+    Payload payload;
+    payload.row(source.found, &source.path, &source.text);
+    write_record(sink, Record::kSource, payload.bytes());
+  });
+  Payload payload;
+  recording.labels.each(cursor.labels, labels, [&](const Label& label) {
+    payload.row(label.kind, label.library, label.line, &label.name, &label.file);
+  });
+  if (labels > cursor.labels) write_record(sink, Record::kLabels, payload.bytes());
+  cursor.sources = sources;
+  cursor.labels = labels;
+}
+
+void write_facts(Recording& recording, LogCursor& cursor, Sink& sink) {
+  Payload payload;
+  {
+    std::lock_guard guard(recording.structure);
+    for (auto& [key, fact] : recording.facts) {
+      if (fact.version > cursor.fact_version) payload.row(&key, &fact.value);
+    }
+    cursor.fact_version = recording.fact_version;
+  }
+  if (!payload.bytes().empty()) write_record(sink, Record::kFact, payload.bytes());
+}
+
+}  // namespace
+
+size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink) {
+  if (!cursor.has_header) sink.write(kHeader);
+  cursor.has_header = true;
+  write_events(sink, Record::kCallEvents, recording.call_events, cursor.call_events);
+  write_events(sink, Record::kCallMemory, recording.call_memory_events, cursor.call_memory);
+  write_events(sink, Record::kCallMetrics, recording.call_metric_events, cursor.call_metrics);
+  if (recording.ledger) {
+    write_events(sink, Record::kMemoryEvents, recording.ledger->events(), cursor.memory_events);
+  }
+  Payload totals = encode_totals(recording);
+  write_names(recording, cursor, sink);
+  write_facts(recording, cursor, sink);
+  write_record(sink, Record::kTotals, totals.bytes());
+  return totals.bytes().size();
+}
+
+}  // namespace proflens

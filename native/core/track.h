@@ -1,0 +1,260 @@
+// One thread's open lines, calls and ranges in one recording: it turns events into totals.
+//
+// Lines and calls have a stack each, because a range begins inside one line and ends inside another.
+// A frame is an address that the interpreter gives; it is compared and never read.
+#pragma once
+
+#include "core/recording.h"
+#include "core/stack.h"
+
+namespace proflens {
+
+enum class Entry { kStart, kResume };
+enum class Exit { kFinish, kYield, kAwait };
+
+// One device's counters when something opened, and their highest values since.
+struct Window {
+  int64_t allocated, net;
+  int64_t net_high, high, reserved_high;
+
+  PROFLENS_INLINE void cover(const Window& inner) {
+    net_high = std::max(net_high, inner.net_high);
+    high = std::max(high, inner.high);
+    reserved_high = std::max(reserved_high, inner.reserved_high);
+  }
+};
+
+using Windows = std::vector<Window>;  // by device; a device that came later is covered from zero
+
+struct OpenFrame {
+  const void* frame;
+  Shared<Line*> line;  // null before the first
+  Shared<Ticks> line_start;
+  Ticks line_overhead;
+  Function* function;
+  int last_number;  // for engines that must find the changes of line themselves
+  Ticks start, overhead;
+  Windows line_memory, memory;
+};
+
+struct OpenCall {
+  const void* frame;  // null for a range
+  Shared<Node*> node;
+  Shared<Ticks> start;
+  Ticks overhead, children;
+  uint32_t label, scope;
+  uint32_t serial, parent_serial;  // of timeline events
+  bool resumed;
+  bool ghost;   // an unrecorded coroutine, kept only to take its ranges along when it is suspended
+  bool opaque;  // inside an import or an overflow node
+  MetricSet metrics;
+  MetricReadings readings;
+  Windows memory;
+
+  uint64_t range;    // the identity of the Range
+  const void* task;  // the asyncio task that it belongs to, if any
+  Ticks wait;
+};
+
+class Track {
+ public:
+  Track(Recording& recording, Share& share);
+  void begin_thread();
+  bool has(const Share& share) const { return &share == &share_; }
+  const Node& root() const { return *root_; }
+  Ticks overhead() const { return share_.overhead; }
+  void add_overhead(Ticks cost) { share_.overhead += cost; }
+  // Takes memory that the interpreter allocates only to report an event off this thread's account.
+  void discount(int64_t size);
+  void restore(int64_t size) { share_.accounts[kCpu].net += size; }
+
+  // Greenlets share a thread; `strand` names the one that is running.
+  PROFLENS_INLINE void follow(const void* strand) {
+    if (PROFLENS_UNLIKELY(strand != strand_)) switch_strand(strand);
+  }
+
+  PROFLENS_INLINE OpenFrame* open_frame(const void* frame) {
+    OpenFrame* top = frames.top();
+    return top && top->frame == frame ? top : nullptr;
+  }
+  // `line` is where a resumed frame goes on, or 0. A frame that was already running enters as resumed.
+  OpenFrame& enter_frame(const void* frame, Function& function, Entry entry, int line, Ticks time);
+  void leave_frame(Exit exit, Ticks time);
+
+  PROFLENS_INLINE void hit_line(OpenFrame& open, int number, Ticks time) {
+    Line& next = find_line(*open.function, number);
+    next.hits += 1;
+    add_overhead(line_cost_);
+    if (ledger_) settle();
+    if (PROFLENS_LIKELY(open.line)) close_line(open, time);
+    open_line(open, next, time);
+  }
+
+  // A label of 0 records nothing. `awaits` says that the frame can be suspended with ranges open.
+  PROFLENS_INLINE void enter_call(const void* frame, uint32_t label, Entry entry, bool awaits, Ticks time) {
+    OpenCall* top = calls.top();
+    bool plain = label && !awaits && !open_ranges_ && !(recording_.scope | recording_.metrics) &&
+                 calls.size() < max_depth_ && !(top && (top->opaque || top->serial));
+    if (PROFLENS_UNLIKELY(!plain)) return enter_any_call(frame, label, entry, awaits, time);
+    Node& node = recording_.child(top ? *top->node : *root_, label, kMerged);
+    push_call(frame, node, entry, time);
+  }
+
+  PROFLENS_INLINE bool may_hold_call(const void* frame) const {
+    return calls.top() && (calls.top()->frame == frame || open_ranges_);
+  }
+
+  PROFLENS_INLINE void leave_call(const void* frame, Exit exit, Ticks time) {
+    if (!may_hold_call(frame)) return;
+    OpenCall* top = calls.top();
+    if (PROFLENS_UNLIKELY(open_ranges_ || exit == Exit::kAwait || top->ghost || top->metrics)) {
+      return leave_any_call(frame, exit, time);
+    }
+    add_overhead(half_call_cost_);
+    if (ledger_) settle();
+    Ticks elapsed = add_lap(*top, time);
+    calls.pop();
+    hand_up(*top, calls.top(), elapsed);
+  }
+
+  bool wants_functions() const { return !(calls.top() && calls.top()->opaque) && calls.size() < max_depth_; }
+  void open_range(uint64_t range, uint32_t label, MetricSet metrics, const void* task);
+  bool close_range(uint64_t range);  // false if this thread does not have it open
+  void close_all(Ticks time);
+
+  // Moves what the allocator hooks have seen since the last event into the innermost line and call.
+  void settle();
+  void observe(int device, Recording::Highs highs);
+
+  Stack<OpenFrame> frames;
+  Stack<OpenCall> calls;
+  int naming_tries = 0;  // for whoever names the thread
+
+ private:
+  struct Suspended {
+    Ticks since;
+    Line* line;
+    Node* node;
+    std::vector<OpenCall> ranges;
+  };
+
+  struct Strand {
+    Stack<OpenFrame> frames;
+    Stack<OpenCall> calls;
+    int open_ranges;
+  };
+
+  PROFLENS_INLINE Line& find_line(Function& function, int number) {
+    size_t index = size_t(number) - function.first_line;
+    Line* known = PROFLENS_LIKELY(index < function.lines.size()) ? function.lines[index] : nullptr;
+    return PROFLENS_LIKELY(known) ? *known : recording_.line(function, number);
+  }
+
+  PROFLENS_INLINE void open_line(OpenFrame& open, Line& line, Ticks time) {
+    open.line = &line;
+    open.line_start = time;
+    open.line_overhead = overhead();
+    if (ledger_) {
+      share_.line = line.id;
+      open_windows(open.line_memory);
+    }
+  }
+
+  PROFLENS_INLINE void close_line(OpenFrame& open, Ticks time) {
+    Line& line = *open.line;
+    Ticks elapsed = time - open.line_start, cost = overhead() - open.line_overhead;
+    bool outermost = line.id >= lines_below_.size() || lines_below_[line.id] == 0;
+    if (PROFLENS_LIKELY(outermost)) {
+      line.time += elapsed;
+      line.overhead += cost;
+    } else {
+      line.self_correction += elapsed;
+      line.self_overhead_correction += cost;
+    }
+    if (ledger_) close_line_memory(open, outermost);
+  }
+
+  PROFLENS_INLINE OpenCall& push_call(const void* frame, Node& node, Entry entry, Ticks time) {
+    add_overhead(half_call_cost_);
+    if (ledger_) settle();
+    OpenCall& call = calls.push(recording_.structure);
+    call.frame = frame;
+    call.node = &node;
+    call.start = time;
+    call.overhead = overhead();
+    call.children = call.wait = 0;
+    call.serial = 0;
+    call.resumed = entry == Entry::kResume;
+    call.ghost = false;
+    call.opaque = node.opaque;
+    call.metrics = 0;
+    if (ledger_) {
+      share_.node = node.id;
+      open_windows(call.memory);
+    }
+    return call;
+  }
+
+  // Returns the time that it ran.
+  PROFLENS_INLINE Ticks add_lap(OpenCall& call, Ticks time) {
+    Node& node = *call.node;
+    Ticks elapsed = time - call.start, running = elapsed - call.wait;
+    node.count += !call.resumed;
+    node.laps.add(elapsed);
+    node.self += std::max<Ticks>(running - call.children, 0);
+    node.overhead += overhead() - call.overhead;
+    if (PROFLENS_UNLIKELY(call.serial)) add_event(call, elapsed);
+    if (ledger_) close_call_memory(call);
+    return running;
+  }
+
+  PROFLENS_INLINE void hand_up(const OpenCall& call, OpenCall* below, Ticks running) {
+    if (below) below->children += running;
+    if (ledger_) {
+      if (below) cover(below->memory, call.memory);
+      share_.node = calls.top() ? calls.top()->node->id : 0;
+    }
+  }
+
+  // track_calls.cpp
+  void enter_any_call(const void* frame, uint32_t label, Entry entry, bool awaits, Ticks time);
+  void leave_any_call(const void* frame, Exit exit, Ticks time);
+  OpenCall* parent_below(size_t index);
+  Node& find_node(const OpenCall* parent, uint32_t label, uint32_t scope);
+  OpenCall& push_any_call(const void* frame, uint32_t label, MetricSet metrics, Entry entry, Ticks time);
+  void refile_range(size_t index);
+  void close_call(size_t index, const MetricReadings& readings, Ticks time);
+  void suspend_call(size_t index, Ticks time);
+  void resume_call(const void* frame, Entry entry, Ticks time);
+  void add_event(const OpenCall& call, Ticks elapsed);
+  void add_metrics(const OpenCall& call, const MetricReadings& readings);
+
+  // track_memory.cpp
+  void open_windows(Windows& windows);
+  static void cover(Windows& outer, const Windows& inner);
+  template <typename Totals>
+  void add_memory(Totals& totals, const Windows& windows);
+  void close_line_memory(OpenFrame& open, bool outermost);
+  void close_frame_memory(OpenFrame& open, bool outermost);
+  void close_call_memory(OpenCall& call);
+  void drain_helpers(Gauge& gauge, Account& account);
+
+  void switch_strand(const void* strand);
+  void count_frames(int change);
+  void close_stacks(Ticks time);
+
+  Recording& recording_;
+  Share& share_;
+  Ledger* const ledger_;
+  const Ticks line_cost_, half_call_cost_;
+  const size_t max_depth_;
+  Node* root_ = nullptr;
+  int open_ranges_ = 0;
+  // How often each line and function is open in a frame below the top one. Recursion counts once.
+  std::vector<uint32_t> lines_below_, functions_open_;
+  FlatMap<Suspended> suspended_calls_, suspended_lines_;
+  const void* strand_ = nullptr;
+  FlatMap<Strand> other_strands_;
+};
+
+}  // namespace proflens

@@ -1,0 +1,170 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdarg>
+#include <iterator>
+
+#include "interpose/allocators.h"
+#include "interpose/patcher.h"
+
+namespace proflens {
+namespace {
+
+struct {
+  void* (*malloc)(size_t);
+  void* (*calloc)(size_t, size_t);
+  void* (*realloc)(void*, size_t);
+  void (*free)(void*);
+  int (*posix_memalign)(void**, size_t, size_t);
+  void* (*aligned_alloc)(size_t, size_t);
+  void* (*memalign)(size_t, size_t);
+  void* (*valloc)(size_t);
+  void* (*mmap)(void*, size_t, int, int, int, off_t);
+  void* (*mmap64)(void*, size_t, int, int, int, off_t);
+  void* (*mremap)(void*, size_t, size_t, int, ...);
+  int (*munmap)(void*, size_t);
+  size_t (*usable_size)(void*);
+} real;
+
+// A small block is counted at its usable size, since that is all that can be known when it is freed.
+void* allocated(void* block, size_t size) {
+  if (!block) return block;
+  size_t usable = real.usable_size(block);
+  each_cpu_ledger(
+      [&](Ledger& ledger) { usable < kListedSize ? ledger.count(usable) : ledger.add(block, size); });
+  return block;
+}
+
+// Comes before the real call, after which another thread may be given the same address.
+void releasing(void* block) {
+  size_t usable = real.usable_size(block);
+  each_cpu_ledger([&](Ledger& ledger) {
+    if (usable < kListedSize) return ledger.count(-int64_t(usable));
+    if (!ledger.remove(block)) ledger.remove_older(usable);
+  });
+}
+
+// An allocator other than glibc's may call mmap or malloc through patched slots; only the outer call counts.
+template <typename Allocate>
+PROFLENS_INLINE void* counted(size_t size, Allocate allocate) {
+  if (!counting_allocations()) return allocate();
+  Unseen unseen;
+  return allocated(allocate(), size);
+}
+
+void* on_malloc(size_t size) {
+  return counted(size, [&] { return real.malloc(size); });
+}
+
+void* on_calloc(size_t count, size_t size) {
+  return counted(count * size, [&] { return real.calloc(count, size); });
+}
+
+void* on_aligned_alloc(size_t alignment, size_t size) {
+  return counted(size, [&] { return real.aligned_alloc(alignment, size); });
+}
+
+void* on_memalign(size_t alignment, size_t size) {
+  return counted(size, [&] { return real.memalign(alignment, size); });
+}
+
+void* on_valloc(size_t size) {
+  return counted(size, [&] { return real.valloc(size); });
+}
+
+int on_posix_memalign(void** block, size_t alignment, size_t size) {
+  int error = 0;
+  counted(size, [&] { return (error = real.posix_memalign(block, alignment, size)) ? nullptr : *block; });
+  return error;
+}
+
+void* on_realloc(void* block, size_t size) {
+  if (!counting_allocations()) return real.realloc(block, size);
+  Unseen unseen;
+  if (block) releasing(block);
+  void* moved = real.realloc(block, size);
+  if (!moved && block && size) allocated(block, real.usable_size(block));  // it failed, and the block stays
+  return allocated(moved, size);
+}
+
+void on_free(void* block) {
+  if (!block || !counting_allocations()) return real.free(block);
+  Unseen unseen;
+  releasing(block);
+  real.free(block);
+}
+
+size_t in_whole_pages(size_t size) {
+  static const size_t page = sysconf(_SC_PAGESIZE);
+  return (size + page - 1) & -page;
+}
+
+// Files and mere reservations of address space are not RAM that the program asked for.
+void* mapped(void* start, size_t size, int protection, int flags) {
+  if (start == MAP_FAILED || !counting_allocations()) return start;
+  Unseen unseen;
+  bool is_memory = flags & MAP_ANONYMOUS && protection & PROT_WRITE && !(flags & (MAP_NORESERVE | MAP_STACK));
+  each_cpu_ledger([&](Ledger& ledger) {
+    ledger.unmap(uintptr_t(start), in_whole_pages(size));
+    if (is_memory) ledger.map(uintptr_t(start), in_whole_pages(size));
+  });
+  return start;
+}
+
+void* on_mmap(void* hint, size_t size, int protection, int flags, int file, off_t offset) {
+  return mapped(real.mmap(hint, size, protection, flags, file, offset), size, protection, flags);
+}
+
+void* on_mmap64(void* hint, size_t size, int protection, int flags, int file, off_t offset) {
+  return mapped(real.mmap64(hint, size, protection, flags, file, offset), size, protection, flags);
+}
+
+int on_munmap(void* start, size_t size) {
+  if (counting_allocations()) {
+    Unseen unseen;
+    each_cpu_ledger([&](Ledger& ledger) { ledger.unmap(uintptr_t(start), in_whole_pages(size)); });
+  }
+  return real.munmap(start, size);
+}
+
+void* on_mremap(void* start, size_t size, size_t new_size, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  void* target = flags & MREMAP_FIXED ? va_arg(rest, void*) : nullptr;
+  va_end(rest);
+  void* moved = real.mremap(start, size, new_size, flags, target);
+  if (moved == MAP_FAILED || !counting_allocations()) return moved;
+  Unseen unseen;
+  each_cpu_ledger([&](Ledger& ledger) {
+    if (ledger.unmap(uintptr_t(start), in_whole_pages(size)))
+      ledger.map(uintptr_t(moved), in_whole_pages(new_size));
+  });
+  return moved;
+}
+
+Patch patches[] = {
+    make_patch("malloc", on_malloc, real.malloc),
+    make_patch("calloc", on_calloc, real.calloc),
+    make_patch("realloc", on_realloc, real.realloc),
+    make_patch("free", on_free, real.free),
+    make_patch("posix_memalign", on_posix_memalign, real.posix_memalign),
+    make_patch("aligned_alloc", on_aligned_alloc, real.aligned_alloc),
+    make_patch("memalign", on_memalign, real.memalign),
+    make_patch("valloc", on_valloc, real.valloc),
+    make_patch("mmap", on_mmap, real.mmap),
+    make_patch("mmap64", on_mmap64, real.mmap64),
+    make_patch("mremap", on_mremap, real.mremap),
+    make_patch("munmap", on_munmap, real.munmap),
+};
+
+}  // namespace
+
+void hook_heap() {
+  if (real.usable_size) return patch_new_libraries();
+  real.usable_size = reinterpret_cast<size_t (*)(void*)>(find_definition("malloc_usable_size"));
+  if (real.usable_size) add_patches(patches, std::size(patches));
+}
+
+size_t hooked_malloc_slots() { return patches[0].slots; }
+
+}  // namespace proflens

@@ -1,0 +1,67 @@
+// torch's allocators, found by their mangled names. A changed signature changes the name, so a torch
+// that differs is left unpatched rather than called wrongly.
+#include <iterator>
+
+#include "interpose/allocators.h"
+#include "interpose/patcher.h"
+
+namespace proflens {
+namespace {
+
+struct Device {  // c10::Device
+  int8_t type;
+  int8_t index;
+};
+
+constexpr int8_t kCuda = 1, kHip = 6;
+
+void* (*real_alloc_cpu)(size_t);
+void (*real_free_cpu)(void*);
+void (*real_report)(void*, int64_t, size_t, size_t, Device);
+
+// Tensors are listed whatever their size: on aarch64 they come from a private mimalloc that no other
+// hook sees, and nothing says how large one was when it is freed.
+void* on_alloc_cpu(size_t size) {
+  if (!counting_allocations()) return real_alloc_cpu(size);
+  Unseen unseen;
+  void* block = real_alloc_cpu(size);
+  if (block) each_cpu_ledger([&](Ledger& ledger) { ledger.add(block, size); });
+  return block;
+}
+
+void on_free_cpu(void* block) {
+  if (!block || !counting_allocations()) return real_free_cpu(block);
+  bool listed = false;
+  each_cpu_ledger([&](Ledger& ledger) { listed |= ledger.remove(block); });
+  if (!listed) return real_free_cpu(block);  // older than the recording; the heap hook knows its size
+  Unseen unseen;
+  real_free_cpu(block);
+}
+
+// Runs under the caching allocator's lock, so it must never wait for the GIL.
+void on_report(void* block, int64_t change, size_t allocated, size_t reserved, Device device) {
+  if ((device.type == kCuda || device.type == kHip) && device.index >= 0) {
+    Ledger::each(Ledger::counting_gpu,
+                 [&](Ledger& ledger) { ledger.report(device.index, block, change, allocated, reserved); });
+  }
+  real_report(block, change, allocated, reserved, device);
+}
+
+Patch patches[] = {
+    make_patch("_ZN3c109alloc_cpuEm", on_alloc_cpu, real_alloc_cpu, true),
+    make_patch("_ZN3c108free_cpuEPv", on_free_cpu, real_free_cpu, true),
+    make_patch("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", on_report, real_report),
+};
+
+}  // namespace
+
+void hook_torch() {
+  if (patches[2].watched_library) return patch_new_libraries();
+  patches[2].watched_library = "libc10_";  // libc10_cuda or libc10_hip
+  add_patches(patches, std::size(patches));
+}
+
+size_t hooked_cpu_tensor_slots() { return patches[0].slots; }
+size_t hooked_cuda_allocator_slots() { return patches[2].watched_slots; }
+
+}  // namespace proflens

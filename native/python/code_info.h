@@ -1,0 +1,52 @@
+// What is known of a code object. It hangs in the object's extra slot, which no tool compares or copies,
+// and dies with it: the recorder keeps no code alive.
+#pragma once
+
+#include <vector>
+
+#include "core/totals.h"
+#include "python/interpreter.h"
+
+namespace proflens {
+
+enum class Choice : uint8_t { kByRules, kIncluded, kExcluded };
+
+// What one session makes of the code.
+struct CodeUse {
+  uint32_t epoch = 0;            // the session's; with any other value the rest is stale
+  uint32_t label = 0;            // made when it is first needed
+  Function* function = nullptr;  // null unless its lines are measured
+  Choice choice = Choice::kByRules;
+  bool classified = false;
+  bool in_tree = false, library = false, is_import = false;
+};
+
+struct CodeInfo {
+  PyCodeObject* code;
+  CodeInfo *previous, *next;
+  std::vector<CodeUse> uses;  // by the sessions' slots
+
+  // For the sys.monitoring engine.
+  bool watched = false;
+  std::vector<std::pair<int, int>> loops_in_a_line;  // the offset of a backward jump, and its line
+  std::vector<int> line_points;                      // see line_points.h
+};
+
+extern Py_ssize_t code_extra_index;
+extern CodeInfo* all_code_infos;
+
+bool reserve_code_extra();
+CodeInfo& add_code_info(PyCodeObject* code);
+
+PROFLENS_INLINE CodeInfo& info_of(PyCodeObject* code) {
+  struct Extras {  // CPython's private _PyCodeObjectExtra; its accessor would double the cost of a lookup
+    Py_ssize_t size;
+    void* items[1];
+  };
+  auto* extras = static_cast<Extras*>(code->co_extra);
+  void* const* items = extras && extras->size > code_extra_index ? extras->items : nullptr;
+  return PROFLENS_LIKELY(items && items[code_extra_index]) ? *static_cast<CodeInfo*>(items[code_extra_index])
+                                                           : add_code_info(code);
+}
+
+}  // namespace proflens

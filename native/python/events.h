@@ -1,0 +1,182 @@
+// Hands the engines' events to every running session. This is the hot path: no Python runs here.
+//
+// A `Frame` is an engine's view of the running frame: address, code, thread, and on demand globals(),
+// line() and imported_name().
+#pragma once
+
+#include "python/python_heap.h"
+#include "python/session.h"
+
+namespace proflens {
+
+struct Needs {
+  bool frames = false, every_frame = false, lines = false, c_calls = false;
+
+  static Needs of_sessions() {
+    Needs needs;
+    Session::each([&](Session& session) {
+      const Session::Measures& measures = session.measures;
+      needs.frames |= measures.lines || measures.calls;
+      needs.every_frame |= (measures.lines || measures.calls) && !measures.only_chosen;
+      needs.lines |= measures.lines;
+      needs.c_calls |= measures.calls && measures.c_calls;
+    });
+    return needs;
+  }
+};
+
+// False if the session stopped meanwhile.
+PROFLENS_INLINE bool poll(Session& session) {
+  if (PROFLENS_LIKELY(!session.device_poller)) return true;
+  session.poll_devices();
+  return !session.recording->stopped();
+}
+
+// Returns whether any session measures the frame's lines.
+template <typename Frame>
+PROFLENS_INLINE bool on_enter(const Frame& frame, Entry entry) {
+  if (locals.muted) return false;
+  CodeInfo& info = info_of(frame.code);
+  bool awaits = frame.code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR | CO_ITERABLE_COROUTINE);
+  bool lined = false;
+  Session::each([&](Session& session) __attribute__((always_inline)) {
+    CodeUse& use = session.use_of(info, [&] { return frame.globals(); });
+    Function* function = use.function;
+    if (function && !poll(session)) return;
+    Track& track = session.track(frame.thread);
+    uint32_t label = session.measures.calls && use.in_tree ? use.label : 0;
+    if (PROFLENS_UNLIKELY(!label) && session.measures.calls && use.in_tree && track.wants_functions()) {
+      label =
+          use.is_import ? session.label_of_import(frame.imported_name()) : session.label_of(use, frame.code);
+    }
+    if (!label && !function && !awaits)
+      return track.add_overhead(session.recording->options.costs.skipped_call);
+    Ticks time = now();
+    if (function)
+      track.enter_frame(frame.address, *function, entry, entry == Entry::kResume ? frame.line() : 0, time);
+    if (label || awaits) track.enter_call(frame.address, label, entry, awaits, time);
+    lined |= function != nullptr;
+  });
+  return lined;
+}
+
+PROFLENS_INLINE void on_leave(const PyThreadState* thread, const void* frame, Exit exit) {
+  if (locals.muted) return;
+  Session::each([&](Session& session) __attribute__((always_inline)) {
+    Track* track = &session.track(thread);
+    bool lined = track->open_frame(frame);
+    if (!lined && !track->may_hold_call(frame)) return;
+    if (lined && PROFLENS_UNLIKELY(session.device_poller)) {
+      if (!poll(session)) return;
+      track = &session.track(thread);
+    }
+    Ticks time = now();
+    if (lined) track->leave_frame(exit, time);
+    track->leave_call(frame, exit, time);
+  });
+}
+
+// The session's entry for a frame that is not on top of its stack: one that was running before the
+// session began, or whose callees' exits were not seen. Null if the session does not measure it.
+template <typename Frame>
+__attribute__((noinline)) OpenFrame* find_open_frame(Session& session, Track& track, const Frame& frame) {
+  track.follow(running_strand(frame.thread));
+  if (OpenFrame* open = track.open_frame(frame.address)) return open;
+  Function* function = session.use_of(info_of(frame.code), [&] { return frame.globals(); }).function;
+  if (!function) return nullptr;
+  for (size_t index = track.frames.size(); index-- > 0;) {
+    if (track.frames[index].frame != frame.address) continue;
+    while (track.frames.size() > index + 1) track.leave_frame(Exit::kFinish, now());
+    return track.frames.top();
+  }
+  return &track.enter_frame(frame.address, *function, Entry::kResume, 0, now());
+}
+
+// Calls visit(track, open frame) for each session that measures the frame's lines.
+template <typename Frame, typename Visit>
+PROFLENS_INLINE void each_measuring(const Frame& frame, Visit visit) {
+  if (locals.muted) return;
+  Session::each([&](Session& session) __attribute__((always_inline)) {
+    if (!poll(session)) return;
+    Track& track = session.recording->track();
+    OpenFrame* open = track.open_frame(frame.address);
+    if (PROFLENS_LIKELY(open) || (open = find_open_frame(session, track, frame))) visit(track, *open);
+  });
+}
+
+template <typename Frame>
+PROFLENS_INLINE void on_line(const Frame& frame, int line) {
+  each_measuring(frame, [&](Track& track, OpenFrame& open)
+                            __attribute__((always_inline)) { track.hit_line(open, line, now()); });
+}
+
+// A built-in has no frame, so it borrows an address inside its caller's.
+inline const void* built_in_frame(const void* caller) { return static_cast<const char*>(caller) + 1; }
+
+template <typename Frame>
+void on_c_call(const Frame& caller, PyObject* callable) {
+  const PyMethodDef* definition = nullptr;
+  if (PyCFunction_Check(callable)) definition = reinterpret_cast<PyCFunctionObject*>(callable)->m_ml;
+  if (Py_IS_TYPE(callable, &PyMethodDescr_Type)) {
+    definition = reinterpret_cast<PyMethodDescrObject*>(callable)->d_method;
+  }
+  if (!definition || locals.muted) return;
+  Session::each([&](Session& session) {
+    if (!session.measures.calls || !session.measures.c_calls) return;
+    if (!session.use_of(info_of(caller.code), [&] { return caller.globals(); }).in_tree) return;
+    Track& track = session.track(caller.thread);
+    uint32_t label = track.wants_functions() ? session.label_of_built_in(callable, definition) : 0;
+    if (label) track.enter_call(built_in_frame(caller.address), label, Entry::kStart, false, now());
+  });
+}
+
+// Classifies what is running already, such as the function that holds `with record():`.
+// Returns whether the lines of any of it are measured.
+inline bool classify_running_frames(PyThreadState* thread) {
+  bool lined = false;
+  each_running_frame(thread, [&](PyFrameObject* frame, PyCodeObject* code) {
+    Ref globals(PyFrame_GetGlobals(frame));
+    Session::each([&](Session& session) {
+      lined |= session.use_of(info_of(code), [&] { return globals.get(); }).function != nullptr;
+    });
+  });
+  return lined;
+}
+
+template <typename Visit>
+void each_python_thread(Visit visit) {
+  PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+  for (; thread; thread = PyThreadState_Next(thread)) visit(thread);
+}
+
+// The memory that pymalloc or malloc takes for an object of this size.
+constexpr int64_t block_size(int64_t size) {
+  return size <= 512 ? (size + 15) & -16 : ((size + 23) & -16) - 8;
+}
+
+// While it lives, an object that the interpreter makes only to send us an event is not the program's.
+class Discount {
+ public:
+  PROFLENS_INLINE explicit Discount(int64_t size)
+      : size_(Ledger::counting_cpu.load(std::memory_order_relaxed) && !locals.unseen && counts_small_objects()
+                  ? size
+                  : 0) {
+    if (size_) each_track([&](Track& track) { track.discount(size_); });
+  }
+  PROFLENS_INLINE ~Discount() {
+    if (size_) each_track([&](Track& track) { track.restore(size_); });
+  }
+  Discount(const Discount&) = delete;
+
+ private:
+  template <typename Visit>
+  static void each_track(Visit visit) {
+    Session::each([&](Session& session) {
+      if (session.recording->options.cpu_memory) visit(session.recording->track());
+    });
+  }
+
+  int64_t size_;
+};
+
+}  // namespace proflens

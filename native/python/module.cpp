@@ -1,0 +1,151 @@
+// proflens.recorder._native. src/proflens/recorder/_native.pyi describes each function.
+#include <pthread.h>
+
+#include "interpose/allocators.h"
+#include "interpose/patcher.h"
+#include "python/engine.h"
+#include "python/python_heap.h"
+#include "python/session.h"
+#include "python/types.h"
+
+namespace proflens {
+namespace {
+
+PyObject* custom_metric_reader = nullptr;
+
+bool read_custom_metric(int metric, double& value) {
+  if (!custom_metric_reader) return false;
+  CallingOut calling_out;
+  Ref result(PyObject_CallFunction(custom_metric_reader, "i", metric));
+  value = result ? PyFloat_AsDouble(result) : 0;
+  return !PyErr_Occurred();
+}
+
+PyObject* keep(PyObject*& slot, PyObject* callable) {
+  Py_XSETREF(slot, callable == Py_None ? nullptr : Py_NewRef(callable));
+  Py_RETURN_NONE;
+}
+
+PyObject* set_range_listener(PyObject*, PyObject* listener) { return keep(range_listener, listener); }
+PyObject* set_custom_metric_reader(PyObject*, PyObject* reader) { return keep(custom_metric_reader, reader); }
+
+PyObject* mark(PyObject*, PyObject* name) {
+  if (!PyUnicode_CheckExact(name)) return PyErr_Format(PyExc_TypeError, "a mark's name must be a str");
+  uint64_t identity = new_range_identity();
+  open_range(identity, name, 0);
+  close_range(identity);
+  Py_RETURN_NONE;
+}
+
+PyObject* call_unrecorded(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+  if (count < 1) return PyErr_Format(PyExc_TypeError, "needs a function");
+  Ticks start = now();
+  ++locals.muted, ++locals.unseen;
+  PyObject* result = PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, nullptr);
+  --locals.muted, --locals.unseen;
+  if (locals.muted) return result;
+  Session::each([&](Session& session) {
+    session.recording->track().add_overhead(now() - std::max(start, session.recording->started_at));
+  });
+  return result;
+}
+
+PyObject* call_recorded(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+  if (count < 1) return PyErr_Format(PyExc_TypeError, "needs a function");
+  int muted = std::exchange(locals.muted, 0), unseen = std::exchange(locals.unseen, 0);
+  PyObject* result = PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, nullptr);
+  locals.muted = muted, locals.unseen = unseen;
+  return result;
+}
+
+PyObject* list_metrics(PyObject*, PyObject*) {
+  Ref list(PyList_New(0));
+  for (int metric = 0; list && metric < built_in_metrics(); ++metric) {
+    const MetricInfo& info = metric_info(metric);
+    PyObject* readable = read_metrics(MetricSet{1} << metric).empty() ? Py_False : Py_True;
+    Ref row(Py_BuildValue("sssO", info.name, info.unit, info.description, readable));
+    if (!row || PyList_Append(list, row) != 0) return nullptr;
+  }
+  return list.release();
+}
+
+PyObject* set_usage_of_children(PyObject*, PyObject* children) {
+  count_usage_of_children(children == Py_True);
+  Py_RETURN_NONE;
+}
+
+PyObject* status(PyObject*, PyObject*) {
+  patch_new_libraries();
+  const char* clocks[] = {"time-stamp counter", "CLOCK_MONOTONIC", "manual"};
+  using Count = long long;
+  return Py_BuildValue("{ss ss sd sO sL sL sL sL sL si}", "engine", kEngineName, "clock",
+                       clocks[int(clock_source)], "ns_per_tick", nanoseconds_per_tick(), "small_objects",
+                       counts_small_objects() ? Py_True : Py_False, "malloc_slots",
+                       Count(hooked_malloc_slots()), "cpu_tensor_slots", Count(hooked_cpu_tensor_slots()),
+                       "gpu_allocator_slots", Count(hooked_cuda_allocator_slots()), "deep_stacks",
+                       Count(engine_troubles.deep_stacks), "foreign_hooks",
+                       Count(engine_troubles.foreign_hooks), "sessions", Session::running_count);
+}
+
+PyObject* ticks(PyObject*, PyObject*) { return PyLong_FromLongLong(now()); }
+
+PyObject* use_manual_clock(PyObject*, PyObject* on) {
+  on == Py_True ? void(clock_source = ClockSource::kManual) : choose_clock();
+  Py_RETURN_NONE;
+}
+
+PyObject* advance_clock(PyObject*, PyObject* amount) {
+  manual_ticks += PyLong_AsLongLong(amount);
+  return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
+}
+
+PyObject* before_fork(PyObject*, PyObject*) { return LogFile::pause_for_fork(), Py_NewRef(Py_None); }
+PyObject* after_fork_in_parent(PyObject*, PyObject*) {
+  return LogFile::resume_after_fork(), Py_NewRef(Py_None);
+}
+
+PyObject* after_fork_in_child(PyObject*, PyObject*) {
+  unhook_python_heap();
+  return update_engine() ? Py_NewRef(Py_None) : nullptr;
+}
+
+PyMethodDef functions[] = {
+    {"set_range_listener", set_range_listener, METH_O},
+    {"set_custom_metric_reader", set_custom_metric_reader, METH_O},
+    {"mark", mark, METH_O},
+    {"call_unrecorded", reinterpret_cast<PyCFunction>(call_unrecorded), METH_FASTCALL},
+    {"call_recorded", reinterpret_cast<PyCFunction>(call_recorded), METH_FASTCALL},
+    {"list_metrics", list_metrics, METH_NOARGS},
+    {"set_usage_of_children", set_usage_of_children, METH_O},
+    {"status", status, METH_NOARGS},
+    {"ticks", ticks, METH_NOARGS},
+    {"use_manual_clock", use_manual_clock, METH_O},
+    {"advance_clock", advance_clock, METH_O},
+    {"before_fork", before_fork, METH_NOARGS},
+    {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS},
+    {"after_fork_in_child", after_fork_in_child, METH_NOARGS},
+    {},
+};
+
+PyModuleDef definition{PyModuleDef_HEAD_INIT, "proflens.recorder._native", nullptr, -1, functions};
+
+bool add_type(PyObject* module, const char* name, PyObject* type) {
+  return PyModule_AddObjectRef(module, name, Ref(type)) == 0;
+}
+
+}  // namespace
+}  // namespace proflens
+
+PyMODINIT_FUNC PyInit__native() {
+  using namespace proflens;
+  if (!host.runs_python) {
+    host = {thread_runs_python, task_is_running, read_custom_metric};
+    choose_clock();
+    // At the level of libc, since C code forks too, and the child allocates before Python's own hooks run.
+    pthread_atfork(nullptr, nullptr, Session::forget_all_after_fork);
+  }
+  Ref module(PyModule_Create(&definition));
+  bool made = module && add_type(module, "Session", make_session_type()) &&
+              add_type(module, "Range", make_range_type());
+  return made ? module.release() : nullptr;
+}

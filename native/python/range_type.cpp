@@ -1,0 +1,175 @@
+// proflens.Range. Entering and leaving are native; all that is rare is in proflens.recorder.ranges.
+#include "python/session.h"
+#include "python/types.h"
+
+#include <structmember.h>
+
+#include <cstddef>
+
+namespace proflens {
+
+PyObject* range_listener = nullptr;
+
+uint64_t new_range_identity() {
+  static uint64_t last = 0;
+  return ++last;
+}
+
+void open_range(uint64_t identity, PyObject* name, MetricSet metrics) {
+  if (!Session::running_count || locals.muted) return;
+  PyThreadState* thread = PyThreadState_Get();
+  Session::each([&](Session& session) {
+    uint32_t label = session.label_of_range(name);
+    session.track(thread).open_range(identity, label, metrics, running_task(thread));
+  });
+}
+
+void close_range(uint64_t identity) {
+  if (!Session::running_count || locals.muted) return;
+  PyThreadState* thread = PyThreadState_Get();
+  Session::each([&](Session& session) {
+    if (!session.track(thread).close_range(identity)) session.recording->close_range_of_any_thread(identity);
+  });
+}
+
+namespace {
+
+struct Range {
+  PyObject base;
+  PyObject* name;      // None, or an exact str
+  PyObject* settings;  // methods, append_method_name, recursive and metrics; null when all are defaults
+  MetricSet metrics;
+  uint64_t identity;
+  int open_count;
+};
+
+template <typename... Arguments>
+PyObject* call_python_half(const char* function, const char* format, Arguments... arguments) {
+  Ref module(PyImport_ImportModule("proflens.recorder.ranges"));
+  return module ? PyObject_CallMethod(module, function, format, arguments...) : nullptr;
+}
+
+PyObject* allocate(PyTypeObject* type, PyObject* name) {
+  auto* self = reinterpret_cast<Range*>(type->tp_alloc(type, 0));
+  if (!self) return nullptr;
+  self->name = Py_NewRef(name);
+  self->identity = new_range_identity();
+  return &self->base;
+}
+
+PyObject* create(PyTypeObject* type, PyObject*, PyObject*) { return allocate(type, Py_None); }
+
+int initialise(Range* self, PyObject* arguments, PyObject* keywords) {
+  Ref checked(call_python_half("check_arguments", "OO", arguments, keywords ? keywords : Py_None));
+  PyObject *name, *settings;
+  unsigned long long metrics;
+  if (!checked || !PyArg_ParseTuple(checked, "OO!K", &name, &PyTuple_Type, &settings, &metrics)) return -1;
+  Py_SETREF(self->name, Py_NewRef(name));
+  Py_XSETREF(self->settings, Py_NewRef(settings));
+  self->metrics = metrics;
+  return 0;
+}
+
+PyObject* construct(PyObject* type, PyObject* const* arguments, size_t flags, PyObject* keyword_names) {
+  Py_ssize_t count = PyVectorcall_NARGS(flags);
+  if (count == 1 && !keyword_names && PyUnicode_CheckExact(arguments[0])) {
+    return allocate(reinterpret_cast<PyTypeObject*>(type), arguments[0]);
+  }
+  Ref positional(PyTuple_New(count)), keywords(PyDict_New());
+  if (!positional || !keywords) return nullptr;
+  for (Py_ssize_t i = 0; i < count; ++i) PyTuple_SET_ITEM(positional.get(), i, Py_NewRef(arguments[i]));
+  for (Py_ssize_t i = 0; keyword_names && i < PyTuple_GET_SIZE(keyword_names); ++i) {
+    if (PyDict_SetItem(keywords, PyTuple_GET_ITEM(keyword_names, i), arguments[count + i]) != 0)
+      return nullptr;
+  }
+  return PyType_Type.tp_call(type, positional, keywords);
+}
+
+void destroy(Range* self) {
+  Py_XDECREF(self->name);
+  Py_XDECREF(self->settings);
+  Py_TYPE(&self->base)->tp_free(self);
+}
+
+bool tell_listener(Range* self, bool opens) {
+  if (PROFLENS_LIKELY(!range_listener)) return true;
+  ++locals.muted;
+  Ref result(PyObject_CallFunction(range_listener, "KOO", static_cast<unsigned long long>(self->identity),
+                                   self->name, opens ? Py_True : Py_False));
+  --locals.muted;
+  return result;
+}
+
+PyObject* start(Range* self, PyObject*) {
+  if (PROFLENS_UNLIKELY(self->name == Py_None)) {
+    PyObject* name = call_python_half("name_context", nullptr);
+    if (!name) return nullptr;
+    Py_SETREF(self->name, name);
+  }
+  if (!tell_listener(self, true)) return nullptr;
+  ++self->open_count;
+  open_range(self->identity, self->name, self->metrics);
+  Py_RETURN_NONE;
+}
+
+PyObject* stop(Range* self, PyObject*) {
+  if (PROFLENS_UNLIKELY(!self->open_count)) return call_python_half("refuse_stop", "(O)", self->name);
+  --self->open_count;
+  close_range(self->identity);
+  if (!tell_listener(self, false)) return nullptr;
+  Py_RETURN_NONE;
+}
+
+PyObject* leave(Range* self, PyObject* const*, Py_ssize_t) {
+  if (!self->open_count) Py_RETURN_NONE;  // stopped inside its block
+  return stop(self, nullptr);
+}
+
+PyObject* settings_of(Range* self, void*) { return Py_NewRef(self->settings ? self->settings : Py_None); }
+
+PyObject* annotate(Range* self, PyObject* arguments, PyObject* keywords) {
+  PyObject* target;
+  const char* names[] = {"obj", nullptr};
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:Range", const_cast<char**>(names), &target)) {
+    return nullptr;
+  }
+  return call_python_half("annotate", "OO", self, target);
+}
+
+PyObject* reduce(Range* self, PyObject*) { return call_python_half("reduce", "(O)", self); }
+PyObject* represent(Range* self) { return PyUnicode_FromFormat("Range(%R)", self->name); }
+
+PyMethodDef methods[] = {
+    {"__enter__", reinterpret_cast<PyCFunction>(start), METH_NOARGS, nullptr},
+    {"__exit__", reinterpret_cast<PyCFunction>(leave), METH_FASTCALL, nullptr},
+    {"start", reinterpret_cast<PyCFunction>(start), METH_NOARGS, "start($self, /)\n--\n\nOpens the range."},
+    {"stop", reinterpret_cast<PyCFunction>(stop), METH_NOARGS, "stop($self, /)\n--\n\nCloses the range."},
+    {"__reduce__", reinterpret_cast<PyCFunction>(reduce), METH_NOARGS, nullptr},
+    {},
+};
+
+PyMemberDef members[] = {{"name", T_OBJECT, offsetof(Range, name), READONLY, nullptr}, {}};
+PyGetSetDef properties[] = {{"_settings", reinterpret_cast<getter>(settings_of)}, {}};
+
+}  // namespace
+
+PyObject* make_range_type() {
+  static PyTypeObject type{PyVarObject_HEAD_INIT(nullptr, 0) "proflens.Range", sizeof(Range)};
+  type.tp_doc =
+      "Range(name=None, methods=None, append_method_name=None, recursive=False, *, metrics=())\n--\n\n"
+      "A named region of the program, recorded by proflens and sent to NVTX.\n\n"
+      "Use it in a `with` statement, with start() and stop(), as a decorator, or call it on an object.";
+  type.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE;
+  type.tp_new = create;
+  type.tp_init = reinterpret_cast<initproc>(initialise);
+  type.tp_vectorcall = construct;
+  type.tp_dealloc = reinterpret_cast<destructor>(destroy);
+  type.tp_call = reinterpret_cast<ternaryfunc>(annotate);
+  type.tp_repr = reinterpret_cast<reprfunc>(represent);
+  type.tp_methods = methods;
+  type.tp_members = members;
+  type.tp_getset = properties;
+  return PyType_Ready(&type) == 0 ? Py_NewRef(&type) : nullptr;
+}
+
+}  // namespace proflens

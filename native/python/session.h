@@ -1,0 +1,93 @@
+// A recording of this interpreter: it says what each code object, built-in and range is in the totals.
+#pragma once
+
+#include "core/log_file.h"
+#include "core/track.h"
+#include "python/selection.h"
+
+namespace proflens {
+
+class Session {
+ public:
+  struct Measures {
+    bool lines, calls, c_calls;
+    bool only_chosen;  // nothing but the code that was chosen one by one
+  };
+
+  Session(std::unique_ptr<Recording> recording, Measures measures, Rules rules);
+
+  // Running sessions, oldest first. An event goes to each of them.
+  static Session* running[kMaxRecordings];
+  static int running_count;
+
+  // The list may change under the loop, since a user's callable can release the GIL.
+  template <typename Visit>
+  static PROFLENS_INLINE void each(Visit visit) {
+    for (int i = 0; i < running_count; ++i) visit(*running[i]);
+  }
+
+  bool start();  // false with an exception set
+  void stop();
+  static void forget_all_after_fork();
+  bool is_running() const;
+
+  void choose(PyCodeObject* code, Choice choice);
+
+  template <typename Globals>
+  PROFLENS_INLINE CodeUse& use_of(CodeInfo& info, Globals globals) {
+    if (PROFLENS_LIKELY(slot_ < info.uses.size())) {
+      CodeUse& use = info.uses[slot_];
+      if (PROFLENS_LIKELY(use.epoch == epoch_ && use.classified)) return use;
+    }
+    return classify(info, globals());
+  }
+  bool measures_lines_of(const CodeInfo& info) const;
+
+  PROFLENS_INLINE Track& track(const PyThreadState* thread) {
+    Track& track = recording->track();
+    track.follow(running_strand(thread));
+    if (PROFLENS_UNLIKELY(track.naming_tries < kNamingTries)) name_thread(track);
+    return track;
+  }
+
+  uint32_t label_of(CodeUse& use, PyCodeObject* code);
+  uint32_t label_of_import(PyObject* module_name);
+  uint32_t label_of_range(PyObject* name);
+  uint32_t label_of_built_in(PyObject* callable, const PyMethodDef* definition);
+  void poll_devices();
+
+  const std::unique_ptr<Recording> recording;
+  Measures measures;
+  std::unique_ptr<LogFile> log;
+  Ref device_poller;  // the fallback for a GPU allocator that reports nothing
+
+ private:
+  static constexpr int kNamingTries = 32;  // `threading` names a thread some calls after it begins
+
+  CodeUse& stale_use_of(CodeInfo& info);
+  CodeUse& classify(CodeInfo& info, PyObject* globals);
+  Function& function_of(CodeUse& use, PyCodeObject* code);
+  void name_thread(Track& track);
+
+  const size_t slot_;
+  const uint32_t epoch_;
+  Selection selection_;
+  Ref range_labels_;
+  FlatMap<uint32_t> built_in_labels_;
+};
+
+// Runs Python code of the recorder's or a user's callable from inside an event. A session that is
+// dropped meanwhile must outlive the event.
+class CallingOut {
+ public:
+  CallingOut() { ++in_progress, ++locals.muted; }
+  ~CallingOut() { --in_progress, --locals.muted; }
+  CallingOut(const CallingOut&) = delete;
+
+  static int in_progress;
+
+ private:
+  Aside aside_;
+};
+
+}  // namespace proflens

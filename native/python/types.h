@@ -1,0 +1,19 @@
+// The extension's two Python types.
+#pragma once
+
+#include "core/metrics.h"
+#include "python/interpreter.h"
+
+namespace proflens {
+
+PyObject* make_session_type();
+PyObject* make_range_type();
+
+// Called as listener(range identity, name, whether it opens) for every Range; null when nobody listens.
+extern PyObject* range_listener;
+
+uint64_t new_range_identity();
+void open_range(uint64_t identity, PyObject* name, MetricSet metrics);
+void close_range(uint64_t identity);
+
+}  // namespace proflens

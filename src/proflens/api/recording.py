@@ -1,0 +1,89 @@
+"""`record`: a profile of one block."""
+
+from __future__ import annotations
+
+from proflens.errors import ProflensError
+from proflens.recorder import recorder
+from proflens.recorder.request import Request
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Self
+
+    from proflens.api.profile import Profile
+
+    JobFiles = list[tuple[str, bytes | bytearray]]
+
+
+def record(
+    *measures: str,
+    include: object = (),
+    exclude: object = (),
+    metrics: object = (),
+    flat: bool = False,
+    timeline: bool = False,
+    wrap: object = (),
+    max_depth: int | None = None,
+) -> Recording:
+    """Records a `with` block, or from `start()` to `stop()`; the result is in `.profile`.
+
+    Lines are measured in your own code, in `@profile` functions, and in the functions, classes, modules,
+    package names and paths of `include`. `exclude` takes the same, and wins.
+    """
+    return Recording(
+        Request(
+            measures,
+            include=include,
+            exclude=exclude,
+            metrics=metrics,
+            flat=flat,
+            timeline=timeline,
+            wrap=wrap,
+            max_depth=max_depth,
+        )
+    )
+
+
+class Recording:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._recorder: recorder.Recorder | None = None
+        self._files: JobFiles = []
+        self._profile: Profile | None = None
+
+    def start(self) -> Self:
+        if self._recorder:
+            raise ProflensError("this recording is running already")
+        self._files, self._profile = [], None
+        self._recorder = recorder.aside(recorder.lead, self._request)
+        return self
+
+    def stop(self) -> Profile:
+        if not self._recorder and not self._files and not self._profile:
+            raise ProflensError("this recording has not been started")
+        self.__exit__()
+        return self.profile
+
+    @property
+    def profile(self) -> Profile:
+        if self._profile is None:
+            if not self._files:
+                raise ProflensError("there is no profile until the recording has stopped")
+            self._profile, self._files = recorder.aside(profile_of, self._files), []
+        return self._profile
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        stopping, self._recorder = self._recorder, None
+        if stopping:
+            self._files = recorder.aside(stopping.stop)
+
+
+def profile_of(files: JobFiles) -> Profile:
+    """Imports the reading side only now, so that a recording alone never loads numpy into the program."""
+    from proflens.api.profile import Profile
+    from proflens.storage.job_logs import read_job_files
+
+    return Profile(read_job_files(files))

@@ -1,0 +1,134 @@
+"""The one recording that all switches share, and its report at exit."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from proflens.api.recording import profile_of
+from proflens.errors import ProflensError
+from proflens.recorder import code_objects, job, measures, recorder
+from proflens.recorder.request import Request
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from types import CodeType
+
+    from proflens.api.profile import Profile
+    from proflens.api.recording import JobFiles
+
+
+class Switched:
+    def __init__(self) -> None:
+        self._chosen = code_objects.CodeSet()
+        self._everything = False  # rather than the functions of the switches whose own variable is set
+        self._asked: frozenset[str] = frozenset()
+        self._with_default = False
+        self._earlier: JobFiles = []  # from before more measures were added
+        self._save_files: dict[str, str] = {}
+        self._turned_off = False
+
+    @property
+    def _recorder(self) -> recorder.Recorder | None:
+        """Looked up, because a forked child has one of its own."""
+        return next((found for found in recorder.running if found.chosen is self._chosen), None)
+
+    def decorate(self, codes: list[CodeType], everywhere: frozenset[str], here: frozenset[str]) -> None:
+        recorder.choose(codes, code_objects.decorated)
+        if not self._recorder and not self._turned_off:
+            self._join_parent()
+        if (everywhere or here) and not self._turned_off:
+            self.turn_on(everywhere | here, everything=bool(everywhere))
+        if self._everything or here:
+            self._choose(codes)
+
+    def turn_on(self, asked: frozenset[str], everything: bool) -> None:
+        """Measures add up. An empty set stands for the default ones."""
+        self._turned_off = False
+        if not self._recorder:
+            self._join_parent()
+        widened = everything and not self._everything
+        if widened:
+            self._everything = True
+            self._choose(code_objects.decorated.alive())
+        self._with_default |= not asked
+        self._asked |= asked
+        wanted = self._asked | measures.DEFAULT if self._with_default and self._asked else self._asked
+
+        current = self._recorder
+        if current and (current.logs or (wanted or measures.DEFAULT) <= current.request.measures):
+            if widened:
+                current.session.adopt_running_frames()
+                self._tell_children(current)
+            return
+        if current:
+            self._earlier += recorder.aside(current.stop)
+        request = Request(wanted, only_decorated=True)
+        self._tell_children(recorder.aside(recorder.lead, request, self._chosen))
+
+    def turn_off(self) -> Profile:
+        current = self._recorder
+        if not current:
+            raise ProflensError(
+                "nothing to disable: neither enable() nor a variable has switched profiling on"
+            )
+        files = self._earlier + (recorder.aside(current.stop) or [("own.log", current.snapshot())])
+        self.__init__()  # type: ignore[misc]
+        self._turned_off = True
+        return recorder.aside(profile_of, files)
+
+    def note_save_files(self, variables: Iterable[str]) -> None:
+        """Resolved and checked now: the program may change its folder, and its end is too late to object."""
+        current = self._recorder
+        for variable in variables if current and not current.logs else ():
+            name = os.environ.get(f"{variable}_SAVE_FILE")
+            if name and name not in self._save_files:
+                from proflens.files import check_writable
+
+                path = os.path.abspath(os.path.expanduser(name))
+                check_writable(path)
+                self._save_files[name] = path
+
+    def report(self) -> None:
+        current = self._recorder
+        if not current or current.logs:
+            return
+        paths = set(self._save_files.values())
+        tables = self.turn_off()._tables
+
+        from proflens import reporters
+
+        to_terminal = not paths
+        for path in sorted(paths):
+            try:
+                reporters.save_report(tables, path)
+            except ProflensError as error:
+                print(f"proflens: {error}", file=sys.stderr)
+                to_terminal = True
+        stream = sys.__stderr__ if sys.stderr is None or sys.stderr.closed else sys.stderr
+        if to_terminal and stream and not stream.closed:
+            reporters.write_report(tables, stream)
+
+    def _choose(self, codes: list[CodeType]) -> None:
+        self._chosen.update(codes)
+        recorder.choose(codes, self._chosen)
+
+    def _tell_children(self, current: recorder.Recorder) -> None:
+        if current.job:
+            current.job.request["every_switch"] = self._everything
+            current.job.publish(os.environ)
+
+    def _join_parent(self) -> None:
+        for inherited in job.inherited(os.environ):
+            if inherited.request["only_decorated"] and os.path.isdir(inherited.folder):
+                if inherited.request.get("every_switch"):
+                    self._everything = True
+                    self._choose(code_objects.decorated.alive())
+                recorder.join(inherited, self._chosen)
+                return
+
+
+switched = Switched()
+atexit.register(lambda: recorder.aside(switched.report))

@@ -1,0 +1,77 @@
+"""`@profile`, and what switches it on. While it is off, the extension is not even loaded."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from proflens.errors import ProflensError
+from proflens.recorder import code_objects, job
+from proflens.recorder.measures import parse as parse_measures
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    from proflens.api.profile import Profile
+
+    T = TypeVar("T")
+
+_VARIABLE = "PROFLENS"
+_OFF = ("", "0", "off")
+_variables = {_VARIABLE}  # of every switch that has decorated something
+
+
+def profile(target: T) -> T:
+    """Selects a function, or all methods of a class, for measurement by line, and returns it untouched.
+
+    It does nothing until `PROFLENS` is set, `enable()` is called or a recording is running.
+    """
+    return _decorate(target, _VARIABLE)
+
+
+def switch(variable: str) -> Callable[[T], T]:
+    """A `profile` that also obeys the environment variable `variable`, and `<variable>_SAVE_FILE`."""
+    if not isinstance(variable, str) or not variable or "=" in variable or "\0" in variable:
+        raise ProflensError(f"switch() takes the name of an environment variable, not {variable!r}")
+
+    def profile(target: T) -> T:
+        return _decorate(target, variable)
+
+    return profile
+
+
+def enable(*measures: str) -> None:
+    """Measures every `@profile` function from now on, and reports at exit unless `disable()` comes first."""
+    from proflens.api.switched import switched
+
+    switched.turn_on(parse_measures(measures), everything=True)
+    switched.note_save_files(_variables)
+
+
+def disable() -> Profile:
+    """Ends what `enable()` or a variable began, and returns its profile instead of reporting it at exit."""
+    from proflens.api.switched import switched
+
+    return switched.turn_off()
+
+
+def _decorate(target: T, variable: str) -> T:
+    codes = code_objects.code_of(target)
+    if not codes and not callable(target) and not hasattr(target, "__get__"):
+        raise ProflensError(f"@profile takes a function or a class, and no arguments; it got {target!r}")
+    everywhere, here = _measures_in(_VARIABLE), _measures_in(variable)
+    code_objects.decorated.update(codes)
+    _variables.add(variable)
+    if everywhere or here or job.VARIABLE in os.environ or "proflens.recorder.recorder" in sys.modules:
+        from proflens.api.switched import switched
+
+        switched.decorate(codes, everywhere, here)
+        switched.note_save_files(_variables)
+    return target
+
+
+def _measures_in(variable: str) -> frozenset[str]:
+    value = os.environ.get(variable, "")
+    return frozenset() if value.strip().lower() in _OFF else parse_measures([value], variable)

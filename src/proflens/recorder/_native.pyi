@@ -1,0 +1,89 @@
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, Self, TypedDict, TypeVar, TypeVarTuple, final
+
+from proflens.recorder.settings import Settings
+
+_T = TypeVar("_T")
+_Arguments = TypeVarTuple("_Arguments")
+
+@final
+class Session:
+    """Records from its creation on. In a forked child, every method does nothing and returns None."""
+
+    def __new__(cls, settings: Settings, /) -> Self: ...
+    def stop(self) -> None: ...
+    def configure(self, settings: Settings, /) -> None:
+        """Takes over the kinds of event, the scope and the metrics; the other settings are fixed."""
+    def choose(self, codes: list[CodeType], included: bool, /) -> None:
+        """Overrides the rules for this code. Exclusion wins."""
+    def adopt_running_frames(self) -> None:
+        """Begins to measure chosen code that is running already."""
+    def set_fact(self, key: str, value: str, /) -> None: ...
+    def log_to(self, path: str, /) -> int:
+        """Writes checkpoints there from now on. Returns an errno, or 0."""
+    def finish_log(self) -> int:
+        """Returns an errno, or 0."""
+    def snapshot(self) -> bytearray:
+        """A whole log of all that has been recorded so far."""
+    def ranges_left_open(self) -> list[str]: ...
+    def open_range(self, name: str, metrics: int, /) -> int:
+        """A range in this session alone. Returns what `close_range` takes."""
+    def close_range(self, identity: int, /) -> None: ...
+    def poll_with(self, poller: Callable[[], None] | None, /) -> None:
+        """Calls it at every event of a measured line."""
+    def report_gpu(self, index: int, change: int, allocated: int, reserved: int, churn: int, /) -> None:
+        """`churn` is what was also allocated and freed again, at unknown levels."""
+
+class Range:
+    def __init__(
+        self,
+        name: str | None = None,
+        methods: str | tuple[str, ...] | list[str] | None = None,
+        append_method_name: bool | None = None,
+        recursive: bool = False,
+        *,
+        metrics: Any = (),
+    ) -> None: ...
+    @property
+    def name(self) -> str | None: ...
+    @property
+    def _settings(self) -> tuple[Any, ...] | None: ...
+    def start(self) -> None: ...
+    def stop(self) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def __call__(self, obj: _T) -> _T: ...
+
+class _Status(TypedDict):
+    engine: str
+    clock: str
+    ns_per_tick: float
+    small_objects: bool  # whether Python's small objects are counted one by one
+    malloc_slots: int
+    cpu_tensor_slots: int
+    gpu_allocator_slots: int
+    deep_stacks: int
+    foreign_hooks: int
+    sessions: int
+
+def status() -> _Status: ...
+def mark(name: str, /) -> None: ...
+def set_range_listener(listener: Callable[[int, str, bool], None] | None, /) -> None:
+    """It gets the identity and name of every Range, and whether it opens, with or without a session."""
+
+def list_metrics() -> list[tuple[str, str, str, bool]]:
+    """Name, unit, description and whether it can be read here. The position is the bit in a set."""
+
+def set_custom_metric_reader(reader: Callable[[int], float] | None, /) -> None: ...
+def set_usage_of_children(children: bool, /) -> None: ...
+def call_unrecorded(function: Callable[[*_Arguments], _T], /, *arguments: *_Arguments) -> _T:
+    """No session sees its lines, calls or allocations, and its time counts as overhead."""
+
+def call_recorded(function: Callable[[*_Arguments], _T], /, *arguments: *_Arguments) -> _T: ...
+def ticks() -> int: ...
+def use_manual_clock(on: bool, /) -> None: ...
+def advance_clock(nanoseconds: int, /) -> None: ...
+def before_fork() -> None: ...
+def after_fork_in_parent() -> None: ...
+def after_fork_in_child() -> None: ...

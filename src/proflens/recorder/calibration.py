@@ -1,0 +1,98 @@
+"""Measuring what the recorder adds to each kind of event, so that reports can take it out again."""
+
+from __future__ import annotations
+
+from proflens.recorder import _native
+from proflens.recorder.request import Request
+from proflens.recorder.settings import OWN_FOLDER, Costs, Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Loop = Callable[[list[int]], None]
+
+# Many short rounds, of which the fastest counts: taking out too much is worse than too little.
+_ROUNDS = 12
+_PASSES = [1] * 200  # small numbers, so that only `_allocate` allocates
+_KINDS_OF_EVENT = ("lines", "calls", "c_calls", "cpu_memory", "gpu_memory", "only_chosen")
+
+_known: dict[tuple[bool, ...], Costs] = {}
+
+
+def _compute(passes: list[int]) -> None:
+    total = 0
+    for step in passes:
+        doubled = step * 2
+        total = (total + doubled) & 127
+        total = total ^ step
+
+
+def _measured(value: int) -> int:
+    return value + 1
+
+
+def _unmeasured(value: int) -> int:
+    return value + 1
+
+
+def _call_measured(passes: list[int]) -> None:
+    for step in passes:
+        _measured(step)
+
+
+def _call_unmeasured(passes: list[int]) -> None:
+    for step in passes:
+        _unmeasured(step)
+
+
+def _allocate(passes: list[int]) -> None:
+    for step in passes:
+        _ = b"proflens" * (step + 1)
+
+
+_LOOPS = (_compute, _call_measured, _call_unmeasured, _allocate)
+
+
+def costs_of(settings: Settings) -> Costs:
+    if _native.status()["clock"] == "manual" or not (settings.lines or settings.calls):
+        return Costs()
+    key = tuple(getattr(settings, kind) for kind in _KINDS_OF_EVENT)
+    if key not in _known:
+        _known[key] = _native.call_recorded(_calibrate, settings)
+    return _known[key]
+
+
+def _calibrate(real: Settings) -> Costs:
+    trial = Settings(Request())
+    vars(trial).update({kind: getattr(real, kind) for kind in _KINDS_OF_EVENT})
+    trial.own_folder, trial.library_folders = "\0", [OWN_FOLDER]
+
+    before = _time_loops()
+    session = _native.Session(trial)
+    try:
+        session.choose([_compute.__code__, _measured.__code__, _call_measured.__code__], True)
+        recorded = _time_loops()
+    finally:
+        session.stop()
+    after = _time_loops()
+    added = {loop: max(recorded[loop] - min(before[loop], after[loop]), 0) for loop in _LOOPS}
+
+    costs = Costs()
+    costs.line = round(added[_compute] / 4) if real.lines else 0
+    costs.allocation = round(added[_allocate]) if real.cpu_memory else 0
+    costs.skipped_call = round(added[_call_unmeasured])
+    costs.call = costs.range = costs.skipped_call if real.calls else 0
+    costs.lined_call = max(round(added[_call_measured]) - 3 * costs.line - costs.call, 0)
+    return costs
+
+
+def _time_loops() -> dict[Loop, float]:
+    """Ticks for each pass."""
+    fastest: dict[Loop, float] = dict.fromkeys(_LOOPS, float("inf"))
+    for _ in range(_ROUNDS):
+        for loop in _LOOPS:
+            start = _native.ticks()
+            loop(_PASSES)
+            fastest[loop] = min(fastest[loop], (_native.ticks() - start) / len(_PASSES))
+    return fastest

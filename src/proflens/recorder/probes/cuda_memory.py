@@ -1,0 +1,121 @@
+"""GPU memory. The allocator's events reach the ledger natively; this adds what only torch can tell.
+
+It only reads statistics: it never starts CUDA, synchronises, empties the cache or resets a peak.
+"""
+
+from __future__ import annotations
+
+from proflens.recorder import _native, imports
+from proflens.recorder.probes import BaseProbe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from proflens.recorder.recorder import Recorder
+
+_SUMMARY = (
+    *("allocated_bytes", "active_bytes", "requested_bytes", "reserved_bytes", "inactive_split_bytes"),
+    *("allocation", "active", "segment", "inactive_split"),
+)
+_COUNTS = ("num_ooms", "num_alloc_retries")
+
+
+class Probe(BaseProbe):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
+        self._torch: Any = None
+        self._polls = False
+        self._last: dict[int, dict[str, int]] = {}  # each device's `allocated_bytes` at the last poll
+        imports.when_imported("torch", self._attach)
+
+    def _attach(self, torch: Any) -> None:
+        self._torch = torch
+        try:
+            if not torch.backends.cuda.is_built():
+                return
+            hooked = _native.status()["gpu_allocator_slots"] > 0
+            self._polls = not hooked or torch.cuda.get_allocator_backend() != "native"
+            for index, stats in self._statistics().items():
+                self._last[index] = allocated = stats["allocated_bytes"]["all"]
+                reserved = stats["reserved_bytes"]["all"]["current"]
+                self.recorder.session.report_gpu(index, 0, allocated["current"], reserved, 0)
+        except Exception as error:
+            self._give_up(error)
+        if self._polls:
+            self.recorder.session.poll_with(self._poll)
+
+    def _statistics(self) -> dict[int, dict[str, Any]]:
+        """Of the devices that the program has used."""
+        cuda = self._torch.cuda
+        if not cuda.is_initialized():
+            return {}
+        found = {index: cuda.memory_stats_as_nested_dict(index) for index in range(cuda.device_count())}
+        return {
+            index: stats for index, stats in found.items() if stats and stats["reserved_bytes"]["all"]["peak"]
+        }
+
+    def _poll(self) -> None:
+        try:
+            statistics = self._statistics()
+        except Exception as error:
+            self._give_up(error)
+            return
+        for index, stats in statistics.items():
+            now, last = stats["allocated_bytes"]["all"], self._last.get(index, {})
+            if now != last:
+                self._replay(index, last, now, stats["reserved_bytes"]["all"]["current"])
+            self._last[index] = now
+
+    def _replay(self, index: int, last: dict[str, int], now: dict[str, int], reserved: int) -> None:
+        """Reports the fewest events that explain the change. Only a new record shows a peak inside a line."""
+        start, end = last.get("current", 0), now["current"]
+        top = max(start, end, now["peak"] if now["peak"] > last.get("peak", 0) else 0)
+        unexplained = now["allocated"] - last.get("allocated", 0) - (top - start)
+        report = self.recorder.session.report_gpu
+        report(index, top - start, top, reserved, max(unexplained, 0))
+        report(index, end - top, end, reserved, 0)
+
+    def _give_up(self, error: Exception) -> None:
+        self._polls = False
+        self.recorder.session.poll_with(None)
+        self.recorder.notice(f"torch's GPU memory statistics could not be read: {error!r}.")
+
+    def stop(self) -> None:
+        self.abandon()
+        try:
+            statistics = self._statistics() if self._torch else {}
+            self.recorder.add_rows("devices", [self._device_row(index) for index in statistics])
+            rows = [row for index, stats in statistics.items() for row in _summary_rows(index, stats)]
+            self.recorder.add_rows("allocator_stats", rows)
+        except Exception as error:
+            self._give_up(error)
+            return
+        if statistics and self._polls:
+            self.recorder.notice(
+                "GPU memory was polled between lines, because this allocator reports no events: a peak inside "
+                "a line is seen only when it is the highest so far."
+            )
+        if not statistics and "gpu_memory" in self.recorder.request.asked:
+            self.recorder.tell("without_gpu", f"GPU memory was not measured: {self._why_no_gpu()}.")
+
+    def abandon(self) -> None:
+        imports.stop_waiting("torch", self._attach)
+        self.recorder.session.poll_with(None)
+
+    def _device_row(self, index: int) -> dict[str, Any]:
+        properties = self._torch.cuda.get_device_properties(index)
+        return {"device": f"cuda:{index}", "name": properties.name, "capacity": properties.total_memory}
+
+    def _why_no_gpu(self) -> str:
+        if self._torch is None:
+            return "the program did not import torch"
+        if not self._torch.backends.cuda.is_built():
+            return "this torch is built without CUDA"
+        return "the program used no CUDA device"
+
+
+def _summary_rows(index: int, stats: dict[str, Any]) -> list[dict[str, Any]]:
+    rows = [{"name": name, **stats[name]["all"]} for name in _SUMMARY if name in stats]
+    rows += [{"name": name, "current": stats[name]} for name in _COUNTS if name in stats]
+    return [row | {"device": f"cuda:{index}"} for row in rows]

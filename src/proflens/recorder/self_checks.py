@@ -1,0 +1,48 @@
+"""What a recording could not see, said in its notices."""
+
+from __future__ import annotations
+
+import sys
+
+from proflens.recorder import _native, components
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from proflens.recorder.recorder import Recorder
+
+
+def notices(recorder: Recorder, before: _native._Status) -> Iterator[str]:
+    status, settings = _native.status(), recorder.settings
+    if settings.cpu_memory and not status["malloc_slots"]:
+        yield "Only Python's small objects and tensors are counted: malloc could not be hooked."
+    if settings.cpu_memory and not status["small_objects"]:
+        yield (
+            "Small Python objects are not counted one by one, because tracemalloc or PYTHONMALLOC has "
+            "replaced Python's allocator."
+        )
+    if status["foreign_hooks"] > before["foreign_hooks"]:
+        yield (
+            "Another tool (a debugger, a profiler or torch.compile) held one of the interpreter's hooks, so "
+            "some calls may be missing. Start the recording before that tool."
+        )
+    if status["deep_stacks"] > before["deep_stacks"] and (settings.lines or settings.calls):
+        yield "Recursion took over half of a thread's stack; other threads were not fully recorded meanwhile."
+    for name in dict.fromkeys(recorder.session.ranges_left_open() if recorder.role == "main" else ()):
+        yield f"The range {name!r} was still open when the recording ended, and was closed there."
+    used = {getattr(metric, "__name__", metric) for metric in recorder.request.metrics}
+    for name, cause in components.failures.items():
+        if name in used or cause.startswith("it raised"):
+            yield f"The component {name} is missing from some calls: {cause}."
+    if recorder.role == "main":
+        yield from _names_never_seen(recorder)
+
+
+def _names_never_seen(recorder: Recorder) -> Iterator[str]:
+    main = sys.modules.get("__main__")
+    run_as_main = getattr(getattr(main, "__spec__", None), "parent", None)
+    for name in recorder.request.include.names:
+        top = name.partition(".")[0]
+        if top not in sys.modules and top != run_as_main and not hasattr(main, top):
+            yield f"Nothing named {name!r} was imported, so including it had no effect."

@@ -1,0 +1,119 @@
+"""The call trees and timelines of a log."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from proflens.model.rows import Call, CallKind, Spread
+from proflens.model.streams import CallEvents, CallMemory, CallMetric, Column
+from proflens.storage.log_context import LogContext, Owner
+from proflens.storage.log_format import Record
+
+_KINDS: tuple[CallKind, ...] = ("function", "range", "native")
+_FLAT, _TIMELINE = 1, 2
+
+
+def read_calls(context: LogContext) -> Iterator[Call]:
+    nodes = context.totals.nodes.tolist()
+    running = _time_of_open_nodes(context)
+    metrics = _metrics(context)
+    # A range that moved up to its caller leaves an empty node behind.
+    kept = {id for id, row in enumerate(nodes, 1) if row[7]} | running.keys()
+    for id in range(len(nodes), 0, -1):
+        if id in kept:
+            kept.add(nodes[id - 1][0])
+
+    threads: dict[int, str] = {}
+    rate = context.summary.ns_per_tick
+    for id, row in enumerate(nodes, 1):
+        parent, label_id, scope, count, self_time, overhead, wait, samples, time, low, high, squares = row
+        threads[id] = threads[parent] if parent else context.totals.thread_names.get(id, f"thread {id}")
+        if not parent or id not in kept:
+            continue
+        label = context.log.labels[label_id - 1]
+        kind = _KINDS[label.kind]
+        timed = kind != "function" or "calls" in context.measures
+        open_time, open_self_time = running.get(id, (0, 0))
+        laps = Spread(samples, time * rate, low * rate, high * rate, squares * rate**2, "ns")
+        yield Call(
+            process=context.process,
+            id=id,
+            parent=parent if nodes[parent - 1][0] else None,
+            thread=threads[id],
+            kind=kind,
+            name=label.name,
+            file=label.file or None,
+            line=label.line or None,
+            library=bool(label.library),
+            flat=bool(scope & _FLAT),
+            timeline=bool(scope & _TIMELINE),
+            count=count + (id in running),
+            time_ns=context.ns(time + open_time) if timed else None,
+            self_ns=context.ns(self_time + open_self_time) if timed else None,
+            overhead_ns=context.ns(min(overhead, time)) if timed else None,
+            wait_ns=context.ns(wait) if timed else None,
+            laps=laps if timed and samples else None,
+            memory=context.memory(Owner.NODE, id),
+            metrics=metrics.get(id, {}),
+        )
+
+
+def _time_of_open_nodes(context: LogContext) -> dict[int, tuple[int, int]]:
+    """The total and self ticks of calls that were still running at the checkpoint."""
+    stack = context.totals.open_nodes.tolist()
+    running: dict[int, tuple[int, int]] = {}
+    for position, (thread, id, start) in enumerate(stack):
+        elapsed = max(context.summary.end - start, 0)
+        is_innermost = position + 1 == len(stack) or stack[position + 1][0] != thread
+        running.setdefault(id, (elapsed, elapsed * is_innermost))
+    return running
+
+
+def _metrics(context: LogContext) -> dict[int, dict[str, Spread]]:
+    found: dict[int, dict[str, Spread]] = defaultdict(dict)
+    for node, metric, samples, total, low, high, squares, weight in context.totals.metrics.tolist():
+        name, unit = _component(context, metric)
+        if samples:
+            found[node][name] = Spread(samples, total, low, high, squares, unit, weight or None)
+    return found
+
+
+def _component(context: LogContext, metric: int) -> tuple[str, str]:
+    known: list[tuple[str, str]] = context.log.facts["components"]
+    return known[metric] if metric < len(known) else (f"component {metric}", "")
+
+
+def read_timeline(context: LogContext) -> Iterator[CallEvents | CallMemory | CallMetric]:
+    events = context.log.events[Record.CALL_EVENTS]
+    if not len(events):
+        return
+    order = np.argsort(events["serial"], kind="stable")  # they are logged as they end
+
+    def column(name: str) -> Column:
+        return events[name].astype(np.int64)[order]
+
+    parent_and_resumed = column("parent_and_resumed")
+    yield CallEvents(
+        process=context.process,
+        serial=column("serial"),
+        parent=parent_and_resumed & (2**31 - 1),
+        call=column("node"),
+        start_ns=context.ns_column(column("start") - context.summary.start),
+        time_ns=context.ns_column(column("time")),
+        resumed=parent_and_resumed >> 31,
+    )
+
+    memory = context.log.events[Record.CALL_MEMORY]
+    for place, device in context.devices.items():
+        rows = memory[memory["device"] == place]
+        names = ("serial", "allocated", "net", "peak", "rise")
+        columns = {name: rows[name].astype(np.int64) for name in names}
+        yield CallMemory(process=context.process, device=device, **columns)
+
+    values = context.log.events[Record.CALL_METRICS]
+    for metric in np.unique(values["metric"]).tolist():
+        rows = values[values["metric"] == metric]
+        name, unit = _component(context, metric)
+        serial, value = rows["serial"].astype(np.int64), rows["value"].copy()
+        yield CallMetric(process=context.process, name=name, unit=unit, serial=serial, value=value)

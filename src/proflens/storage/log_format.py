@@ -1,0 +1,209 @@
+"""Decoding a process's log. native/core/log_format.cpp is the other half of this contract."""
+
+import ast
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from proflens.errors import ProflensError
+
+MAGIC = b"proflens log "
+HEADER = MAGIC + b"1\n\0"
+_RECORD_HEAD = struct.Struct("<III")
+
+Table = NDArray[np.void]
+
+
+class Record(IntEnum):
+    FACTS = 1
+    SOURCE = 2
+    LABELS = 3
+    CALL_EVENTS = 4
+    CALL_MEMORY = 5
+    CALL_METRICS = 6
+    MEMORY_EVENTS = 7
+    TOTALS = 8
+
+
+def _columns(names: str) -> np.dtype[np.void]:
+    """A name may end in `:type`; the others are 64-bit integers."""
+    pairs = (name.partition(":") for name in names.split())
+    return np.dtype([(name, f"<{kind or 'i8'}") for name, _, kind in pairs])
+
+
+_EVENTS = {
+    Record.CALL_EVENTS: _columns("start time node:u4 serial:u4 parent_and_resumed:u4"),
+    Record.CALL_MEMORY: _columns("serial:u4 device:u4 allocated net peak rise"),
+    Record.CALL_METRICS: _columns("serial:u4 metric:u4 value:f8"),
+    Record.MEMORY_EVENTS: _columns("time address size level reserved line:u4 node:u4 device"),
+}
+_OPEN = _columns("thread id start")
+_MEMORY = _columns("owner id device allocated net peak rise reserved_peak")
+_BLOCKS = _columns("size line")
+_CURVE = _columns("index low high last reserved")
+_METRICS = _columns("node metric samples sum:f8 min:f8 max:f8 squares:f8 weight:f8")
+_NODES = _columns("parent label scope count self overhead wait samples time min max squares:f8")
+_LINES = _columns("function number hits time overhead self_correction self_overhead_correction wait")
+_FUNCTIONS = _columns("label source first_line last_line calls time overhead")
+
+
+class Label(NamedTuple):
+    kind: int
+    library: int
+    line: int
+    name: str
+    file: str
+
+
+class SourceFile(NamedTuple):
+    path: str
+    content: bytes | None
+
+
+class Summary(NamedTuple):
+    stopped: int
+    start: int
+    end: int
+    ns_per_tick: float
+    overhead: int
+    peak_rss: int
+    calls_past_node_cap: int
+    calls_past_event_cap: int
+    dropped_memory_events: int
+
+
+class DeviceTotals(NamedTuple):
+    gpu: int  # -1 for the CPU
+    peak: int
+    reserved_peak: int
+    peak_time: int
+    peak_line: int
+    bucket_width: int
+    blocks: Table
+    curve: Table
+
+
+class Totals(NamedTuple):
+    """Times are in ticks. An id is a position in its table, counted from 1; 0 means none."""
+
+    summary: Summary
+    thread_names: dict[int, str]  # by root node
+    open_lines: Table
+    open_nodes: Table
+    memory: Table
+    devices: list[DeviceTotals]
+    metrics: Table
+    nodes: Table
+    lines: Table
+    functions: Table
+
+
+@dataclass
+class Log:
+    totals: Totals
+    facts: dict[str, Any] = field(default_factory=dict)
+    sources: list[SourceFile] = field(default_factory=list)
+    labels: list[Label] = field(default_factory=list)
+    events: dict[Record, Table] = field(default_factory=dict)
+
+
+def decode(data: bytes | bytearray | memoryview) -> Log:
+    """Up to the last whole checkpoint before any damage. Earlier totals are skipped, not held."""
+    view = memoryview(data)
+    if view[: len(HEADER)] != HEADER:
+        newer = len(view) >= len(HEADER) and view[: len(MAGIC)] == MAGIC
+        raise ProflensError("it was written by another version of proflens" if newer else "it is not a log")
+    kept: list[tuple[int, memoryview]] = []
+    committed, last_totals = 0, None
+    for kind, payload in _records(view[len(HEADER) :]):
+        if kind == Record.TOTALS:
+            committed, last_totals = len(kept), payload
+        else:
+            kept.append((kind, payload))
+    if last_totals is None:
+        raise ProflensError("it ends before its first checkpoint")
+
+    log = Log(_totals(_Cells(last_totals)))
+    for kind, payload in kept[:committed]:
+        _read_names(log, kind, _Cells(payload))
+    for record, columns in _EVENTS.items():
+        joined = b"".join(payload for kind, payload in kept[:committed] if kind == record)
+        log.events[record] = np.frombuffer(joined, columns)
+    return log
+
+
+def _records(view: memoryview) -> Iterator[tuple[int, memoryview]]:
+    while len(view) >= _RECORD_HEAD.size:
+        kind, size, checksum = _RECORD_HEAD.unpack_from(view)
+        payload, view = view[_RECORD_HEAD.size :][:size], view[_RECORD_HEAD.size + size :]
+        if len(payload) < size or not 0 < kind <= len(Record) or zlib.crc32(payload) != checksum:
+            return
+        yield kind, payload
+
+
+class _Cells:
+    def __init__(self, payload: memoryview) -> None:
+        self._rest = payload
+
+    def __bool__(self) -> bool:
+        return len(self._rest) > 0
+
+    def _take(self, size: int) -> memoryview:
+        if not 0 <= size <= len(self._rest):
+            raise ValueError("a record is shorter than it says")
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+    def numbers(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack(f"<{layout}", self._take(8 * len(layout)))
+
+    def number(self) -> int:
+        return int(self.numbers("q")[0])
+
+    def content(self) -> bytes:
+        return bytes(self._take(self.number()))
+
+    def text(self) -> str:
+        return self.content().decode("utf-8", "surrogatepass")
+
+    def path(self) -> str:
+        return os.fsdecode(self.content())
+
+    def table(self, columns: np.dtype[np.void]) -> Table:
+        return np.frombuffer(bytearray(self._take(self.number() * columns.itemsize)), columns)
+
+
+def _read_names(log: Log, kind: int, cells: _Cells) -> None:
+    while cells and kind == Record.FACTS:
+        key = cells.text()
+        log.facts[key] = ast.literal_eval(cells.text())
+    while cells and kind == Record.LABELS:
+        log.labels.append(Label(cells.number(), cells.number(), cells.number(), cells.text(), cells.path()))
+    if kind == Record.SOURCE:
+        found, path, content = cells.number(), cells.path(), cells.content()
+        log.sources.append(SourceFile(path, content if found else None))
+
+
+def _totals(cells: _Cells) -> Totals:
+    return Totals(
+        summary=Summary(*cells.numbers("qqqdqqqqq")),
+        thread_names={cells.number(): cells.text() for _ in range(cells.number())},
+        open_lines=cells.table(_OPEN),
+        open_nodes=cells.table(_OPEN),
+        memory=cells.table(_MEMORY),
+        devices=[
+            DeviceTotals._make([*cells.numbers("qqqqqq"), cells.table(_BLOCKS), cells.table(_CURVE)])
+            for _ in range(cells.number())
+        ],
+        metrics=cells.table(_METRICS),
+        nodes=cells.table(_NODES),
+        lines=cells.table(_LINES),
+        functions=cells.table(_FUNCTIONS),
+    )

@@ -1,0 +1,84 @@
+"""One process's log, as tables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from proflens.errors import ProflensError
+from proflens.model.builder import TABLE_TYPES, Builder
+from proflens.model.tables import Tables
+from proflens.storage import log_calls, log_format, log_lines, log_memory
+from proflens.storage.log_context import LogContext
+
+
+def read_log(data: bytes | bytearray | memoryview) -> Tables:
+    try:
+        return _tables(log_format.decode(data))
+    except (
+        ArithmeticError,
+        LookupError,
+        SyntaxError,
+        TypeError,
+        ValueError,
+        msgspec.ValidationError,
+    ) as error:
+        raise ProflensError(f"it is damaged ({error})") from None
+
+
+def _tables(log: log_format.Log) -> Tables:
+    builder = Builder()
+    context = LogContext(log, process=0)
+    builder.add_process(**_process_fields(context))
+    builder.extend(log_lines.read_lines(context))
+    builder.extend(log_calls.read_calls(context))
+    builder.extend(log_calls.read_timeline(context))
+    builder.extend(log_memory.read_memory(context))
+    for key, value in log.facts.items():
+        if key.startswith("rows:"):
+            row_type = TABLE_TYPES[key.removeprefix("rows:")]
+            builder.extend(msgspec.convert(row | {"process": context.process}, row_type) for row in value)
+    for sentence in _notices(context):
+        builder.notice(sentence)
+    return builder.build()
+
+
+def _process_fields(context: LogContext) -> dict[str, Any]:
+    summary = context.summary
+    # The first thread's innermost line, or else that of the next thread that has one.
+    open_lines = context.totals.open_lines
+    first_thread = open_lines[open_lines["thread"] == open_lines["thread"][:1].sum()]
+    last_file, last_line = context.place(int(first_thread["id"][-1:].sum()))
+    wall_ns = context.ns(summary.end - summary.start)
+    return dict(context.log.facts["process"]) | {
+        "measures": tuple(context.measures),
+        "wall_ns": wall_ns,
+        "overhead_ns": min(context.ns(summary.overhead), wall_ns),
+        "peak_rss": summary.peak_rss,
+        "complete": bool(summary.stopped),
+        "last_file": last_file,
+        "last_line": last_line,
+    }
+
+
+def _notices(context: LogContext) -> Iterator[str]:
+    facts, summary = context.log.facts, context.summary
+    yield from (value for key, value in facts.items() if key.startswith("notice:"))
+    has_gpu = any(device != "cpu" for device in context.devices.values())
+    if "without_gpu" in facts and not has_gpu and facts["process"]["role"] == "main":
+        yield facts["without_gpu"]
+    if summary.calls_past_node_cap:
+        yield (
+            f"The call tree was full, so {summary.calls_past_node_cap:,} calls are counted under "
+            '"(more calls)". Raise PROFLENS_MAX_NODES, or use max_depth or exclude.'
+        )
+    if summary.calls_past_event_cap:
+        yield (
+            f"The timeline was full, so {summary.calls_past_event_cap:,} calls are counted under "
+            '"(more calls)". Raise PROFLENS_MAX_EVENTS, or record a shorter block.'
+        )
+    if summary.dropped_memory_events:
+        yield (
+            f"The last {summary.dropped_memory_events:,} memory events were not kept; totals and peaks "
+            "include them. Raise PROFLENS_MAX_EVENTS, or record a shorter block."
+        )

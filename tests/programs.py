@@ -1,0 +1,74 @@
+"""Running programs as a user would, and finding rows in their JSON reports."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import proflens
+
+WORKLOADS = Path(__file__).resolve().parents[2] / "shared" / "workloads"
+MIB = 2**20
+
+
+class Sandbox:
+    """A folder to write programs into and run them in."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, source):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
+        return path
+
+    def python(self, *arguments, env=None, status=0, **options):
+        """`status=None` accepts any."""
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PROFLENS")}
+        result = subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            cwd=self.folder,
+            env=inherited | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=300,
+            **options,
+        )
+        assert status in (None, result.returncode), f"status {result.returncode}\n{result.stderr}"
+        return result
+
+    def proflens(self, *arguments, **options):
+        return self.python("-m", "proflens", *arguments, **options)
+
+    def run(self, source, *flags, **options):
+        """The JSON report of `proflens run` on this source."""
+        self.write("program.py", source)
+        self.proflens("run", "-q", *flags, "program.py", **options)
+        return self.report("program.proflens")
+
+    def report(self, name):
+        return proflens.load(self.folder / name).to_dict()
+
+
+def line(report, text, role="main"):
+    """The one row of `lines` whose source holds this text."""
+    rows = [row for row in report["lines"] if text in (row["source"] or "") and row["role"] == role]
+    assert len(rows) == 1, f"{len(rows)} lines hold {text!r}"
+    return rows[0]
+
+
+def calls(report, name):
+    """The rows of `calls` with this name, or with this last part of a qualified name."""
+    return [row for row in report["calls"] if name in (row["name"], row["name"].rpartition(".")[2])]
+
+
+def path_of(report, row):
+    """The names from the root of the call tree down to this row."""
+    by_id = {call["id"]: call for call in report["calls"]}
+    names = []
+    while row:
+        names.append(row["name"].rpartition("<locals>.")[2])
+        row = by_id.get(row["parent"])
+    return names[::-1]
