@@ -6,7 +6,7 @@ import pytest
 from handmade import MIB, MS, built, call, events, job, ram, report, row_with, spread, together
 
 from proflens import Profile
-from proflens.model import streams
+from proflens.model import rows, streams
 
 
 def calls_of(tables, *keys):
@@ -34,6 +34,24 @@ def test_trees_merge_by_path_and_pool_their_spread():
     ]
     spreads = calls_of(together(first, second), "min_ns", "max_ns", "stddev_ns")
     assert spreads[:2] == [(None, None, None), (10, 80, round(statistics.stdev([10, 30, 80])))]
+
+
+def test_a_rate_is_averaged_by_its_weight():
+    def busy(percent, ns):
+        rate = rows.Spread(1, percent * ns, percent, percent, percent**2 * ns, "%", weight=ns)
+        return built(call(1, None, "f", metrics={"cpu_util": rate}))
+
+    tables = together(busy(100, 3000), busy(20, 1000))
+    rate = calls_of(tables, "metrics")[0][0]["cpu_util"]
+    assert (rate["sum"], rate["mean"], rate["min"], rate["max"]) == (80, 80, 20, 100)
+    assert rate["stddev"] == pytest.approx((2 * statistics.pvariance([100, 100, 100, 20])) ** 0.5)
+    assert row_with(report(tables, "calls"), "%") == "f 2 80.0%"
+
+
+def test_brief_exit_hooks_are_folded():
+    hooks = (call(n, None, f"hook{n}", library=True, time_ns=1000) for n in (2, 3))
+    text = report(built(call(1, None, "main", time_ns=1000 * MS), *hooks), "calls")
+    assert "hook" not in text and row_with(text, "...") == "... 2 more 2 2.00 us 0.0%"
 
 
 def test_threads_stay_apart_and_are_labelled():
@@ -133,9 +151,9 @@ def test_cold_branches_of_a_large_tree_fold_but_the_overflow_row_stays():
 
 def test_every_component_is_shown_however_many():
     metrics = {f"component_{n}": spread(n * MS, n * MS) for n in range(1, 25)}
-    metrics |= {"cpu_util": spread(50, 150, unit="%"), "page_rss": spread(2**30, unit="B")}
+    metrics |= {"cpu_util": spread(12.5, unit="%"), "page_rss": spread(2**30, unit="B")}
     text = report(built(call(1, None, "f", time_ns=MS, memory=ram(1), metrics=metrics)), "calls")
-    assert all(figure in text for figure in ("2.00 ms", "48.0 ms", "100%", "1.00 GiB"))
+    assert all(figure in text for figure in ("2.00 ms", "48.0 ms", "12.5%", "1.00 GiB"))
     assert max(map(len, text.splitlines())) <= 80
 
 

@@ -41,12 +41,37 @@ def test_time_and_memory_stand_beside_the_source_net_of_overhead():
 
 def test_an_overhead_estimate_above_the_time_gives_zero():
     tables = built(line(5, "f", 4, time_ns=10, overhead_ns=50), line(8, "f", 4, time_ns=90))
-    assert row_with(report(tables, "lines"), "padded") == "5 1 0 ns 0.0% padded = np.pad(grid, 1)"
+    assert row_with(report(tables, "lines"), "padded") == "5 1 0 ns 0 ns 0.0% padded = np.pad(grid, 1)"
 
 
 def test_a_run_that_is_mostly_imports_says_so():
     tables = built(line(1, "<module>", 1, time_ns=900 * MS), line(16, "<module>", 1, time_ns=100 * MS))
     assert "Most of the run was imports: 900 ms (90.0%)" in report(tables)
+
+
+def test_an_import_inside_a_library_call_is_named():
+    tables = built(
+        line(12, "main", 11, time_ns=1000 * MS),
+        call(1, None, "main", file=FILE, time_ns=1000 * MS),
+        call(2, 1, "import plain", time_ns=600 * MS),
+        call(3, 1, "Adam", library=True, time_ns=400 * MS),
+        call(4, 3, "import lazy", time_ns=300 * MS),
+    )
+    assert "300 ms in main was a one-time `import lazy` by a library." in report(tables)
+
+
+def test_a_recursive_line_has_its_share_of_the_function():
+    function = rows.Function(
+        process=0, file=FILE, name="f", first_line=4, last_line=8, calls=9, time_ns=10 * MS
+    )
+    text = report(built(function, line(5, "f", 4, time_ns=9 * MS), line(8, "f", 4, time_ns=8 * MS)), "lines")
+    assert re.findall(r"[\d.]+%", text) == ["90.0%", "80.0%"]
+
+
+def test_a_line_that_only_tops_off_the_peak_is_not_blamed():
+    peak = rows.Peak(process=0, device="cpu", bytes=2**30, file=FILE, line=5)
+    assert "adds at most 1.00 MiB" in report(built(peak, line(5, "f", 4, memory=ram(1))))
+    assert "adds at most" not in report(job())
 
 
 def test_waits_are_apart_from_running_time():
@@ -137,7 +162,7 @@ def test_only_a_terminal_gets_colour_and_no_color_turns_it_off(monkeypatch):
 def test_source_is_split_only_where_python_splits_it():
     source = rows.Source(FILE, "def f():\r\n\x0c\r\n\t# a\u2028b\r\n\treturn 1\r\n")
     text = report(built(source, line(4, "f", 1, source=None, time_ns=MS)), "lines")
-    assert row_with(text, "return") == "4 1 1.00 ms 100% return 1"
+    assert row_with(text, "return") == "4 1 1.00 ms 1.00 ms 100% return 1"
 
 
 def test_files_of_one_name_are_told_apart():

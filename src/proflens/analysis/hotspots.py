@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from proflens.analysis.merge import net
-from proflens.model.rows import Block, Line, Peak, Role
+from proflens.analysis.processes import role_of
+from proflens.model.rows import Block, Call, Line, Peak, Role
 from proflens.model.tables import Tables
 
 _IMPORT = re.compile(r"\s*(import\s|from\s+\S+\s+import\b)|.*\b(import_module|__import__)\(")
@@ -19,6 +20,23 @@ def self_time(line: Line) -> int:
 
 def is_import(line: Line) -> bool:
     return line.source is not None and _IMPORT.match(line.source) is not None
+
+
+def deferred_imports(tables: Tables, role: Role) -> list[tuple[Call, Call]]:
+    """The imports inside library calls, slowest first, each with the user's function that made the call."""
+    found = []
+    callers: dict[tuple[int, int | None], Call | None] = {}  # of each library frame
+    own = {(call.process, call.id): call for call in tables.calls if call.file and not call.library}
+    roles = role_of(tables)
+    for call in tables.calls:
+        if call.parent is None or roles[call.process] != role:
+            continue
+        caller = callers.get((call.process, call.parent))
+        if call.kind == "function" and call.name.startswith("import "):
+            found += [(call, caller)] if caller else []
+        elif call.library and call.name != "import_module":  # whose line already counts as an import
+            callers[call.process, call.id] = caller or own.get((call.process, call.parent))
+    return sorted(found, key=lambda pair: -(pair[0].time_ns or 0))
 
 
 def hottest(lines: Iterable[Line]) -> list[Line]:
@@ -45,6 +63,13 @@ def highest_peaks(peaks: Iterable[Peak]) -> dict[str, Peak]:
     for peak in sorted(peaks, key=lambda peak: (device_order(peak.device), -peak.bytes)):
         highest.setdefault(peak.device, peak)
     return highest
+
+
+def rise_at(tables: Tables, peak: Peak) -> int | None:
+    """The rise of the line in which the peak fell. A small one only topped off what others had allocated."""
+    lines = (line for line in tables.lines if (line.file, line.line) == (peak.file, peak.line))
+    found = (line.memory.get(peak.device) for line in lines if line.process == peak.process)
+    return max((memory.rise for memory in found if memory), default=None)
 
 
 def blocks_at(tables: Tables, peak: Peak) -> list[Block]:

@@ -108,12 +108,27 @@ def pooled(spreads: Iterable[Spread | None]) -> Spread | None:
         max=max(spread.max for spread in sampled),
         squares=sum(spread.squares for spread in sampled),
         unit=sampled[0].unit,
+        weight=sum(map(_weight, sampled)) if any(spread.weight for spread in sampled) else None,
     )
+
+
+def _weight(spread: Spread) -> float:
+    return spread.weight or spread.samples
+
+
+def mean(spread: Spread) -> float:
+    return spread.sum / _weight(spread)
+
+
+def overall(spread: Spread) -> float:
+    """The figure for all samples together: their sum or, for a rate or a level, their mean."""
+    return mean(spread) if spread.weight else spread.sum
 
 
 def deviation(spread: Spread) -> float:
     """The sample standard deviation; 0 for one sample."""
     if spread.samples < 2:
         return 0.0
-    variance = (spread.squares - spread.sum * spread.sum / spread.samples) / (spread.samples - 1)
+    variance = (spread.squares - spread.sum * mean(spread)) / _weight(spread)
+    variance *= spread.samples / (spread.samples - 1)
     return math.sqrt(max(variance, 0.0)) if math.isfinite(variance) else math.nan

@@ -155,6 +155,10 @@ class TableWriter:
             return [text]
         if column.clip or row.tone == "faint":
             return [self._clipped(text, slot.width)]
+        if column.height == 1:
+            tail = Text.assemble(self._ellipsis, text[-(slot.width // 3) :])
+            text.truncate(max(slot.width - tail.cell_len, 0), overflow="crop")
+            return [text + tail]
         return self._wrapped(text, slot.width, column.height)
 
     def _wrapped(self, text: Text, width: int, height: int) -> list[Text]:
@@ -206,6 +210,6 @@ def _in_two(title: str) -> str:
 
 def _indent(depth: int, deepest: int, slot: _Slot) -> str:
     """Two spaces a level, or one; past the room that the names leave, the depth is written out."""
-    room = slot.width if slot.wanted <= slot.width else slot.width // 3
+    room = slot.width if slot.wanted <= slot.width else slot.width // 2
     step = 2 if 2 * deepest <= room else 1
     return " " * (step * depth) if step * depth <= room else f"{depth}> ".rjust(room + 2)

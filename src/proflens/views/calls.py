@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from proflens.analysis.hotspots import wall_time
-from proflens.analysis.merge import deviation, net, total
+from proflens.analysis.merge import deviation, net, overall, total
 from proflens.analysis.trees import OVERFLOW, Node, call_tree, self_overheads, without_library_frames
 from proflens.model.rows import Call, Spread
 from proflens.model.tables import Tables
@@ -27,7 +27,7 @@ _COLD_SHARE = 0.001
 _STRONG_SHARE = 0.1
 
 _COLUMNS = (
-    Column("Name", "name"),
+    Column("Name", "name", height=1),
     Column("Start", "duration"),
     Column("Count", "count"),
     Column("Total", "duration"),
@@ -103,7 +103,7 @@ class _Trees:
     def worth_showing(self, rows: int, cold_share: float, hard_limit: bool) -> set[int]:
         nodes = self._nodes
         if len(nodes) <= rows:
-            return set(range(len(nodes)))
+            return set(range(len(nodes))) - self._housekeeping()
         by_time = sorted(range(len(nodes)), key=lambda n: -(self._times[n] or 0))
         chosen = [n for n in by_time if self._times[n] is None or (self._share(n) or 0) >= cold_share]
         named = (n for n in by_time if nodes[n].call.kind == "range" or nodes[n].call.name == OVERFLOW)
@@ -119,13 +119,26 @@ class _Trees:
                 index = nodes[index].parent
         return kept
 
+    def _housekeeping(self) -> set[int]:
+        """Brief library calls that the program did not make: the interpreter's start and exit hooks."""
+        parents = {node.parent for node in self._nodes}
+        return {
+            index
+            for index, node in enumerate(self._nodes)
+            if node.parent is None and index not in parents
+            if node.call.library and node.call.kind == "function" and not node.call.flat
+            if node.call.name != OVERFLOW
+            and (share := self._share(index)) is not None
+            and share < _COLD_SHARE
+        }
+
     def table(self, members: Sequence[int], kept: set[int]) -> Table:
         nodes = self._nodes
         calls = [nodes[index].call for index in members if index in kept]
-        memory = MemoryColumns(call.memory for call in calls)
+        memory = MemoryColumns((call.memory for call in calls), net_spare=7)
         metrics = list(dict.fromkeys(name for call in calls for name in call.metrics))
         columns = [*_COLUMNS, *memory.columns, *(Column(name, "figure") for name in metrics)]
-        columns.append(Column("Where", "place", spare=6))
+        columns.append(Column("Where", "place", spare=7))
         cold = defaultdict(list)
         for member in members:
             if member not in kept and (nodes[member].parent is None or nodes[member].parent in kept):
@@ -150,7 +163,7 @@ class _Trees:
             self_ns = min(self_ns, self._times[index] or 0)
         cells: list[object] = [_name(node), node.start_ns, call.count or None, self._times[index], self_ns]
         cells += [self._share(index), call.wait_ns or None, call.gpu_time_ns, *_laps(call)]
-        cells += [*memory.cells(call.memory), *(_metric(name, call.metrics.get(name)) for name in metrics)]
+        cells += [*memory.cells(call.memory), *(_metric(call.metrics.get(name)) for name in metrics)]
         cells.append(self._sources.place(call.file, call.line))
         hot = (fraction(self_ns, self._whole[node.role]) or 0) >= _STRONG_SHARE
         return Row(cells, "strong" if hot else "plain", node.depth)
@@ -167,7 +180,8 @@ class _Trees:
 def _name(node: Node) -> str:
     resumed = node.start_ns is not None and node.call.count == 0
     folded = f" [+{node.folded}]" if node.folded and node.call.library else ""
-    return f"{node.call.name}{' (resumed)' if resumed else ''}{folded}"
+    name = labels.function_name(node.call.name) if node.call.kind == "function" else node.call.name
+    return f"{name}{' (resumed)' if resumed else ''}{folded}"
 
 
 def _laps(call: Call) -> list[float | None]:
@@ -179,12 +193,12 @@ def _laps(call: Call) -> list[float | None]:
     return [max(0.0, laps.min - overhead), max(0.0, laps.max - overhead), deviation(laps)]
 
 
-def _metric(name: str, spread: Spread | None) -> str | None:
+def _metric(spread: Spread | None) -> str | None:
     if spread is None or not spread.samples:
         return None
+    value = overall(spread)
     if spread.unit == "%":
-        return f"{units.digits(spread.sum / spread.samples)}%"
-    value = spread.max if name.startswith("current_") else spread.sum  # a level, not a change
+        return f"{value:.1f}%"
     if math.isfinite(value):
         if spread.unit == "ns":
             return units.duration(value)

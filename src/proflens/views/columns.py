@@ -13,7 +13,9 @@ _SMALL_BYTES = 64 * 1024
 class MemoryColumns:
     """For the devices that some rows used."""
 
-    def __init__(self, memories: Iterable[Mapping[str, Memory]], *, rise_only: bool = False) -> None:
+    def __init__(
+        self, memories: Iterable[Mapping[str, Memory]], *, rise_only: bool = False, net_spare: int = 1
+    ) -> None:
         rises: dict[str, int] = {}
         for memory in memories:
             for device, figures in memory.items():
@@ -30,7 +32,7 @@ class MemoryColumns:
                 behind += 7  # room for the source is worth more
             columns = {
                 "rise": Column(f"{label} rise", "size", spare=behind),
-                "net": Column(f"{label} net", "change", spare=behind + 1),
+                "net": Column(f"{label} net", "change", spare=behind + net_spare),
                 "peak": Column(f"{label} peak", "size", spare=behind + 10),
                 "reserved_peak": Column(f"{label} reserved", "size", spare=behind + 11),
                 "allocated": Column(f"{label} alloc", "size", spare=behind + 12),

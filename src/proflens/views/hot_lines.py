@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from proflens.analysis import hotspots
-from proflens.analysis.merge import merged_functions, merged_lines
+from proflens.analysis.merge import merged_functions, merged_lines, net
 from proflens.model.rows import Line, Role
 from proflens.model.tables import Tables
 from proflens.views import labels, units
@@ -14,6 +14,7 @@ from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Ta
 _HOT_LINES = 8
 _WAITING_LINES = 3
 _COLD_SHARE = 0.01
+_DEFERRED_SHARE = 0.05
 _COLD_BYTES = 64 * 1024
 _SMALL_PROFILE = 60  # measured lines; up to here every function is listed
 _SHORT_FUNCTION = 12  # lines; in a small profile it is listed whole
@@ -30,13 +31,14 @@ def hottest_parts(tables: Tables) -> Iterator[Part]:
         ranked = hotspots.hottest(lines)
         work = [line for line in ranked if not hotspots.is_import(line)]
         if ranked:
-            yield Heading("Hottest lines", labels.joined(name, "by time outside other measured lines"))
+            yield Heading("Hottest lines", labels.joined(name, "by self time"))
             floor = _COLD_SHARE * sum(map(hotspots.self_time, work))
             hot = [
                 line for n, line in enumerate(work[:_HOT_LINES]) if n < 3 or hotspots.self_time(line) >= floor
             ]
             yield _ranking(sources, hot, Column("Self", "duration"), hotspots.self_time, whole)
             yield from _imports(sources, [line for line in ranked if hotspots.is_import(line)], whole)
+            yield from _deferred_import(tables, role, whole)
         elif growing := sorted(filter(_rise, lines), key=_rise, reverse=True):
             yield Heading("Largest rises of memory", labels.joined(name, "callees included"))
             yield _ranking(
@@ -78,7 +80,9 @@ def _ranking(
         hits = None if column.title == "Hits" else line.hits
         figures = [figure(line), fraction(figure(line), whole), hits, *memory.cells(line.memory)]
         code = Code([text.strip()], 0) if text else None
-        rows.append(Row([*figures, sources.place(line.file, line.line), line.function, code]))
+        rows.append(
+            Row([*figures, sources.place(line.file, line.line), labels.function_name(line.function), code])
+        )
     return Table(columns, rows)
 
 
@@ -93,27 +97,43 @@ def _imports(sources: labels.Sources, imports: Sequence[Line], whole: int) -> It
         )
 
 
+def _deferred_import(tables: Tables, role: Role, whole: int) -> Iterator[Part]:
+    """Or the line that first calls `torch.optim.Adam` looks like work worth tuning."""
+    for call, caller in hotspots.deferred_imports(tables, role)[:1]:
+        time_ns = net(call.time_ns, call.overhead_ns) or 0
+        if time_ns >= _DEFERRED_SHARE * whole:
+            yield Paragraph(
+                f"{units.duration(time_ns)} in {labels.function_name(caller.name)} was a one-time "
+                f"`{call.name}` by a library."
+            )
+
+
 def function_parts(tables: Tables) -> Iterator[Part]:
     sources, functions, roles = labels.Sources(tables), merged_functions(tables), merged_lines(tables)
     for role, lines in roles.items():
+        if name := labels.role_name(tables, role):
+            yield Heading("Functions", name)
         found = listings(functions.get(role, ()), lines)
         yield from _Selection(tables, role, lines).parts(found, sources, _LISTING_ROWS // len(roles))
     if tables.lines and any(line.memory for line in tables.lines):
-        yield Paragraph("Rise: the highest climb while a line ran. Net: what it left behind.", "faint")
+        yield Paragraph("Rise: the highest climb within one hit. Net: what all hits left behind.", "faint")
 
 
 class _Selection:
     """Which functions of a role get a listing, and which of their lines."""
 
     def __init__(self, tables: Tables, role: Role, lines: Sequence[Line]) -> None:
-        self._name = labels.role_name(tables, role)
         self._small = len(lines) <= _SMALL_PROFILE
         work = [line for line in lines if not hotspots.is_import(line)]
         self._work_ns = sum(map(hotspots.self_time, work))
         self._top_rise = max(map(_rise, work), default=0)
         processes = {process.id for process in tables.processes if process.role == role}
         peaks = hotspots.highest_peaks(peak for peak in tables.peaks if peak.process in processes)
-        self._peak_lines = {(peak.file, peak.line) for peak in peaks.values()}
+        self._peak_lines = {
+            (peak.file, peak.line)
+            for peak in peaks.values()
+            if (hotspots.rise_at(tables, peak) or 0) >= _COLD_SHARE * peak.bytes
+        }
 
     def parts(self, found: Sequence[Listing], sources: labels.Sources, rows: int) -> Iterator[Part]:
         ranked = sorted(found, key=self._weight, reverse=True)
@@ -128,7 +148,7 @@ class _Selection:
             shown = self._warm_lines(listing)
             length = listing.function.last_line - listing.function.first_line
             fold = length + 2 if asked_for and length < _SHORT_FUNCTION else 3 if self._small else 2
-            parts = list(listing_parts(listing, sources, shown, fold, role=self._name, brief=True))
+            parts = list(listing_parts(listing, sources, shown, fold, brief=True))
             rows -= sum(len(part.rows) + 3 for part in parts if isinstance(part, Table))
             yield from parts
         if not self._small and others:
@@ -159,15 +179,23 @@ class _Selection:
 
     def _other_functions(self, others: Sequence[Listing], sources: labels.Sources) -> Iterator[Part]:
         listed = others[:_OTHER_FUNCTIONS]
-        some = f"the first {len(listed)} of {len(others):,}" if len(others) > len(listed) else None
-        yield Heading("Other functions", labels.joined(self._name, some), level=2)
+        some = f"the first {len(listed)} of {len(others):,}" if len(others) > len(listed) else ""
+        yield Heading("Other functions", some, level=2)
         memory = MemoryColumns((listing.function.memory for listing in listed), rise_only=True)
         columns = [Column("Self", "duration"), Column("Total", "duration"), Column("Calls", "count")]
         columns += [*memory.columns, Column("Function", "place"), Column("Where", "place")]
         rows = []
         for listing in listed:
             function = listing.function
-            own = None if listing.lines_ns is None else sum(map(hotspots.self_time, listing.lines))
+            own = listing.time_ns and min(listing.time_ns, sum(map(hotspots.self_time, listing.lines)))
             figures = [own, listing.time_ns, function.calls or None, *memory.cells(function.memory)]
-            rows.append(Row([*figures, function.name, sources.place(function.file, function.first_line)]))
+            rows.append(
+                Row(
+                    [
+                        *figures,
+                        labels.function_name(function.name),
+                        sources.place(function.file, function.first_line),
+                    ]
+                )
+            )
         yield Table(columns, rows)

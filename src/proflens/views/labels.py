@@ -48,6 +48,10 @@ class Sources:
         return lines[number - 1].rstrip() if 0 < number <= len(lines) else None
 
 
+def function_name(qualified: str) -> str:
+    return qualified.replace(".<locals>.", ".")
+
+
 def device_name(device: str) -> str:
     return "RAM" if device == "cpu" else device
 

@@ -13,17 +13,20 @@ from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Code, Column, Heading, Part, Row, Table, Tone
 
 _STRONG_SHARE = 0.2
+_OVERLAP = 1.02  # the lines' sum over their function's time, beyond rounding
 
-_TIME_COLUMNS = (
-    Column("Line", "figure"),
-    Column("Hits", "count"),
-    Column("Time", "duration"),
-    Column("Per hit", "duration", spare=1),
-    Column("Share", "share"),
-    Column("Wait", "duration"),
-    Column("Backward", "duration", spare=2),
-    Column("GPU time", "duration"),
-)
+
+def _time_columns(repeated: bool) -> list[Column]:
+    return [
+        Column("Line", "figure"),
+        Column("Hits", "count"),
+        Column("Time", "duration"),
+        Column("Per hit", "duration", spare=1 if repeated else 7),  # with one hit it only repeats the time
+        Column("Share", "share"),
+        Column("Wait", "duration"),
+        Column("Backward", "duration", spare=2),
+        Column("GPU time", "duration"),
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,10 @@ class Listing:
 
     @property
     def lines_ns(self) -> int | None:
-        """What shares are shares of, so that they add up to 100%."""
+        """What shares are shares of. They add up to 100%, unless recursion makes the lines overlap."""
+        measured = total(line.time_ns for line in self.lines)
+        if measured and self.function.time_ns and measured > _OVERLAP * self.function.time_ns:
+            return self.time_ns
         return total(map(line_time, self.lines))
 
 
@@ -61,7 +67,8 @@ def _made_from(lines: Sequence[Line]) -> Function:
         first_line=lines[0].function_line,
         last_line=lines[-1].line,
         calls=0,
-        time_ns=total(map(line_time, lines)),
+        time_ns=total(line.time_ns for line in lines),
+        overhead_ns=total(line.overhead_ns for line in lines),
     )
 
 
@@ -71,13 +78,12 @@ def listing_parts(
     shown: Collection[int],
     shortest_fold: int,
     *,
-    role: str = "",
     brief: bool = False,
 ) -> Iterator[Part]:
     """Runs of `shortest_fold` lines or more that are not in `shown` become one row."""
     function = listing.function
-    title = f"{function.name}  {sources.place(function.file, function.first_line)}"
-    yield Heading(title, labels.joined(_totals(listing), role), level=2)
+    title = f"{labels.function_name(function.name)}  {sources.place(function.file, function.first_line)}"
+    yield Heading(title, _totals(listing), level=2)
 
     measured = {line.line: line for line in listing.lines}
     numbers = range(max(1, min(function.first_line, *measured)), max(function.last_line, *measured) + 1)
@@ -85,10 +91,10 @@ def listing_parts(
     text = textwrap.dedent("\n".join(found.get(n, "").replace("\n", " ").expandtabs(4) for n in numbers))
     code = text.split("\n")
     memory = MemoryColumns(line.memory for line in listing.lines)
-    columns = [*_TIME_COLUMNS, *memory.columns, Column("Source", "code", height=2 if brief else 8)]
+    repeated = any(line.hits > 1 and line.line in shown for line in listing.lines)
+    columns = [*_time_columns(repeated), *memory.columns, Column("Source", "code", height=2 if brief else 8)]
     blank = [None] * (len(columns) - 2)
     whole = listing.lines_ns
-    repeated = any(line.hits > 1 for line in listing.lines)
     signature = _signature(function, found)
 
     def row(number: int) -> Row:
@@ -97,7 +103,7 @@ def listing_parts(
             return Row([number, *blank, source], "faint")
         time_ns = line_time(line)
         share = fraction(time_ns, whole)
-        per_hit = time_ns / line.hits if repeated and line.hits and time_ns is not None else None
+        per_hit = time_ns / line.hits if line.hits and time_ns is not None else None
         figures = [line.hits, time_ns, per_hit, share, line.wait_ns or None]
         figures += [line.backward_ns, line.gpu_time_ns, *memory.cells(line.memory)]
         tone: Tone = (

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from proflens.analysis.hotspots import blocks_at, device_order, highest_peaks
+from proflens.analysis.hotspots import blocks_at, device_order, highest_peaks, rise_at
 from proflens.analysis.processes import ROLES, role_of
 from proflens.model.rows import AllocatorStat, Peak
 from proflens.model.tables import Tables
@@ -12,6 +12,7 @@ from proflens.views.columns import fraction
 from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
 
 _PLACES = 5  # that hold blocks at a peak
+_SMALL_BYTES = 16 * 2**20  # a worker's peak below this gets only a line
 _DETAILED_GPUS = 2  # the others of a large job get a line each
 
 _STAT_NAMES = {
@@ -38,9 +39,11 @@ def peak_parts(tables: Tables) -> Iterator[Part]:
         gpus = sorted((peak for peak in peaks if peak.device != "cpu"), key=lambda peak: -peak.bytes)
         for peak in peaks:
             yield peak_heading(tables, sources, peak)
-            if peak not in gpus[_DETAILED_GPUS:]:
+            if peak not in gpus[_DETAILED_GPUS:] and (role == "main" or peak.bytes >= _SMALL_BYTES):
                 if text := sources.line(peak.file, peak.line):
                     yield Table([Column("", "code")], [Row([Code([text.strip()], 0)], "strong")])
+                if (rise := rise_at(tables, peak)) is not None and rise < peak.bytes / 100:
+                    yield Paragraph(f"This line adds at most {units.size(rise)}; the rest was already alive.")
                 yield from holder_parts(tables, sources, peak)
 
 

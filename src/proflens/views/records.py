@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from proflens.analysis import hotspots
-from proflens.analysis.merge import deviation, merged_functions, merged_lines
+from proflens.analysis.merge import deviation, mean, merged_functions, merged_lines, overall
 from proflens.analysis.trees import Node, call_tree
 from proflens.model.rows import Memory, Spread
 from proflens.model.tables import Tables
@@ -82,8 +82,8 @@ def _rounded(ns: float) -> int | None:
 
 
 def _metric(spread: Spread) -> Record:
-    figures = {"sum": spread.sum, "min": spread.min, "max": spread.max}
-    figures |= {"mean": spread.sum / spread.samples, "stddev": deviation(spread)}
+    figures = {"sum": overall(spread), "min": spread.min, "max": spread.max}
+    figures |= {"mean": mean(spread), "stddev": deviation(spread)}
     return {**{name: _number(value) for name, value in figures.items()}, "unit": spread.unit}
 
 
