@@ -211,7 +211,7 @@ __attribute__((noinline)) int forward(PyThreadState* thread, PyObject* argument,
 }
 
 int trace(PyObject* argument, PyFrameObject* object, int event, PyObject* value) {
-  PyThreadState* thread = _PyThreadState_UncheckedGet();
+  PyThreadState* thread = this_python_thread();
   Frame frame{thread, object->f_frame};
   if (PROFLENS_UNLIKELY(here.forwarding)) return 0;
   if (PROFLENS_LIKELY(event == PyTrace_LINE)) {

@@ -18,6 +18,14 @@
 
 namespace proflens {
 
+PROFLENS_INLINE PyThreadState* this_python_thread() {
+#if PY_VERSION_HEX >= 0x030D0000
+  return PyThreadState_GetUnchecked();
+#else
+  return _PyThreadState_UncheckedGet();
+#endif
+}
+
 PROFLENS_INLINE const void* running_frame(const PyThreadState* thread) {
 #if PY_VERSION_HEX >= 0x030D0000
   return thread->current_frame;

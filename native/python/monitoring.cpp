@@ -26,7 +26,7 @@ struct {
 struct Frame {
   PyCodeObject* code;
   PyObject* offset = nullptr;
-  PyThreadState* thread = _PyThreadState_UncheckedGet();
+  PyThreadState* thread = this_python_thread();
   const void* address = running_frame(thread);
 
   PyObject* globals() const { return PyEval_GetGlobals(); }
@@ -58,7 +58,7 @@ PyObject* on_start(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
 
 PROFLENS_INLINE PyObject* leave(PyObject* offset, Exit exit) {
   Discount discount(size_of_number(offset));
-  PyThreadState* thread = _PyThreadState_UncheckedGet();
+  PyThreadState* thread = this_python_thread();
   on_leave(thread, running_frame(thread), exit);
   Py_RETURN_NONE;
 }
