@@ -6,8 +6,7 @@ from typing import Any, NoReturn
 from proflens import reporters
 from proflens.files import StrPath
 from proflens.model.tables import Tables
-from proflens.reporters import plots
-from proflens.views import data_frames, document, overview, tensorboard
+from proflens.views import document, overview
 
 
 class Profile:
@@ -31,10 +30,14 @@ class Profile:
 
     def to_pandas(self, table: str) -> Any:
         """A key of the JSON report, `blocks`, `kernels`, or the name of a `memory_` method."""
+        from proflens.views import data_frames
+
         return data_frames.data_frame(self._tables, table)
 
     def plot(self, view: str = "memory") -> Any:
         """A matplotlib `Figure`, which `savefig` writes and a notebook shows."""
+        from proflens.reporters import plots
+
         return plots.figure(self._tables, view)
 
     def memory_curve(
@@ -46,6 +49,8 @@ class Profile:
         rank: int | None = None,
     ) -> dict[str, Any]:
         """Time, allocated and reserved memory of each device, in the shape of torch_tb_profiler."""
+        from proflens.views import tensorboard
+
         return tensorboard.curve(self._tables, time_metric, memory_metric, patch_for_step_plot, rank)
 
     def memory_events(
@@ -58,6 +63,8 @@ class Profile:
         rank: int | None = None,
     ) -> dict[str, Any]:
         """A row for each block. The window is in microseconds, on the clock of the curve's `first_ts`."""
+        from proflens.views import tensorboard
+
         return tensorboard.events(self._tables, start_ts, end_ts, time_metric, memory_metric, rank)
 
     def memory_stats(
@@ -69,6 +76,8 @@ class Profile:
         rank: int | None = None,
     ) -> dict[str, Any]:
         """What each operator, or in a recording each call and range, allocated and freed in the window."""
+        from proflens.views import tensorboard
+
         return tensorboard.stats(self._tables, start_ts, end_ts, memory_metric, rank)
 
     def __str__(self) -> str:

@@ -47,6 +47,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv[:1] == [name]:  # the other commands' imports would only slow this one down
+            if name in ("report", "plot"):  # they start no program; numpy's idle threads cost 0.1 s of CPU
+                os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             command = importlib.import_module(f"proflens.cli.{name}")
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)

@@ -34,6 +34,7 @@ _COLLECTIVE = re.compile(r"(nccl|rccl|gloo|mpi|ucc|xccl):\w")
 _OBJECT_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>$)")
 _INSTANTS = ("[memory]", "[OutOfMemory]")
 _EXACT_FLOATS = 2.0**43  # above so many microseconds, a float cannot tell nanoseconds apart
+_LONG_DECIMAL = re.compile(rb'"ts"\s*:\s*"?\d{13,}\.0*[1-9]')
 _NO_ARGS = Args()
 
 Key = TypeVar("Key", bound=Hashable)
@@ -97,7 +98,7 @@ class Collector:
         self.message_bytes: dict[int, int] = {}  # by row of `spans`
         self.seen = 0
         self.unusable = 0
-        self._exact_times = False
+        self._exact_times: bool | None = None
         self._sort = _Memo(self._classify)
         self._track = _Memo(self._number_track)
         self._device = _Memo(self._number_device)
@@ -165,9 +166,10 @@ class Collector:
         """Some versions wrote nanoseconds since 1970 as decimals; only those batches are parsed twice."""
         times = np.array([event.ts for event in events])
         large = times[times >= _EXACT_FLOATS]
+        if len(large) and self._exact_times is None:
+            self._exact_times = bool(_LONG_DECIMAL.search(batch.text))
         if not self._exact_times and (large == np.floor(large)).all():
             return _nanoseconds(times)
-        self._exact_times = True
         if not exact:
             stamps = msgspec.json.decode(batch.text, type=list[ExactTime], strict=False)
             pairs = zip(batch.events, stamps, strict=True)

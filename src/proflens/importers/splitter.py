@@ -25,7 +25,9 @@ _NEXT_EVENT = rb'\s*+,?\s*+\{\s*+"[^"\\\n]{1,64}"\s*+:'  # cannot stand inside a
 _BOUNDARY = re.compile(rb"\}(?=%s)" % _NEXT_EVENT)
 _POSSIBLE_END = re.compile(rb'\}(?=%s|\s*+,?\s*+(?:\]\s*+(?:[}"]|,\s*+"|\Z)|\Z))' % _NEXT_EVENT)
 _GAP = re.compile(rb"[\s,]*+")
-_BRACKET = re.compile(rb'(?:[-+.,:\s\deE]++|"(?:[^"\\]++|\\.)*+"|true|false|null)*+([\[\]{}])', re.DOTALL)
+_SCALARS = rb'(?:[-+.,:\s\deE]++|"(?:[^"\\]++|\\.)*+"|true|false|null)*+'
+_BRACKET = re.compile(rb"%s([\[\]{}])" % _SCALARS, re.DOTALL)
+_UNFINISHED = re.compile(rb'%s(?:"|[a-z]{0,4}\Z)' % _SCALARS, re.DOTALL)
 _ARGS = re.compile(rb',\s*+"args"\s*+:')
 _STEPS = bytes(1 if byte in b"[{" else 255 for byte in range(256))
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -176,17 +178,19 @@ class Splitter:
         if text.count(b"[") + text.count(b"{") < MAX_DEPTH and (found := _parsed(text)):
             return first, found
         balanced = self._balanced_end(start)
+        if balanced is None:
+            return 0, None
         if balanced and (found := _parsed(buffer[start:balanced])):
             return balanced, found
         if self._more and not _BOUNDARY.search(buffer, max(start, balanced - 1)):
             return 0, None
         # With stray quotes, brackets cannot be counted. An open list suggests that the event goes on.
-        goes_on = text.count(b"[") > text.count(b"]") and not balanced
-        for end in filter(None, (first, balanced, *itertools.islice(ends, 16 if goes_on else 0))):
+        goes_on = text.count(b"[") > text.count(b"]")
+        for end in [balanced] if balanced else [first, *itertools.islice(ends, 16 * goes_on)]:
             if found := self._repaired(buffer[start:end]):
                 return end, found
         end = balanced or first
-        if not balanced and end == len(buffer.rstrip()):
+        if not balanced and _skip_gap(buffer, end) == len(buffer):
             return 0, None  # cut off just after an inner object
         args = _ARGS.search(buffer, start, end)
         return end, self._repaired(buffer[start : args.start()] + b"}") if args else None
@@ -198,8 +202,8 @@ class Splitter:
         self.repaired += found is not None
         return found
 
-    def _balanced_end(self, at: int) -> int:
-        """The end of the list or object at `at`; 0 if it has none, or holds something that JSON lacks."""
+    def _balanced_end(self, at: int) -> int | None:
+        """The end of the value at `at`: 0 if it holds something that JSON lacks; None if it is cut off."""
         depth = 0
         while bracket := _BRACKET.match(self._buffer, at):
             depth += 1 if bracket[1] in b"[{" else -1
@@ -207,8 +211,8 @@ class Splitter:
             if depth > MAX_DEPTH:
                 raise self._too_deep()
             if depth <= 0:
-                return at - (depth < 0)
-        return 0
+                return at - (depth < 0 and bracket[1] == b"]")  # that one closes the list of events
+        return None if _UNFINISHED.match(self._buffer, at) else 0
 
     def _too_deep(self) -> ProflensError:
         return ProflensError(f"{self._path} nests its values more than {MAX_DEPTH} deep, the limit")

@@ -68,9 +68,9 @@ def records(tables: Tables) -> list[Record]:
 
 def caveat(curve: Curve) -> str | None:
     if curve.relative:
-        return "relative to the start of the trace, which has no totals"
+        return "relative to the start of the trace"
     if curve.bucket_ns:
-        return f"lowest and highest level of every {units.duration(curve.bucket_ns)}"
+        return f"in buckets of {units.duration(curve.bucket_ns)}"
     return None
 
 
@@ -82,7 +82,7 @@ def _device(tables: Tables, curve: Curve, in_detail: bool) -> Iterator[Part]:
     if len(curve.time_ns) > 1:
         yield Drawing(partial(chart.draw, curve))
     if note := caveat(curve):
-        yield Paragraph(f"The curve is {'' if curve.relative else 'the '}{note}.", "faint")
+        yield Paragraph(f"The curve is {note}.", "faint")
     row = curve.allocated.argmax()
     allocated, reserved = int(curve.allocated[row]), int(curve.reserved[row])
     if reserved > 0 and reserved >= allocated:

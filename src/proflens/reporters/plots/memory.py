@@ -50,23 +50,27 @@ def _panel(tables: Tables, axes: Any, whole: Curve, end_ns: int, per_time: int) 
     axes.fill_between(time, allocated / per_size, step="post", color=_ALLOCATED, alpha=0.15, linewidth=0)
     axes.step(time, allocated / per_size, where="post", color=_ALLOCATED, linewidth=0.8, label="Allocated")
     if curve.has_reserved:
-        name = f"Reserved (up to {units.size(int(reserved.max()))})"
+        most = f"Reserved (up to {units.size(int(reserved.max()))})"
         held = np.where(reserved == ABSENT, np.nan, reserved / per_size)
-        axes.step(time, held, where="post", color=_RESERVED, linewidth=1.2, linestyle="--", label=name)
+        axes.step(time, held, where="post", color=_RESERVED, linewidth=1.2, linestyle="--", label=most)
     axes.set_xlim(0, end_ns / per_time)
     headroom = 0.32 if curve.allocated.max() > 0.8 * top else 0.18  # for the legend and the peak's name
     axes.set_ylim(bottom / per_size, (top + (top - bottom) * headroom) / per_size)
     axes.set_ylabel(f"Memory{' change' if curve.relative else ''} ({size_name})")
-    axes.yaxis.set_major_locator(MaxNLocator(9, steps=[1, 2, 5, 10]))
+    ticks = MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(bottom / per_size, top / per_size)
+    axes.set_yticks([tick for tick in ticks if bottom <= tick * per_size <= top * 1.08])  # none in the legend
     axes.grid(axis="y", color="#E6E6E6", linewidth=0.5)
     axes.set_axisbelow(True)
     axes.set_title(_title(tables, curve), loc="left")
     _mark_steps(tables, axes, curve, per_time)
     _mark_peak(tables, axes, curve, per_time, per_size)
-    for number, failure in enumerate(f for f in tables.out_of_memory if f.process == curve.process):
-        if failure.device == curve.device and failure.at_ns is not None:
+    failures = (f for f in tables.out_of_memory if (f.process, f.device) == (curve.process, curve.device))
+    for number, failure in enumerate(failures):
+        if failure.at_ns is not None:
             name = None if number else f"Out of memory ({units.size(failure.requested)})"
-            axes.axvline(failure.at_ns / per_time, color="black", linewidth=1, label=name, clip_on=False)
+            axes.axvline(
+                failure.at_ns / per_time, ymax=0.9, color="black", linewidth=1, label=name, clip_on=False
+            )
     axes.legend(loc="upper right", ncols=4, borderaxespad=0, borderpad=0.2, columnspacing=1.2, fontsize=8)
 
 
@@ -96,8 +100,8 @@ def _mark_peak(tables: Tables, axes: Any, curve: Curve, per_time: int, per_size:
     text = f"Peak {units.size(int(curve.allocated[row]))}"
     if peak := peak_of(tables, curve.process, curve.device):
         names = (peak.operator or peak.range, labels.place(peak.file, peak.line))
-        if where := labels.joined(*(n if len(n) <= _NAME else f"{n[: _NAME - 1]}…" for n in names if n)):
-            text += f" in {where}"
+        if where := labels.joined(*names):
+            text += f" in {where if len(where) <= _NAME else where[: _NAME - 21] + '…' + where[-20:]}"
     anchor = min(max(int(3 * at[0] / axes.get_xlim()[1]), 0), 2)  # the text runs to where there is room
     axes.plot(
         *at, "o", color=_PEAK, markersize=5, markeredgecolor="white", markeredgewidth=0.7, clip_on=False
