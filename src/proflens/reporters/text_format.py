@@ -59,7 +59,7 @@ class _Terminal:
             if isinstance(part, Heading):
                 console.print(self._heading(part))
             elif isinstance(part, Paragraph):
-                console.print(self._text(part.text, TONES[part.tone]))
+                self._paragraph(part)
             elif isinstance(part, Table):
                 self._tables.write(part)
             else:
@@ -72,6 +72,12 @@ class _Terminal:
             named = ", ".join(left_out[:_NAMED_COLUMNS]) + (", ..." if left_out[_NAMED_COLUMNS:] else ".")
             self._stream.write("\n" * after_table)
             self.write(Paragraph(f"A wider terminal also shows: {named}", "faint"))
+
+    def _paragraph(self, paragraph: Paragraph) -> None:
+        console, text = self._console, self._text(paragraph.text, TONES[paragraph.tone])
+        for number, line in enumerate(text.wrap(console, console.width - paragraph.indent)):
+            margin = 0 if paragraph.hanging and not number else paragraph.indent
+            console.print(Text.assemble(" " * margin, line), no_wrap=True, overflow="crop")
 
     def _heading(self, heading: Heading) -> Text:
         text = Text.assemble(self._text(heading.text, "bold" if heading.level == 1 else "bold cyan"))

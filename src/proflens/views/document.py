@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from proflens.model.tables import Tables
-from proflens.views import activity, records
+from proflens.views import activity, findings, records
 
 SCHEMA = 1
 
@@ -24,7 +24,7 @@ SECTIONS: dict[str, Callable[[Tables], Any]] = {
     "operators": activity.operator_records,
     "gpus": activity.gpu_records,
     "communication": activity.collective_records,
-    "findings": records.findings,
+    "findings": findings.records,
 }
 
 

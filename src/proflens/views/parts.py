@@ -34,6 +34,8 @@ class Heading:
 class Paragraph:
     text: str
     tone: Tone = "plain"
+    indent: int = 0  # in a terminal
+    hanging: bool = False  # the first line is not indented
 
 
 @dataclass(frozen=True)

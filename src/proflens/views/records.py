@@ -11,12 +11,8 @@ from proflens.analysis.merge import deviation, mean, merged_functions, merged_li
 from proflens.analysis.trees import Node, call_tree
 from proflens.model.rows import Memory, Spread
 from proflens.model.tables import Tables
-from proflens.views import labels, units
 
 Record = dict[str, Any]
-
-_HOT_SHARE = 0.05  # of the run, from which a line is a finding
-_HOT_FINDINGS = 3
 
 
 def record(row: Struct, *left_out: str) -> Record:
@@ -114,28 +110,3 @@ def allocator(tables: Tables) -> list[Record]:
         {"pid": by_id[stat.process].pid, "rank": by_id[stat.process].rank, **record(stat)}
         for stat in tables.allocator_stats
     ]
-
-
-def findings(tables: Tables) -> list[Record]:
-    found = [
-        _finding("killed", labels.unfinished(tables, p), p.last_file, p.last_line, rank=p.rank)
-        for p in tables.processes
-        if not p.complete and p.origin == "recording"
-    ]
-    for role, rows in merged_lines(tables).items():
-        whole = hotspots.whole_time(tables, role, rows)
-        for line in hotspots.hottest(row for row in rows if not hotspots.is_import(row))[:_HOT_FINDINGS]:
-            ns = hotspots.self_time(line)
-            if ns >= _HOT_SHARE * whole:
-                of = "the run" if role == "main" else f"the {role}s' time"
-                message = f"{labels.place(line.file, line.line)} takes {units.share(ns / whole)} of {of}."
-                found.append(_finding("hot_line", message, line.file, line.line, time_ns=ns))
-    for device, peak in hotspots.highest_peaks(tables.peaks).items():
-        where = f", in {labels.place(peak.file, peak.line)}" if peak.file else ""
-        message = f"{labels.memory_name(device)} peaks at {units.size(peak.bytes)}{where}."
-        found.append(_finding("peak", message, peak.file, peak.line, bytes=peak.bytes))
-    return found
-
-
-def _finding(kind: str, message: str, file: str | None, line: int | None, **more: Any) -> Record:
-    return {"kind": kind, "message": message, "file": file, "line": line, **more}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from proflens.analysis.trees import call_tree, folded, without_library_frames
 from proflens.model.tables import Tables
-from proflens.views import activity, calls, hot_lines, lines, overview, peaks
+from proflens.views import activity, calls, findings, hot_lines, lines, overview, peaks
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 
@@ -31,6 +31,7 @@ def _tree(tables: Tables) -> Iterator[Part]:
 # In the order of the report. Each yields nothing for a profile without its data.
 SECTIONS: list[Callable[[Tables], Iterable[Part]]] = [
     activity.failure_parts,
+    findings.parts,
     hot_lines.hottest_parts,
     peaks.peak_parts,
     activity.summary_parts,

@@ -1,0 +1,52 @@
+"""The answers in a profile, ranked. A kind is a module here whose `find(tables)` yields `Finding`s."""
+
+import importlib
+from collections.abc import Iterator
+
+from proflens.model.findings import Finding
+from proflens.model.tables import Tables
+from proflens.views import labels, units
+from proflens.views.parts import Heading, Paragraph, Part
+from proflens.views.records import Record, record
+
+KINDS = (
+    "killed",
+    "hot_line",
+    "peak",
+)
+
+_SHOWN = 5
+_ALWAYS_THERE = ("kind", "message", "file", "line")
+
+
+def ranked(tables: Tables) -> list[Finding]:
+    """Alarms first, and then by what can be gained; ties keep the order of KINDS."""
+    modules = (importlib.import_module(f"{__name__}.{kind}") for kind in KINDS)
+    found: list[Finding] = [finding for module in modules for finding in module.find(tables)]
+    return sorted(found, key=lambda finding: (not finding.alarm, -finding.gain))
+
+
+def records(tables: Tables) -> list[Record]:
+    return [
+        {name: value for name, value in fields.items() if value is not None or name in _ALWAYS_THERE}
+        for fields in (record(finding, "details", "gain") | finding.details for finding in ranked(tables))
+    ]
+
+
+def parts(tables: Tables) -> Iterator[Part]:
+    """The alarms. The other findings have sections of their own, and the opening tells of a kill."""
+    alarms = [finding for finding in ranked(tables) if finding.alarm and finding.kind != "killed"]
+    if not alarms:
+        return
+    yield Heading("Findings")
+    sources = labels.Sources(tables)
+    for number, finding in enumerate(alarms[:_SHOWN], 1):
+        yield Paragraph(f"{number}. {finding.message}", "strong", indent=3, hanging=True)
+        if text := sources.line(finding.file, finding.line):
+            yield Paragraph(f"{sources.place(finding.file, finding.line)}  {text.strip()}", "faint", indent=3)
+        if finding.advice:
+            yield Paragraph(finding.advice, indent=3)
+    if more := len(alarms[_SHOWN:]):
+        yield Paragraph(
+            f"{units.counted(more, 'more finding')}: `proflens report FILE --format json`", "faint"
+        )
