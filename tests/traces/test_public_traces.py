@@ -12,6 +12,7 @@ import pytest
 from tracing import SHARED, needs_shared
 
 import proflens
+from proflens.model import nesting
 from proflens.reporters import write_report
 
 pytestmark = needs_shared
@@ -103,6 +104,14 @@ def test_kernels_and_busy_time_equal_a_plain_reading(stem):
 def test_all_reduce_carries_the_gradients_of_resnet50():
     row = load("a100_nccl_basetime").to_dict()["communication"][0]
     assert (row["name"], row["rank"], row["count"], row["bytes"]) == ("all_reduce", 0, 15, 3 * 25_557_032 * 4)
+
+
+def test_results_do_not_depend_on_the_size_of_a_slice(monkeypatch):
+    whole = load("v100_ddp_rank1_memory")
+    expected_report, expected_stats = whole.to_dict(), whole.memory_stats()
+    monkeypatch.setattr(nesting, "_SLICE", 1000)
+    sliced = proflens.load(*SHARED.glob("v100*"))
+    assert (sliced.to_dict(), sliced.memory_stats()) == (expected_report, expected_stats)
 
 
 def test_a_folder_of_ranks(tmp_path):

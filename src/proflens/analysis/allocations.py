@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from proflens.model.lifetimes import lifetimes
-from proflens.model.nesting import NONE, Index, climb, nearest, pick, sums
+from proflens.model.nesting import NONE, Index, climb, nearest, pick, slices
 from proflens.model.rows import Call
 from proflens.model.spans import Spans
 from proflens.model.streams import ABSENT, Column, MemoryEvents
@@ -45,7 +45,7 @@ class OperatorMemory(NamedTuple):
 class _Owners(NamedTuple):
     """A tree, and the node that each event belongs to."""
 
-    node: Column
+    node: Index
     parent: Index
     name: Index  # into `names`; NONE for a node that is passed over
     names: list[str]
@@ -56,8 +56,7 @@ class _Owners(NamedTuple):
 def blocks_in(events: MemoryEvents, window: Window) -> Blocks:
     """First those with both ends in the window, by release; then the kept, the older, and the lasting."""
     allocation, release, lost_at = lifetimes(events)
-    first = max(int(np.searchsorted(events.time_ns, window.start_ns)), events.inherited)
-    last = max(int(np.searchsorted(events.time_ns, window.end_ns, "right")), first)
+    first, last = _rows_in(events, window)
     begins_inside, ends_inside = ((first <= rows) & (rows < last) for rows in (allocation, release))
     alive = (allocation < last) & (np.where(release == NONE, lost_at, release) >= first)
     group = 2 * ~begins_inside + ~ends_inside
@@ -74,32 +73,38 @@ def blocks_in(events: MemoryEvents, window: Window) -> Blocks:
 def owner_names(tables: Tables, events: MemoryEvents, rows: Column) -> list[str | None]:
     """The operator of each event; in a recording, its call or range."""
     if len(events.operator):
-        names, numbers = dict(enumerate(events.operators)), events.operator
-    else:
-        names, numbers = {call.id: call.name for call in _calls(tables, events)}, events.call
-    return [names.get(number) for number in pick(numbers, rows, ABSENT).tolist()]
+        return [None if n == NONE else events.operators[n] for n in pick(events.operator, rows).tolist()]
+    names = {call.id: call.name for call in _calls(tables, events)}
+    return [names.get(call) for call in pick(events.call, rows, ABSENT).tolist()]
 
 
 def operator_memory(tables: Tables, events: MemoryEvents, window: Window) -> list[OperatorMemory]:
     """By name, without the operators whose figures are all 0."""
     owners = _owners(tables, events, window)
-    inside = (window.start_ns <= events.time_ns) & (events.time_ns <= window.end_ns) & (owners.node >= 0)
-    inside[: events.inherited] = False
-    nodes, of_event = np.unique(owners.node[inside], return_inverse=True)
-    size = events.bytes[inside]
-    figures = [sums(of_event, v, len(nodes)) for v in (size, (size > 0).astype(np.int64), size.clip(0))]
-    own = np.array([sums(owners.name[nodes], values, len(owners.names)) for values in figures])
-    total = np.zeros_like(own)
-    for positions, rows in climb(owners.parent, nodes):
-        name = (owners.name if owners.nested is None else owners.nested)[rows]
-        for row, values in zip(total, figures, strict=True):
-            row += sums(name[name != NONE], values[positions[name != NONE]], len(row))
+    total, own = np.zeros((2, 3, len(owners.names)), np.int64)
+
+    def add(figures: Column, name: Index, size: Column) -> None:
+        name, size = name[name != NONE], size[name != NONE]
+        for row, values in zip(figures, (size, (size > 0).astype(np.int64), size.clip(0)), strict=True):
+            np.add.at(row, name, values)
+
+    first, last = _rows_in(events, window)
+    for part in slices(last, first):
+        node, size = owners.node[part], events.bytes[part]
+        add(own, pick(owners.name, node), size)
+        for positions, rows in climb(owners.parent, node):
+            add(total, (owners.name if owners.nested is None else owners.nested)[rows], size[positions])
     columns = np.stack([total, own], axis=1).reshape(6, -1).T.tolist() if owners.names else []
     return sorted(
         OperatorMemory(name, None if owners.calls is None else owners.calls[name], *values)
         for name, values in zip(owners.names, columns, strict=True)
         if any(values)
     )
+
+
+def _rows_in(events: MemoryEvents, window: Window) -> tuple[int, int]:
+    first = max(int(np.searchsorted(events.time_ns, window.start_ns)), events.inherited)
+    return first, max(int(np.searchsorted(events.time_ns, window.end_ns, "right")), first)
 
 
 def _owners(tables: Tables, events: MemoryEvents, window: Window) -> _Owners:
@@ -135,7 +140,7 @@ def _call_owners(calls: list[Call], events: MemoryEvents) -> _Owners:
     for call in calls:
         counts[call.name] += call.count
     ids, of_event = np.unique(events.call, return_inverse=True)
-    node = np.array([row_of.get(id, NONE) for id in ids.tolist()], np.int64)[of_event]
+    node = np.array([row_of.get(id, NONE) for id in ids.tolist()], np.int32)[of_event]
     return _Owners(node, parent, name, list(numbers), counts, outermost)
 
 

@@ -87,7 +87,10 @@ class Collector:
         # A span's link is the id by which GPU work names it: a correlation, or an operator's external id.
         self.spans = Columns("start end link", "track label place")
         self.kernels = Columns("start end stream correlation external", "device label")
-        self.memory = Columns("time address bytes allocated reserved", "track device failed")
+        # By device, and by whether the requests failed.
+        self.memory: dict[tuple[int, bool], Columns] = defaultdict(
+            lambda: Columns("time address bytes allocated reserved", "track")
+        )
         self.windows = Columns("start end", "")
         self.span_labels: dict[tuple[SpanKind, str], int] = {}
         self.kernel_labels: dict[tuple[KernelKind, str], int] = {}
@@ -206,18 +209,21 @@ class Collector:
         )
 
     def _add_memory(self, events: list[Event], time: Column) -> None:
-        args = _args(events)
-        self.memory.extend(
-            time=time,
-            # Addresses only have to differ; some devices' do not fit a signed word.
-            address=[ABSENT if a.address is None else a.address & (2**63 - 1) for a in args],
-            bytes=_or_absent(a.size for a in args),
-            allocated=_or_absent(a.allocated for a in args),
-            reserved=_or_absent(a.reserved for a in args),
-            track=[self._track[event.pid, event.tid] for event in events],
-            device=[self._device[a.device_type, a.device_id] for a in args],
-            failed=[event.name != "[memory]" for event in events],
-        )
+        rows_of = defaultdict(list)
+        for row, (event, given) in enumerate(zip(events, _args(events), strict=True)):
+            rows_of[self._device[given.device_type, given.device_id], event.name != "[memory]"].append(row)
+        for key, rows in rows_of.items():
+            chosen = [events[row] for row in rows]
+            args = _args(chosen)
+            self.memory[key].extend(
+                time=time[rows],
+                # Addresses only have to differ; some devices' do not fit a signed word.
+                address=[ABSENT if a.address is None else a.address & (2**63 - 1) for a in args],
+                bytes=_or_absent(a.size for a in args),
+                allocated=_or_absent(a.allocated for a in args),
+                reserved=_or_absent(a.reserved for a in args),
+                track=[self._track[event.pid, event.tid] for event in chosen],
+            )
 
     def _number_track(self, key: tuple[object, object]) -> int:
         return 2 * _numbered(self.threads, _thread(*key))

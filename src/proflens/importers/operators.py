@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from proflens.model.activity import GpuUse, Operator
-from proflens.model.nesting import NONE, Index, climb, nearest, pick, sums, union
+from proflens.model.nesting import NONE, Index, climb, nearest, pick, slices, sums, union
 from proflens.model.spans import Kernels, Spans
 from proflens.model.streams import Column
 
@@ -18,9 +18,9 @@ def time_in_children(spans: Spans) -> tuple[Column, int]:
     total, overlaps = np.zeros(len(spans.labels), np.int64), 0
     rows = np.flatnonzero(~spans.of_kind("python")).astype(np.int32)
     rows = rows[np.argsort(spans.parent[rows], kind="stable")]
-    for low in range(0, len(rows), 1 << 18):  # in slices, to keep the temporaries small
-        row = rows[low : low + (1 << 18)]
-        before = np.r_[rows[low - 1] if low else row[0], row[:-1]]
+    for part in slices(len(rows)):
+        row = rows[part]
+        before = np.r_[rows[max(part.start - 1, 0)], row[:-1]]
         parent, start = spans.parent[row], spans.start_ns[row]
         sibling = (
             (spans.parent[before] == parent) & (spans.track[before] == spans.track[row]) & (before != row)
@@ -34,9 +34,12 @@ def time_in_children(spans: Spans) -> tuple[Column, int]:
 
 def host_operators(spans: Spans, gpus: Sequence[Kernels], in_children: Column) -> Iterator[Operator]:
     length, repeats = len(spans.labels), spans.repeats
-    time = sums(spans.label, spans.end_ns - spans.start_ns, length)
-    repeated = sums(spans.label[repeats], spans.end_ns[repeats] - spans.start_ns[repeats], length)
-    count = np.bincount(spans.label[~repeats], minlength=length)
+    time, repeated, count = np.zeros((3, length), np.int64)
+    for part in slices(len(repeats)):
+        group, took = spans.label[part], spans.end_ns[part] - spans.start_ns[part]
+        time += sums(group, took, length)
+        repeated += sums(group, took * repeats[part], length)
+        count += np.bincount(group[~repeats[part]], minlength=length)
     on_gpu, self_on_gpu = np.zeros(length, np.int64), np.zeros(length, np.int64)
     for kernels, operator in zip(gpus, _launching_operators(spans, gpus), strict=True):
         took = kernels.end_ns - kernels.start_ns

@@ -11,13 +11,12 @@ import numpy as np
 
 from proflens.errors import ProflensError
 from proflens.importers.frames import Places, is_native, is_own_code
-from proflens.importers.peaks import peak_and_blocks
+from proflens.importers.peaks import out_of_memory, peak_and_blocks
 from proflens.importers.plain_pickle import unpickle
 from proflens.importers.ranges import range_tree
 from proflens.importers.schema import Small
 from proflens.importers.source import Source
 from proflens.importers.trace_memory import or_absent
-from proflens.model.activity import OutOfMemory
 from proflens.model.builder import Builder
 from proflens.model.nesting import NONE, parents_of, pick
 from proflens.model.rows import AllocatorStat
@@ -69,6 +68,13 @@ class _Snapshot(msgspec.Struct):
     external_annotations: list[_Annotation] = []
 
 
+class _Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    own: bool
+
+
 class _Row(NamedTuple):
     time_ns: int
     address: int
@@ -94,6 +100,7 @@ class _Import:
     def __init__(self, name: str, snapshot: _Snapshot) -> None:
         self._name, self._snapshot, self._builder = name, snapshot, Builder()
         self._places = Places()
+        self._frames: dict[int, _Frame | str] = {}  # by id(): the stacks of a snapshot share their frames
         self._operators: dict[str, int] = {}
         times = [entry.time_us for history in snapshot.device_traces for entry in history if entry.time_us]
         self._first_us, self._last_us = min(times, default=0), max(times, default=0)
@@ -160,12 +167,15 @@ class _Import:
             call=or_absent(call),
             place=or_absent(place),
             places=self._places.all(),
-            operator=operator,
+            operator=operator.astype(np.int32),
             operators=tuple(self._operators),
             inherited=len(inherited),
         )
         self._builder.extend([events, *peak_and_blocks(events, self._calls)])
-        self._builder.extend(self._failure(events, len(inherited) + row, entry) for row, entry in failures)
+        self._builder.extend(
+            out_of_memory(events, len(inherited) + row, entry.size, entry.device_free)
+            for row, entry in failures
+        )
         self._builder.extend(self._final_state(device, segments))
 
     def _history(self, history: list[_Entry]) -> tuple[list[_Row], list[tuple[int, _Entry]]]:
@@ -189,35 +199,20 @@ class _Import:
 
     def _origin(self, frames: Any) -> tuple[int, int]:
         """The operator and the place. Without C++ frames, the innermost function stands for the operator."""
-        operator, function, place = "", "", NONE
-        for frame in frames if isinstance(frames, list | tuple) else ():
-            match frame:
-                case {"filename": str(file), "line": int(line), "name": str(name)} if 0 <= line < 2**31:
-                    if aten := _ATEN.match(name):
-                        operator = operator if function else f"aten::{aten[1]}"
-                    elif not is_native(file):
-                        own = is_own_code(file)
-                        if own or not function:
-                            place = self._places.number(file, line)
-                        function = function or name
-                        if own:
-                            break
-        name = operator or function
-        return self._operators.setdefault(name, len(self._operators)) if name else NONE, place
-
-    def _failure(self, events: MemoryEvents, row: int, entry: _Entry) -> OutOfMemory:
-        file, line = events.places[events.place[row]] if events.place[row] >= 0 else (None, None)
-        return OutOfMemory(
-            process=self._process,
-            device=events.device,
-            requested=entry.size,
-            allocated=int(events.allocated[row]),
-            reserved=int(events.reserved[row]),
-            free=entry.device_free,
-            at_ns=int(events.time_ns[row]),
-            operator=events.operators[events.operator[row]] if events.operator[row] >= 0 else None,
-            file=file,
-            line=line,
+        operator, known = "", self._frames
+        shown: _Frame | None = None
+        for given in frames if isinstance(frames, list | tuple) else ():
+            if (frame := known.get(id(given))) is None:
+                frame = known[id(given)] = _frame(given)
+            if isinstance(frame, str):
+                operator = operator if shown else frame or operator
+            elif frame.own or not shown:
+                operator, shown = operator or frame.function, frame
+                if frame.own:
+                    break
+        return (
+            self._operators.setdefault(operator, len(self._operators)) if operator else NONE,
+            self._places.number(shown.file, shown.line) if shown else NONE,
         )
 
     def _final_state(self, device: str, segments: list[_Segment]) -> Iterator[AllocatorStat]:
@@ -261,6 +256,17 @@ class _Import:
 
     def _notice(self, sentence: str) -> None:
         self._builder.notice(f"{self._name}: {sentence}")
+
+
+def _frame(frame: Any) -> _Frame | str:
+    """A Python frame; of a C++ frame only the operator's name, if it is one."""
+    match frame:
+        case {"filename": str(file), "line": int(line), "name": str(name)} if 0 <= line < 2**31:
+            if aten := _ATEN.match(name):
+                return f"aten::{aten[1]}"
+            if not is_native(file):
+                return _Frame(file, line, name, is_own_code(file))
+    return ""
 
 
 def _active_blocks(segments: list[_Segment]) -> Iterator[tuple[int, _Block]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from proflens.importers.collectives import communicates
 from proflens.model.activity import PHASES, Steps
-from proflens.model.nesting import NONE, Index, covered, nearest, pick, union
+from proflens.model.nesting import NONE, Index, covered, nearest, pick, slices, union
 from proflens.model.spans import Kernels, SpanKind, Spans
 from proflens.model.streams import Column
 
@@ -22,6 +22,7 @@ _NAMES = {
     _BACKWARD: re.compile(r"autograd::engine::|torch::autograd::|\w+Backward\d*$"),
     _COMMUNICATION: re.compile(r"c10d::|record_param_comms"),
 }
+_PASSES = (_BACKWARD, _FORWARD)
 _BY_PRIORITY = (_INPUT, _OPTIMIZER, _BACKWARD, _FORWARD, _COMMUNICATION)
 
 
@@ -47,16 +48,30 @@ def _claims(spans: Spans, gpus: Sequence[Kernels]) -> Iterator[tuple[int, Column
     for wanted in (*_BY_PRIORITY, _OTHER):
         for kernels, phases in launched:
             yield wanted, kernels.start_ns[phases == wanted], kernels.end_ns[phases == wanted]
-    outermost = np.flatnonzero((phase != NONE) & (pick(phase, spans.parent) != phase))
-    outermost = outermost[np.argsort(spans.start_ns[outermost], kind="stable")]
-    start, end, phase = spans.start_ns[outermost], spans.end_ns[outermost], phase[outermost]
+    start, end, phase = _outermost(spans, phase)
     for wanted in _BY_PRIORITY:
         yield wanted, start[phase == wanted], end[phase == wanted]
     # The Python code between two operators of a pass is part of that pass.
     start, end, phase = (column[phase != _COMMUNICATION] for column in (start, end, phase))
-    for wanted in (_BACKWARD, _FORWARD):
+    for wanted in _PASSES:
         between = (phase[:-1] == wanted) & (phase[1:] == wanted)
         yield wanted, start[:-1][between], start[1:][between]
+
+
+def _outermost(spans: Spans, phase: Index) -> tuple[Column, Column, Index]:
+    """The spans that begin a phase, by start. To save memory, runs that nothing interrupts are joined."""
+    rows = np.flatnonzero((phase != NONE) & (pick(phase, spans.parent) != phase)).astype(np.int32)
+    rows = rows[np.argsort(spans.start_ns[rows], kind="stable")]
+    runs, reached = [(spans.start_ns[:0], spans.end_ns[:0], phase[:0])], 0
+    for part in slices(len(rows)):
+        start, end, kind = spans.start_ns[rows[part]], spans.end_ns[rows[part]], phase[rows[part]]
+        reach = np.maximum(np.maximum.accumulate(end), reached)
+        goes_on = (kind[:-1] == kind[1:]) & np.isin(kind[1:], _PASSES) & (reach == end)[:-1]
+        first = np.flatnonzero(np.r_[True, ~goes_on])
+        runs.append((start[first], np.maximum.reduceat(end, first), kind[first]))
+        reached = reach[-1]
+    starts, ends, kinds = zip(*runs, strict=True)
+    return np.concatenate(starts), np.concatenate(ends), np.concatenate(kinds)
 
 
 def _phases(spans: Spans) -> Index:

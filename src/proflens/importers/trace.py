@@ -18,7 +18,7 @@ from proflens.importers.splitter import Splitter
 from proflens.importers.steps import steps
 from proflens.importers.trace_memory import memory_events
 from proflens.model.builder import Builder
-from proflens.model.nesting import NONE, Index, Mask, nearest, parents_of, pick
+from proflens.model.nesting import NONE, Index, Mask, nearest, parents_of, pick, slices
 from proflens.model.rows import Call, Device
 from proflens.model.spans import Kernels, Spans
 from proflens.model.streams import Column, MemoryEvents
@@ -43,7 +43,7 @@ def read(path: str) -> Tables:
 
 
 def _has_events(found: Collector) -> bool:
-    return any(map(len, (found.spans, found.kernels, found.memory, found.windows)))
+    return bool(found.spans or found.kernels or found.memory or found.windows)
 
 
 def _why_no_events(source: Source, splitter: Splitter, found: Collector) -> str:
@@ -89,7 +89,7 @@ class _Import:
     def tables(self) -> Tables:
         add = self._builder.extend
         spans, link, sizes = self._spans()
-        gpus = list(self._kernels(spans, link))
+        gpus = list(self._kernels(spans, link)) if len(self._found.kernels) else []
         del link
         add([spans, *gpus])
         calls: list[Call] = []
@@ -136,7 +136,8 @@ class _Import:
 
     def _extent(self) -> tuple[int, int]:
         found = self._found
-        starts, ends = [found.memory.view("time")], [found.memory.view("time")]
+        starts = [columns.view("time") for columns in found.memory.values()]
+        ends = starts.copy()
         for columns in (found.spans, found.windows):
             starts.append(columns.view("start"))
             ends.append(columns.view("end"))
@@ -151,11 +152,15 @@ class _Import:
     def _spans(self) -> tuple[Spans, Column, dict[int, int]]:
         """The spans, their links, and the sizes of messages by row."""
         found, take = self._found, self._found.spans.take
-        order = np.lexsort((-found.spans.view("end"), found.spans.view("start"), found.spans.view("track")))
-        start, end, track = take("start")[order], take("end")[order], take("track")[order]
+        # A new column is made only once an old one is gone: this is the peak of a large import.
+        link, end, view = take("link"), take("end"), found.spans.view
+        link = link if len(found.kernels) else link[:0].copy()
+        order = np.lexsort((np.negative(end, out=end), view("start"), view("track"))).astype(np.int32)
+        end = np.negative(end, out=end)[order]
+        start, track, label, place = (take(name)[order] for name in ("start", "track", "label", "place"))
+        link = link[order] if len(link) else link
         start -= self._origin
         end -= self._origin
-        label, place, link = take("label")[order], take("place")[order], take("link")[order]
         sized = np.zeros(len(order), bool)
         sized[list(found.message_bytes)] = True
         sizes = {row: found.message_bytes[order[row]] for row in np.flatnonzero(sized[order]).tolist()}
@@ -203,8 +208,9 @@ def _places(spans: Spans) -> Index:
     """A span without a stack of its own takes its parent's, or that of the Python frames around its start."""
     place = pick(spans.place, nearest(spans.parent, spans.place != NONE))
     if (spans.track % 2).any():
-        rows = np.flatnonzero((place == NONE) & (spans.track % 2 == 0))
-        place[rows] = pick(place, spans.open_at(spans.track[rows] + 1, spans.start_ns[rows]))
+        for part in slices(len(place)):
+            rows = part.start + np.flatnonzero((place[part] == NONE) & (spans.track[part] % 2 == 0))
+            place[rows] = pick(place, spans.open_at(spans.track[rows] + 1, spans.start_ns[rows]))
     return place
 
 

@@ -15,12 +15,6 @@ class Lifetimes(NamedTuple):
     release: Column
     lost_at: Column  # where its address was handed out again without a free, else the number of events
 
-    def alive_after(self, row: int) -> Column:
-        """The allocations of the blocks that were seen allocated, and alive just after that event."""
-        ends = np.where(self.release == NONE, self.lost_at, self.release)
-        alive: Column = self.allocation[(self.allocation != NONE) & (self.allocation <= row) & (row < ends)]
-        return alive
-
 
 def lifetimes(events: MemoryEvents) -> Lifetimes:
     rows = np.flatnonzero((events.address != ABSENT) & (events.bytes != 0))

@@ -18,16 +18,20 @@ NONE = -1  # an Index cell that names no row
 _SLICE = 1 << 16
 
 
+def slices(stop: int, start: int = 0) -> Iterator[slice]:
+    """Working on a long column a slice at a time keeps the temporaries small."""
+    return (slice(low, min(low + _SLICE, stop)) for low in range(start, stop, _SLICE))
+
+
 def parents_of(start: Column, end: Column, track: Index) -> Index:
     """The innermost interval that wholly contains each one, given the order track, start, longer first."""
     parents = array("i")
     edges = [0, *(np.flatnonzero(np.diff(track)) + 1).tolist(), len(start)]
     for first, last in pairwise(edges):
         rows, ends = [NONE], [2**63]
-        for low in range(first, last, _SLICE):
-            part = slice(low, min(low + _SLICE, last))
+        for part in slices(last, first):
             # An instant at the very end of an interval is outside it.
-            for row, needed in enumerate(np.maximum(end[part], start[part] + 1).tolist(), low):
+            for row, needed in enumerate(np.maximum(end[part], start[part] + 1).tolist(), part.start):
                 while ends[-1] < needed:
                     del rows[-1], ends[-1]
                 parents.append(rows[-1])
@@ -49,11 +53,12 @@ def pick(column: NDArray[Any], rows: NDArray[Any], missing: Any = NONE) -> NDArr
 
 def nearest(parent: Index, wanted: Mask) -> Index:
     """For each row, itself or its closest ancestor that is wanted."""
-    found = np.where(wanted, np.arange(len(parent), dtype=np.int32), parent)
-    looking = np.flatnonzero(~pick(wanted, found, True))
-    while len(looking):  # each round doubles the distance covered
-        found[looking] = found[found[looking]]
-        looking = looking[~pick(wanted, found[looking], True)]
+    found = parent.copy()
+    for part in slices(len(parent)):  # parents come first, so those in earlier slices are settled
+        looking = np.arange(part.start, part.stop, dtype=np.int32)
+        found[part] = np.where(wanted[part], looking, parent[part])
+        while len(looking := looking[~pick(wanted, found[looking], True)]):  # each round doubles the reach
+            found[looking] = found[found[looking]]
     return found
 
 

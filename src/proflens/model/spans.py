@@ -66,9 +66,9 @@ class Spans(Stream):
     @cached_property
     def repeats(self) -> Mask:
         """Operators that are the only callee of their namesake. PyTorch counts the two as one call."""
-        callees = np.bincount(self.caller[self.of_kind("operator", "collective")] + 1, minlength=1)[1:]
-        alone = np.zeros(len(self.label), bool)
-        alone[: len(callees)] = callees == 1
+        callees = np.zeros(len(self.label) + 1, np.int32)  # the last counts those without a caller
+        np.add.at(callees, self.caller[self.of_kind("operator", "collective")], np.int32(1))
+        alone = callees[:-1] == 1
         same = pick(self.label, self.caller) == self.label
         repeats: Mask = same & self.of_kind("operator") & pick(alone, self.caller, False)
         return repeats

@@ -13,6 +13,10 @@ Column = NDArray[np.int64]
 ABSENT = np.iinfo(np.int64).min  # a cell that was not measured
 
 
+def _no_rows() -> NDArray[np.int32]:
+    return np.empty(0, np.int32)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Stream:
     process: int
@@ -79,8 +83,8 @@ class MemoryEvents(Stream):
     place: Column  # an index into `places`, or ABSENT
     places: tuple[tuple[str, int], ...] = ()  # file and line
     # The rest is set by importers only. There a row may have 0 bytes, when just `reserved` changed.
-    span: Column = field(default_factory=lambda: np.empty(0, np.int64))  # its operator in Spans, or -1
-    operator: Column = field(default_factory=lambda: np.empty(0, np.int64))  # into `operators`, or -1
+    span: NDArray[np.int32] = field(default_factory=_no_rows)  # its operator in Spans, or -1
+    operator: NDArray[np.int32] = field(default_factory=_no_rows)  # into `operators`, or -1
     operators: tuple[str, ...] = ()
     relative: bool = False  # `allocated` is the running sum of `bytes`, as the source has no totals
     inherited: int = 0  # so many first rows are not events, but blocks that were alive at the start

@@ -4,13 +4,22 @@ from collections.abc import Iterator
 from functools import partial
 
 from proflens.analysis.allocations import Window, operator_memory
-from proflens.analysis.curves import Curve, curve_of, devices_with_curves, leading_curves, notable, peak_of
+from proflens.analysis.curves import (
+    Curve,
+    curve_of,
+    devices_with_curves,
+    leading_curves,
+    notable,
+    peak_of,
+    thinned,
+)
 from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
 from proflens.views import activity, chart, labels, overview, peaks, units
 from proflens.views.parts import Column, Drawing, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record
 
+_STRETCHES = 4096  # many to a column of any terminal
 _HOLDERS = 12
 _ALLOCATORS = 10
 _DEVICES = 3  # in detail; a large job has many
@@ -80,7 +89,7 @@ def _device(tables: Tables, curve: Curve, in_detail: bool) -> Iterator[Part]:
     if not in_detail:
         return
     if len(curve.time_ns) > 1:
-        yield Drawing(partial(chart.draw, curve))
+        yield Drawing(partial(chart.draw, thinned(curve, _STRETCHES)))
     if note := caveat(curve):
         yield Paragraph(f"The curve is {note}.", "faint")
     row = curve.allocated.argmax()
