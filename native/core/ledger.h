@@ -99,6 +99,7 @@ class Ledger {
   const Options& options() const { return options_; }
   bool is_owner(const Share& share) const { return &share == owner_; }
   DeviceState state(int device);
+  bool is_locked() { return lock_.try_lock() ? lock_.unlock(), false : true; }
   const Arena<MemoryEvent, 4096>& events() const { return books_->events; }
   int64_t dropped_events() const { return dropped_events_; }
 

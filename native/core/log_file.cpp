@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -17,6 +16,10 @@ namespace {
 constexpr int64_t kInterval = 1'000'000'000;
 constexpr int64_t kShortestInterval = 20'000'000;
 constexpr int64_t kSharpGrowth = 256 << 20;
+constexpr size_t kObsoleteKept = 1 << 20;
+constexpr int64_t kWaitForLocks = 20'000'000;
+constexpr int64_t kWaitForDisk = 5'000'000'000;
+constexpr int kWakeSignal = SIGURG;  // harmless should it ever reach another thread: the default ignores it
 
 // The file is open only for a moment: a program may close or reuse any descriptor that it did not open.
 class FileSink : public Sink {
@@ -48,54 +51,106 @@ class FileSink : public Sink {
   int error_ = 0;
 };
 
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_;
+};
+
+template <typename Condition>
+bool wait_until(Condition holds, int64_t patience) {
+  int64_t deadline = nanoseconds(CLOCK_MONOTONIC) + patience;
+  while (!holds()) {
+    if (nanoseconds(CLOCK_MONOTONIC) > deadline) return false;
+    timespec moment{0, 100'000};
+    nanosleep(&moment, nullptr);
+  }
+  return true;
+}
+
 class CheckpointThread {
  public:
-  CheckpointThread() { sem_init(&wake_, 0, 0); }
-
   void start() {
     if (running_ || forks_ > 0 || logs.empty()) return;
     stopping_ = false;
     Unseen unseen;
-    // The new thread inherits the mask, so that it never takes one of the program's signals.
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    SignalsBlocked inherited;  // so that the new thread never takes one of the program's signals
     auto entry = [](void* self) -> void* { return static_cast<CheckpointThread*>(self)->run(), nullptr; };
     running_ = pthread_create(&thread_, nullptr, entry, this) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
   void stop() {
-    if (!running_) return;
+    if (!running_.exchange(false)) return;
     Unseen unseen;
     stopping_ = true;
     wake();
     pthread_join(thread_, nullptr);
-    running_ = false;
     // The kernel counts a thread for a moment after the join.
-    for (int i = 0; i < 10'000 && syscall(SYS_tgkill, getpid(), id_, 0) == 0; ++i) sched_yield();
+    long id = id_.exchange(0);
+    for (int i = 0; i < 10'000 && syscall(SYS_tgkill, process_, id, 0) == 0; ++i) sched_yield();
   }
 
   void pause() { ++forks_, stop(); }
   void resume() { forks_ -= forks_ > 0, start(); }
-  void wake() { sem_post(&wake_); }
+  void hurry() { hurried_ = true, wake(); }
+
+  bool write_ending(Ending ending) {
+    if (getpid() != process_) return true;
+    if (!wait_until([&] { return !unfinished || can_write(); }, kWaitForLocks)) return false;
+    if (!unfinished) return true;
+    ending_ = ending;
+    unsigned ticket = ++endings_asked_;
+    wake();
+    wait_until([&] { return endings_written_ >= ticket || !running_; }, kWaitForDisk);
+    return endings_written_ >= ticket || running_;  // a disk that hangs is not waited for twice
+  }
 
   std::mutex writing;  // also guards `logs`
   std::vector<LogFile*> logs;
+  std::atomic<int> unfinished{0};
+  std::atomic<int> changing{0};  // logs that one of the program's threads is opening or finishing
+  SpinLock listing;              // also held to change `logs`, for readers that cannot wait for the disk
 
  private:
+  void wake() {
+    if (long id = id_) syscall(SYS_tgkill, process_, id, kWakeSignal);
+  }
+
+  bool can_write() {
+    if (!running_ || changing || !listing.try_lock()) return false;
+    bool locked = std::any_of(logs.begin(), logs.end(), [](LogFile* log) { return log->is_locked(); });
+    listing.unlock();
+    return !locked;
+  }
+
   void run() {
     Unseen unseen;
     id_ = syscall(SYS_gettid);
-    pthread_setname_np(pthread_self(), "proflens");
+    pthread_setname_np(pthread_self(), kLogThreadName);
     while (!stopping_) {
-      int64_t time = nanoseconds(CLOCK_MONOTONIC);
-      if (time < due_) {
-        if (sleep_for(due_ - time) && !stopping_) due_ = std::min(due_, earliest_);
+      if (unsigned asked = endings_asked_; asked != endings_written_) {
+        std::lock_guard guard(writing);
+        for (LogFile* log : logs) log->checkpoint(ending_);
+        endings_written_ = asked;
         continue;
       }
+      if (hurried_.exchange(false)) due_ = std::min(due_, earliest_);
+      int64_t time = nanoseconds(CLOCK_MONOTONIC);
+      if (time < due_ && !poked_within(due_ - time)) continue;
+      time = nanoseconds(CLOCK_MONOTONIC);
       std::lock_guard guard(writing);
-      for (LogFile* log : logs) log->checkpoint();
+      for (LogFile* log : logs) {
+        if (log->error()) continue;
+        log->checkpoint();
+        if (log->error() && LogFile::on_error) LogFile::on_error();
+      }
       // However large the totals or slow the disk, checkpoints take a small part of the time.
       int64_t end = nanoseconds(CLOCK_MONOTONIC), rest = 20 * (end - time);
       due_ = end + std::max(kInterval, std::min(rest, 10 * kInterval));
@@ -103,50 +158,87 @@ class CheckpointThread {
     }
   }
 
-  bool sleep_for(int64_t duration) {  // true if woken
-    int64_t until = nanoseconds(CLOCK_REALTIME) + duration;
-    timespec deadline{until / 1'000'000'000, until % 1'000'000'000};
-    return sem_timedwait(&wake_, &deadline) == 0;
+  bool poked_within(int64_t duration) {  // by another process
+    sigset_t awaited;
+    sigemptyset(&awaited);
+    sigaddset(&awaited, kWakeSignal);
+    timespec timeout{duration / 1'000'000'000, duration % 1'000'000'000};
+    siginfo_t sender;
+    return sigtimedwait(&awaited, &sender, &timeout) > 0 && sender.si_pid != process_;
   }
 
+  const pid_t process_ = getpid();
   pthread_t thread_{};
-  long id_ = 0;
-  sem_t wake_;
-  bool running_ = false;
+  std::atomic<long> id_{0};
   int forks_ = 0;
-  std::atomic<bool> stopping_{false};
+  std::atomic<bool> running_{false}, stopping_{false}, hurried_{false};
+  std::atomic<Ending> ending_{Ending{}};
+  std::atomic<unsigned> endings_asked_{0}, endings_written_{0};
   int64_t due_ = nanoseconds(CLOCK_MONOTONIC) + kInterval, earliest_ = 0;
 };
 
 // Never destroyed: it may still be running when the process exits.
 CheckpointThread* checkpoints = new CheckpointThread;
 
+// While it lives, a signal that would end the process waits.
+class Changing {
+ public:
+  Changing() { ++checkpoints->changing; }
+  ~Changing() { --checkpoints->changing; }
+
+ private:
+  SignalsBlocked blocked_;
+};
+
 }  // namespace
 
-LogFile::LogFile(Recording& recording, std::string_view path) : recording_(recording), path_(path) {
-  Ledger::on_alarm = [] { checkpoints->wake(); };
+void (*LogFile::on_error)() = nullptr;
+
+LogFile::LogFile(Recording& recording, std::string_view path)
+    : recording_(recording),
+      path_(path),
+      open_mark_(path_ + ".open"),
+      closed_mark_(path_.substr(0, path_.rfind('/') + 1) + "closed") {
+  Changing changing;
+  ++checkpoints->unfinished;
+  Ledger::on_alarm = [] { checkpoints->hurry(); };
+  mark_open(true);
   checkpoint();
   {
-    std::lock_guard guard(checkpoints->writing);
+    std::scoped_lock guard(checkpoints->writing, checkpoints->listing);
     checkpoints->logs.push_back(this);
   }
   checkpoints->start();
 }
 
-LogFile::~LogFile() { unregister(); }
+LogFile::~LogFile() {
+  unregister();
+  --checkpoints->unfinished;
+}
 
 void LogFile::unregister() {
   std::vector<LogFile*>& logs = checkpoints->logs;
   {
-    std::lock_guard guard(checkpoints->writing);
+    std::scoped_lock guard(checkpoints->writing, checkpoints->listing);
     logs.erase(std::remove(logs.begin(), logs.end(), this), logs.end());
   }
   if (logs.empty()) checkpoints->stop();
 }
 
+bool LogFile::is_locked() {
+  if (!recording_.structure.try_lock()) return true;
+  recording_.structure.unlock();
+  return recording_.native_calls().is_locked() || (recording_.ledger && recording_.ledger->is_locked());
+}
+
 void LogFile::checkpoint() {
   if (error_) return;
-  bool mostly_obsolete = obsolete_ > (1 << 20) && obsolete_ > size_ / 2;
+  if (access(closed_mark_.c_str(), F_OK) == 0) {
+    checkpoint({Ending::kOutlived});
+    error_ = ECANCELED;
+    return;
+  }
+  bool mostly_obsolete = obsolete_ > kObsoleteKept && obsolete_ > size_ / 2;
   size_ == 0 || mostly_obsolete ? rewrite() : append();
   if (Ledger* ledger = recording_.ledger) {
     int64_t peak = ledger->gauge(kCpu).peak;
@@ -154,11 +246,28 @@ void LogFile::checkpoint() {
   }
 }
 
+void LogFile::checkpoint(Ending ending) {
+  if (error_) return;
+  const char* kinds[] = {"", "exit", "exec", "signal", "outlived"};
+  char fact[48];
+  snprintf(fact, sizeof fact, "('%s', %d)", kinds[ending.kind], ending.number);
+  recording_.set_fact("ending", fact);
+  size_ == 0 ? rewrite() : append();
+  mark_open(ending.kind == Ending::kNone);
+}
+
 void LogFile::finish() {
+  Changing changing;
   unregister();
+  if (error_ == ECANCELED) return;
   bool failed_before = error_;
   error_ = 0;  // there may be room again
   failed_before || obsolete_ + last_totals_ > size_ / 20 ? rewrite() : append();
+  mark_open(false);
+}
+
+void LogFile::mark_open(bool open) {
+  open ? FileSink(open_mark_, O_CREAT).close() : unlink(open_mark_.c_str());
 }
 
 void LogFile::append() {
@@ -181,6 +290,7 @@ void LogFile::rewrite() {
   if (error_) unlink(aside.c_str());
 }
 
+bool LogFile::write_ending(Ending ending) { return checkpoints->write_ending(ending); }
 void LogFile::pause_for_fork() { checkpoints->pause(); }
 void LogFile::resume_after_fork() { checkpoints->resume(); }
 void LogFile::forget_all_after_fork() { new (checkpoints) CheckpointThread; }

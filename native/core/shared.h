@@ -63,6 +63,7 @@ class SpinLock {
       if (tries > 64) sched_yield();
     }
   }
+  bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
   void unlock() { held_.store(false, std::memory_order_release); }
 
  private:

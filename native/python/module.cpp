@@ -3,7 +3,9 @@
 
 #include "interpose/allocators.h"
 #include "interpose/patcher.h"
+#include "python/collectives.h"
 #include "python/engine.h"
+#include "python/lifecycle.h"
 #include "python/python_heap.h"
 #include "python/session.h"
 #include "python/types.h"
@@ -69,6 +71,34 @@ PyObject* list_metrics(PyObject*, PyObject*) {
   return list.release();
 }
 
+PyObject* start_measuring(PyObject*, PyObject* set) {
+  MetricSet metrics = PyLong_AsUnsignedLongLong(set);
+  if (PyErr_Occurred()) return nullptr;
+  MetricReadings readings = read_built_in_metrics(metrics);
+  return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(readings.data()),
+                                   readings.size() * sizeof(MetricReading));
+}
+
+PyObject* measure_since(PyObject*, PyObject* token) {
+  if (!PyBytes_Check(token)) return PyErr_Format(PyExc_TypeError, "needs the result of start_measuring");
+  MetricReadings starts(PyBytes_GET_SIZE(token) / sizeof(MetricReading));
+  std::copy_n(PyBytes_AS_STRING(token), starts.size() * sizeof(MetricReading),
+              reinterpret_cast<char*>(starts.data()));
+  MetricSet metrics = 0;
+  for (const MetricReading& start : starts) metrics |= MetricSet{1} << (start.metric & (kMaxMetrics - 1));
+  MetricReadings ends = read_built_in_metrics(metrics);
+  Ref samples(PyList_New(0));
+  for (const MetricReading& start : starts) {
+    for (const MetricReading& end : ends) {
+      if (end.metric != start.metric) continue;
+      MetricSample sample = measure_between(start, end, false);
+      Ref row(Py_BuildValue("sdd", metric_info(end.metric).name, sample.value, sample.weight));
+      if (!samples || !row || PyList_Append(samples, row) != 0) return nullptr;
+    }
+  }
+  return samples.release();
+}
+
 PyObject* set_usage_of_children(PyObject*, PyObject* children) {
   count_usage_of_children(children == Py_True);
   Py_RETURN_NONE;
@@ -116,11 +146,17 @@ PyMethodDef functions[] = {
     {"call_unrecorded", reinterpret_cast<PyCFunction>(call_unrecorded), METH_FASTCALL},
     {"call_recorded", reinterpret_cast<PyCFunction>(call_recorded), METH_FASTCALL},
     {"list_metrics", list_metrics, METH_NOARGS},
+    {"start_measuring", start_measuring, METH_O},
+    {"measure_since", measure_since, METH_O},
     {"set_usage_of_children", set_usage_of_children, METH_O},
+    {"hook_wrappers", hook_wrappers, METH_O},
+    {"run_collective", reinterpret_cast<PyCFunction>(run_collective), METH_FASTCALL},
     {"status", status, METH_NOARGS},
     {"ticks", ticks, METH_NOARGS},
     {"use_manual_clock", use_manual_clock, METH_O},
     {"advance_clock", advance_clock, METH_O},
+    {"watch_endings", watch_endings, METH_VARARGS},
+    {"poke_thread", poke_thread, METH_VARARGS},
     {"before_fork", before_fork, METH_NOARGS},
     {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS},
     {"after_fork_in_child", after_fork_in_child, METH_NOARGS},
@@ -146,6 +182,7 @@ PyMODINIT_FUNC PyInit__native() {
   }
   Ref module(PyModule_Create(&definition));
   bool made = module && add_type(module, "Session", make_session_type()) &&
+              add_type(module, "TorchWatch", make_torch_watch_type()) &&
               add_type(module, "Range", make_range_type());
   return made ? module.release() : nullptr;
 }

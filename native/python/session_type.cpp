@@ -53,6 +53,7 @@ Options options_from(Fields& settings) {
   Options options{bool(settings.number("cpu_memory")), bool(settings.number("gpu_memory")),
                   bool(settings.number("timeline")),   settings.number("max_nodes"),
                   settings.number("max_events"),       settings.number("max_depth")};
+  options.wrapped = settings.number("wrapped");
   Ref costs_object = settings.get("costs");
   if (!costs_object) return options;
   Fields costs(costs_object);
@@ -94,15 +95,22 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
   return !settings.failed() && object->session->start() ? self.release() : nullptr;
 }
 
-void destroy(SessionObject* self) {
+// Frees the totals, and with them the session's place among the few that can be open at once.
+PyObject* discard(PyObject* object, PyObject*) {
   static auto& retired = *new std::vector<std::unique_ptr<Session>>;
+  auto* self = reinterpret_cast<SessionObject*>(object);
   if (self->session && self->process == getpid()) {
     Unseen unseen;
     self->session->stop();
-    retired.emplace_back(self->session);
-    if (!CallingOut::in_progress) retired.clear();
+    retired.emplace_back(std::exchange(self->session, nullptr));
+    if (!CallingOut::in_progress) auto dropped = std::move(retired);
   }
-  Py_TYPE(&self->base)->tp_free(self);
+  Py_RETURN_NONE;
+}
+
+void destroy(PyObject* object) {
+  Py_DECREF(discard(object, nullptr));
+  Py_TYPE(object)->tp_free(object);
 }
 
 PyObject* stop(Session& session, PyObject*) {
@@ -116,6 +124,9 @@ PyObject* configure(Session& session, PyObject* arguments) {
   Fields settings(settings_object);
   Session::Measures before = session.measures;
   apply(session, settings);
+  if (before.calls && !session.measures.calls) {
+    for (auto& track : session.recording->tracks) track->close_functions(now());
+  }
   bool same_events = before.lines == session.measures.lines && before.calls == session.measures.calls &&
                      before.c_calls == session.measures.c_calls;
   return !settings.failed() && (same_events || update_engine()) ? Py_NewRef(Py_None) : nullptr;
@@ -148,6 +159,10 @@ PyObject* log_to(Session& session, PyObject* arguments) {
   if (!PyArg_ParseTuple(arguments, "U", &path)) return nullptr;
   session.log = std::make_unique<LogFile>(*session.recording, file_system_text_of(path));
   return PyLong_FromLong(session.log->error());
+}
+
+PyObject* log_error(Session& session, PyObject*) {
+  return PyLong_FromLong(session.log ? session.log->error() : 0);
 }
 
 PyObject* finish_log(Session& session, PyObject*) {
@@ -189,7 +204,9 @@ PyObject* open_own_range(Session& session, PyObject* arguments) {
   PyThreadState* thread = PyThreadState_Get();
   if (session.is_running()) {
     uint32_t label = session.label_of_range(name);
+    MetricSet of_calls = std::exchange(session.recording->metrics, 0);
     session.track(thread).open_range(identity, label, metrics, running_task(thread));
+    session.recording->metrics = of_calls;
   }
   return PyLong_FromUnsignedLongLong(identity);
 }
@@ -199,6 +216,10 @@ PyObject* close_own_range(Session& session, PyObject* arguments) {
   if (!PyArg_ParseTuple(arguments, "K", &identity)) return nullptr;
   if (session.is_running()) session.recording->close_range_of_any_thread(identity);
   return Py_NewRef(Py_None);
+}
+
+PyObject* progress(Session& session, PyObject*) {
+  return Py_BuildValue("nI", Py_ssize_t(session.recording->nodes.size()), session.recording->event_serial);
 }
 
 PyObject* poll_with(Session& session, PyObject* arguments) {
@@ -221,23 +242,26 @@ PyObject* report_gpu(Session& session, PyObject* arguments) {
 template <PyObject* (*kMethod)(Session&, PyObject*)>
 PyObject* method(PyObject* object, PyObject* arguments) {
   auto* self = reinterpret_cast<SessionObject*>(object);
-  if (self->process != getpid()) return Py_NewRef(Py_None);
+  if (!self->session || self->process != getpid()) return Py_NewRef(Py_None);
   Unseen unseen;
   return kMethod(*self->session, arguments);
 }
 
 PyMethodDef methods[] = {
     {"stop", method<stop>, METH_NOARGS},
+    {"discard", discard, METH_NOARGS},
     {"configure", method<configure>, METH_VARARGS},
     {"choose", method<choose>, METH_VARARGS},
     {"adopt_running_frames", method<adopt_running_frames>, METH_NOARGS},
     {"set_fact", method<set_fact>, METH_VARARGS},
     {"log_to", method<log_to>, METH_VARARGS},
+    {"log_error", method<log_error>, METH_NOARGS},
     {"finish_log", method<finish_log>, METH_NOARGS},
     {"snapshot", method<snapshot>, METH_NOARGS},
     {"ranges_left_open", method<ranges_left_open>, METH_NOARGS},
     {"open_range", method<open_own_range>, METH_VARARGS},
     {"close_range", method<close_own_range>, METH_VARARGS},
+    {"progress", method<progress>, METH_NOARGS},
     {"poll_with", method<poll_with>, METH_VARARGS},
     {"report_gpu", method<report_gpu>, METH_VARARGS},
     {},
@@ -245,11 +269,16 @@ PyMethodDef methods[] = {
 
 }  // namespace
 
+Session* session_of(PyObject* object) {
+  if (Py_TYPE(object)->tp_new == create) return reinterpret_cast<SessionObject*>(object)->session;
+  return PyErr_Format(PyExc_TypeError, "not a Session: %R", object), nullptr;
+}
+
 PyObject* make_session_type() {
   static PyTypeObject type{PyVarObject_HEAD_INIT(nullptr, 0) "proflens.Session", sizeof(SessionObject)};
   type.tp_flags = Py_TPFLAGS_DEFAULT;
   type.tp_new = create;
-  type.tp_dealloc = reinterpret_cast<destructor>(destroy);
+  type.tp_dealloc = destroy;
   type.tp_methods = methods;
   return PyType_Ready(&type) == 0 ? Py_NewRef(&type) : nullptr;
 }

@@ -27,8 +27,8 @@ class Format(NamedTuple):
 
 # The first that recognises a path reads it.
 FORMATS = [
-    Format("a proflens profile", profile_file.is_profile, profile_file.read_profile),
     Format("a proflens profile", job_logs.is_unmerged, job_logs.read_unmerged),
+    Format("a proflens profile", profile_file.is_profile, profile_file.read_profile),
     Format("a CUDA memory snapshot", importers.is_snapshot, importers.read_snapshot),
     Format("a PyTorch trace", importers.is_trace, importers.read_trace),
 ]

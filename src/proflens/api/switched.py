@@ -74,7 +74,8 @@ class Switched:
             raise ProflensError(
                 "nothing to disable: neither enable() nor a variable has switched profiling on"
             )
-        files = self._earlier + (recorder.aside(current.stop) or [("own.log", current.snapshot())])
+        own: JobFiles = [(job.OWN_LOG, current.snapshot())] if current.logs else []
+        files = self._earlier + own + recorder.aside(current.stop)
         self.__init__()  # type: ignore[misc]
         self._turned_off = True
         return recorder.aside(profile_of, files)
@@ -122,7 +123,7 @@ class Switched:
 
     def _join_parent(self) -> None:
         for inherited in job.inherited(os.environ):
-            if inherited.request["only_decorated"] and os.path.isdir(inherited.folder):
+            if inherited.request["only_decorated"] and inherited.is_open:
                 if inherited.request.get("every_switch"):
                     self._everything = True
                     self._choose(code_objects.decorated.alive())
@@ -131,4 +132,5 @@ class Switched:
 
 
 switched = Switched()
+recorder.before_immediate_exit.append(switched.report)
 atexit.register(lambda: recorder.aside(switched.report))

@@ -10,9 +10,10 @@ from contextlib import suppress
 from proflens.cli import supervisor
 from proflens.errors import ProflensError
 from proflens.files import check_writable
-from proflens.recorder import measures
+from proflens.recorder import measures, wrappers
 from proflens.recorder.job import Job
 from proflens.recorder.request import Request
+from proflens.recorder.survivors import close_job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +34,7 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
     repeatable("--include", "WHAT", "also measure the lines of this package, module, function or path")
     repeatable("--exclude", "WHAT", "leave it out, even where it is included")
     repeatable("--metrics", "LIST", "components for each call and range; `proflens doctor` lists them")
+    repeatable("--wrap", "LIST", f"also record calls into any of {', '.join(wrappers.NAMES)}")
     parser.add_argument("--flat", action="store_true", help="count calls by function, not by caller")
     parser.add_argument("--timeline", action="store_true", help="keep every call and memory event")
     parser.add_argument("--max-depth", type=int, metavar="N", help="record only N levels of calls")
@@ -46,6 +48,7 @@ def request_from(arguments: argparse.Namespace) -> Request:
         metrics=arguments.metrics,
         flat=arguments.flat,
         timeline=arguments.timeline,
+        wrap=arguments.wrap,
         max_depth=arguments.max_depth,
     )
 
@@ -67,6 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
     except ProflensError:
         _remove(job.folder)
         raise
+    close_job(job.folder)
     try:
         _save_and_report(job.folder, output, command, arguments.quiet)
     except (ProflensError, OSError) as error:  # the status stays the program's

@@ -32,7 +32,10 @@ class Process(Row, kw_only=True):
     overhead_ns: int | None = None  # the profiler's estimated part of wall_ns
     peak_rss: int | None = None
     complete: bool = True
-    last_file: str | None = None  # the line that was running, when not complete
+    # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None where it is not known
+    ending: str | None = None
+    exit_status: int | None = None
+    last_file: str | None = None  # the line that was running, unless it ran to its end
     last_line: int | None = None
 
 

@@ -13,6 +13,8 @@ class Session:
 
     def __new__(cls, settings: Settings, /) -> Self: ...
     def stop(self) -> None: ...
+    def discard(self) -> None:
+        """Frees it; from then on every method does nothing and returns None."""
     def configure(self, settings: Settings, /) -> None:
         """Takes over the kinds of event, the scope and the metrics; the other settings are fixed."""
     def choose(self, codes: list[CodeType], included: bool, /) -> None:
@@ -22,14 +24,18 @@ class Session:
     def set_fact(self, key: str, value: str, /) -> None: ...
     def log_to(self, path: str, /) -> int:
         """Writes checkpoints there from now on. Returns an errno, or 0."""
+    def log_error(self) -> int:
+        """The errno that ended the logging, or 0. ECANCELED says that the job is over."""
     def finish_log(self) -> int:
         """Returns an errno, or 0."""
     def snapshot(self) -> bytearray:
         """A whole log of all that has been recorded so far."""
     def ranges_left_open(self) -> list[str]: ...
     def open_range(self, name: str, metrics: int, /) -> int:
-        """A range in this session alone. Returns what `close_range` takes."""
+        """A range in this session alone, with these built-in metrics alone. Returns what `close_range` takes."""
     def close_range(self, identity: int, /) -> None: ...
+    def progress(self) -> tuple[int, int]:
+        """The id of the newest node, and the serial of the newest timeline event."""
     def poll_with(self, poller: Callable[[], None] | None, /) -> None:
         """Calls it at every event of a measured line."""
     def report_gpu(self, index: int, change: int, allocated: int, reserved: int, churn: int, /) -> None:
@@ -54,6 +60,10 @@ class Range:
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...
     def __call__(self, obj: _T) -> _T: ...
+    def _fresh(self, *ignored: object) -> Self:
+        """A copy that is not open."""
+    def _resumed(self) -> Self:
+        """A copy that adds time, but no count."""
 
 class _Status(TypedDict):
     engine: str
@@ -75,15 +85,41 @@ def set_range_listener(listener: Callable[[int, str, bool], None] | None, /) -> 
 def list_metrics() -> list[tuple[str, str, str, bool]]:
     """Name, unit, description and whether it can be read here. The position is the bit in a set."""
 
+def start_measuring(metrics: int, /) -> bytes:
+    """Reads built-in metrics outside any session. Returns what `measure_since` takes."""
+
+def measure_since(start: bytes, /) -> list[tuple[str, float, float]]:
+    """Name, value and weight, which is 0 where values add up."""
+
 def set_custom_metric_reader(reader: Callable[[int], float] | None, /) -> None: ...
 def set_usage_of_children(children: bool, /) -> None: ...
 def call_unrecorded(function: Callable[[*_Arguments], _T], /, *arguments: *_Arguments) -> _T:
     """No session sees its lines, calls or allocations, and its time counts as overhead."""
 
 def call_recorded(function: Callable[[*_Arguments], _T], /, *arguments: *_Arguments) -> _T: ...
+def hook_wrappers(family: int, /) -> int:
+    """Patches its functions, in libraries loaded later too. Returns how many slots that has taken so far."""
+
+def run_collective(
+    describe: Callable[..., tuple[str, int] | None], launch: Callable[..., _T], /, *arguments: object
+) -> _T:
+    """Calls both with the arguments. The first gives a name and bytes, negative if unknown, and runs unseen."""
+
 def ticks() -> int: ...
 def use_manual_clock(on: bool, /) -> None: ...
 def advance_clock(nanoseconds: int, /) -> None: ...
+def watch_endings(
+    at_exit: Callable[[int], None], at_log_error: Callable[[], None], kills: str, signals: bool, /
+) -> None:
+    """Calls `at_exit(status)` at `os._exit`, and `at_log_error` in the main thread soon after a log fails.
+
+    A child that is reaped after SIGKILL gets a file `<kills><pid>.ended`. With `signals`, one that is about
+    to end the process first has the logs written.
+    """
+
+def poke_thread(pid: int, thread: int, /) -> None:
+    """Asks the checkpoint thread of another process for a checkpoint now."""
+
 def before_fork() -> None: ...
 def after_fork_in_parent() -> None: ...
 def after_fork_in_child() -> None: ...

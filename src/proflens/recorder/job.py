@@ -13,17 +13,38 @@ if TYPE_CHECKING:
     from collections.abc import MutableMapping
     from typing import Any
 
+    from proflens.recorder.launchers import Rank
+
 VARIABLE = "PROFLENS_INHERITED"
 BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
 LOG_SUFFIX = ".log"
 NOTICE_SUFFIX = ".notice"
+OPEN_SUFFIX = ".log.open"  # marks a log that lacks its last checkpoint
+ENDED_SUFFIX = ".ended"  # holds an exit status, or minus a signal, as the process's parent saw it
+READ_SUFFIXES = (LOG_SUFFIX, NOTICE_SUFFIX, OPEN_SUFFIX, ENDED_SUFFIX)
+OWN_LOG = "own.log"  # of a process that leads a job, and keeps its log in memory
+CLOSED = "closed"  # the job takes no more data
+SEAT = "seat"  # says which larger job this folder is a part of
 
 
 class Job:
-    def __init__(self, folder: str, request: dict[str, Any], has_main: bool) -> None:
+    def __init__(
+        self,
+        folder: str,
+        request: dict[str, Any],
+        has_main: bool,
+        parent: str | None = None,
+        rank: Rank | None = None,
+    ) -> None:
         self.folder = folder
         self.request = request
-        self.has_main = has_main  # so any further process is a worker
+        self.has_main = has_main  # so any further process is a worker, unless a launcher gave it a new rank
+        self.parent = parent  # the name of the nearest recorded process
+        self.rank = rank  # as that process had it from its launcher
+
+    @property
+    def is_open(self) -> bool:
+        return os.path.isdir(self.folder) and not os.path.exists(os.path.join(self.folder, CLOSED))
 
     @classmethod
     def in_temporary_folder(cls, request: dict[str, Any]) -> Job | None:
@@ -37,8 +58,19 @@ class Job:
                 continue
         return None
 
+    def file_of(self, pid: int | str, suffix: str) -> str:
+        return os.path.join(self.folder, f"{os.uname().nodename}@{pid}{suffix}")
+
     def new_file(self, suffix: str) -> str:
-        return os.path.join(self.folder, f"{os.getpid()}-{os.urandom(4).hex()}{suffix}")
+        return self.file_of(os.getpid(), f".{os.urandom(4).hex()}{suffix}")
+
+    def take_seat(self, seat: dict[str, Any]) -> None:
+        """The first one holds."""
+        try:
+            with open(os.path.join(self.folder, SEAT), "x", encoding="ascii") as file:
+                file.write(ascii(seat))
+        except OSError:
+            return
 
     def leave_notice(self, sentence: str) -> None:
         """For a process that cannot keep a log."""
@@ -53,6 +85,13 @@ class Job:
 
     def withdraw(self, environment: MutableMapping[str, str]) -> None:
         _store([job for job in inherited(environment) if job.folder != self.folder], environment)
+
+
+def host_and_pid(name: str) -> tuple[str, int]:
+    """Of the process that a file in a job's folder is about. The pid is 0 for a name of any other form."""
+    host, _, rest = name.rpartition("@")
+    pid = rest.partition(".")[0]
+    return host, int(pid) if pid.isdecimal() else 0
 
 
 def inherited(environment: MutableMapping[str, str]) -> list[Job]:

@@ -8,10 +8,11 @@ import sys
 import time
 
 from proflens.errors import ProflensError
-from proflens.recorder import _native, calibration, code_objects, components, probes, self_checks
-from proflens.recorder.job import LOG_SUFFIX, NOTICE_SUFFIX, Job
+from proflens.recorder import _native, calibration, code_objects, components, launchers, probes, self_checks
+from proflens.recorder.job import LOG_SUFFIX, NOTICE_SUFFIX, OWN_LOG, READ_SUFFIXES, Job
 from proflens.recorder.request import Request
 from proflens.recorder.settings import Settings
+from proflens.recorder.survivors import close_job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 running: list[Recorder] = []
+before_immediate_exit: list[Callable[[], None]] = []  # `os._exit` runs these, as it runs no `atexit` function
+
+_JOB_IS_OVER = 125  # ECANCELED; `errno` is not imported at start-up
 
 
 class Recorder:
@@ -32,9 +36,17 @@ class Recorder:
     """
 
     def __init__(
-        self, request: Request, job: Job | None, chosen: code_objects.CodeSet, *, role: str, logs: bool
+        self,
+        request: Request,
+        job: Job | None,
+        chosen: code_objects.CodeSet,
+        *,
+        role: str,
+        logs: bool,
+        forked: bool = False,
     ) -> None:
         self.request, self.job, self.chosen, self.role, self.logs = request, job, chosen, role, logs
+        self.forked = forked
         self.settings = Settings(request)
         self._status_at_start = _native.status()
         try:
@@ -49,11 +61,17 @@ class Recorder:
         self._describe_process()
         self._probes = probes.start_all(self)
         if job:
-            job.has_main = True
-            job.publish(os.environ)
-        if job and logs and (error_number := self.session.log_to(job.new_file(LOG_SUFFIX))):
-            self.session.stop()
-            self._report_lost_log(error_number)
+            self._take_place_in(job)
+
+    def _take_place_in(self, job: Job) -> None:
+        name, rank = os.urandom(8).hex(), launchers.rank_in(os.environ)
+        own_rank = rank if self.role == "main" else None
+        self.tell("lineage", {"name": name, "parent": job.parent, "rank": own_rank, "forked": self.forked})
+        job.has_main, job.parent, job.rank = True, name, rank
+        job.publish(os.environ)
+        _native.watch_endings(_stop_at_immediate_exit, _stop_unlogged, job.file_of("", ""), self.logs)
+        if self.logs and self.session.log_to(job.new_file(LOG_SUFFIX)):
+            self.stop()
 
     def notice(self, sentence: str) -> None:
         self.tell(f"notice:{sentence}", sentence)
@@ -74,17 +92,18 @@ class Recorder:
         """Returns the name and content of each file of a job that it leads."""
         if self not in running:
             return []
-        self.session.stop()
         running.remove(self)
+        self.session.stop()
         for probe in self._probes:
             probe.stop()
         for sentence in self_checks.notices(self, self._status_at_start):
             self.notice(sentence)
         if self.logs:
             self.tell("components", components.names_and_units())
-            self._report_lost_log(self.session.finish_log())
-            return []
-        return [(f"own{LOG_SUFFIX}", self.snapshot()), *self._take_job_files()]
+            self._finish_log()
+        files = [] if self.logs else [(OWN_LOG, self.snapshot()), *self._take_job_files()]
+        self.session.discard()
+        return files
 
     def _describe_process(self) -> None:
         process = {
@@ -99,8 +118,11 @@ class Recorder:
         self.tell("process", process)
         self.tell("components", components.names_and_units())
 
-    def _report_lost_log(self, error_number: int) -> None:
-        if error_number and self.job and os.path.isdir(self.job.folder):  # else the job is over
+    def _finish_log(self) -> None:
+        if earlier_error := self.session.log_error():
+            self.tell("ending", ("unlogged", earlier_error))
+        error_number = self.session.finish_log() or earlier_error
+        if error_number not in (0, _JOB_IS_OVER) and self.job and self.job.is_open:
             cause = os.strerror(error_number).lower()
             try:
                 os.write(2, os.fsencode(f"proflens: the recording stopped: {cause} in {self.job.folder}\n"))
@@ -111,12 +133,13 @@ class Recorder:
         if not self.job:
             return []
         self.job.withdraw(os.environ)
+        close_job(self.job.folder)
         files: list[tuple[str, bytes | bytearray]] = []
         taken = f"{self.job.folder}.done"  # renamed first, so that a living child adds nothing more
         try:
             os.rename(self.job.folder, taken)
             for name in sorted(os.listdir(taken)):
-                if name.endswith((LOG_SUFFIX, NOTICE_SUFFIX)):
+                if name.endswith(READ_SUFFIXES):
                     with open(os.path.join(taken, name), "rb") as file:
                         files.append((name, file.read()))
                 os.unlink(os.path.join(taken, name))
@@ -150,9 +173,25 @@ def lead(request: Request, chosen: code_objects.CodeSet = code_objects.decorated
 
 def join(job: Job, chosen: code_objects.CodeSet = code_objects.decorated) -> None:
     """Records this process, until it exits, as part of a job that another one leads."""
-    if os.path.isdir(job.folder):
-        request, role = Request.from_portable(job.request), "worker" if job.has_main else "main"
-        aside(lambda: Recorder(request, job, chosen, role=role, logs=True))
+    if not job.is_open or "resource_tracker import main" in "".join(sys.orig_argv[-1:]):
+        return
+    rank = launchers.rank_in(os.environ)
+    # A program may set RANK for itself, and its workers then inherit it.
+    is_new_rank = rank not in (None, job.rank) and not _started_by_multiprocessing()
+    if is_new_rank and (seat := launchers.seat_of_node(os.environ)):
+        job.take_seat(seat)
+    request, role = (
+        Request.from_portable(job.request),
+        "worker" if job.has_main and not is_new_rank else "main",
+    )
+    aside(lambda: Recorder(request, job, chosen, role=role, logs=True))
+
+
+def _started_by_multiprocessing() -> bool:
+    return any(
+        word.startswith(("from multiprocessing.", "import sys; from multiprocessing."))
+        for word in sys.orig_argv
+    )
 
 
 def choose(codes: list[CodeType], chosen: code_objects.CodeSet) -> None:
@@ -169,13 +208,46 @@ def _continue_in_child() -> None:
     for parent in parents:
         for probe in parent._probes:
             probe.abandon()
-        if parent.job and os.path.isdir(parent.job.folder):
-            Recorder(parent.request, parent.job, parent.chosen, role="worker", logs=True)
+        if parent.job and parent.job.is_open:
+            Recorder(parent.request, parent.job, parent.chosen, role="worker", logs=True, forked=True)
 
 
 def _stop_at_exit() -> None:
     for recorder in reversed(running[:]):
+        if getattr(sys, "last_type", None) is KeyboardInterrupt:
+            recorder.tell("interrupted", _lines_of_last_traceback())
         aside(recorder.stop)
+
+
+def _lines_of_last_traceback() -> list[tuple[str, int]]:
+    lines, entry = [], getattr(sys, "last_traceback", None)
+    while entry:
+        lines.append((os.path.abspath(entry.tb_frame.f_code.co_filename), entry.tb_lineno))
+        entry = entry.tb_next
+    return lines
+
+
+def _stop_at_immediate_exit(status: int) -> None:
+    lines, frame = [], sys._getframe().f_back
+    while frame:
+        lines.append((os.path.abspath(frame.f_code.co_filename), frame.f_lineno))
+        frame = frame.f_back
+    for recorder in running:
+        recorder.tell("ending", ("exit", status & 255))
+        if not recorder.forked:  # for a forked child this is the usual way out
+            recorder.tell("exited_in", lines[::-1])
+    try:
+        for function in before_immediate_exit:
+            function()
+    finally:
+        _stop_at_exit()
+
+
+def _stop_unlogged() -> None:
+    """The disk is full, or the job is over: the program runs on at full speed."""
+    for recorder in running[:]:
+        if recorder.session.log_error():
+            recorder.stop()
 
 
 os.register_at_fork(

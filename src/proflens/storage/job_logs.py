@@ -1,65 +1,119 @@
 """The logs of a job's processes, merged into one profile."""
 
+import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 
 from proflens.errors import ProflensError
 from proflens.model.builder import Builder
 from proflens.model.tables import Tables
-from proflens.storage.log_reader import read_log
+from proflens.recorder import job
+from proflens.recorder.survivors import is_alive
+from proflens.storage import log_processes, profile_file
+from proflens.storage.job_parts import PARTS_SUFFIX, Part, changed_at, jobs_in
+from proflens.storage.log_processes import Logged
+from proflens.storage.log_reader import read_logged
 
-PARTS_SUFFIX = ".parts"
-_LOG_SUFFIX, _NOTICE_SUFFIX = ".log", ".notice"
+_ROLE_ORDER = {"main": 0, "worker": 1, "launcher": 2}
+_LONGEST_SILENCE = 15  # seconds between the checkpoints of a living process
 
 
-def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
+def read_job_files(
+    files: Iterable[tuple[str, bytes | bytearray]], is_running: Callable[[str], bool] = lambda name: False
+) -> Tables:
     """A log that cannot be read does not lose the others."""
-    builder, processes = Builder(), []
+    builder = Builder()
+    logs: dict[str, Logged] = {}
+    statuses: dict[tuple[str, int], int] = {}
+    still_open = set()
     for name, content in files:
-        if name.endswith(_NOTICE_SUFFIX):
+        if name.endswith(job.NOTICE_SUFFIX):
             builder.notice(content.decode(errors="replace"))
-            continue
-        try:
-            processes.append(read_log(content))
-        except ProflensError as error:
-            builder.notice(f"The log {name} was skipped: {error}.")
-    processes.sort(key=lambda found: (found.processes[0].role != "main", found.processes[0].started_ns))
-    for position, tables in enumerate(processes):
-        # A switch that adds measures starts afresh, usually before anything has been measured.
-        pid = tables.processes[0].pid
-        restarted = any(later.processes[0].pid == pid for later in processes[position + 1 : position + 2])
-        if tables.lines or tables.calls or not restarted:
-            builder.include(tables)
+        elif name.endswith(job.OPEN_SUFFIX):
+            still_open.add(name.removesuffix(job.OPEN_SUFFIX) + job.LOG_SUFFIX)
+        elif name.endswith(job.ENDED_SUFFIX):
+            if content.removeprefix(b"-").isdigit() and len(content) <= 4:
+                statuses[job.host_and_pid(os.path.basename(name))] = int(content)
+        else:
+            try:
+                logs[name] = read_logged(content)
+            except ProflensError as error:
+                builder.notice(f"The log {os.path.basename(name)} was skipped: {error}.")
+
+    by_start = dict(sorted(logs.items(), key=lambda item: item[1].process.started_ns or 0))
+    latest = {(log.process.host, log.process.pid): log for log in by_start.values()}
+
+    def has_successor(log: Logged) -> bool:
+        return latest[log.process.host, log.process.pid] is not log
+
+    log_processes.settle_roles(list(by_start.values()))
+    for name, log in by_start.items():
+        status = None if has_successor(log) else statuses.get(job.host_and_pid(os.path.basename(name)))
+        log_processes.settle_ending(log, status, name in still_open and is_running(name))
+    kept = [log for log in by_start.values() if not log_processes.is_clutter(log, has_successor)]
+    for log in sorted(kept, key=lambda log: (_ROLE_ORDER[log.process.role], log.process.rank or 0)):
+        builder.include(log.tables)
+    # A `record` block in one rank is a profile of that rank.
+    if not any(name == job.OWN_LOG for name in logs):
+        for rank in log_processes.missing_ranks(kept):
+            builder.add_process(rank=rank, ending="missing", complete=False)
     return builder.build()
 
 
-def read_job(folder: str) -> Tables:
-    return read_job_files(_files_in(folder))
+def read_job(*folders: str) -> Tables:
+    return read_job_files((file for folder in folders for file in _files_in(folder)), _is_running)
 
 
 def _files_in(folder: str) -> Iterator[tuple[str, bytes]]:
     for name in sorted(os.listdir(folder)):
-        if name.endswith((_LOG_SUFFIX, _NOTICE_SUFFIX)):
-            with open(os.path.join(folder, name), "rb") as file:
-                yield name, file.read()
+        path = os.path.join(folder, name)
+        if name.endswith(job.READ_SUFFIXES):
+            try:
+                with open(path, "rb") as file:
+                    yield path, file.read()
+            except FileNotFoundError:
+                if not name.endswith(job.OPEN_SUFFIX):  # a running job removes those
+                    raise
+
+
+def _is_running(log: str) -> bool:
+    host, pid = job.host_and_pid(os.path.basename(log))
+    is_fresh = time.time() - changed_at(log) < _LONGEST_SILENCE
+    return is_fresh and (host != os.uname().nodename or is_alive(pid))
 
 
 def is_unmerged(path: str, head: bytes) -> bool:
     """Whether `path` is the output of a job that was killed or is still running."""
-    return not head and _latest_job(path) is not None
+    if head and not profile_file.is_profile(path, head):
+        return False
+    parts = _latest_job(path)
+    return bool(parts) and (not head or max(part.last_logged for part in parts) > changed_at(path))
 
 
 def read_unmerged(path: str) -> Tables:
-    folder = _latest_job(path)
-    tables = read_job(folder) if folder else Tables()
+    try:
+        tables = read_job(*(part.folder for part in _latest_job(path)))
+    except FileNotFoundError:  # the job has merged its logs meanwhile
+        return profile_file.read_profile(_output_of(path))
+    has_older = os.path.isfile(path) and os.path.getsize(path) > 0
+    if not tables.processes and has_older:
+        return profile_file.read_profile(path)
     if not tables.processes:
         raise ProflensError(f"{path} has no readable log yet. {' '.join(tables.notices)}".strip())
+    if has_older:
+        notice = (
+            f"These are the logs in {path}{PARTS_SUFFIX}, which are newer than {path}. "
+            "To read that file, give it another name."
+        )
+        return dataclasses.replace(tables, notices=(notice, *tables.notices))
     return tables
 
 
-def _latest_job(path: str) -> str | None:
-    parts = path.rstrip(os.sep).removesuffix(PARTS_SUFFIX) + PARTS_SUFFIX
-    if not os.path.isdir(parts):
-        return None
-    jobs = [entry.path for entry in os.scandir(parts) if entry.is_dir()]
-    return max(jobs, key=os.path.getmtime, default=None)
+def _output_of(path: str) -> str:
+    return path.rstrip(os.sep).removesuffix(PARTS_SUFFIX)
+
+
+def _latest_job(path: str) -> list[Part]:
+    jobs = jobs_in(_output_of(path) + PARTS_SUFFIX)
+    return max(jobs, key=lambda parts: max(part.last_logged for part in parts), default=[])

@@ -10,11 +10,17 @@ from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.tables import Tables
 from proflens.storage import log_calls, log_format, log_lines, log_memory
 from proflens.storage.log_context import LogContext
+from proflens.storage.log_processes import Life, Logged
 
 
 def read_log(data: bytes | bytearray | memoryview) -> Tables:
+    return read_logged(data).tables
+
+
+def read_logged(data: bytes | bytearray | memoryview) -> Logged:
     try:
-        return _tables(log_format.decode(data))
+        log = log_format.decode(data)
+        return Logged(_tables(log), msgspec.convert(log.facts, Life))
     except (
         ArithmeticError,
         LookupError,

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 # By the measure that needs them; `ranges` is part of every recording.
 _MODULES = {
+    "ranges": ["ranks"],
     "gpu_memory": ["cuda_memory"],
 }
 

@@ -1,0 +1,136 @@
+"""What only a job's logs together can tell: each process's role and rank, and how it ended."""
+
+import dataclasses
+import signal
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import Struct, field, structs
+
+from proflens.model.rows import Process
+from proflens.model.tables import Tables
+
+_MOST_RANKS = 1 << 20  # a larger size is no job's
+
+
+class Lineage(Struct):
+    name: str | None = None
+    parent: str | None = None
+    rank: tuple[str, int, int] | None = None  # from its launcher: the variable, the rank, how many there are
+    forked: bool = False
+
+
+class Life(Struct):
+    """The facts of a log that say where its process came from and how it ended."""
+
+    lineage: Lineage = field(default_factory=Lineage)
+    group: tuple[int, int] | None = None  # its rank in torch.distributed, and how many there are
+    ending: tuple[str, int] = ("", 0)  # the kind, and its status or signal
+    interrupted: list[tuple[str, int]] | None = None  # the stack of an uncaught KeyboardInterrupt
+    exited_in: list[tuple[str, int]] | None = None  # the stack at `os._exit`
+
+
+@dataclasses.dataclass
+class Logged:
+    """One log. Its tables hold one process."""
+
+    tables: Tables
+    life: Life
+
+    @property
+    def process(self) -> Process:
+        return self.tables.processes[0]
+
+    def change(self, **fields: Any) -> None:
+        self.tables = dataclasses.replace(self.tables, processes=(structs.replace(self.process, **fields),))
+
+    @property
+    def rank_and_size(self) -> tuple[int, int] | None:
+        launched = self.life.lineage.rank and self.life.lineage.rank[1:]
+        # Independent tasks of one launcher may each open a group of one.
+        return launched if launched and not (self.life.group and self.life.group[1] > 1) else self.life.group
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
+    """`status` is what its parent saw: an exit status, or minus a signal."""
+    kind, number = log.life.ending
+    finished = log.process.complete
+    if kind == "unlogged":
+        log.change(ending=kind, complete=False)
+    elif kind == "signal":
+        # This is how a pool ends its workers.
+        dismissed = number == signal.SIGTERM and log.process.role == "worker"
+        log.change(ending=signal_name(number), complete=finished or dismissed)
+    elif kind in ("exec", "outlived"):
+        log.change(ending=kind, complete=True)
+    elif status is not None and status < 0:
+        log.change(ending=signal_name(-status))
+    elif log.life.interrupted is not None:
+        log.change(ending="SIGINT")
+    elif kind == "exit" or finished:
+        log.change(ending="exit", exit_status=number if kind else status, complete=True)
+    elif status is not None:
+        log.change(ending="unlogged", exit_status=status)
+    elif is_running:
+        log.change(ending="running")
+    measured = {(line.file, line.line) for line in log.tables.lines}
+    for place in log.life.exited_in or log.life.interrupted or ():
+        if place in measured:
+            log.change(last_file=place[0], last_line=place[1])
+
+
+def settle_roles(logs: list[Logged]) -> None:
+    """A rank is a main process; what started ranks is a launcher; a worker has the rank that it works for."""
+    by_name = {log.life.lineage.name: log for log in logs if log.life.lineage.name}
+
+    def ancestors(log: Logged) -> Iterator[Logged]:
+        for _ in logs:  # a bound, in case of a cycle
+            if log.life.lineage.parent not in by_name:
+                return
+            log = by_name[log.life.lineage.parent]
+            yield log
+
+    def is_rank(log: Logged) -> bool:
+        """What a member of a process group starts with its own rank in the environment is its worker."""
+        own = log.rank_and_size
+        return own is not None and (
+            bool(log.life.group) or all(above.life.group != own for above in ancestors(log))
+        )
+
+    ranks = [log for log in logs if is_rank(log)]
+    launchers = {id(above) for log in ranks for above in ancestors(log) if not above.life.group}
+    for log in ranks:
+        log.change(role="main", rank=log.rank_and_size and log.rank_and_size[0])
+    for log in logs:
+        if id(log) in launchers:
+            log.change(role="launcher", rank=None)
+    ranked = {id(log) for log in ranks} | launchers
+    for log in logs:
+        if id(log) not in ranked and log.life.lineage.parent in by_name:
+            rank = next((above.process.rank for above in ancestors(log) if id(above) in ranked), None)
+            log.change(role="worker", rank=rank)
+
+
+def missing_ranks(logs: list[Logged]) -> list[int]:
+    known = [log.rank_and_size for log in logs if log.process.role == "main" and log.rank_and_size]
+    size = max((size for _, size in known if size <= _MOST_RANKS), default=0)
+    return sorted(set(range(size)) - {rank for rank, _ in known})
+
+
+def is_clutter(log: Logged, has_successor: Callable[[Logged], bool]) -> bool:
+    """A process that only served the others, and ran none of the user's code."""
+    if any(line.hits for line in log.tables.lines):
+        return False
+    if log.life.lineage.forked:
+        return log.process.ending == "exec"
+    if "multiprocessing.forkserver import main" in (log.process.command or ""):
+        return True
+    # A switch that adds measures starts afresh, usually before anything has been measured.
+    return not log.tables.calls and has_successor(log)
