@@ -2,6 +2,7 @@
 // and dies with it: the recorder keeps no code alive.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/totals.h"
@@ -21,10 +22,18 @@ struct CodeUse {
   bool in_tree = false, library = false, is_import = false;
 };
 
+struct CallSite {
+  int unit, first_slot, arguments;
+};
+
 struct CodeInfo {
   PyCodeObject* code;
   CodeInfo *previous, *next;
   std::vector<CodeUse> uses;  // by the sessions' slots
+
+  // For the frame hook; see arguments.h.
+  bool arguments_examined = false, may_drop_arguments = true;
+  std::optional<std::vector<CallSite>> call_sites;
 
   // For the sys.monitoring engine.
   bool watched = false;

@@ -1,5 +1,6 @@
 // The engine of Python 3.11. A frame-evaluation hook (PEP 523) sees calls, and turns the C trace
 // function on only while a measured frame runs, so that all other code keeps its speed.
+#include "python/arguments.h"
 #include "python/engine.h"
 #include "python/events.h"
 
@@ -185,6 +186,8 @@ PyObject* evaluate(PyThreadState* thread, _PyInterpreterFrame* address, int thro
   if (PROFLENS_UNLIKELY(thread->tracing)) return _PyEval_EvalFrameDefault(thread, address, thrown);
 
   Frame frame{thread, address};
+  CodeInfo& info = info_of(frame.code);
+  if (info.may_drop_arguments) take_arguments_from(thread->cframe->current_frame, address, info);
   bool only_makes_generator = frame.code->co_flags & kGeneratorFlags && !frame.is_generator();
   bool lined =
       !only_makes_generator && on_enter(frame, frame.entry(thrown, frame.code->_co_firsttraceable - 1));

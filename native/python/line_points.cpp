@@ -6,31 +6,16 @@
 
 #include <algorithm>
 
+#include "python/bytecode.h"
+
 namespace proflens {
 namespace {
-
-std::string_view bytes_of(PyObject* bytes) {
-  return {PyBytes_AS_STRING(bytes), size_t(PyBytes_GET_SIZE(bytes))};
-}
 
 bool has_slow_lines(PyCodeObject* code, const std::vector<int>& lines) {
   for (size_t unit = 0; unit < lines.size(); ++unit) {
     if (lines[unit] > 0 && std::abs(lines[unit] - code->co_firstlineno - int(unit >> 4)) > 120) return true;
   }
   return false;
-}
-
-// The exception table is rows of four numbers, six bits to a byte; the third is the handler.
-std::vector<int> handlers_of(PyCodeObject* code) {
-  std::vector<int> handlers;
-  int number = 0, column = 0;
-  for (unsigned char byte : bytes_of(code->co_exceptiontable)) {
-    number = number << 6 | (byte & 63);
-    if (byte & 64) continue;
-    if (column++ % 4 == 2) handlers.push_back(number);
-    number = 0;
-  }
-  return handlers;
 }
 
 int jump_target(int opcode, int next, int argument) {
@@ -51,29 +36,26 @@ int jump_target(int opcode, int next, int argument) {
 }  // namespace
 
 std::vector<int> find_line_points(PyCodeObject* code) {
-  Ref bytecode(PyCode_GetCode(code));
-  if (!bytecode) return {};
-  std::string_view bytes = bytes_of(bytecode);
-  int units = bytes.size() / 2;
-  auto opcode_at = [&](int unit) { return static_cast<unsigned char>(bytes[2 * unit]); };
+  int units = Py_SIZE(code);
   std::vector<int> lines(units), points(units);
   each_line_range(code, [&](int start, int end, int line) {
     std::fill(lines.begin() + start / 2, lines.begin() + std::min(end / 2, units), std::max(line, 0));
   });
   if (!has_slow_lines(code, lines)) return {};
 
+  std::vector<Instruction> instructions = instructions_of(code);
+  std::vector<int> opcodes(units);
+  for (const Instruction& instruction : instructions) opcodes[instruction.unit] = instruction.opcode;
   auto mark = [&](int unit, int flag) {
     if (unit >= 0 && unit < units) points[unit] |= lines[unit] << kLinePointBits | flag;
   };
   auto mark_arrival = [&](int unit) {
     if (unit >= 0 && unit < units)
-      mark(unit, lines[unit] && opcode_at(unit) != END_ASYNC_FOR ? kBeginsLine : kNotesLine);
+      mark(unit, lines[unit] && opcodes[unit] != END_ASYNC_FOR ? kBeginsLine : kNotesLine);
   };
-  int previous = -1, begun = -1, argument = 0;
-  for (int unit = code->_co_firsttraceable; unit < units; ++unit) {
-    int opcode = opcode_at(unit);
-    if (opcode == CACHE) continue;
-    argument = argument << 8 | static_cast<unsigned char>(bytes[2 * unit + 1]);
+  int previous = -1, begun = -1;
+  for (auto [unit, opcode, argument] : instructions) {
+    if (unit < code->_co_firsttraceable) continue;
     if (opcode != RESUME && opcode != END_FOR) {  // these send no instruction event
       if (lines[unit] != previous) mark(unit, kNotesLine);
       previous = lines[unit];
@@ -86,9 +68,8 @@ std::vector<int> find_line_points(PyCodeObject* code) {
     mark_arrival(target);
     if (opcode == JUMP_BACKWARD && target >= 0 && lines[unit] && lines[target] == lines[unit])
       mark(unit, kRepeatsLine);
-    if (opcode != EXTENDED_ARG) argument = 0;
   }
-  for (int handler : handlers_of(code)) mark_arrival(handler);
+  for (const Handler& handler : handlers_of(code)) mark_arrival(handler.unit);
   return points;
 }
 

@@ -32,7 +32,10 @@ bool is_named(PyObject* string, const char* name) {
 
 void update_python_heap() {
   bool wanted = false;
-  Session::each([&](Session& session) { wanted |= session.recording->ledger != nullptr; });
+  Session::each([&](Session& session) {
+    // The hooks also patch a library as soon as it has been loaded.
+    wanted |= session.recording->ledger || session.recording->options.wrapped & kWrappedOnRequest;
+  });
   wanted ? hook_python_heap() : unhook_python_heap();
 }
 
@@ -105,8 +108,10 @@ CodeUse& Session::classify(CodeInfo& info, PyObject* globals) {
   Origin origin = selection_.origin_of(code, globals);
   if (use.choice == Choice::kIncluded && origin != Origin::kExcluded) origin = Origin::kUser;
   use.library = origin == Origin::kLibrary;
-  use.in_tree = use.library || origin == Origin::kUser;
-  use.is_import = use.library && is_named(code->co_name, "_find_and_load");
+  // An import is one node, and the rest of its machinery none.
+  bool imports = use.library && starts_with(selection_.path_of(code), "<frozen importlib._bootstrap");
+  use.is_import = imports && is_named(code->co_name, "_find_and_load");
+  use.in_tree = imports ? use.is_import : use.library || origin == Origin::kUser;
   if (origin == Origin::kUser && measures.lines) use.function = &function_of(use, code);
   if (measures_lines_of(info)) watch_code(info);
   return use;
