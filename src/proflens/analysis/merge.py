@@ -24,8 +24,8 @@ def key_of(row: Line | Function) -> FunctionKey:
 
 
 def merged_lines(tables: Tables) -> dict[Role, list[Line]]:
-    """In source order."""
-    return _by_role(tables, tables.lines, lambda line: (line.file, line.line, key_of(line)))
+    """In source order. A line whose text was edited and run again has a row for each text."""
+    return _by_role(tables, tables.lines, lambda row: (row.file, row.line, key_of(row), row.source or ""))
 
 
 def merged_functions(tables: Tables) -> dict[Role, list[Function]]:

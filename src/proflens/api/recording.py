@@ -30,8 +30,9 @@ def record(
     Lines are measured in your own code, in `@profile` functions, and in the functions, classes, modules,
     package names and paths of `include`. `exclude` takes the same, and wins.
     """
-    return Recording(
-        Request(
+
+    def request() -> Request:
+        return Request(
             measures,
             include=include,
             exclude=exclude,
@@ -41,7 +42,8 @@ def record(
             wrap=wrap,
             max_depth=max_depth,
         )
-    )
+
+    return Recording(recorder.aside(request))
 
 
 class Recording:

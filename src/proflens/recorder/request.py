@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from proflens.errors import ProflensError
-from proflens.recorder import code_objects, measures
+from proflens.recorder import code_objects, measures, wrappers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Request:
         self.metrics = components.parse(metrics)
         self.flat = bool(flat)
         self.timeline = bool(timeline)
-        self.wrap = as_list(wrap)
+        self.wrap = wrappers.parse(as_list(wrap))
         if max_depth is not None and (not isinstance(max_depth, int) or max_depth < 1):
             raise ProflensError(f"max_depth must be a whole number of 1 or more, not {max_depth!r}")
         self.max_depth = max_depth

@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PIP = $(BIN)/python -m pip --disable-pip-version-check --quiet
+NATIVE = $(wildcard native/*/*.h native/*/*.cpp)
+
+.PHONY: example test test-engine test-gpu lint format bench install
+
+example: install
+	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
+
+test: install $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto --dist loadfile $(TESTS)
+
+# The part that differs between Python versions, which needs no torch.
+test-engine: install $(VENV)/has-engine
+	$(BIN)/python -m pytest -n auto --dist worksteal tests/engine
+
+# Needs no network, CMake or pip: only a compiler, and a Python that has torch, pytest and the dependencies.
+test-gpu:
+	rm -rf build/gpu && mkdir -p build/gpu && cp -r src/proflens build/gpu/
+	rm -f build/gpu/proflens/recorder/*.so
+	$(CXX) -std=c++17 -O2 -shared -fPIC -fvisibility=hidden -pthread -Inative \
+		-I$$($(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))") $(filter %.cpp,$(NATIVE)) \
+		-Wl,-z,nodelete,-z,now,--version-script=native/exports.map -ldl -o build/gpu/proflens/recorder/_native.so
+	PYTHONPATH=$(CURDIR)/build/gpu$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m pytest -m gpu tests/gpu
+
+lint: install $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: $(VENV)/has-lint
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+bench: install $(VENV)/has-bench
+	$(BIN)/python benchmarks/run.py $(TOPICS)
+
+# A real install, so that tests see what users get. The build folder makes the next one quick.
+install: $(VENV)/has-build
+	PATH=$(abspath $(BIN)):$$PATH $(PIP) install --no-build-isolation --config-settings=build-dir=$(VENV)/build .
+
+$(VENV)/has-%: requirements/%.txt | $(BIN)/python
+	$(PIP) install -r $<
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,126 @@
+import json
+import math
+import sys
+
+import pytest
+from programs import calls, line, path_of
+
+import proflens
+
+
+def fib(n):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+
+def tree_of(work, *measures, **options):
+    with proflens.record(*measures or ["calls"], **options) as run:
+        work()
+    return run.profile.to_dict()
+
+
+def test_a_node_has_count_total_self_and_spread(advance):
+    def leaf(amount):
+        advance(amount)
+
+    def branch():
+        advance(7)
+        for amount in (10, 20, 60):
+            leaf(amount)
+
+    report = tree_of(branch)
+    [top], [node] = calls(report, "branch"), calls(report, "leaf")
+    assert (top["count"], top["time_ns"], top["self_ns"], top["depth"]) == (1, 97, 7, 0)
+    assert (node["count"], node["time_ns"], node["min_ns"], node["max_ns"]) == (3, 90, 10, 60)
+    assert (node["stddev_ns"], node["parent"], node["line"]) == (26, top["id"], leaf.__code__.co_firstlineno)
+
+
+def test_merged_flat_and_timeline_file_the_same_calls():
+    assert [row["count"] for row in calls(tree_of(lambda: fib(5)), "fib")] == [1, 2, 4, 6, 2]
+    assert [(row["count"], row["depth"]) for row in calls(tree_of(lambda: fib(5), flat=True), "fib")] == [
+        (15, 0)
+    ]
+    timeline = calls(tree_of(lambda: fib(3), timeline=True), "fib")
+    assert [(row["count"], row["depth"]) for row in timeline] == [(1, 1), (1, 2), (1, 3), (1, 3), (1, 2)]
+    both = calls(tree_of(lambda: fib(3), timeline=True, flat=True), "fib")
+    assert [(row["count"], row["depth"]) for row in both] == [(1, 0)] * 5
+
+
+def test_each_call_of_a_timeline_has_its_own_memory():
+    def allocate(size):
+        bytearray(size)
+
+    report = tree_of(lambda: [allocate(10**6), allocate(10**7)], "calls", "memory", timeline=True)
+    assert [round(row["memory"]["cpu"]["rise"], -5) for row in calls(report, "allocate")] == [10**6, 10**7]
+
+
+def test_max_depth_cuts_the_tree_but_not_the_lines():
+    report = tree_of(lambda: fib(10), "time", max_depth=3)
+    assert max(row["depth"] for row in report["calls"]) == 2
+    assert line(report, "return n if")["hits"] == 177
+
+
+@pytest.mark.parametrize("how", ["object", "name"])
+def test_the_callees_of_an_excluded_function_move_up(how):
+    def middle():
+        fib(1)
+
+    excluded = (
+        middle if how == "object" else f"{__name__}.{middle.__qualname__}".replace("<locals>.middle", "")[:-1]
+    )
+    report = tree_of(middle, "time", exclude=[excluded])
+    assert [path_of(report, row) for row in report["calls"]] == [["fib"]]
+    assert not [row for row in report["lines"] if row["function"].endswith("middle")]
+
+
+def test_built_in_functions_appear_only_on_request():
+    def work():
+        sorted([2, 1], key=fib)
+        [].append(math.sqrt(4))
+        try:
+            math.sqrt(-1)
+        except ValueError:
+            fib(0)
+
+    assert {row["kind"] for row in tree_of(work)["calls"]} == {"function"}
+    report = tree_of(work, "c_calls")
+    found = {tuple(path_of(report, row)[1:]): (row["kind"], row["count"]) for row in report["calls"]}
+    assert found[("sorted", "fib")] == ("function", 2)
+    assert found[("math.sqrt",)] == ("native", 2)
+    assert found[("list.append",)] == ("native", 1)
+    assert found[("fib",)] == ("function", 1)
+
+
+def test_an_import_is_one_node_and_its_lines_are_still_measured(sandbox, monkeypatch):
+    sandbox.write("imported_once.py", "import json\nvalue = json.dumps([1], indent=1)\n")
+    monkeypatch.syspath_prepend(sandbox.folder)
+    report = tree_of(lambda: __import__("imported_once"), "time")
+    del sys.modules["imported_once"]
+    assert [row["name"] for row in report["calls"]][1:] == ["import imported_once"]
+    assert line(report, "json.dumps")["hits"] == 1
+
+
+def test_a_library_is_in_the_tree_but_has_lines_only_when_included():
+    plain = tree_of(lambda: json.dumps([1]), "time")
+    assert calls(plain, "dumps")
+    assert {row["file"] for row in plain["lines"]} == {__file__}
+    for included in ("json", json, json.dumps, json.__file__, "json.dumps"):
+        report = tree_of(lambda: json.dumps([1]), "time", include=included)
+        assert "dumps" in {row["function"] for row in report["lines"]}, included
+    report = tree_of(lambda: json.dumps([1]), "time", include=["json"], exclude=["json.encoder"])
+    assert {row["file"] for row in report["lines"]} == {__file__, json.__file__}
+
+
+@pytest.mark.parametrize(
+    ("variable", "timeline"), [("PROFLENS_MAX_NODES", False), ("PROFLENS_MAX_EVENTS", True)]
+)
+def test_past_a_cap_there_is_an_overflow_row_and_a_notice(monkeypatch, advance, variable, timeline):
+    def descend(levels):
+        advance(1)
+        return levels and descend(levels - 1)
+
+    monkeypatch.setenv(variable, "10")
+    report = tree_of(lambda: descend(49), timeline=timeline)
+    assert len(report["calls"]) <= 11
+    assert report["calls"][-1]["name"] == "(more calls)"
+    assert sum(row["self_ns"] for row in report["calls"]) == 50
+    assert any(variable in notice for notice in report["notices"])
