@@ -211,7 +211,7 @@ def test_above_or_below_other_decorators_the_body_is_measured(above):
 @proflens.profile
 class Whole:
     def method(self):
-        return [number for number in range(2)]
+        return [number * 1 for number in range(2)]
 
     class Inner:
         def method(self):

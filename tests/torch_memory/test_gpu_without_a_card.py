@@ -1,4 +1,4 @@
-"""The real hook, fed by a stand-in for torch's CUDA allocator; and the polling fallback, on made-up statistics."""
+"""The real hook, fed by a stand-in for torch's CUDA allocator; and polling, on made-up statistics."""
 
 import ctypes
 import subprocess
@@ -23,7 +23,8 @@ static size_t allocated[8], reserved[8];
 extern "C" void change(int device, long address, long size) {
   allocated[device] += size;
   while (reserved[device] < allocated[device]) reserved[device] += 64 << 20;
-  c10::reportMemoryUsageToProfiler((void*)address, size, allocated[device], reserved[device], {1, int8_t(device)});
+  c10::Device cuda{1, int8_t(device)};
+  c10::reportMemoryUsageToProfiler((void*)address, size, allocated[device], reserved[device], cuda);
 }
 extern "C" void change_in_thread(int device, long address, long size) {
   std::thread(change, device, address, size).join();
@@ -77,7 +78,7 @@ def test_what_autograds_thread_allocates_goes_to_the_line_that_waits_for_it(allo
 
 
 class Statistics:
-    """Answers as torch.cuda does for an allocator that sends no events, and fails on what would disturb it."""
+    """Answers as torch.cuda does for an allocator without events, and fails on what would disturb it."""
 
     def __init__(self, monkeypatch):
         self.bytes = {"current": 2 * MIB, "peak": 2 * MIB, "allocated": 2 * MIB, "freed": 0}

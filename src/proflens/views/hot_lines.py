@@ -76,7 +76,7 @@ def _ranking(
     ]
     rows = []
     for line in lines:
-        text = sources.line(line.file, line.line)
+        text = line.source
         hits = None if column.title == "Hits" else line.hits
         figures = [figure(line), fraction(figure(line), whole), hits, *memory.cells(line.memory)]
         code = Code([text.strip()], 0) if text else None

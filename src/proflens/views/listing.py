@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from proflens.analysis.merge import key_of, net, total
+from proflens.analysis.merge import combined, key_of, net, total
 from proflens.model.rows import Function, Line
 from proflens.views import labels, units
 from proflens.views.columns import MemoryColumns, fraction
@@ -54,8 +54,9 @@ def line_time(line: Line) -> int | None:
 def listings(functions: Sequence[Function], lines: Sequence[Line]) -> list[Listing]:
     known = {key_of(function): function for function in functions}
     grouped = defaultdict(list)
-    for line in lines:
-        grouped[key_of(line)].append(line)
+    # A function that was edited and defined again is listed once.
+    for (key, _), versions in itertools.groupby(lines, lambda line: (key_of(line), line.line)):
+        grouped[key].append(combined(list(versions)))
     return [Listing(known.get(key) or _made_from(found), found) for key, found in grouped.items()]
 
 
