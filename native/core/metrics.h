@@ -33,6 +33,10 @@ using MetricReadings = std::vector<MetricReading>;
 // One that cannot be read is left out. A user's callable may release the GIL.
 MetricReadings read_metrics(MetricSet metrics);
 
+inline MetricReadings read_built_in_metrics(MetricSet metrics) {
+  return read_metrics(metrics & ((MetricSet{1} << built_in_metrics()) - 1));
+}
+
 struct MetricSample {
   double value;
   double weight;  // 0 where samples add up; otherwise they are averaged by it

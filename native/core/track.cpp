@@ -33,6 +33,10 @@ OpenFrame& Track::enter_frame(const void* frame, Function& function, Entry entry
   add_overhead(recording_.options.costs.lined_call / 2);
   if (ledger_) settle();
   if (OpenFrame* caller = frames.top(); caller && caller->line) ++counter(lines_below_, caller->line->id);
+  if (PROFLENS_UNLIKELY(recording_.observer)) {
+    const OpenFrame* caller = frames.top();
+    recording_.observer->line_ran(*this, caller && caller->line ? caller->line->id : 0, time);
+  }
   ++counter(functions_open_, function.id);
   function.calls += entry == Entry::kStart;
 
@@ -109,8 +113,7 @@ void Track::close_stacks(Ticks time) {
     const OpenCall& call = *calls.top();
     if (!call.frame) recording_.ranges_left_open.push_back(call.label);
     // The user's callables are not run here: they could stop the recording again.
-    MetricSet built_in = (MetricSet{1} << built_in_metrics()) - 1;
-    close_call(calls.size() - 1, read_metrics(call.metrics & built_in), time);
+    close_call(calls.size() - 1, read_built_in_metrics(call.metrics), time);
   }
 }
 

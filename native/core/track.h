@@ -26,6 +26,9 @@ struct Window {
 
 using Windows = std::vector<Window>;  // by device; a device that came later is covered from zero
 
+// Held to resize or move the windows of what is open, and by the checkpoint thread to read them.
+inline SpinLock windows_move;
+
 struct OpenFrame {
   const void* frame;
   Shared<Line*> line;  // null before the first
@@ -61,6 +64,7 @@ class Track {
   Track(Recording& recording, Share& share);
   void begin_thread();
   bool has(const Share& share) const { return &share == &share_; }
+  const Share& share() const { return share_; }
   const Node& root() const { return *root_; }
   Ticks overhead() const { return share_.overhead; }
   void add_overhead(Ticks cost) { share_.overhead += cost; }
@@ -118,9 +122,11 @@ class Track {
   }
 
   bool wants_functions() const { return !(calls.top() && calls.top()->opaque) && calls.size() < max_depth_; }
-  void open_range(uint64_t range, uint32_t label, MetricSet metrics, const void* task);
+  void open_range(uint64_t range, uint32_t label, MetricSet metrics, const void* task,
+                  Entry entry = Entry::kStart);
   bool close_range(uint64_t range);  // false if this thread does not have it open
   void close_all(Ticks time);
+  void close_functions(Ticks time);  // whose exits will not be reported; ranges stay open
 
   // Moves what the allocator hooks have seen since the last event into the innermost line and call.
   void settle();
@@ -131,6 +137,8 @@ class Track {
   int naming_tries = 0;  // for whoever names the thread
 
  private:
+  friend class ModuleTree;
+
   struct Suspended {
     Ticks since;
     Line* line;
@@ -172,6 +180,7 @@ class Track {
       line.self_overhead_correction += cost;
     }
     if (ledger_) close_line_memory(open, outermost);
+    if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->line_ran(*this, line.id, time);
   }
 
   PROFLENS_INLINE OpenCall& push_call(const void* frame, Node& node, Entry entry, Ticks time) {
@@ -250,6 +259,7 @@ class Track {
   const size_t max_depth_;
   Node* root_ = nullptr;
   int open_ranges_ = 0;
+  Windows stretch_memory_;  // of the running module; empty outside one
   // How often each line and function is open in a frame below the top one. Recursion counts once.
   std::vector<uint32_t> lines_below_, functions_open_;
   FlatMap<Suspended> suspended_calls_, suspended_lines_;

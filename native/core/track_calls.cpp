@@ -125,7 +125,12 @@ void Track::close_call(size_t index, const MetricReadings& readings, Ticks time)
   }
   if (OpenCall* parent = parent_below(index)) parent->children += running;
   if (ledger_ && index > 0) cover(calls[index - 1].memory, call.memory);
-  index + 1 == calls.size() ? calls.pop() : calls.remove(index);
+  if (index + 1 == calls.size()) {
+    calls.pop();
+  } else {
+    std::lock_guard guard(windows_move);
+    calls.remove(index);
+  }
   if (ledger_) share_.node = calls.top() ? calls.top()->node->id : 0;
 }
 
@@ -140,6 +145,7 @@ void Track::suspend_call(size_t index, Ticks time) {
     if (ledger_) close_call_memory(range);
     hand_up(range, calls.top(), ran);
     range.overhead -= overhead();
+    std::lock_guard guard(windows_move);
     suspended.ranges.insert(suspended.ranges.begin(), std::move(range));
   }
   if (suspended.node || !suspended.ranges.empty()) {
@@ -153,7 +159,11 @@ void Track::resume_call(const void* frame, Entry entry, Ticks time) {
   if (suspended.node) suspended.node->wait += time - suspended.since;
   for (OpenCall& parked : suspended.ranges) {
     calls.top()->children -= suspended.since - parked.start - parked.wait;
-    OpenCall& range = calls.push(recording_.structure) = std::move(parked);
+    OpenCall& range = calls.push(recording_.structure);
+    {
+      std::lock_guard guard(windows_move);
+      range = std::move(parked);
+    }
     ++open_ranges_;
     range.wait += time - suspended.since;
     range.overhead += overhead();
@@ -162,7 +172,7 @@ void Track::resume_call(const void* frame, Entry entry, Ticks time) {
   if (ledger_) share_.node = calls.top()->node->id;
 }
 
-void Track::open_range(uint64_t range, uint32_t label, MetricSet metrics, const void* task) {
+void Track::open_range(uint64_t range, uint32_t label, MetricSet metrics, const void* task, Entry entry) {
   if (calls.size() >= max_depth_) return;
   Ticks time = now();
   metrics |= recording_.metrics;
@@ -173,11 +183,12 @@ void Track::open_range(uint64_t range, uint32_t label, MetricSet metrics, const 
     add_overhead(now() - time);
   }
   add_overhead(recording_.options.costs.range - half_call_cost_);
-  OpenCall& call = push_any_call(nullptr, label, metrics, Entry::kStart, time);
+  OpenCall& call = push_any_call(nullptr, label, metrics, entry, time);
   if (metrics) call.readings = std::move(readings);
   call.range = range;
   call.task = task;
   ++open_ranges_;
+  if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->range_changed(range, call.node->id, true);
 }
 
 bool Track::close_range(uint64_t range) {
@@ -201,8 +212,16 @@ bool Track::close_range(uint64_t range) {
     if (recording_.stopped() || (index = find_range()) < 0) return true;
     add_overhead(now() - before);
   }
+  uint32_t node = calls[index].node->id;
   close_call(index, readings, now());
+  if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->range_changed(range, node, false);
   return true;
+}
+
+void Track::close_functions(Ticks time) {
+  for (size_t index = calls.size(); index-- > 0;) {
+    if (calls[index].frame) close_call(index, read_built_in_metrics(calls[index].metrics), time);
+  }
 }
 
 void Track::add_event(const OpenCall& call, Ticks elapsed) {

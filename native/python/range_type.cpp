@@ -15,12 +15,13 @@ uint64_t new_range_identity() {
   return ++last;
 }
 
-void open_range(uint64_t identity, PyObject* name, MetricSet metrics) {
+void open_range(uint64_t identity, PyObject* name, MetricSet metrics, bool resumed) {
   if (!Session::running_count || locals.muted) return;
   PyThreadState* thread = PyThreadState_Get();
   Session::each([&](Session& session) {
     uint32_t label = session.label_of_range(name);
-    session.track(thread).open_range(identity, label, metrics, running_task(thread));
+    session.track(thread).open_range(identity, label, metrics, running_task(thread),
+                                     resumed ? Entry::kResume : Entry::kStart);
   });
 }
 
@@ -41,6 +42,7 @@ struct Range {
   MetricSet metrics;
   uint64_t identity;
   int open_count;
+  bool resumed;  // a later step of a generator, which counts once
 };
 
 template <typename... Arguments>
@@ -108,7 +110,7 @@ PyObject* start(Range* self, PyObject*) {
   }
   if (!tell_listener(self, true)) return nullptr;
   ++self->open_count;
-  open_range(self->identity, self->name, self->metrics);
+  open_range(self->identity, self->name, self->metrics, self->resumed);
   Py_RETURN_NONE;
 }
 
@@ -123,6 +125,17 @@ PyObject* stop(Range* self, PyObject*) {
 PyObject* leave(Range* self, PyObject* const*, Py_ssize_t) {
   if (!self->open_count) Py_RETURN_NONE;  // stopped inside its block
   return stop(self, nullptr);
+}
+
+// Each call of an annotated function has a range of its own, so that it can close no other call's.
+template <bool kResumed>
+PyObject* copy(Range* self, PyObject* const*, Py_ssize_t) {
+  auto* fresh = reinterpret_cast<Range*>(allocate(Py_TYPE(&self->base), self->name));
+  if (!fresh) return nullptr;
+  fresh->settings = Py_XNewRef(self->settings);
+  fresh->metrics = self->metrics;
+  fresh->resumed = kResumed;
+  return &fresh->base;
 }
 
 PyObject* settings_of(Range* self, void*) { return Py_NewRef(self->settings ? self->settings : Py_None); }
@@ -144,6 +157,8 @@ PyMethodDef methods[] = {
     {"__exit__", reinterpret_cast<PyCFunction>(leave), METH_FASTCALL, nullptr},
     {"start", reinterpret_cast<PyCFunction>(start), METH_NOARGS, "start($self, /)\n--\n\nOpens the range."},
     {"stop", reinterpret_cast<PyCFunction>(stop), METH_NOARGS, "stop($self, /)\n--\n\nCloses the range."},
+    {"_fresh", reinterpret_cast<PyCFunction>(copy<false>), METH_FASTCALL, nullptr},
+    {"_resumed", reinterpret_cast<PyCFunction>(copy<true>), METH_FASTCALL, nullptr},
     {"__reduce__", reinterpret_cast<PyCFunction>(reduce), METH_NOARGS, nullptr},
     {},
 };

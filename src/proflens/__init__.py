@@ -10,17 +10,31 @@ if TYPE_CHECKING:
     from proflens.api.recording import record
     from proflens.api.switches import disable, enable, profile, switch
     from proflens.errors import ProflensError
+    from proflens.recorder.ranges import Range, mark
 
 __version__ = "0.1.0"
 
-__all__ = ["Profile", "ProflensError", "disable", "enable", "load", "profile", "record", "switch"]
+__all__ = [
+    "Profile",
+    "ProflensError",
+    "Range",
+    "disable",
+    "enable",
+    "load",
+    "mark",
+    "profile",
+    "record",
+    "switch",
+]
 
 _HOMES = {
     "Profile": "proflens.api.profile",
     "ProflensError": "proflens.errors",
+    "Range": "proflens.recorder.ranges",
     "disable": "proflens.api.switches",
     "enable": "proflens.api.switches",
     "load": "proflens.api.loading",
+    "mark": "proflens.recorder.ranges",
     "profile": "proflens.api.switches",
     "record": "proflens.api.recording",
     "switch": "proflens.api.switches",

@@ -101,9 +101,9 @@ def hook_wrappers(family: int, /) -> int:
     """Patches its functions, in libraries loaded later too. Returns how many slots that has taken so far."""
 
 def run_collective(
-    describe: Callable[..., tuple[str, int] | None], launch: Callable[..., _T], /, *arguments: object
+    describe: Callable[..., tuple[str, int] | None], launch: Callable[..., _T], below: Any, keys: Any, /, *rest: object
 ) -> _T:
-    """Calls both with the arguments. The first gives a name and bytes, negative if unknown, and runs unseen."""
+    """Calls both with `below & keys` and the rest. The first gives a name and bytes, negative if unknown, and runs unseen."""
 
 def ticks() -> int: ...
 def use_manual_clock(on: bool, /) -> None: ...

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from _weakref import ref
+
 from proflens.errors import ProflensError
 from proflens.recorder import _native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-
-    Component = str | Callable[[], float]
+    from weakref import ReferenceType
 
 _MAX_COMPONENTS = 64
 ALIASES = {
@@ -23,68 +24,110 @@ ALIASES = {
 }
 
 # The position of a component is its bit in a native set; the user's callables follow the built-in ones.
-_components: list[Component] = []
 _names_and_units: list[tuple[str, str]] = []
-failures: dict[str, str] = {}  # why a component could not be read
+_built_in: dict[str, int] = {}
+_custom: dict[int, ReferenceType[Custom]] = {}
+_unreadable: dict[str, bool] = {}  # and whether anyone has asked for it
 
 
-def parse(given: object) -> list[Component]:
+class Custom:
+    """A user's callable. It holds its position for as long as a request or a Range holds it."""
+
+    def __init__(self, read: Callable[[], float]) -> None:
+        self.read = read
+        self.position = _take_position(
+            getattr(read, "__name__", type(read).__name__), str(getattr(read, "unit", ""))
+        )
+        _custom[self.position] = ref(self)
+        _native.set_custom_metric_reader(_read)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _custom_for, (self.read,)
+
+
+def parse(given: object) -> list[str | Custom]:
     """Names, comma lists of names, and callables that take nothing and return a number."""
     from proflens.recorder.request import as_list
 
-    parsed: list[Component] = []
+    parsed: list[str | Custom] = []
     for item in as_list(given):
-        if callable(item):
-            parsed.append(item)
+        if isinstance(item, Custom) or callable(item):
+            parsed.append(item if isinstance(item, Custom) else _custom_for(item))
             continue
         for name in item.lower().replace(",", " ").split() if isinstance(item, str) else [item]:
-            if not isinstance(name, str) or (name not in ALIASES and name not in _known()):
+            if not isinstance(name, str) or (name not in ALIASES and name not in _positions()):
                 raise _unknown(name)
             parsed += ALIASES.get(name, [name])
     return parsed
 
 
-def as_set(components: Iterable[Component]) -> int:
-    return sum({1 << _position(component) for component in components})
+def as_set(components: Iterable[str | Custom]) -> int:
+    bits = 0
+    for component in components:
+        bits |= 1 << (component.position if isinstance(component, Custom) else _positions()[component])
+        if isinstance(component, str) and component in _unreadable:
+            _unreadable[component] = True
+    return bits
 
 
 def names_and_units() -> list[tuple[str, str]]:
     return list(_names_and_units)
 
 
-def _known() -> list[Component]:
-    if not _components:
-        for name, unit, _, readable in _native.list_metrics():
-            _components.append(name)
-            _names_and_units.append((name, unit))
-            if not readable:
-                failures[name] = "this system does not provide it"
-    return _components
+def unreadable_in_use() -> list[str]:
+    return [name for name, asked_for in _unreadable.items() if asked_for]
 
 
-def _position(component: Component) -> int:
-    if component not in _known():
-        if len(_components) == _MAX_COMPONENTS:
-            raise ProflensError("too many different callables in metrics=; define each once and reuse it")
-        name = getattr(component, "__name__", type(component).__name__)
-        _components.append(component)
-        _names_and_units.append((name, str(getattr(component, "unit", ""))))
-        _native.set_custom_metric_reader(_read)
-    return _components.index(component)
+def _positions() -> dict[str, int]:
+    if not _built_in:
+        listed = _native.list_metrics()
+        _names_and_units[: len(listed)] = [(name, unit) for name, unit, _, _ in listed]
+        _unreadable.update({name: False for name, _, _, readable in listed if not readable})
+        _built_in.update({row[0]: position for position, row in enumerate(listed)})
+    return _built_in
+
+
+def _custom_for(read: Callable[[], float]) -> Custom:
+    alive = (reference() for reference in list(_custom.values()))
+    return next((custom for custom in alive if custom and custom.read == read), None) or Custom(read)
+
+
+def _take_position(name: str, unit: str) -> int:
+    """A dropped callable's position goes to its namesake, or to another once no recording can hold it."""
+    _positions()
+    free = [position for position, reference in _custom.items() if reference() is None]
+    for position in free:
+        if _names_and_units[position] == (name, unit):
+            return position
+    position = len(_names_and_units)
+    if free and not _native.status()["sessions"]:
+        position = free[0]
+    if position == _MAX_COMPONENTS:
+        raise ProflensError("too many different callables in metrics=; define each once and reuse it")
+    taken = {known for at, (known, _) in enumerate(_names_and_units) if at != position}
+    names = (name if number == 1 else f"{name}_{number}" for number in range(1, _MAX_COMPONENTS + 2))
+    _names_and_units[position : position + 1] = [(next(new for new in names if new not in taken), unit)]
+    return position
 
 
 def _read(position: int) -> float:
+    custom = _custom[position]()
     try:
-        return float(_components[position]())  # type: ignore[operator]
+        return float(custom.read() if custom else "nan")
     except Exception as error:
-        failures[_names_and_units[position][0]] = f"it raised {error!r}"
+        from proflens.recorder.recorder import notify_all
+
+        name = _names_and_units[position][0]
+        notify_all(
+            f"The component {name} is missing from some calls: it raised {error!r}.", f"component {name}"
+        )
         raise
 
 
 def _unknown(name: object) -> ProflensError:
     import difflib
 
-    names = [known for known in _known() if isinstance(known, str)]
+    names = list(_positions())
     near = difflib.get_close_matches(str(name), [*names, *ALIASES], 1)
     hint = f"did you mean {near[0]!r}? " if near else ""
     return ProflensError(f"unknown component {name!r}; {hint}choose from {', '.join(names)}")

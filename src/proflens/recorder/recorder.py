@@ -201,6 +201,12 @@ def choose(codes: list[CodeType], chosen: code_objects.CodeSet) -> None:
             recorder.session.choose(codes, True)
 
 
+def notify_all(sentence: str, topic: str | None = None) -> None:
+    """A notice for every running recording. A later one on the same topic replaces it."""
+    for recorder in running:
+        recorder.tell(f"notice:{topic or sentence}", sentence)
+
+
 def _continue_in_child() -> None:
     """The child starts from nothing, so that the parent's earlier work counts once."""
     parents, running[:] = running[:], []

@@ -31,10 +31,8 @@ def notices(recorder: Recorder, before: _native._Status) -> Iterator[str]:
         yield "Recursion took over half of a thread's stack; other threads were not fully recorded meanwhile."
     for name in dict.fromkeys(recorder.session.ranges_left_open() if recorder.role == "main" else ()):
         yield f"The range {name!r} was still open when the recording ended, and was closed there."
-    used = {getattr(metric, "__name__", metric) for metric in recorder.request.metrics}
-    for name, cause in components.failures.items():
-        if name in used or cause.startswith("it raised"):
-            yield f"The component {name} is missing from some calls: {cause}."
+    for name in components.unreadable_in_use():
+        yield f"The component {name} is missing: this system does not provide it."
     if recorder.role == "main":
         yield from _names_never_seen(recorder)
 

@@ -1,0 +1,1 @@
+"""The Python APIs of other tools, on top of proflens."""

@@ -1,0 +1,1 @@
+"""Ways into proflens from other tools."""

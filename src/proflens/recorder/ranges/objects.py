@@ -1,0 +1,125 @@
+"""Annotating the methods of one object, in place.
+
+The object moves to a subclass of the same name, whose methods look their range up in the object. Unlike
+wrappers kept in the object, that reaches special methods, makes no reference cycle, and lets a copy run its
+own methods. Objects of one class share the subclass, so torch.compile still treats them alike.
+"""
+
+from __future__ import annotations
+
+import inspect
+import types
+from typing import Any
+from weakref import WeakValueDictionary
+
+from proflens.errors import ProflensError
+from proflens.recorder.ranges import Range
+from proflens.recorder.ranges.functions import AnnotatedCallable, in_range, is_annotated
+from proflens.recorder.ranges.wrappers import Function
+
+Ranges = dict[str, Range]  # by method
+
+_subclasses: WeakValueDictionary[tuple[type, tuple[str, ...]], type] = WeakValueDictionary()
+
+
+def ranges_of(target: object) -> Ranges:
+    return target._proflens_ranges if hasattr(type(target), "_proflens_ranges") else {}  # type: ignore[attr-defined]
+
+
+def annotate_object(target: object, ranges: Ranges) -> None:
+    earlier, own = ranges_of(target), getattr(target, "__dict__", {})
+    _move(target, earlier | ranges)
+    # An attribute of the object hides its class's method. One that was set since the last annotation,
+    # such as a scheduler's `step`, calls the annotated method.
+    for method, range_ in ranges.items():
+        hides = method in own and not method.startswith("__")
+        if hides and (method not in earlier or is_annotated(own[method])):
+            own[method] = AnnotatedCallable(own[method], range_)
+
+
+def _move(target: object, ranges: Ranges) -> None:
+    base = _base_of(type(target))
+    methods = tuple(sorted(ranges))
+    try:
+        if base.__dictoffset__:
+            subclass = _shared_subclass(base, methods)
+        else:  # nowhere in the object to keep them
+            subclass = _subclass(base, methods, ranges)
+        object.__setattr__(target, "__class__", subclass)
+    except TypeError as error:
+        raise ProflensError(
+            f"cannot annotate a {base.__name__} object ({error}); annotate a function that uses it"
+        ) from None
+    if base.__dictoffset__:
+        vars(target)["_proflens_ranges"] = ranges
+
+
+def _base_of(kind: type) -> type:
+    return kind.__bases__[0] if "_proflens_ranges" in vars(kind) else kind
+
+
+def _shared_subclass(base: type, methods: tuple[str, ...]) -> type:
+    subclass = _subclasses.get((base, methods))
+    if subclass is None:
+        subclass = _subclasses[base, methods] = _subclass(base, methods, {})
+    return subclass
+
+
+def _subclass(base: Any, methods: tuple[str, ...], ranges: Ranges) -> type:
+    members: dict[str, Any] = {
+        name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")
+    }
+    members |= {"__slots__": (), "_proflens_ranges": ranges, "__reduce_ex__": _reduce}
+    members |= {method: _method(base, method) for method in methods if hasattr(base, method)}
+    if "__eq__" in members:
+        members["__hash__"] = base.__hash__
+    if hasattr(base, "__deepcopy__"):
+        members["__deepcopy__"] = _deep_copy
+    if final := getattr(base, "cls_to_become", None):  # a lazy module changes its class at its first call
+        members["cls_to_become"] = _shared_subclass(final, methods)
+    return types.new_class(base.__name__, (base,), exec_body=lambda body: body.update(members))
+
+
+def _method(base: type, name: str) -> Function:
+    def opener(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Range | None:
+        range_ = args[0]._proflens_ranges.get(name)
+        return range_ and range_._fresh()  # type: ignore[no-any-return]
+
+    found = inspect.getattr_static(base, name)
+    if type(found) is types.FunctionType:
+        return in_range(found, opener)
+
+    def call(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        bound = found.__get__(self, type(self)) if hasattr(type(found), "__get__") else found
+        return bound(*args, **kwargs)
+
+    call.__name__, call.__doc__ = name, found.__doc__
+    return in_range(call, opener)
+
+
+def _original_class(target: object) -> Any:
+    return next(kind for kind in type(target).__mro__ if "_proflens_ranges" in vars(kind)).__bases__[0]
+
+
+def _reduce(self: object, protocol: int) -> Any:
+    """The object is pickled as one of its original class, and annotated again when it is made."""
+    reduced = _original_class(self).__reduce_ex__(self, protocol)
+    if isinstance(reduced, str):
+        return reduced
+    subclass = type(self)
+    parts = [_base_of(subclass) if part is subclass else part for part in (reduced[0], *reduced[1])]
+    return (_restore, (ranges_of(self), *parts), *reduced[2:])
+
+
+def _restore(ranges: Ranges, make: Function, *arguments: Any) -> Any:
+    made = make(*arguments)
+    if ranges:
+        annotate_object(made, ranges)
+    return made
+
+
+def _deep_copy(self: object, memo: dict[int, Any]) -> Any:
+    copied = _original_class(self).__deepcopy__(self, memo)
+    if ranges_of(self) and not ranges_of(copied):
+        annotate_object(copied, ranges_of(self))
+    return copied
