@@ -8,6 +8,8 @@
 
 #include "core/ledger.h"
 #include "core/metrics.h"
+#include "core/native_calls.h"
+#include "core/observer.h"
 #include "core/totals.h"
 
 namespace proflens {
@@ -41,6 +43,7 @@ class Recording {
   bool stopped() const { return stopped_at != 0; }
   int slot() const { return slot_; }
   uint32_t epoch() const { return epoch_; }
+  NativeCalls& native_calls() const { return NativeCalls::all[slot_]; }
 
   // The calling thread's track.
   PROFLENS_INLINE Track& track() {
@@ -82,6 +85,7 @@ class Recording {
   uint32_t scope = kMerged;
   MetricSet metrics = 0;
   Ledger* ledger = nullptr;  // null when no memory is measured
+  Observer* observer = nullptr;
   Highs unshared_highs[kMaxDevices] = {};
   uint32_t overflow_label = 0;
   uint32_t event_serial = 0;

@@ -89,10 +89,31 @@ class Track {
     Line& next = find_line(*open.function, number);
     next.hits += 1;
     add_overhead(line_cost_);
+    if (ledger_ && turn_line_on_cpu(open, next, time)) return;
     if (ledger_) settle();
     if (PROFLENS_LIKELY(open.line)) close_line(open, time);
     open_line(open, next, time);
   }
+
+  // hit_line() where only time is measured and the line is known, with no call that would spill registers.
+  PROFLENS_INLINE bool hit_known_line(OpenFrame& open, int number) {
+    Line* next = known_line(*open.function, number);
+    if (PROFLENS_UNLIKELY(!next || recording_.observer)) return false;
+    Ticks time = now();
+    next->hits += 1;
+    add_overhead(line_cost_);
+    add_line_time(open, time);
+    begin_line_time(open, *next, time);
+    return true;
+  }
+
+  // The frame of the last line event, while it stays on top and one recording times lines alone.
+  // Frames of different threads have different addresses, so a match needs no look at the thread.
+  static inline struct {
+    const void* frame;
+    Track* track;
+    OpenFrame* open;
+  } last_timed{};
 
   // A label of 0 records nothing. `awaits` says that the frame can be suspended with ranges open.
   PROFLENS_INLINE void enter_call(const void* frame, uint32_t label, Entry entry, bool awaits, Ticks time) {
@@ -152,23 +173,32 @@ class Track {
     int open_ranges;
   };
 
-  PROFLENS_INLINE Line& find_line(Function& function, int number) {
+  static PROFLENS_INLINE Line* known_line(const Function& function, int number) {
     size_t index = size_t(number) - function.first_line;
-    Line* known = PROFLENS_LIKELY(index < function.lines.size()) ? function.lines[index] : nullptr;
+    return PROFLENS_LIKELY(index < function.lines.size()) ? function.lines[index] : nullptr;
+  }
+
+  PROFLENS_INLINE Line& find_line(Function& function, int number) {
+    Line* known = known_line(function, number);
     return PROFLENS_LIKELY(known) ? *known : recording_.line(function, number);
   }
 
-  PROFLENS_INLINE void open_line(OpenFrame& open, Line& line, Ticks time) {
+  PROFLENS_INLINE void begin_line_time(OpenFrame& open, Line& line, Ticks time) {
     open.line = &line;
     open.line_start = time;
     open.line_overhead = overhead();
+  }
+
+  PROFLENS_INLINE void open_line(OpenFrame& open, Line& line, Ticks time) {
+    begin_line_time(open, line, time);
     if (ledger_) {
       share_.line = line.id;
       open_windows(open.line_memory);
     }
   }
 
-  PROFLENS_INLINE void close_line(OpenFrame& open, Ticks time) {
+  // Returns false for a line that is also open further down the stack.
+  PROFLENS_INLINE bool add_line_time(OpenFrame& open, Ticks time) {
     Line& line = *open.line;
     Ticks elapsed = time - open.line_start, cost = overhead() - open.line_overhead;
     bool outermost = line.id >= lines_below_.size() || lines_below_[line.id] == 0;
@@ -179,8 +209,13 @@ class Track {
       line.self_correction += elapsed;
       line.self_overhead_correction += cost;
     }
+    return outermost;
+  }
+
+  PROFLENS_INLINE void close_line(OpenFrame& open, Ticks time) {
+    bool outermost = add_line_time(open, time);
     if (ledger_) close_line_memory(open, outermost);
-    if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->line_ran(*this, line.id, time);
+    if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->line_ran(*this, open.line->id, time);
   }
 
   PROFLENS_INLINE OpenCall& push_call(const void* frame, Node& node, Entry entry, Ticks time) {
@@ -239,6 +274,8 @@ class Track {
   void add_metrics(const OpenCall& call, const MetricReadings& readings);
 
   // track_memory.cpp
+  void settle(int devices);
+  bool turn_line_on_cpu(OpenFrame& open, Line& next, Ticks time);
   void open_windows(Windows& windows);
   static void cover(Windows& outer, const Windows& inner);
   template <typename Totals>

@@ -5,9 +5,26 @@
 namespace proflens {
 namespace {
 
+__attribute__((noinline)) void resize(Windows& windows, size_t devices) {
+  std::lock_guard guard(windows_move);
+  windows.resize(devices);
+}
+
 PROFLENS_INLINE Window& window_of(Windows& windows, size_t device) {
-  if (PROFLENS_UNLIKELY(device >= windows.size())) windows.resize(device + 1);
+  if (PROFLENS_UNLIKELY(device >= windows.size())) resize(windows, device + 1);
   return windows[device];
+}
+
+PROFLENS_INLINE Window window_at(const Account& account, const Gauge& gauge) {
+  return {account.allocated, account.net, account.net, gauge.level, gauge.reserved};
+}
+
+PROFLENS_INLINE void add_window(MemoryTotals& totals, const Window& window, const Account& account) {
+  totals.allocated += account.allocated - window.allocated;
+  totals.net += account.net - window.net;
+  totals.rise.raise(window.net_high - window.net);
+  totals.peak.raise(window.high);
+  totals.reserved_peak.raise(window.reserved_high);
 }
 
 }  // namespace
@@ -19,25 +36,30 @@ void Track::discount(int64_t size) {
   account.net -= size;
 }
 
-void Track::settle() {
+void Track::settle() { ledger_->devices() == 1 ? settle(1) : settle(ledger_->devices()); }
+
+PROFLENS_INLINE void Track::settle(int devices) {
   OpenFrame* frame = frames.top();
   OpenCall* call = calls.top();
-  for (int device = 0, devices = ledger_->devices(); device < devices; ++device) {
+  for (int device = 0; device < devices; ++device) {
     Gauge& gauge = ledger_->gauge(device);
     Account& account = share_.accounts[device];
     if (PROFLENS_UNLIKELY(gauge.helper_net.load(std::memory_order_relaxed) |
                           gauge.helper_allocated.load(std::memory_order_relaxed))) {
       drain_helpers(gauge, account);
     }
-    int64_t level = gauge.level.load(std::memory_order_relaxed);
-    int64_t high = gauge.high.load(std::memory_order_relaxed);
-    if (high != level) high = gauge.high.exchange(level, std::memory_order_relaxed);
+    int64_t level = gauge.level, high = std::max(level, gauge.high_under_gil.get());
+    gauge.high_under_gil = level;
+    if (gauge.high.load(std::memory_order_relaxed) != Gauge::kNoHigh) {
+      high = std::max(high, gauge.high.exchange(Gauge::kNoHigh, std::memory_order_relaxed));
+    }
 
     Window seen{0, 0, account.net_high, high, gauge.reserved_high};
     account.net_high = account.net;
     gauge.reserved_high = gauge.reserved;
     if (frame) window_of(frame->line ? frame->line_memory : frame->memory, device).cover(seen);
     if (call) window_of(call->memory, device).cover(seen);
+    if (!stretch_memory_.empty()) window_of(stretch_memory_, device).cover(seen);
     Recording::Highs& unshared = recording_.unshared_highs[device];
     unshared = {std::max(unshared.level, high), std::max(unshared.reserved, seen.reserved_high)};
   }
@@ -56,16 +78,14 @@ void Track::observe(int device, Recording::Highs highs) {
     window_of(frame->line ? frame->line_memory : frame->memory, device).cover(seen);
   }
   if (OpenCall* call = calls.top()) window_of(call->memory, device).cover(seen);
+  if (!stretch_memory_.empty()) window_of(stretch_memory_, device).cover(seen);
 }
 
 void Track::open_windows(Windows& windows) {
   size_t devices = ledger_->devices();
-  if (PROFLENS_UNLIKELY(windows.size() != devices)) windows.resize(devices);
+  if (PROFLENS_UNLIKELY(windows.size() != devices)) resize(windows, devices);
   for (size_t device = 0; device < devices; ++device) {
-    const Account& account = share_.accounts[device];
-    const Gauge& gauge = ledger_->gauge(device);
-    windows[device] = {account.allocated, account.net, account.net,
-                       gauge.level.load(std::memory_order_relaxed), gauge.reserved};
+    windows[device] = window_at(share_.accounts[device], ledger_->gauge(device));
   }
 }
 
@@ -77,16 +97,29 @@ template <typename Totals>
 PROFLENS_INLINE void Track::add_memory(Totals& owner, const Windows& windows) {
   MemoryTotals** link = &owner.memory;
   for (size_t device = 0; device < windows.size(); ++device) {
-    const Window& window = windows[device];
-    const Account& account = share_.accounts[device];
     MemoryTotals& totals = recording_.memory_of(owner, *link, device);
-    totals.allocated += account.allocated - window.allocated;
-    totals.net += account.net - window.net;
-    totals.rise.raise(window.net_high - window.net);
-    totals.peak.raise(window.high);
-    totals.reserved_peak.raise(window.reserved_high);
+    add_window(totals, windows[device], share_.accounts[device]);
     link = &totals.next;
   }
+}
+
+// From one line to the next with only the CPU in use, as in any tight loop: the steps of hit_line(), with
+// no loop over devices.
+bool Track::turn_line_on_cpu(OpenFrame& open, Line& next, Ticks time) {
+  Line* line = open.line;
+  if (ledger_->devices() != 1 || !line || !line->memory || open.line_memory.empty() || open.memory.empty()) {
+    return false;
+  }
+  settle(1);
+  Window& window = open.line_memory[kCpu];
+  const Account& account = share_.accounts[kCpu];
+  if (add_line_time(open, time)) add_window(*line->memory, window, account);
+  open.memory[kCpu].cover(window);
+  if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->line_ran(*this, line->id, time);
+  begin_line_time(open, next, time);
+  share_.line = next.id;
+  window = window_at(account, ledger_->gauge(kCpu));
+  return true;
 }
 
 void Track::close_line_memory(OpenFrame& open, bool outermost) {

@@ -47,13 +47,13 @@ void apply(Session& session, Fields& settings) {
   session.recording->scope =
       (settings.number("flat") ? kFlat : kMerged) | (settings.number("timeline") ? kTimeline : kMerged);
   session.recording->metrics = settings.number("metrics");
+  session.wrap(settings.number("wrapped"));
 }
 
 Options options_from(Fields& settings) {
   Options options{bool(settings.number("cpu_memory")), bool(settings.number("gpu_memory")),
                   bool(settings.number("timeline")),   settings.number("max_nodes"),
                   settings.number("max_events"),       settings.number("max_depth")};
-  options.wrapped = settings.number("wrapped");
   Ref costs_object = settings.get("costs");
   if (!costs_object) return options;
   Fields costs(costs_object);

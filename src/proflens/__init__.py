@@ -6,6 +6,7 @@ The names in `__all__` are public. Each is loaded when first used, so importing 
 TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
 if TYPE_CHECKING:
     from proflens.api.loading import load
+    from proflens.api.model_profiling import profile_model
     from proflens.api.profile import Profile
     from proflens.api.recording import record
     from proflens.api.switches import disable, enable, profile, switch
@@ -23,6 +24,7 @@ __all__ = [
     "load",
     "mark",
     "profile",
+    "profile_model",
     "record",
     "switch",
 ]
@@ -36,6 +38,7 @@ _HOMES = {
     "load": "proflens.api.loading",
     "mark": "proflens.recorder.ranges",
     "profile": "proflens.api.switches",
+    "profile_model": "proflens.api.model_profiling",
     "record": "proflens.api.recording",
     "switch": "proflens.api.switches",
 }

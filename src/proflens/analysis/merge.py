@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from proflens.analysis.processes import ROLES, role_of
+from proflens.model.modules import Module
 from proflens.model.rows import Call, Function, Line, Memory, Role, Spread
 from proflens.model.tables import Tables
 
-Totals = TypeVar("Totals", Line, Function, Call)
+Totals = TypeVar("Totals", Line, Function, Call, Module)
 FunctionKey = tuple[str, int, str]
 
 
@@ -54,11 +55,15 @@ def combined(rows: Sequence[Totals]) -> Totals:
     merged: dict[str, Any] = {
         name: total(getattr(row, name) for row in rows) for name in _summed_fields(type(first))
     }
-    devices = dict.fromkeys(device for row in rows for device in row.memory)
-    merged["memory"] = {
-        device: _memory([(row.process, row.memory[device]) for row in rows if device in row.memory])
-        for device in devices
-    }
+    for field in ("memory", "backward_memory") if isinstance(first, Module) else ("memory",):
+        found = [(row.process, getattr(row, field)) for row in rows]
+        merged[field] = {
+            device: _memory([(process, memory[device]) for process, memory in found if device in memory])
+            for device in dict.fromkeys(device for _, memory in found for device in memory)
+        }
+    if isinstance(first, Module):
+        saved = [row.saved_bytes for row in rows if isinstance(row, Module) and row.saved_bytes is not None]
+        merged["saved_bytes"] = max(saved, default=None)
     if isinstance(first, Call):
         merged["laps"] = pooled(row.laps for row in rows)
         names = dict.fromkeys(name for row in rows for name in row.metrics)
@@ -69,7 +74,7 @@ def combined(rows: Sequence[Totals]) -> Totals:
 @cache
 def _summed_fields(kind: type) -> list[str]:
     names = (field.name for field in structs.fields(kind))
-    return [name for name in names if name.endswith("_ns") or name in ("hits", "calls", "count")]
+    return [name for name in names if name.endswith("_ns") or name in ("hits", "calls", "count", "flops")]
 
 
 def _memory(found: list[tuple[int, Memory]]) -> Memory:

@@ -28,6 +28,12 @@ class Profile:
         """The JSON report."""
         return document.document(self._tables)
 
+    def css(self, selector: str) -> "Profile":
+        """A copy in which the modules that match are selected, such as `Block > Linear, #head`."""
+        from proflens.analysis import selectors
+
+        return Profile(selectors.select(self._tables, selector))
+
     def to_pandas(self, table: str) -> Any:
         """A key of the JSON report, `blocks`, `kernels`, or the name of a `memory_` method."""
         from proflens.views import data_frames

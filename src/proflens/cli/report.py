@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", choices=reporters.FORMATS, help="default: by the extension of -o, else text"
     )
+    parser.add_argument("--select", metavar="CSS", help="highlight these modules: 'Block > Linear, #head'")
     parser.add_argument("--rank", type=int, metavar="N", help="only this rank and its workers")
     parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
 
@@ -35,6 +36,10 @@ def run(arguments: argparse.Namespace) -> int:
     tables = load(*arguments.files)._tables
     if arguments.rank is not None:
         tables = only_rank(tables, arguments.rank)
+    if arguments.select is not None:
+        from proflens.analysis import selectors
+
+        tables = selectors.select(tables, arguments.select)
     if output is not None:
         reporters.save_report(tables, output, view=arguments.view, format=arguments.format)
         return 0

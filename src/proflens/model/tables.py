@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from proflens.model import activity, rows, spans, streams
+from proflens.model.modules import Module, ModuleRun
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -13,6 +14,8 @@ class Tables:
     functions: tuple[rows.Function, ...] = ()
     lines: tuple[rows.Line, ...] = ()
     calls: tuple[rows.Call, ...] = ()
+    modules: tuple[Module, ...] = ()
+    module_runs: tuple[ModuleRun, ...] = ()
     peaks: tuple[rows.Peak, ...] = ()
     blocks: tuple[rows.Block, ...] = ()
     devices: tuple[rows.Device, ...] = ()

@@ -41,6 +41,42 @@ class Session:
     def report_gpu(self, index: int, change: int, allocated: int, reserved: int, churn: int, /) -> None:
         """`churn` is what was also allocated and freed again, at unknown levels."""
 
+@final
+class TorchWatch:
+    """Follows torch for one session, which has at most one. A node is a module under one chain of callers.
+
+    The listener's methods run unrecorded, with torch.compile paused by `set_eval_frame`:
+
+    - `place(caller's row, module)` gives its row and whether it hides its inside, or None to ignore it.
+    - `root_begins(node, inputs, module)` and `backward_begins()` give 0 to ignore, 1 to measure, 2 to survey.
+      `root_ends(node, output)` and `backward_ends()` follow unless ignored, also after an error.
+    - `survey_call(node, inputs, output)` and `survey_graph([(autograd node, node that made it)])`.
+    - After `time_gpu`: `moved(thread, node or -1)` and `range_changed(identity, call's id, opens)`.
+    """
+
+    def __new__(cls, session: Session, listener: object, set_eval_frame: object, /) -> Self: ...
+    def follow_modules(self, outer_call: object, inner_call: object, engine: object, /) -> bool:
+        """False if autograd's count of operations cannot be read."""
+    def time_gpu(self) -> None: ...
+    def keep_line_spans(self, limit: int, shortest_ns: int, /) -> None: ...
+    def take_line_spans(self) -> tuple[list[tuple[int, int, bytes]], bool]:
+        """Each thread's system id, POSIX id and spans; and whether the limit was reached."""
+    def totals(self) -> tuple[list[Any], list[tuple[int, int]]]:
+        """The nodes, as storage/log_modules.py reads them, and the backward ticks of each line."""
+    def troubles(self) -> tuple[str | None, int]:
+        """The listener's first error, and how many operations had outlived their marks."""
+    def position(self) -> tuple[int, int]:
+        """This thread's number, and its node if that is being surveyed, else 0."""
+    def is_surveying(self) -> bool: ...
+    def row_of(self, node: int, /) -> int: ...
+    def run_aside(self, function: Callable[[], object], /) -> None:
+        """Runs it as the listener's methods are run."""
+    def stop(self) -> None: ...
+    @staticmethod
+    def wrap_backward(function: object, /) -> object: ...
+    @staticmethod
+    def call_uncompiled(function: Callable[..., _T], /, *arguments: Any, **keywords: Any) -> _T: ...
+
 class Range:
     def __init__(
         self,
@@ -101,9 +137,12 @@ def hook_wrappers(family: int, /) -> int:
     """Patches its functions, in libraries loaded later too. Returns how many slots that has taken so far."""
 
 def run_collective(
-    describe: Callable[..., tuple[str, int] | None], launch: Callable[..., _T], below: Any, keys: Any, /, *rest: object
+    describe: Callable[..., Any], launch: Callable[..., _T], below: Any, keys: Any, /, *rest: object
 ) -> _T:
-    """Calls both with `below & keys` and the rest. The first gives a name and bytes, negative if unknown, and runs unseen."""
+    """Calls both with `below & keys` and the rest.
+
+    `describe` runs unseen. It returns a name and bytes (negative if unknown), or None to record nothing.
+    """
 
 def ticks() -> int: ...
 def use_manual_clock(on: bool, /) -> None: ...

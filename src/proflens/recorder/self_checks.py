@@ -12,9 +12,20 @@ if TYPE_CHECKING:
 
     from proflens.recorder.recorder import Recorder
 
+HOST_TIMES = (
+    "This program uses a GPU, and these times are the host's: queued work is charged to whatever waits for it "
+    "later. Add the `gpu_time` measure for the GPU's own times."
+)
+
+
+def host_times(recorder: Recorder) -> list[str]:
+    is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)
+    return [HOST_TIMES] if is_initialized() and "gpu_time" not in recorder.request.measures else []
+
 
 def notices(recorder: Recorder, before: _native._Status) -> Iterator[str]:
     status, settings = _native.status(), recorder.settings
+    yield from host_times(recorder)
     if settings.cpu_memory and not status["malloc_slots"]:
         yield "Only Python's small objects and tensors are counted: malloc could not be hooked."
     if settings.cpu_memory and not status["small_objects"]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from proflens.model.rows import Call, CallKind, Spread
 from proflens.model.streams import CallEvents, CallMemory, CallMetric, Column
+from proflens.storage import log_native
 from proflens.storage.log_context import LogContext, Owner
 from proflens.storage.log_format import Record
 
@@ -14,12 +15,13 @@ _KINDS: tuple[CallKind, ...] = ("function", "range", "native")
 _FLAT, _TIMELINE = 1, 2
 
 
-def read_calls(context: LogContext) -> Iterator[Call]:
+def read_calls(context: LogContext, native: list[log_native.NativeRow]) -> Iterator[Call]:
     nodes = context.totals.nodes.tolist()
     running = _time_of_open_nodes(context)
     metrics = _metrics(context)
+    native_time = log_native.callers(native)
     # A range that moved up to its caller leaves an empty node behind.
-    kept = {id for id, row in enumerate(nodes, 1) if row[7]} | running.keys()
+    kept = {id for id, row in enumerate(nodes, 1) if row[7]} | running.keys() | native_time.keys()
     for id in range(len(nodes), 0, -1):
         if id in kept:
             kept.add(nodes[id - 1][0])
@@ -50,13 +52,17 @@ def read_calls(context: LogContext) -> Iterator[Call]:
             timeline=bool(scope & _TIMELINE),
             count=count + (id in running),
             time_ns=context.ns(time + open_time) if timed else None,
-            self_ns=context.ns(self_time + open_self_time) if timed else None,
+            self_ns=max(context.ns(self_time + open_self_time) - native_time.get(id, 0), 0)
+            if timed
+            else None,
             overhead_ns=context.ns(min(overhead, time)) if timed else None,
             wait_ns=context.ns(wait) if timed else None,
+            gpu_time_ns=context.log.facts.get("range_gpu", {}).get(id),
             laps=laps if timed and samples else None,
             memory=context.memory(Owner.NODE, id),
             metrics=metrics.get(id, {}),
         )
+    yield from log_native.read_calls(context, native, threads)
 
 
 def _time_of_open_nodes(context: LogContext) -> dict[int, tuple[int, int]]:

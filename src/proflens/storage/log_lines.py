@@ -13,6 +13,7 @@ def read_lines(context: LogContext) -> Iterator[Source | Function | Line]:
     functions = totals.functions.tolist()
     homes = _homes(context)
     last_lines: dict[int, int] = {}
+    backward, gpu = log.facts.get("line_backward"), log.facts.get("line_gpu")
 
     def ns(ticks: int) -> int | None:
         return context.ns(ticks) if "lines" in context.measures else None
@@ -37,6 +38,8 @@ def read_lines(context: LogContext) -> Iterator[Source | Function | Line]:
             self_ns=ns(self_time),
             self_overhead_ns=ns(min(overhead + self_overhead_correction, self_time)),
             wait_ns=ns(wait),
+            backward_ns=None if backward is None else context.ns(backward.get(id, 0)),
+            gpu_time_ns=None if gpu is None else gpu.get(id, 0),
             memory=context.memory(Owner.LINE, id),
         )
 

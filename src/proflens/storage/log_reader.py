@@ -8,7 +8,7 @@ import msgspec
 from proflens.errors import ProflensError
 from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.tables import Tables
-from proflens.storage import log_calls, log_format, log_lines, log_memory
+from proflens.storage import log_calls, log_format, log_lines, log_memory, log_modules, log_native
 from proflens.storage.log_context import LogContext
 from proflens.storage.log_processes import Life, Logged
 
@@ -20,7 +20,8 @@ def read_log(data: bytes | bytearray | memoryview) -> Tables:
 def read_logged(data: bytes | bytearray | memoryview) -> Logged:
     try:
         log = log_format.decode(data)
-        return Logged(_tables(log), msgspec.convert(log.facts, Life))
+        facts = log.facts | {"libraries_called": log_native.libraries_called(log)}
+        return Logged(_tables(log), msgspec.convert(facts, Life))
     except (
         ArithmeticError,
         LookupError,
@@ -35,11 +36,15 @@ def read_logged(data: bytes | bytearray | memoryview) -> Logged:
 def _tables(log: log_format.Log) -> Tables:
     builder = Builder()
     context = LogContext(log, process=0)
-    builder.add_process(**_process_fields(context))
+    native = log_native.read_rows(context)
+    builder.add_process(**_process_fields(context), wait_ns=log_native.waiting_time(native))
     builder.extend(log_lines.read_lines(context))
-    builder.extend(log_calls.read_calls(context))
+    builder.extend(log_calls.read_calls(context, native))
+    builder.extend(log_native.read_collectives(context, native))
     builder.extend(log_calls.read_timeline(context))
     builder.extend(log_memory.read_memory(context))
+    builder.extend(log_modules.read_modules(context))
+    builder.extend(log_memory.read_failures(context))
     for key, value in log.facts.items():
         if key.startswith("rows:"):
             row_type = TABLE_TYPES[key.removeprefix("rows:")]

@@ -17,8 +17,10 @@ VIEWS = {
     "summary": "the hottest lines, the peak, and the functions that matter",
     "lines": "every measured line",
     "calls": "the call tree",
+    "modules": "each torch module, forward and backward",
     "memory": "memory over time, and what was alive at the peak",
     "operators": "steps, operators, kernels and collectives",
+    "ranks": "the ranks of a job side by side: who works and who waits",
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from proflens.model.tables import Tables
-from proflens.views import activity, findings, records
+from proflens.views import activity, findings, modules, records
 
 SCHEMA = 1
 
@@ -16,7 +16,8 @@ SECTIONS: dict[str, Callable[[Tables], Any]] = {
     "functions": records.functions,
     "lines": records.lines,
     "calls": records.calls,
-    "modules": lambda tables: [],
+    "modules": modules.records,
+    "outside_modules": modules.outside_records,
     "steps": activity.step_record,
     "memory": records.memory,
     "allocator": records.allocator,

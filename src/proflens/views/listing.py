@@ -106,7 +106,7 @@ def listing_parts(
         share = fraction(time_ns, whole)
         per_hit = time_ns / line.hits if line.hits and time_ns is not None else None
         figures = [line.hits, time_ns, per_hit, share, line.wait_ns or None]
-        figures += [line.backward_ns, line.gpu_time_ns, *memory.cells(line.memory)]
+        figures += [line.backward_ns or None, line.gpu_time_ns or None, *memory.cells(line.memory)]
         tone: Tone = (
             "faint" if number not in shown else "strong" if (share or 0) >= _STRONG_SHARE else "plain"
         )

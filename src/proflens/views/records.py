@@ -23,8 +23,9 @@ def record(row: Struct, *left_out: str) -> Record:
     for name, value in fields.items():
         if isinstance(value, tuple):
             fields[name] = list(value)
-    if isinstance(fields.get("memory"), dict):
-        fields["memory"] = {device: _memory(memory) for device, memory in fields["memory"].items()}
+    for name in ("memory", "backward_memory"):
+        if isinstance(fields.get(name), dict):
+            fields[name] = {device: _memory(memory) for device, memory in fields[name].items()}
     return fields
 
 

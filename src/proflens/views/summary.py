@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from proflens.analysis.trees import call_tree, folded, without_library_frames
 from proflens.model.tables import Tables
-from proflens.views import activity, calls, findings, hot_lines, lines, overview, peaks
+from proflens.views import activity, calls, findings, hot_lines, lines, modules, overview, peaks
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 
@@ -35,6 +35,7 @@ SECTIONS: list[Callable[[Tables], Iterable[Part]]] = [
     hot_lines.hottest_parts,
     peaks.peak_parts,
     activity.summary_parts,
+    modules.summary_parts,
     _tree,
     hot_lines.function_parts,
     peaks.allocator_parts,
@@ -42,14 +43,19 @@ SECTIONS: list[Callable[[Tables], Iterable[Part]]] = [
 
 
 def parts(tables: Tables) -> Iterator[Part]:
+    if modules.leads(tables):
+        yield from modules.parts(tables)
+        return
     yield from overview.opening(tables)
     body = [part for section in SECTIONS for part in section(tables)]
     yield from body or (Heading("Nothing was measured"), Paragraph(lines.NO_LINES))
-    needs = {"lines": "lines", "calls": "calls", "memory": "peaks", "operators": "operators"}
+    needs = {"lines": "lines", "calls": "calls", "modules": "modules", "memory": "peaks", "operators": "operators"}
     if more := [view for view, table in needs.items() if getattr(tables, table)]:
         yield Paragraph(f"More: `proflens report FILE --view {'|'.join(more)}`", "faint")
     yield from overview.notices(tables)
 
 
 def records(tables: Tables) -> list[Record]:
+    if modules.leads(tables):
+        return modules.records(tables)
     return lines.records(tables) or calls.records(tables)

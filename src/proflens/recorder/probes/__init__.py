@@ -8,8 +8,11 @@ if TYPE_CHECKING:
 
 # By the measure that needs them; `ranges` is part of every recording.
 _MODULES = {
-    "ranges": ["ranks"],
+    "ranges": ["ranks", "libraries"],
+    "calls": ["collectives"],
     "gpu_memory": ["cuda_memory"],
+    "modules": ["pytorch"],
+    "gpu_time": ["pytorch"],
 }
 
 

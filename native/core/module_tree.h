@@ -1,0 +1,126 @@
+// The cost of each module of a model, under each of its callers.
+//
+// A thread's time is cut into stretches, and each is charged to the one module that was innermost, so all
+// sums here are "self" figures. Autograd numbers the operations of a thread as it makes them; marks on that
+// count say later, in the backward pass, which module and line made an operation.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "core/track.h"
+
+namespace proflens {
+
+enum class Phase { kForward, kBackward, kRecomputing };
+
+// Who made an operation. Node 0 is outside every module, and line 0 is none.
+struct Maker {
+  uint32_t node = 0, line = 0;
+  bool operator==(const Maker& other) const { return node == other.node && line == other.line; }
+};
+
+// What a thread is working for. The line counts only in a backward pass.
+struct Cursor : Maker {
+  Phase phase = Phase::kForward;
+  bool idle() const { return !node && phase == Phase::kForward; }
+};
+
+struct ModuleNode {
+  struct Memory {
+    int64_t allocated, net, peak, rise, reserved_peak;
+  };
+  struct Totals {
+    bool ran = false;
+    Ticks time = 0;
+    std::vector<Memory> memory;  // by device
+  };
+
+  uint32_t parent = 0;
+  uint32_t row = 0;     // the module's place in its model, which Python keeps
+  bool opaque = false;  // modules below it get no nodes
+  int64_t calls = 0;
+  Totals forward, backward;
+};
+
+struct LineSpan {
+  Ticks start, end;
+  int64_t line;
+};
+
+// One thread. It outlives the thread, whose operations may still be differentiated.
+struct Lane {
+  struct Mark {
+    uint64_t end;  // the operations from the previous mark's end up to this one
+    Maker maker;
+  };
+
+  uint64_t serial;
+  int64_t system_id, posix_id;
+  Track* track;
+  Cursor cursor;
+  Ticks since = 0;
+  Windows call_memory;  // of the innermost call, its callees included
+
+  std::deque<Mark> marks;
+  uint64_t first_marked, last_marked;
+  bool dropped_marks = false;
+
+  int open_passes = 0;
+  std::shared_ptr<Lane> serves;  // on an autograd worker: the lane that waits for it
+  int hidden = 0;                // above 0, modules are being traced rather than run
+  bool surveying = false;        // the running root call is a sample, looked at closely
+
+  Ticks line_since = 0;
+  std::vector<LineSpan> spans;
+
+  Lane& acting() { return serves && serves->open_passes ? *serves : *this; }
+  const Maker* maker_of(uint64_t operation) const;
+};
+
+class ModuleTree {
+ public:
+  explicit ModuleTree(Recording& recording) : nodes(1), recording_(recording) {}
+
+  const std::shared_ptr<Lane>& lane(Track& track);  // the calling thread's
+  uint32_t child(uint32_t parent, uint32_t row, bool opaque);
+
+  void line_ran(Track& track, uint32_t line, Ticks time);
+  // Charges the stretch that ends here, and begins one for `next`. `own` is the calling thread's lane.
+  void move(Lane& own, Cursor next);
+  // A call also has a memory window of its own. `leave` takes what `enter` returned.
+  Windows enter(Lane& own, Cursor next);
+  void leave(Lane& own, Cursor back, Windows outer);
+
+  // While it lives, time is the profiler's. Bytes count as live, since the program frees some of them.
+  class OwnWork {
+   public:
+    explicit OwnWork(Lane& own);
+    ~OwnWork();
+
+   private:
+    Lane& own_;
+    Ticks start_, overhead_;
+    int64_t allocated_;
+  };
+
+  uint64_t (*count_operations)() = nullptr;  // at::sequence_number::peek
+  bool only_inside_lines = false;            // no allocation is counted elsewhere
+  size_t spans_left = 0;
+  Ticks shortest_span = 0;
+
+  std::deque<ModuleNode> nodes;
+  std::map<uint32_t, Ticks> line_backward;
+  std::map<uint64_t, std::shared_ptr<Lane>> lanes;
+
+ private:
+  void mark(Lane& own, uint32_t line);
+  void charge_memory(Lane& lane, ModuleNode::Totals& totals);
+
+  Recording& recording_;
+  std::shared_ptr<Lane> recent_;
+  FlatMap<uint32_t> children_;
+};
+
+}  // namespace proflens

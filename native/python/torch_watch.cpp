@@ -1,0 +1,239 @@
+// TorchWatch, and the type by which Python sees it. _native.pyi describes each method.
+#include "python/torch_watch.h"
+
+#include "interpose/patcher.h"
+#include "python/types.h"
+
+namespace proflens {
+
+PyObject* TorchWatch::set_eval_frame = nullptr;
+
+std::vector<std::shared_ptr<TorchWatch>>& module_watches() {
+  static auto& watches = *new std::vector<std::shared_ptr<TorchWatch>>;
+  return watches;
+}
+
+TorchWatch::TorchWatch(PyObject* session_object, Session& session, PyObject* listener)
+    : tree(*session.recording),
+      session_object_(Ref::borrow(session_object)),
+      listener_(Ref::borrow(listener)),
+      session_(session) {
+  tree.only_inside_lines = session.measures.only_chosen;
+  recording().observer = this;
+}
+
+void TorchWatch::stop() {
+  if (recording().observer == this) recording().observer = nullptr;
+  auto& watches = module_watches();
+  watches.erase(std::remove(watches.begin(), watches.end(), shared_from_this()), watches.end());
+  if (watches.empty()) unhook_module_calls();
+  callees.clear();
+  listener_ = Ref();
+}
+
+void TorchWatch::range_changed(uint64_t range, uint32_t node, bool opens) {
+  if (!times_gpu || !active()) return;
+  ask(*lane(), 0, "range_changed", "KIi", static_cast<unsigned long long>(range), node, int(opens));
+}
+
+void TorchWatch::announce_move(Lane& own) {
+  if (!times_gpu) return;
+  const Lane& lane = own.acting();
+  long node = lane.cursor.idle() ? -1 : long(lane.cursor.node);
+  ask(own, 0, "moved", "Kl", static_cast<unsigned long long>(lane.serial), node);
+}
+
+void TorchWatch::keep_failure() {
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  Ref kind(type), error(value), frames(traceback);
+  if (!error) return;
+  if (PyErr_GivenExceptionMatches(kind, PyExc_Exception)) {
+    if (!failure) failure = Ref(PyObject_Repr(error));
+    return PyErr_Clear();
+  }
+  // Ctrl-C, or a signal handler's exit, only happened to land in our code: it is the program's.
+  auto raise_again = [](void* pending) {
+    Ref exception(static_cast<PyObject*>(pending));
+    PyErr_SetObject(PyExceptionInstance_Class(exception.get()), exception);
+    return -1;
+  };
+  Py_AddPendingCall(raise_again, error.release());
+}
+
+PyObject* TorchWatch::pause_compiler() {
+  PyObject* paused = set_eval_frame ? PyObject_CallOneArg(set_eval_frame, Py_None) : nullptr;
+  if (!paused) PyErr_Clear();
+  return paused;
+}
+
+void TorchWatch::resume_compiler(PyObject* paused) {
+  if (!paused || paused == Py_None) return;
+  Aside aside;
+  Ref(PyObject_CallOneArg(set_eval_frame, paused));
+}
+
+namespace {
+
+struct WatchObject {
+  PyObject base;
+  std::shared_ptr<TorchWatch> watch;
+};
+
+PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
+  PyObject *session_object, *listener, *set_eval_frame;
+  if (!PyArg_ParseTuple(arguments, "OOO", &session_object, &listener, &set_eval_frame)) return nullptr;
+  Session* session = session_of(session_object);
+  auto* self = reinterpret_cast<WatchObject*>(session ? type->tp_alloc(type, 0) : nullptr);
+  if (!self) return nullptr;
+  if (set_eval_frame != Py_None) Py_XSETREF(TorchWatch::set_eval_frame, Py_NewRef(set_eval_frame));
+  new (&self->watch) std::shared_ptr<TorchWatch>(new TorchWatch(session_object, *session, listener));
+  return &self->base;
+}
+
+void destroy(WatchObject* self) {
+  self->watch->stop();
+  self->watch.~shared_ptr();
+  Py_TYPE(&self->base)->tp_free(self);
+}
+
+PyObject* follow_modules(TorchWatch& watch, PyObject* arguments) {
+  PyObject *outer, *inner, *engine;
+  if (!PyArg_ParseTuple(arguments, "O!O!O", &PyFunction_Type, &outer, &PyFunction_Type, &inner, &engine)) {
+    return nullptr;
+  }
+  void* peek = find_definition("_ZN2at15sequence_number4peekEv");
+  watch.tree.count_operations = reinterpret_cast<uint64_t (*)()>(peek);
+  watch.engine = Ref::borrow(engine);
+  if (watch.active()) watch.lane();
+  module_watches().push_back(watch.shared_from_this());
+  hook_module_calls(outer, inner);
+  return PyBool_FromLong(peek != nullptr);
+}
+
+PyObject* time_gpu(TorchWatch& watch, PyObject*) { return watch.times_gpu = true, Py_NewRef(Py_None); }
+PyObject* stop(TorchWatch& watch, PyObject*) { return watch.stop(), Py_NewRef(Py_None); }
+
+PyObject* keep_line_spans(TorchWatch& watch, PyObject* arguments) {
+  Py_ssize_t limit, shortest_ns;
+  if (!PyArg_ParseTuple(arguments, "nn", &limit, &shortest_ns)) return nullptr;
+  watch.tree.spans_left = limit;
+  watch.tree.shortest_span = shortest_ns / nanoseconds_per_tick();
+  for (auto& [serial, lane] : watch.tree.lanes) lane->line_since = now();
+  Py_RETURN_NONE;
+}
+
+// Appends the item, which it takes. The list is dropped when that fails.
+void append(Ref& list, PyObject* item) {
+  if (!item || !list || PyList_Append(list, item) != 0) list = Ref();
+  Py_XDECREF(item);
+}
+
+using Number = long long;
+
+PyObject* take_line_spans(TorchWatch& watch, PyObject*) {
+  Ref threads(PyList_New(0));
+  for (auto& [serial, lane] : watch.tree.lanes) {
+    std::vector<LineSpan> spans = std::exchange(lane->spans, {});
+    if (spans.empty()) continue;
+    append(threads, Py_BuildValue("LLy#", Number(lane->system_id), Number(lane->posix_id), spans.data(),
+                                  Py_ssize_t(spans.size() * sizeof(LineSpan))));
+  }
+  bool full = std::exchange(watch.tree.spans_left, 0) == 0;
+  return threads ? Py_BuildValue("ON", threads.get(), PyBool_FromLong(full)) : nullptr;
+}
+
+PyObject* totals_of(const ModuleNode::Totals& totals) {
+  if (!totals.ran) Py_RETURN_NONE;
+  Ref devices(PyList_New(0));
+  for (const ModuleNode::Memory& memory : totals.memory) {
+    append(devices, Py_BuildValue("LLLLL", Number(memory.allocated), Number(memory.net), Number(memory.peak),
+                                  Number(memory.rise), Number(memory.reserved_peak)));
+  }
+  return devices ? Py_BuildValue("LO", Number(totals.time), devices.get()) : nullptr;
+}
+
+PyObject* totals(TorchWatch& watch, PyObject*) {
+  Ref nodes(PyList_New(0)), lines(PyList_New(0));
+  for (size_t id = 0; id < watch.tree.nodes.size(); ++id) {
+    const ModuleNode& node = watch.tree.nodes[id];
+    append(nodes, Py_BuildValue("IILNN", node.parent, node.row, Number(node.calls), totals_of(node.forward),
+                                totals_of(node.backward)));
+  }
+  for (auto [line, time] : watch.tree.line_backward) append(lines, Py_BuildValue("IL", line, Number(time)));
+  return nodes && lines ? PyTuple_Pack(2, nodes.get(), lines.get()) : nullptr;
+}
+
+PyObject* troubles(TorchWatch& watch, PyObject*) {
+  return Py_BuildValue("OL", watch.failure ? watch.failure.get() : Py_None,
+                       Number(watch.forgotten_operations));
+}
+
+PyObject* position(TorchWatch& watch, PyObject*) {
+  if (!watch.active()) return Py_BuildValue("ii", 0, 0);
+  Lane& own = *watch.lane();
+  bool counts = own.surveying && !own.hidden && own.cursor.phase == Phase::kForward;
+  return Py_BuildValue("KI", static_cast<unsigned long long>(own.serial), counts ? own.cursor.node : 0);
+}
+
+PyObject* is_surveying(TorchWatch& watch, PyObject*) {
+  return PyBool_FromLong(watch.active() && watch.lane()->surveying);
+}
+
+PyObject* row_of(TorchWatch& watch, PyObject* node) {
+  size_t id = PyLong_AsSize_t(node);
+  if (id >= watch.tree.nodes.size()) return PyErr_Format(PyExc_IndexError, "no node %R", node);
+  return PyLong_FromLong(watch.tree.nodes[id].row);
+}
+
+PyObject* run_aside(TorchWatch& watch, PyObject* function) {
+  if (watch.active()) watch.aside(*watch.lane(), 0, [&] { return Ref(PyObject_CallNoArgs(function)); });
+  Py_RETURN_NONE;
+}
+
+PyObject* wrap(PyObject*, PyObject* function) { return wrap_backward(function); }
+
+PyObject* call_uncompiled(PyObject*, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
+  if (count < 1) return PyErr_Format(PyExc_TypeError, "needs a function");
+  Ref compiler(TorchWatch::pause_compiler());
+  PyObject* result = PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, keywords);
+  TorchWatch::resume_compiler(compiler);
+  return result;
+}
+
+template <PyObject* (*kMethod)(TorchWatch&, PyObject*)>
+PyObject* method(PyObject* self, PyObject* arguments) {
+  return kMethod(*reinterpret_cast<WatchObject*>(self)->watch, arguments);
+}
+
+PyMethodDef methods[] = {
+    {"follow_modules", method<follow_modules>, METH_VARARGS},
+    {"time_gpu", method<time_gpu>, METH_NOARGS},
+    {"keep_line_spans", method<keep_line_spans>, METH_VARARGS},
+    {"take_line_spans", method<take_line_spans>, METH_NOARGS},
+    {"totals", method<totals>, METH_NOARGS},
+    {"troubles", method<troubles>, METH_NOARGS},
+    {"position", method<position>, METH_NOARGS},
+    {"is_surveying", method<is_surveying>, METH_NOARGS},
+    {"row_of", method<row_of>, METH_O},
+    {"run_aside", method<run_aside>, METH_O},
+    {"stop", method<stop>, METH_NOARGS},
+    {"wrap_backward", wrap, METH_O | METH_STATIC},
+    {"call_uncompiled", reinterpret_cast<PyCFunction>(call_uncompiled),
+     METH_FASTCALL | METH_KEYWORDS | METH_STATIC},
+    {},
+};
+
+}  // namespace
+
+PyObject* make_torch_watch_type() {
+  static PyTypeObject type{PyVarObject_HEAD_INIT(nullptr, 0) "proflens.TorchWatch", sizeof(WatchObject)};
+  type.tp_flags = Py_TPFLAGS_DEFAULT;
+  type.tp_new = create;
+  type.tp_dealloc = reinterpret_cast<destructor>(destroy);
+  type.tp_methods = methods;
+  return PyType_Ready(&type) == 0 ? Py_NewRef(&type) : nullptr;
+}
+
+}  // namespace proflens

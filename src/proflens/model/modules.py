@@ -1,0 +1,42 @@
+"""Rows of what the modules of a torch model cost. Figures include children unless named `self`."""
+
+from proflens.model.rows import Memory, Row
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+class Module(Row, kw_only=True):
+    """One path of one model. In a process, parents come first."""
+
+    process: int
+    model: str  # the root's class, numbered from the second model of that class
+    path: str  # as in `named_modules()`; `<Class>` for a module that is called but not registered
+    class_name: str
+    compiled: bool = False  # one block, whose inside is not seen
+    device: str | None = None
+    calls: int  # 0 for a container, whose figures are those of its children
+    forward_ns: int | None = None
+    backward_ns: int | None = None  # with the recomputation of checkpoints
+    forward_self_ns: int | None = None
+    backward_self_ns: int | None = None
+    gpu_time_ns: int | None = None  # forward and backward
+    parameters: int  # each counted once
+    flops: int | None = None  # forward; a multiply-add is 2
+    input_shapes: Shapes | None = None  # of the first call
+    output_shapes: Shapes | None = None
+    memory: dict[str, Memory] = {}  # forward
+    backward_memory: dict[str, Memory] = {}
+    saved_bytes: int | None = None  # held for one backward pass, without parameters
+    selected: bool = False
+
+
+class ModuleRun(Row, kw_only=True):
+    """What one process's modules have in common."""
+
+    process: int
+    backward_passes: int
+    outside_backward_ns: int | None = (
+        None  # backward time that belongs to no module, such as a loss function's
+    )
+    outside_saved_bytes: int | None = None
+    averaged_passes: int | None = None  # from `profile_model`: all figures are the mean of so many passes

@@ -1,0 +1,149 @@
+"""The `modules` and `gpu_time` measures, which share one native watch. Nothing happens until torch is there."""
+
+from __future__ import annotations
+
+import time
+
+from proflens.recorder import _native, imports
+from proflens.recorder.probes import BaseProbe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from proflens.recorder.probes.pytorch.gpu_events import EventTimer
+    from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
+    from proflens.recorder.probes.pytorch.modules import Modules
+    from proflens.recorder.recorder import Recorder
+
+_PUBLISH_EVERY = 0.5  # seconds
+_PUBLISH_SHARE = 0.005  # of the run, at most
+
+
+class Probe(BaseProbe):
+    """The watch's listener. It hears of whole passes here, and hands the rest to its parts."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
+        self.modules: Modules | None = None
+        self._events: EventTimer | None = None
+        self._kernels: KernelTracer | None = None
+        self._watch: _native.TorchWatch | None = None
+        self._torch: Any = None
+        self._next_publication = 0.0
+        imports.when_imported("torch", self._attach)
+
+    def _attach(self, torch: Any) -> None:
+        from proflens.recorder.probes.pytorch.modules import Modules
+
+        measures = self.recorder.request.measures
+        try:
+            compiler = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+            switch = getattr(compiler, "set_eval_frame", None)
+            self._watch, self._torch = _native.TorchWatch(self.recorder.session, self, switch), torch
+            if "modules" in measures:
+                self.modules = Modules(torch, self._watch, self.recorder)
+            if "gpu_time" in measures and torch.backends.cuda.is_built():
+                from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
+
+                self.use_gpu_events()
+                self._kernels = KernelTracer(torch, self._watch, self.recorder)
+        except Exception as error:
+            self.recorder.notice(f"Modules and GPU time are not measured with this torch: {error!r}.")
+
+    def use_gpu_events(self) -> None:
+        """Times modules and ranges on the GPU."""
+        from proflens.recorder.probes.pytorch.gpu_events import EventTimer
+
+        if self._watch:
+            self._events = EventTimer(self._torch)
+            self._watch.time_gpu()
+
+    def place(self, caller: int, module: Any) -> tuple[int, bool] | None:
+        return self.modules.place(caller, module) if self.modules else None
+
+    def root_begins(self, node: int, inputs: tuple[Any, ...], module: Any) -> int:
+        return self.modules.root_begins(node, inputs, module) if self.modules else 0
+
+    def survey_call(self, node: int, inputs: tuple[Any, ...], output: Any) -> None:
+        if self.modules:
+            self.modules.survey_call(node, inputs, output)
+
+    def root_ends(self, node: int, output: Any) -> None:
+        if self.modules:
+            self.modules.root_ends(node, output)
+        self._publish_when_due()
+
+    def backward_begins(self) -> int:
+        return self.modules.backward_begins() if self.modules else 0
+
+    def survey_graph(self, operations: list[tuple[Any, int]]) -> None:
+        if self.modules:
+            self.modules.survey_graph(operations)
+
+    def backward_ends(self) -> None:
+        if self.modules and self.modules.backward_passes == 1:
+            self._next_publication = 0.0  # so that a job killed early has one whole step
+        self._publish_when_due()
+
+    def moved(self, thread: int, node: int) -> None:
+        if self._events and self.modules:
+            self._events.move(thread, node, self.modules.device_of(node))
+
+    def range_changed(self, identity: int, node: int, opens: int) -> None:
+        if self._events and opens:
+            self._events.open_range(identity)
+        elif self._events:
+            self._events.close_range(identity, node)
+            self._publish_when_due()
+
+    def _publish_when_due(self) -> None:
+        start = time.monotonic()
+        if start >= self._next_publication:
+            self._publish()
+            self._next_publication = start + max(_PUBLISH_EVERY, (time.monotonic() - start) / _PUBLISH_SHARE)
+
+    def _publish(self) -> None:
+        if self.modules:
+            self.modules.publish()
+        if self._events:
+            self._events.publish(self.recorder)
+
+    def stop(self) -> None:
+        try:
+            finished = self._events.wait() if self._events else True
+            if self._kernels:
+                self._kernels.finish()
+            if not finished:
+                self.recorder.notice("The GPU was still busy at the end, so its last work is not counted.")
+            self._publish()
+            self._explain()
+        except Exception as error:
+            self.recorder.notice(f"Module costs or GPU times were lost: {error!r}.")
+        finally:
+            self.abandon()
+
+    def _explain(self) -> None:
+        failure, forgotten = self._watch.troubles() if self._watch else (None, 0)
+        if failure:
+            self.recorder.notice(f"Some module costs or GPU times are missing: {failure}.")
+        if forgotten:
+            self.recorder.notice(
+                f"{forgotten:,} operations were differentiated too long after they were made to be traced "
+                "back; their time counts as outside modules."
+            )
+        if "gpu_time" not in self.recorder.request.asked or self.recorder.role != "main":
+            return
+        if not self._torch:
+            self.recorder.notice("GPU time was not measured: the program did not import torch.")
+        elif not self._events:
+            self.recorder.notice("GPU time was not measured: this torch is built without CUDA.")
+        elif not self._torch.cuda.is_initialized():
+            self.recorder.notice("GPU time was not measured: the program used no CUDA device.")
+
+    def abandon(self) -> None:
+        imports.stop_waiting("torch", self._attach)
+        for part in (self._watch, self.modules, self._kernels):
+            if part:
+                part.stop()
+        self._watch = self.modules = self._events = self._kernels = None

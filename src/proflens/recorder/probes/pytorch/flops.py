@@ -1,0 +1,70 @@
+"""Counts FLOPs with the formulas of `torch.utils.flop_counter`, but without its dispatch mode.
+
+Under a mode, torch takes other paths through its operators, which changes results in their last bits. Here
+only the operators that have a formula get a kernel, at the last stop before the real one.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from proflens.recorder import _native
+
+Counter = Callable[[Callable[[], int]], None]  # gets a function that works the count out
+
+_KEY = "BackendSelect"
+_counters: list[Counter] = []
+_libraries: list[Any] = []  # one while anyone counts
+_inside = threading.local()
+
+
+def start(torch: Any, counter: Counter) -> None:
+    _counters.append(counter)
+    if _libraries:
+        return
+    library = torch.library.Library("aten", "IMPL")
+    _libraries.append(library)
+    for operator, kernel in _kernels(torch):
+        if not torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _KEY):
+            library.impl(operator, kernel, _KEY, with_keyset=True)
+
+
+def stop(counter: Counter) -> None:
+    if counter in _counters:
+        _counters.remove(counter)
+    if not _counters and _libraries:
+        _libraries.pop()._destroy()
+
+
+@functools.cache
+def _kernels(torch: Any) -> list[tuple[Any, Callable[..., Any]]]:
+    logger = logging.getLogger("torch.utils.flop_counter")  # it warns of a missing Triton
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        from torch.utils.flop_counter import flop_registry
+    finally:
+        logger.disabled = was_disabled
+    later_keys = torch._C._dispatch_keyset_full_after(getattr(torch._C.DispatchKey, _KEY))
+    found: list[tuple[Any, Callable[..., Any]]] = []
+    for packet, formula in flop_registry.items():
+        operator = getattr(packet, "default", None)
+        if getattr(operator, "namespace", None) == "aten" and "backward" not in packet.__name__:
+            run = functools.partial(_run, packet.default._handle, formula, later_keys)
+            found.append((operator, functools.partial(_native.TorchWatch.call_uncompiled, run)))
+    return found
+
+
+def _run(handle: Any, formula: Any, later_keys: Any, keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    nested = getattr(_inside, "operator", False)  # `convolution` calls `_convolution`
+    _inside.operator = True
+    try:
+        result = handle.redispatch_boxed(keys & later_keys, *arguments, **keywords)
+    finally:
+        _inside.operator = nested
+    for counter in () if nested else _counters:
+        counter(functools.partial(formula, *arguments, **keywords, out_val=result))
+    return result

@@ -1,0 +1,132 @@
+"""GPU time of modules and ranges, from CUDA events that are read only once they have happened.
+
+Nothing here waits for the device while the program runs. The time between two events is the stream's, so it
+includes the gaps in which the GPU waited for the host.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict, deque
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from proflens.recorder.recorder import Recorder
+
+_BATCH = 64  # intervals between two looks at the queue
+_MOST_PENDING = 100_000
+_PATIENCE = 10.0  # seconds, at the end of a recording
+
+
+def card_of(device: str | None) -> int | None:
+    return int(device[5:]) if device and device.startswith("cuda:") else None
+
+
+class _Stamp(NamedTuple):
+    event: Any
+    card: int
+
+
+class _Interval(NamedTuple):
+    start: _Stamp
+    end: _Stamp
+    totals: dict[int, int]
+    node: int
+    shares_end: bool  # the next interval begins with it
+
+
+class EventTimer:
+    def __init__(self, torch: Any) -> None:
+        self._torch, self._cuda = torch, torch.cuda
+        self._module_ns: dict[int, int] = {}
+        self._range_ns: dict[int, int] = {}
+        self._pools: defaultdict[int, list[Any]] = defaultdict(list)
+        self._running: dict[int, tuple[_Stamp, int]] = {}  # each thread's module
+        self._open_ranges: dict[int, list[_Stamp | None]] = {}
+        self._pending: deque[_Interval] = deque()
+        self._resolving = threading.Lock()
+        self._added = self._skipped = 0
+
+    def move(self, thread: int, node: int, device: str | None) -> None:
+        """The thread now works for `node`: 0 is a backward pass outside modules, and -1 nothing."""
+        start, earlier = self._running.pop(thread, (None, -1))
+        card = card_of(device) if node else start.card if start else None
+        end = self._stamp(start.card) if start else None
+        goes_on = end is not None and end.card == card
+        if start and end:
+            self._add(_Interval(start, end, self._module_ns, earlier, goes_on))
+        if card is not None and (begun := end if goes_on else self._stamp(card)):
+            self._running[thread] = begun, node
+
+    def open_range(self, identity: int) -> None:
+        card = self._card_in_use()
+        self._open_ranges.setdefault(identity, []).append(None if card is None else self._stamp(card))
+
+    def close_range(self, identity: int, node: int) -> None:
+        starts = self._open_ranges.get(identity)
+        start = starts.pop() if starts else None
+        if not starts:
+            self._open_ranges.pop(identity, None)
+        if start and (end := self._stamp(start.card)):
+            self._add(_Interval(start, end, self._range_ns, node, False))
+
+    def _card_in_use(self) -> int | None:
+        """An event on any other would start CUDA there, which takes memory."""
+        if not self._cuda.is_initialized():
+            return None
+        card: int = self._cuda.current_device()
+        has_context = getattr(self._torch._C, "_cuda_hasPrimaryContext", lambda card: True)
+        return card if has_context(card) else None
+
+    def _stamp(self, card: int) -> _Stamp | None:
+        if self._cuda.is_current_stream_capturing() or len(self._pending) >= _MOST_PENDING:
+            self._skipped += 1
+            self._resolve()
+            return None
+        pool = self._pools[card]
+        event = pool.pop() if pool else self._cuda.Event(enable_timing=True)
+        event.record(self._cuda.current_stream(card))
+        return _Stamp(event, card)
+
+    def _add(self, interval: _Interval) -> None:
+        self._pending.append(interval)
+        self._added += 1
+        if self._added % _BATCH == 0:
+            self._resolve()
+
+    def _resolve(self) -> None:
+        pending = self._pending
+        # Even a query breaks the capture of a CUDA graph.
+        if not pending or self._cuda.is_current_stream_capturing() or not self._resolving.acquire(False):
+            return
+        try:
+            while pending and pending[0].end.event.query() and pending[0].start.event.query():
+                start, end, totals, node, shares_end = pending.popleft()
+                elapsed = round(start.event.elapsed_time(end.event) * 1e6)
+                totals[node] = totals.get(node, 0) + max(elapsed, 0)
+                self._pools[start.card] += [start.event] if shares_end else [start.event, end.event]
+        finally:
+            self._resolving.release()
+
+    def wait(self) -> bool:
+        """Polls until the work that is queued now is done; False if that takes too long."""
+        card = self._card_in_use()
+        if card is not None and (last := self._stamp(card)):
+            self._pending.append(_Interval(last, last, {}, 0, True))
+        deadline = time.monotonic() + _PATIENCE
+        self._resolve()
+        while self._pending and time.monotonic() < deadline:
+            time.sleep(0.001)
+            self._resolve()
+        return not self._pending
+
+    def publish(self, recorder: Recorder) -> None:
+        self._resolve()
+        recorder.tell("module_gpu", self._module_ns)
+        recorder.tell("range_gpu", self._range_ns)
+        if self._skipped:
+            recorder.notice(
+                "Some modules or ranges have too little GPU time: they ran while a CUDA graph was captured, "
+                "or too far ahead of the GPU."
+            )

@@ -1,0 +1,160 @@
+"""GPU time of lines: Kineto's kernels, each charged to the line that was running when it was launched."""
+
+from __future__ import annotations
+
+import time
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from proflens.recorder import _native
+
+if TYPE_CHECKING:
+    from proflens.recorder.recorder import Recorder
+
+_MOST_SPANS = 2_000_000  # 48 MB
+_SHORTEST_SPAN_NS = 1000  # no launch fits in less
+_WAITS = ("Stream Sync", "Context Sync", "Event Sync", "Stream Wait Event")  # drawn on the GPU, but no work
+_STARTERS = ("_prepare_profiler", "_enable_profiler")  # every torch profiler calls one of these first
+
+_tracing: list[KernelTracer] = []  # at most one, since a process has one Kineto
+
+
+class Timeline:
+    """When each line ran on one thread: the start, end and line of each span, as 64-bit integers."""
+
+    def __init__(self, packed: bytes) -> None:
+        numbers = memoryview(packed).cast("q")
+        self._starts, self._ends, self._lines = numbers[0::3], numbers[1::3], numbers[2::3]
+
+    def line_at(self, ticks: int) -> int:
+        index = bisect_right(self._starts, ticks) - 1
+        return self._lines[index] if index >= 0 and ticks <= self._ends[index] else 0
+
+
+def time_by_line(
+    events: Iterable[Any], threads: dict[int, Timeline], main: Timeline, ticks_at: Callable[[int], int]
+) -> dict[int, int]:
+    """Line 0 gets the work of no measured line. Autograd's threads work for the `main` one's line."""
+    launches: dict[int, tuple[int, int]] = {}
+    work = []
+    for event in events:
+        if event.device_type().name != "CPU":
+            if event.name() not in _WAITS and not event.is_user_annotation():
+                work.append((event.correlation_id(), event.duration_ns()))
+        elif event.name().startswith(("cu", "hip")):
+            middle = event.start_ns() + event.duration_ns() // 2  # the two clocks agree only so well
+            launches[event.correlation_id()] = event.device_resource_id(), ticks_at(middle)
+    totals: dict[int, int] = {}
+    for correlation, duration in work:
+        thread, ticks = launches.get(correlation, (0, None))
+        line = 0 if ticks is None else threads.get(thread, main).line_at(ticks) or main.line_at(ticks)
+        totals[line] = totals.get(line, 0) + duration
+    return totals
+
+
+def _both_clocks() -> tuple[int, int]:
+    """Kineto's time, and ours at that moment; the tightest of a few tries."""
+    tries = [(_native.ticks(), time.time_ns(), _native.ticks()) for _ in range(5)]
+    before, epoch_ns, after = min(tries, key=lambda reading: reading[2] - reading[0])
+    return epoch_ns, (before + after) // 2
+
+
+class KernelTracer:
+    def __init__(self, torch: Any, watch: _native.TorchWatch, recorder: Recorder) -> None:
+        self._torch, self._watch, self._recorder = torch, watch, recorder
+        self._profiler = torch.autograd.profiler
+        self._starters: dict[str, Any] = {}
+        self._stopped = False
+        self._began = (0, 0)
+        self._main_thread = 0
+        # Now if CUDA has started, else when the program starts it.
+        torch.cuda._lazy_call(lambda: _native.call_unrecorded(self._start))
+
+    def _start(self) -> None:
+        import threading
+
+        if self._stopped:
+            return
+        if _tracing or self._torch._C._autograd._profiler_enabled() or self._profiler._is_profiler_enabled:
+            self._recorder.notice(
+                "Lines have no GPU time: another torch.profiler was running, and has priority."
+            )
+            return
+        try:
+            session = self._profiler.profile(use_cpu=False, use_device="cuda", use_kineto=True)
+            session._prepare_trace()
+            session._start_trace()
+        except Exception as error:
+            self._recorder.notice(f"Lines have no GPU time: Kineto did not start ({error!r}).")
+            return
+        _tracing.append(self)
+        self._main_thread = threading.main_thread().native_id or 0
+        self._watch.keep_line_spans(_MOST_SPANS, _SHORTEST_SPAN_NS)
+        self._began = _both_clocks()
+        for name in _STARTERS:
+            self._starters[name] = getattr(self._profiler, name)
+            setattr(self._profiler, name, self._giving_way(self._starters[name]))
+
+    def _giving_way(self, starter: Any) -> Callable[..., Any]:
+        def start_theirs(*arguments: Any, **keywords: Any) -> Any:
+            if self in _tracing:
+                self._recorder.notice(
+                    "Lines have GPU time only until the program started its own torch.profiler, which has "
+                    "priority."
+                )
+                _native.call_unrecorded(self.finish)
+            return starter(*arguments, **keywords)
+
+        return start_theirs
+
+    def finish(self) -> None:
+        if self not in _tracing:
+            return
+        self.stop()
+        packed, full = self._watch.take_line_spans()
+        try:
+            events = self._profiler._disable_profiler().events()  # `__exit__` would synchronise
+            self._profiler._run_on_profiler_stop()
+        except Exception as error:
+            self._recorder.notice(f"Lines have no GPU time: Kineto's trace could not be read ({error!r}).")
+            return
+        threads: dict[int, Timeline] = {}
+        for system_id, posix_id, spans in packed:
+            low = (posix_id + 2**31) % 2**32 - 2**31  # what some versions of CUPTI call a thread
+            threads |= dict.fromkeys((low, abs(low), low % 2**32, system_id), Timeline(spans))
+        (first_ns, first), (last_ns, last) = self._began, _both_clocks()
+
+        def ticks_at(epoch_ns: int) -> int:
+            return first + (epoch_ns - first_ns) * (last - first) // max(last_ns - first_ns, 1)
+
+        self._report(
+            time_by_line(events, threads, threads.get(self._main_thread, Timeline(b"")), ticks_at), full
+        )
+
+    def _report(self, totals: dict[int, int], full: bool) -> None:
+        if not totals:
+            self._recorder.notice(
+                "Lines have no GPU time: Kineto saw no kernel. Is another tool using CUPTI?"
+            )
+            return
+        self._recorder.tell("line_gpu", totals)
+        self._recorder.notice(
+            "GPU time is that of the kernels that a line launched, and the stream's time during a module or "
+            "range. All other times are the host's."
+        )
+        if full:
+            self._recorder.notice(
+                "Lines have GPU time only for the first part of the run: record a shorter block."
+            )
+        elif (lost := totals.get(0, 0)) > sum(totals.values()) / 100:
+            self._recorder.notice(
+                f"{lost / 1e6:,.1f} ms of GPU time was launched outside the measured lines."
+            )
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self in _tracing:
+            _tracing.remove(self)
+        while self._starters:
+            setattr(self._profiler, *self._starters.popitem())

@@ -1,0 +1,223 @@
+"""The Python half of the `modules` measure. The native watch times every call; this names and surveys them.
+
+Shapes, FLOPs and saved tensors cost too much to read each time. They come from a survey of a model's first
+call, its 4th, its 16th and so on.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from proflens.recorder import _native, self_checks
+from proflens.recorder.probes.pytorch import flops, tensors
+from proflens.recorder.probes.pytorch.places import Place, Places
+
+if TYPE_CHECKING:
+    from proflens.recorder.recorder import Recorder
+
+IGNORE, MEASURE, SURVEY = range(3)
+
+_MOST_SHAPES = 8
+_LABEL = "proflens"  # in an autograd node's metadata: the thread that made it
+_followers: list[Modules] = []
+
+
+class _Survey:
+    """Of one node."""
+
+    def __init__(self) -> None:
+        self.calls = 0  # those whose FLOPs were counted
+        self.flops: int | None = 0
+        self.inputs: list[tuple[int, ...]] = []
+        self.outputs: list[tuple[int, ...]] = []
+        self.varied = False
+
+
+class Modules:
+    def __init__(self, torch: Any, watch: _native.TorchWatch, recorder: Recorder) -> None:
+        self._torch, self._watch, self._recorder = torch, watch, recorder
+        # A search would touch every object, and so copy the whole heap of a forked worker.
+        self.places = Places(torch, may_search=recorder.role == "main")
+        self.surveys_calls = True
+        self.backward_passes = 0
+        self._node_places: list[Place] = []
+        self._root_calls: Counter[int] = Counter()
+        self._open_roots = 0
+        self._threads: set[int] = set()  # that have called a module; the first two
+        self._surveys: dict[int, _Survey] = {}
+        self._counting = False
+        self._graph_is_due = False
+        self._saved: dict[int, int] = {}
+        self._published_places = 0
+
+        base = torch.nn.Module
+        outer = getattr(base, "_wrapped_call_impl", base._call_impl)
+        engine = torch.autograd.Variable._execution_engine
+        numbered = watch.follow_modules(outer, base._call_impl, engine)
+        self._home_thread = watch.position()[0]
+        if numbered and hasattr(torch.autograd, "_engine_run_backward"):
+            if not _followers:
+                torch.autograd._engine_run_backward = watch.wrap_backward(torch.autograd._engine_run_backward)
+            _followers.append(self)
+        else:
+            recorder.notice(f"Backward time is not measured: torch {torch.__version__} has no hook for it.")
+
+    def stop(self) -> None:
+        flops.stop(self._count)
+        if self in _followers:
+            _followers.remove(self)
+            autograd = self._torch.autograd
+            if not _followers and isinstance(autograd._engine_run_backward, type(len)):
+                autograd._engine_run_backward = autograd._engine_run_backward.__self__
+
+    def place(self, caller: int, module: Any) -> tuple[int, bool] | None:
+        if not isinstance(module, self._torch.nn.Module) or self._is_tracing():
+            return None
+        place = self.places.find(self.places.all[caller], module)
+        return (place.number, place.compiled) if place else None
+
+    def _is_tracing(self) -> bool:
+        """A compiler is calling modules, with stand-ins for tensors."""
+        torch = self._torch
+        fx = sys.modules.get("torch.fx._symbolic_trace")
+        guards = sys.modules.get("torch._guards")
+        return bool(
+            torch._C._get_tracing_state()
+            or getattr(fx, "_is_fx_tracing_flag", False)
+            or (guards and guards.TracingContext.try_get())
+        )
+
+    def _place_of(self, node: int) -> Place:
+        while node >= len(self._node_places):
+            self._node_places.append(self.places.all[self._watch.row_of(len(self._node_places))])
+        return self._node_places[node]
+
+    def device_of(self, node: int) -> str | None:
+        place = self._place_of(node) if node > 0 else None
+        while place and not place.device:
+            place = place.parent
+        return place.device if place else None
+
+    def root_begins(self, node: int, inputs: tuple[Any, ...], module: Any) -> int:
+        if self._is_tracing():
+            return IGNORE
+        self._open_roots += 1
+        thread = self._watch.position()[0]
+        if len(self._threads) < 2:
+            self._threads.add(thread)
+        if thread != self._home_thread:
+            _native.call_recorded(self._label, inputs, self._home_thread)
+        self._root_calls[node] = number = self._root_calls[node] + 1
+        if number & (number - 1) or not number.bit_length() % 2:  # not a power of four
+            return MEASURE
+        self._note_device(node, inputs)
+        if not self.surveys_calls:
+            return MEASURE
+        self._graph_is_due = True
+        # The dispatcher must not change under another thread's feet.
+        if len(self._threads) == 1 and not self._counting and not self._place_of(node).compiled:
+            self._counting = True
+            flops.start(self._torch, self._count)
+        return SURVEY
+
+    def root_ends(self, node: int, output: Any) -> None:
+        self._open_roots -= 1
+        if self._counting and not self._open_roots:
+            self._counting = False
+            flops.stop(self._count)
+        place = self._place_of(node)
+        if self._graph_is_due and (module := place.module()) is not None and self._root_calls[node] == 1:
+            self.places.describe(place, module)  # lazy parameters have their sizes now
+        thread = self._watch.position()[0]
+        if thread != self._home_thread:
+            _native.call_recorded(self._label, output, thread)
+
+    def _label(self, value: Any, thread: int) -> None:
+        for tensor in tensors.tensors_in(value, self._torch.Tensor):
+            if tensor.grad_fn is not None:
+                tensor.grad_fn.metadata.setdefault(_LABEL, thread)
+
+    def _note_device(self, node: int, inputs: tuple[Any, ...]) -> None:
+        """The model may have been moved or changed since it was first seen."""
+        place = self._place_of(node)
+        if self._root_calls[node] > 1 and (module := place.module()) is not None:
+            self.places.describe(place, module)
+        if not place.parameters:
+            first = next(tensors.tensors_in(inputs, self._torch.Tensor), None)
+            place.device = None if first is None else str(first.device)
+            self.places.version += 1
+
+    def _count(self, work_out: Callable[[], int]) -> None:
+        node = self._watch.position()[1]
+
+        def add() -> None:
+            survey = self._surveys.setdefault(node, _Survey())
+            try:
+                if survey.flops is not None and not self._is_tracing():
+                    survey.flops += int(work_out())
+            except Exception:  # the formula does not know these arguments, such as nested tensors
+                survey.flops = None
+
+        if node:
+            self._watch.run_aside(add)
+
+    def survey_call(self, node: int, inputs: tuple[Any, ...], output: Any) -> None:
+        survey = self._surveys.setdefault(node, _Survey())
+        survey.calls += self._counting and self._watch.is_surveying()
+        with self._torch._C.DisableTorchFunction():
+            shapes = tensors.shapes_in(inputs, self._torch)[:_MOST_SHAPES]
+            if not survey.inputs and not survey.outputs:
+                survey.inputs, survey.outputs = shapes, tensors.shapes_in(output, self._torch)[:_MOST_SHAPES]
+        survey.varied |= shapes != survey.inputs and self._root_calls[node] > 1
+
+    def backward_begins(self) -> int:
+        compiled_autograd = sys.modules.get("torch._dynamo.compiled_autograd")
+        if getattr(compiled_autograd, "compiled_autograd_enabled", False):
+            self._recorder.notice("Backward time is not measured under compiled autograd.")
+            return IGNORE
+        if self._is_tracing():
+            return IGNORE
+        self.backward_passes += 1
+        # A gradient that a model takes inside its forward pass covers only part of the graph.
+        due, self._graph_is_due = self._graph_is_due, self._graph_is_due and self._open_roots > 0
+        return SURVEY if due else MEASURE
+
+    def survey_graph(self, operations: list[tuple[Any, int]]) -> None:
+        with self._torch._C.DisableTorchFunction():
+            sizes = tensors.saved_bytes(operations, self._torch)
+        if sizes is None:
+            self._recorder.notice("What modules save for backward is not measured: it needs a newer torch.")
+            return
+        for node in {maker for _, maker in operations}:
+            self._saved[node] = max(self._saved.get(node, 0), sizes.get(node, 0))
+
+    def publish(self) -> None:
+        """storage/log_modules.py reads these."""
+        recorder, places = self._recorder, self.places
+        nodes, lines = self._watch.totals()
+        if len(nodes) == 1 and not self.backward_passes:
+            return
+        if self._published_places != places.version:
+            self._published_places = places.version
+            rows = [(p.model, p.path, p.kind, p.compiled, p.parameters, p.device) for p in places.all]
+            recorder.tell("module_places", rows)
+        surveys = {n: (s.calls, s.flops, s.inputs, s.outputs) for n, s in list(self._surveys.items())}
+        totals = {"nodes": nodes, "surveys": surveys, "saved": self._saved, "passes": self.backward_passes}
+        recorder.tell("module_totals", totals)
+        if self.backward_passes:
+            recorder.tell("line_backward", dict(lines))
+        for sentence in self._caveats():
+            recorder.notice(sentence)
+
+    def _caveats(self) -> list[str]:
+        found = self_checks.host_times(self._recorder)
+        if any(survey.varied and survey.flops is not None for survey in list(self._surveys.values())):
+            found.append("Input shapes vary between calls, so FLOPs are estimated from a sample of them.")
+        if len(self._threads) > 1 and self.surveys_calls:
+            found.append("Modules ran on several threads; FLOPs were counted only until the second began.")
+        if self.places.full:
+            found.append("There were too many modules; the time of further ones counts as their callers'.")
+        return found

@@ -1,0 +1,188 @@
+"""Which model a called module belongs to, and under which path. Modules are only ever held weakly."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+_MAX_PLACES = 50_000
+_MAX_NAMESAKES = 64  # models of one class; further ones share the last one's rows
+_SEARCHES = 8  # of the heap, for the model that holds a module; each takes some tens of milliseconds
+
+
+class Place:
+    """A row of the report."""
+
+    def __init__(self, number: int, model: str, path: str, parent: Place | None) -> None:
+        self.number, self.model, self.path, self.parent = number, model, path, parent
+        self.children: dict[str, Place] = {}
+        self.module: Any = lambda: None
+        self.kind = ""
+        self.compiled = False
+        self.parameters = 0
+        self.device: str | None = None
+
+
+class Places:
+    def __init__(self, torch: Any, may_search: bool) -> None:
+        self._torch = torch
+        self.all = [Place(0, "", "", None)]  # the first stands for what is outside every module
+        self.version = 0
+        self.full = False
+        self._roots: dict[str, list[Place]] = {}  # by class
+        self._by_identity: dict[int, Place] = {}
+        self._searches = _SEARCHES if may_search else 0
+
+    def find(self, caller: Place, module: Any) -> Place | None:
+        """None when there is no room for more."""
+        self.full = len(self.all) >= _MAX_PLACES
+        if self.full:
+            return self._known(module)
+        place = self._below(caller, module) if caller.number else self._at_top(module)
+        place.module = weakref.ref(module)
+        return place
+
+    def add_only_model(self, module: Any) -> None:
+        """It is a root, whatever else holds it."""
+        self._searches = 0
+        self._add_model(module)
+
+    def _add_model(self, module: Any) -> Place:
+        kind = _class_name(module)
+        namesakes = self._roots.setdefault(kind, [])
+        if len(namesakes) < _MAX_NAMESAKES:
+            namesakes.append(self._add(f"{kind} ({len(namesakes) + 1})" if namesakes else kind, "", None))
+        self.describe(namesakes[-1], module)
+        return namesakes[-1]
+
+    def _known(self, module: Any) -> Place | None:
+        place = self._by_identity.get(id(module))
+        return place if place and place.module() is module else None
+
+    def _at_top(self, module: Any) -> Place:
+        if place := self._known(module):
+            return place
+        # A loss that is made for each call, or the next fold's model, goes on in its predecessor's rows.
+        for root in self._roots.get(_class_name(module), ()):
+            if root.module() is None and root.parameters == sum(map(self._size, module.parameters())):
+                return root
+        self._add_model(self._outermost_holder(module))
+        return self._known(module) or self._add_model(module)
+
+    def _outermost_holder(self, module: Any) -> Any:
+        """For programs that call `model.encoder(x)` or `model.forward(x)`, and never the model itself."""
+        if not self._searches:
+            return module
+        self._searches -= 1
+        objects = gc.get_objects()
+        kinds = {kind for kind in set(map(type, objects)) if type.__subclasscheck__(self._base, kind)}
+        holders = {
+            id(child): holder
+            for holder in objects
+            if type(holder) in kinds and not _is_compiled(holder)
+            for _, child in _children(holder)
+        }
+        while (holder := holders.pop(id(module), None)) is not None:
+            module = holder
+        return module
+
+    @property
+    def _base(self) -> Any:
+        return self._torch.nn.Module
+
+    def _below(self, caller: Place, module: Any) -> Place:
+        """The path nearest to the caller, so that a shared module's calls go to each of its users."""
+        unregistered = f"<{_class_name(module)}>"
+        earlier = caller.children.get(unregistered)
+        if earlier and earlier.module() is None and not _path_to(module, caller.module(), 1):
+            return earlier
+        above: Place | None = caller
+        while above:
+            if (names := _path_to(module, holder := above.module())) is not None:
+                for name in names:
+                    holder = vars(holder)["_modules"][name]
+                    above = self._child(above, name, holder)
+                return above
+            above = above.parent
+        return self._child(caller, unregistered, module)
+
+    def _child(self, parent: Place, name: str, module: Any) -> Place:
+        place = self._slot(parent, name)
+        if place.module() is not module:
+            self.describe(place, module)
+        return place
+
+    def _slot(self, parent: Place, name: str) -> Place:
+        if name not in parent.children:
+            parent.children[name] = self._add(parent.model, f"{parent.path}.{name}".lstrip("."), parent)
+        return parent.children[name]
+
+    def _add(self, model: str, path: str, parent: Place | None) -> Place:
+        self.all.append(Place(len(self.all), model, path, parent))
+        return self.all[-1]
+
+    def describe(self, place: Place, module: Any) -> None:
+        """Reads the module and all below it as they are now."""
+        self.version += 1
+        with self._torch._C.DisableTorchFunction():
+            self._describe(place, module, set())
+
+    def _describe(self, place: Place, module: Any, seen: set[int]) -> dict[int, int]:
+        """Returns the size of each parameter. As in `named_modules()`, a second path gets no row unasked."""
+        seen.add(id(module))
+        place.module, place.kind = weakref.ref(module), _class_name(module)
+        place.compiled = _is_compiled(module)
+        self._by_identity[id(module)] = place
+        own = [tensor for tensor in vars(module)["_parameters"].values() if tensor is not None]
+        sizes = {id(tensor): self._size(tensor) for tensor in own}
+        devices = [str(tensor.device) for tensor in own[:1]]
+        for name, child in _children(module):
+            if place.compiled or id(child) in seen or len(self.all) >= _MAX_PLACES:
+                held = list(child.parameters())
+                sizes.update((id(tensor), self._size(tensor)) for tensor in held)
+                devices += [str(tensor.device) for tensor in held[:1]]
+            else:
+                below = self._slot(place, name)
+                sizes.update(self._describe(below, child, seen))
+                devices += [below.device] if below.device and below.parameters else []
+        place.parameters = sum(sizes.values())
+        place.device = devices[0] if devices else place.device
+        return sizes
+
+    def _size(self, parameter: Any) -> int:
+        return 0 if self._torch.nn.parameter.is_lazy(parameter) else int(parameter.numel())
+
+
+def _children(module: Any) -> Iterator[tuple[str, Any]]:
+    registered = vars(module).get("_modules")
+    return ((name, child) for name, child in (registered.items() if registered else ()) if child is not None)
+
+
+def _path_to(wanted: Any, holder: Any, deepest: int = 1 << 30) -> tuple[str, ...] | None:
+    """The shortest one."""
+    queue: deque[tuple[tuple[str, ...], Any]] = deque([] if holder is None else [((), holder)])
+    seen = {id(holder)}
+    while queue:
+        names, module = queue.popleft()
+        if module is wanted:
+            return names
+        for name, child in _children(module) if len(names) < deepest else ():
+            if id(child) not in seen:
+                seen.add(id(child))
+                queue.append(((*names, name), child))
+    return None
+
+
+def _is_compiled(module: Any) -> bool:
+    wrappers = ("OptimizedModule", "RecursiveScriptModule", "TopLevelTracedModule")
+    return type(module).__name__ in wrappers or vars(module).get("_compiled_call_impl") is not None
+
+
+def _class_name(module: Any) -> str:
+    if not _is_compiled(module):
+        return type(module).__name__
+    inner = dict(_children(module)).get("_orig_mod", module)
+    return str(getattr(inner, "original_name", type(inner).__name__))

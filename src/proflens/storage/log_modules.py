@@ -1,0 +1,135 @@
+"""The modules of a log, which has each node's own figures; a node is a module under one chain of callers."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from proflens.model.modules import Module, ModuleRun
+from proflens.model.rows import Memory
+from proflens.storage.log_context import LogContext
+
+_Totals = tuple[int, list[tuple[int, int, int, int, int]]] | None  # ticks, and memory by device
+
+
+class _Place(NamedTuple):
+    model: str
+    path: str
+    class_name: str
+    compiled: bool
+    parameters: int
+    device: str | None
+
+
+class _Node(NamedTuple):
+    parent: int
+    place: int
+    calls: int
+    forward: _Totals
+    backward: _Totals
+
+
+def read_modules(context: LogContext) -> Iterator[Module | ModuleRun]:
+    facts = context.log.facts
+    if "module_totals" in facts:
+        yield from _Reader(context, facts["module_places"], facts["module_totals"]).rows()
+
+
+class _Reader:
+    def __init__(self, context: LogContext, places: list[Any], totals: dict[str, Any]) -> None:
+        self._context = context
+        self._places = [_Place(*place) for place in places]
+        self._nodes = [_Node(*node) for node in totals["nodes"]]
+        self._surveys: dict[int, tuple[int, int | None, list[Any], list[Any]]] = totals["surveys"]
+        self._saved: dict[int, int] = totals["saved"]
+        self._passes: int = totals["passes"]
+        self._gpu: dict[int, int] = context.log.facts.get("module_gpu", {})
+
+        numbers = {(place.model, place.path): n for n, place in enumerate(self._places) if n}
+        self._parents = {
+            n: numbers[model, path.rpartition(".")[0]] for (model, path), n in numbers.items() if path
+        }
+        self._own: dict[int, list[int]] = defaultdict(list)  # nodes, by place
+        for id, node in enumerate(self._nodes[1:], 1):
+            if node.calls or node.backward:
+                self._own[node.place].append(id)
+        self._within: dict[int, list[int]] = defaultdict(list)
+        for id in sorted(id for ids in self._own.values() for id in ids):
+            for place in self._places_that_include(id):
+                self._within[place].append(id)
+
+    def _places_that_include(self, id: int) -> set[int]:
+        """Its callers, and their containers. A parent that is called itself has only what ran inside it."""
+        found = set()
+        while id:
+            place, id = self._nodes[id].place, self._nodes[id].parent
+            found.add(place)
+            while (place := self._parents.get(place, 0)) and (place not in self._own or not id):
+                found.add(place)
+        return found
+
+    def rows(self) -> Iterator[Module | ModuleRun]:
+        outside = self._nodes[0].backward
+        yield ModuleRun(
+            process=self._context.process,
+            backward_passes=self._passes,
+            outside_backward_ns=self._context.ns(outside[0]) if outside else None,
+            outside_saved_bytes=self._saved.get(0),
+        )
+        ran = {self._places[place].model for place in self._own}
+        yield from (self._module(n) for n, place in enumerate(self._places) if n and place.model in ran)
+
+    def _module(self, number: int) -> Module:
+        place, own, within = self._places[number], self._own.get(number, []), self._within[number]
+        forward = [self._nodes[id].forward for id in within]
+        backward = [self._nodes[id].backward for id in within]
+        differentiated = bool(within and self._passes)
+        shapes = next((self._surveys[id][2:] for id in own if id in self._surveys), None)
+        return Module(
+            process=self._context.process,
+            **place._replace(device=self._device(number))._asdict(),
+            calls=sum(self._nodes[id].calls for id in own),
+            forward_ns=self._ns(forward) if within else None,
+            backward_ns=self._ns(backward) if differentiated else None,
+            forward_self_ns=self._ns([self._nodes[id].forward for id in own]) if within else None,
+            backward_self_ns=self._ns([self._nodes[id].backward for id in own]) if differentiated else None,
+            gpu_time_ns=_sum([self._gpu[id] for id in within if id in self._gpu]),
+            flops=self._flops(within),
+            input_shapes=tuple(map(tuple, shapes[0])) if shapes else None,
+            output_shapes=tuple(map(tuple, shapes[1])) if shapes else None,
+            memory=self._memory(forward),
+            backward_memory=self._memory(backward),
+            saved_bytes=sum(self._saved.get(id, 0) for id in within) if within and self._saved else None,
+        )
+
+    def _device(self, number: int) -> str | None:
+        while number and not self._places[number].device:
+            number = self._parents.get(number, 0)
+        return self._places[number].device
+
+    def _ns(self, totals: list[_Totals]) -> int:
+        return sum(self._context.ns(found[0]) for found in totals if found)
+
+    def _flops(self, ids: list[int]) -> int | None:
+        """None if any part is unknown, as a partial sum would pass for the whole."""
+        counts = []
+        for id in ids:
+            node = self._nodes[id]
+            surveyed, flops = self._surveys.get(id, (0, None))[:2]
+            if node.calls and (not surveyed or flops is None or self._places[node.place].compiled):
+                return None
+            counts.append((flops or 0) * node.calls // max(surveyed, 1))
+        return _sum(counts)
+
+    def _memory(self, totals: list[_Totals]) -> dict[str, Memory]:
+        found = {}
+        for index, device in self._context.devices.items():
+            if figures := [entry[1][index] for entry in totals if entry and index < len(entry[1])]:
+                allocated, net, peak, rise, reserved = zip(*figures, strict=True)
+                found[device] = Memory(
+                    max(sum(allocated), 0), sum(net), max(peak), max(rise), max(reserved) if index else None
+                )
+        return found
+
+
+def _sum(values: list[int]) -> int | None:
+    return sum(values) if values else None

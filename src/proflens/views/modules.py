@@ -1,0 +1,305 @@
+"""The tree of each model, with like siblings folded."""
+
+import dataclasses
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec import structs
+
+from proflens.analysis.merge import combined, total
+from proflens.analysis.modules import (
+    ModuleNode,
+    all_nodes,
+    host_time,
+    module_trees,
+    outermost_selected,
+    self_time,
+)
+from proflens.analysis.processes import role_of
+from proflens.model.modules import Module, ModuleRun, Shapes
+from proflens.model.rows import Role
+from proflens.model.tables import Tables
+from proflens.views import labels, overview, units
+from proflens.views.columns import MemoryColumns, fraction
+from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table, Tone
+from proflens.views.records import Record, record
+
+_NO_MODULES = (
+    "No torch module was called. Record modules with `proflens run script.py`, or with "
+    "`proflens.profile_model(model, batch)`."
+)
+_BAR = 10  # characters
+_SHORTEST_FOLD = 3
+_OUTLIER = 2.0  # times the median of its like, in some module inside it
+_OUTLIER_SHARE = 0.02  # of the total, that its excess must also reach
+_SUMMARY_ROWS = 5
+
+Group = Sequence[ModuleNode]  # alike, and shown as one
+
+
+def leads(tables: Tables) -> bool:
+    """Whether the modules are what this profile was asked for."""
+    return any(run.averaged_passes for run in tables.module_runs) or any(m.selected for m in tables.modules)
+
+
+def records(tables: Tables) -> list[Record]:
+    return [_record(node) for node in all_nodes(module_trees(tables))]
+
+
+def _record(node: ModuleNode) -> Record:
+    fields = {
+        ("class" if name == "class_name" else name): value for name, value in record(node.module).items()
+    }
+    for name in ("input_shapes", "output_shapes"):
+        fields[name] = fields[name] and [list(shape) for shape in fields[name]]
+    return {"role": node.role, **fields}
+
+
+def outside_records(tables: Tables) -> list[Record]:
+    return [
+        {
+            "role": role,
+            "backward_passes": sum(run.backward_passes for run in runs),
+            "backward_ns": total(run.outside_backward_ns for run in runs),
+            "saved_bytes": max((run.outside_saved_bytes or 0 for run in runs), default=0) or None,
+        }
+        for role, runs in _runs(tables).items()
+    ]
+
+
+def _runs(tables: Tables) -> dict[Role, list[ModuleRun]]:
+    roles = role_of(tables)
+    found: dict[Role, list[ModuleRun]] = {}
+    for run in tables.module_runs:
+        found.setdefault(roles[run.process], []).append(run)
+    return found
+
+
+def parts(tables: Tables) -> Iterator[Part]:
+    if not any(run.averaged_passes for run in tables.module_runs):
+        yield from overview.opening(tables)
+    if not tables.modules:
+        yield Heading("Modules")
+        yield Paragraph(_NO_MODULES)
+    for tree in _trees(tables):
+        yield Heading("Modules", tree.detail())
+        yield tree.table()
+        yield from tree.footer()
+    yield from overview.notices(tables)
+
+
+def summary_parts(tables: Tables) -> Iterator[Part]:
+    for tree in _trees(tables):
+        if tree.role == "main":
+            yield Heading("Slowest modules", labels.joined("without their children", tree.detail()))
+            yield tree.slowest()
+
+
+def _trees(tables: Tables) -> Iterator["_Tree"]:
+    for role, roots in itertools.groupby(module_trees(tables), lambda root: root.role):
+        yield _Tree(tables, role, list(roots))
+
+
+class _Tree:
+    """The models of one role."""
+
+    def __init__(self, tables: Tables, role: Role, roots: list[ModuleNode]) -> None:
+        self.role, self._tables, self._roots = role, tables, roots
+        self._nodes = all_nodes(roots)
+        self._runs = _runs(tables).get(role, [])
+        self._outside = total(run.outside_backward_ns for run in self._runs)
+        self._on_gpu = roots[0].module.gpu_time_ns is not None
+        self._whole = sum(self._time(root.module) or 0 for root in roots)
+        self._whole += 0 if self._on_gpu else self._outside or 0
+        selected = [node for node in self._nodes if node.module.selected]
+        self._slowest_selected = max(selected, key=lambda node: self._time(node.module) or 0, default=None)
+        self._memory = MemoryColumns((node.module.memory for node in self._nodes), net_spare=7)
+        self._folded = False
+
+    def _time(self, module: Module) -> int | None:
+        """What shares are shares of."""
+        return module.gpu_time_ns if self._on_gpu else host_time(module)
+
+    def detail(self) -> str:
+        names = {device.device: device.name for device in self._tables.devices}
+        devices = dict.fromkeys(node.module.device for node in self._nodes if node.module.device)
+        where = " and ".join(f"{d} ({names[d]})" if names.get(d) else d for d in devices) or "cpu"
+        averaged = max((run.averaged_passes or 0 for run in self._runs), default=0)
+        passes = sum(run.backward_passes for run in self._runs)
+        return labels.joined(
+            labels.role_name(self._tables, self.role),
+            f"on {where}",
+            f"per pass (mean of {averaged})" if averaged else None,
+            units.counted(passes, "backward pass", "backward passes") if passes and not averaged else None,
+            "shares of GPU time" if self._on_gpu else "host times" if devices.keys() - {"cpu"} else None,
+        )
+
+    def table(self) -> Table:
+        columns = [
+            Column("Module", "name", height=1),
+            Column("Calls", "count", spare=6),
+            Column("Forward", "duration"),
+            Column("Backward", "duration"),
+            Column("GPU time", "duration"),
+            Column("Self", "duration", spare=8),
+            Column("Share", "share"),
+            Column("", "label", spare=1),
+            Column("% of selected max", "share"),
+            Column("Params", "count", spare=3),
+            Column("FLOPs", "figure", spare=4),
+            Column("FLOP/s", "figure", spare=9),
+            Column("Saved", "size", spare=2),
+            *(dataclasses.replace(c, spare=c.spare + 5) for c in self._memory.columns),
+            Column("Input", "label", spare=11),
+            Column("Output", "label", spare=10),
+        ]
+        rows = [row for root in self._roots for row in self._rows([root], _label(root), 0)]
+        if self._outside is not None:
+            share = None if self._on_gpu else fraction(self._outside, self._whole)
+            cells: list[Any] = [
+                "(outside modules)",
+                None,
+                None,
+                self._outside,
+                None,
+                None,
+                share,
+                _bar(share),
+            ]
+            rows.append(Row([*cells, *[None] * (len(columns) - len(cells))], "faint"))
+        return Table(columns, rows)
+
+    def _rows(self, group: Group, label: str, depth: int) -> Iterator[Row]:
+        yield self._row(group, label, depth)
+        # Each entry is one child, in every member of the group.
+        children = list(zip(*(node.children for node in group), strict=True))
+        for run in self._runs_of_like(children):
+            members = [node for child in run for node in child]
+            self._folded |= len(run) > 1
+            yield from self._rows(members, _label(run[0][0], run[-1][0], len(run)), depth + 1)
+
+    def _runs_of_like(self, children: list[tuple[ModuleNode, ...]]) -> Iterator[list[tuple[ModuleNode, ...]]]:
+        for _, alike in itertools.groupby(children, lambda child: _likeness(child[0])):
+            run = list(alike)
+            outliers = self._outliers(run) if len(run) >= _SHORTEST_FOLD else range(len(run))
+            for apart, indices in itertools.groupby(range(len(run)), outliers.__contains__):
+                stretch = [run[index] for index in indices]
+                yield from ([child] for child in stretch) if apart else [stretch]
+
+    def _outliers(self, run: list[tuple[ModuleNode, ...]]) -> set[int]:
+        """Module by module, as one slow gate hardly shows in the total of its block."""
+        found = set()
+        for counterparts in zip(*(all_nodes(child) for child in run), strict=True):
+            times = [self._time(node.module) or 0 for node in counterparts]
+            usual = statistics.median_low(times)
+            least = max(usual * _OUTLIER, usual + self._whole * _OUTLIER_SHARE)
+            found |= {index for index, time in enumerate(times) if time > least}
+        return found
+
+    def _row(self, group: Group, label: str, depth: int) -> Row:
+        module = _together([node.module for node in group])
+        time_ns = self._time(module)
+        share = fraction(time_ns, self._whole)
+        of_selected = None
+        if module.selected and self._slowest_selected:
+            slowest = max(self._time(node.module) or 0 for node in group)
+            of_selected = fraction(slowest, self._time(self._slowest_selected.module))
+        # On a GPU the host's forward time says nothing of the rate, and GPU time includes the backward pass.
+        rate_ns = module.forward_ns if module.device in (None, "cpu") else None
+        rate_ns = module.gpu_time_ns if self._on_gpu and not module.backward_ns else rate_ns
+        cells: list[Any] = [f"* {label}" if module.selected else label, module.calls or None]
+        cells += [module.forward_ns, module.backward_ns, module.gpu_time_ns]
+        cells += [self_time(module) if module.calls else None, share, _bar(share), of_selected]
+        cells += [module.parameters or None, _scaled(module.flops)]
+        cells += [_scaled(module.flops * 1e9 / rate_ns) if module.flops and rate_ns else None]
+        cells += [module.saved_bytes or None, *self._memory.cells(module.memory)]
+        cells += [_shapes(module.input_shapes), _shapes(module.output_shapes)]
+        tone: Tone = "strong" if module.selected else "faint" if time_ns is None else "plain"
+        return Row(cells, tone, depth)
+
+    def footer(self) -> Iterator[Part]:
+        if self._slowest_selected:
+            slowest = self._slowest_selected.module
+            together = sum(self._time(node.module) or 0 for node in outermost_selected(self._nodes))
+            count = sum(node.module.selected for node in self._nodes)
+            yield Paragraph(
+                f"Selected (*): {units.counted(count, 'module')}. "
+                f"Selected max: {units.duration(self._time(slowest) or 0)} ({slowest.path or 'root'}). "
+                f"Selected total: {units.duration(together)}, "
+                f"{units.share(fraction(together, self._whole) or 0)} of all.",
+                "strong",
+            )
+        if self._folded:
+            yield Paragraph(
+                "Folded rows (xN), and those below them, are sums; JSON and CSV have each.", "faint"
+            )
+
+    def slowest(self) -> Table:
+        several = len(self._roots) > 1
+        own = {node: self._own_time(node) for node in self._nodes}
+        rows = []
+        for node in sorted(filter(own.get, own), key=lambda node: -own[node])[:_SUMMARY_ROWS]:
+            module = node.module
+            name = ".".join(filter(None, (module.model if several or not module.path else "", module.path)))
+            cells = [name, module.class_name, module.calls, module.forward_self_ns, module.backward_self_ns]
+            rows.append(Row([*cells, own[node] if self._on_gpu else None, fraction(own[node], self._whole)]))
+        columns = [Column("Module", "place"), Column("Class", "name", height=1), Column("Calls", "count")]
+        columns += [Column(title, "duration") for title in ("Forward", "Backward", "GPU time")]
+        return Table([*columns, Column("Share", "share")], rows)
+
+    def _own_time(self, node: ModuleNode) -> int:
+        if not self._on_gpu:
+            return self_time(node.module)
+        inside = sum(child.module.gpu_time_ns or 0 for child in node.children)
+        return max((node.module.gpu_time_ns or 0) - inside, 0)
+
+
+def _likeness(node: ModuleNode) -> tuple[Any, ...]:
+    """Equal for siblings that differ only by a number in their names, and in what was measured."""
+    stem = node.name.rstrip("0123456789")
+    inside = [
+        (n.name if n is not node else stem, len(n.children), n.module.class_name, n.module.parameters)
+        + (n.module.selected, n.module.compiled)
+        for n in node.walk()
+    ]
+    return (*inside, node if stem == node.name else None)
+
+
+def _together(modules: list[Module]) -> Module:
+    if len(modules) == 1:
+        return modules[0]
+    return structs.replace(
+        combined(modules),
+        parameters=sum(module.parameters for module in modules),
+        saved_bytes=total(module.saved_bytes for module in modules),
+    )
+
+
+def _label(first: ModuleNode, last: ModuleNode | None = None, count: int = 1) -> str:
+    module = first.module
+    kind = module.class_name + " (compiled)" * module.compiled
+    if first.parent is None:
+        return module.model + " (compiled)" * module.compiled
+    name = (
+        f"{first.parent.name}.{first.name}" if first.name.isdecimal() and first.parent.parent else first.name
+    )
+    if last is None or count == 1:
+        return f"{name}: {kind}"
+    return f"{name}-{last.name[len(last.name.rstrip('0123456789')) :]}: {kind} x{count}"
+
+
+def _bar(share: float | None) -> str | None:
+    return "#" * round((share or 0) * _BAR) or None
+
+
+def _scaled(number: float | None) -> str | None:
+    return units.count(round(number)) if number else None
+
+
+def _shapes(shapes: Shapes | None) -> str | None:
+    if not shapes:
+        return None
+    first = "x".join(map(str, shapes[0])) or "scalar"
+    return first if len(shapes) == 1 else f"{first} +{len(shapes) - 1}"
