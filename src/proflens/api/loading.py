@@ -41,13 +41,31 @@ def load(*paths: StrPath) -> Profile:
     distinct: dict[str, str] = {}  # a file that is named twice must not count twice
     for path in map(_checked, paths):
         distinct.setdefault(os.path.realpath(path), path)
-    found = [tables for path in distinct.values() for tables in _read(path)]
+    return Profile(_joined([tables for path in distinct.values() for tables in _read(path)]))
+
+
+def load_runs(path: StrPath) -> list[Tables]:
+    """Each file of a folder is a run, except that files of different ranks make one run together."""
+    runs: list[tuple[set[int | None], list[Tables]]] = []
+    for tables in _read(_checked(path)):
+        if not tables.processes:  # a gate must not pass on what is left of a folder
+            raise ProflensError(f"cannot compare {os.fspath(path)}: {' '.join(tables.notices) or 'no data'}")
+        ranks = {process.rank for process in tables.processes if process.role == "main"} or {None}
+        run = next((run for run in runs if None not in run[0] | ranks and not run[0] & ranks), None)
+        if run is None:
+            runs.append(run := (set(), []))
+        run[0].update(ranks)
+        run[1].append(tables)
+    return [_joined(found) for _, found in runs]
+
+
+def _joined(found: list[Tables]) -> Tables:
     if len(found) == 1:
-        return Profile(found[0])
+        return found[0]
     builder = Builder()
     for tables in found:
         builder.include(tables)
-    return Profile(builder.build())
+    return builder.build()
 
 
 def _checked(path: StrPath) -> str:

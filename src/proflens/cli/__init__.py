@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "profile a program, save the profile and print its report",
     "report": "print or convert a saved profile",
     "plot": "draw a profile as an image",
+    "diff": "compare two profiles, and fail on a regression",
     "doctor": "check which clocks, hooks and devices work on this machine",
 }
 

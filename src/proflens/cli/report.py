@@ -3,6 +3,9 @@
 import argparse
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
 
 from proflens import reporters
 from proflens.analysis.processes import only_rank
@@ -43,15 +46,21 @@ def run(arguments: argparse.Namespace) -> int:
     if output is not None:
         reporters.save_report(tables, output, view=arguments.view, format=arguments.format)
         return 0
+    with standard_output() as stream:
+        reporters.write_report(tables, stream, view=arguments.view, format=arguments.format or "text")
+    return 0
+
+
+@contextmanager
+def standard_output() -> Iterator[TextIO]:
     try:
-        reporters.write_report(tables, sys.stdout, view=arguments.view, format=arguments.format or "text")
+        yield sys.stdout
         sys.stdout.flush()
     except BrokenPipeError:
         raise
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         raise ProflensError(f"cannot write the report: {str(error.strerror).lower()}") from None
-    return 0
 
 
 def _refuse_to_replace_input(output: str, inputs: list[str]) -> None:

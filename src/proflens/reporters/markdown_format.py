@@ -1,7 +1,7 @@
 """A view as GitHub-flavoured Markdown, for an issue or a pull request."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from proflens.model.tables import Tables
@@ -15,8 +15,12 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d
 
 
 def write(tables: Tables, view: View, stream: TextIO) -> None:
+    write_parts(view.parts(tables), stream)
+
+
+def write_parts(parts: Iterable[Part], stream: TextIO) -> None:
     encoding = encoding_of(stream)
-    blocks = ("\n".join(_lines(part, encoding)) for part in view.parts(tables))
+    blocks = ("\n".join(_lines(part, encoding)) for part in parts)
     stream.write("\n\n".join(filter(None, blocks)) + "\n")
 
 

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TextIO
 
@@ -21,9 +22,13 @@ _NAMED_COLUMNS = 7  # of those that were left out
 
 
 def write(tables: Tables, view: View, stream: TextIO) -> None:
+    write_parts(view.parts(tables), stream)
+
+
+def write_parts(parts: Iterable[Part], stream: TextIO) -> None:
     terminal = _Terminal(stream)
     previous: Part | None = None
-    for part in view.parts(tables):
+    for part in parts:
         if previous is not None and _stands_apart(part, previous):
             stream.write("\n")
         terminal.write(part)

@@ -1,0 +1,49 @@
+"""How sure a difference between two samples is."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import Literal, NamedTuple
+
+Verdict = Literal["worse", "better", "same", "cannot tell"]
+
+# Log times of identical runs are taken to deviate by this much, until repeats show otherwise. It weighs as
+# one repeat, and makes the interval of two single runs a factor of 1.6 either way.
+_ASSUMED_DEVIATION = 0.133
+_DEVIATIONS = 2.5
+_SAME_TIME = 0.05
+
+
+class Estimate(NamedTuple):
+    before: int
+    after: int
+    low: float  # the bounds of after - before
+    high: float
+    verdict: Verdict
+
+
+def of_amounts(before: Sequence[int], after: Sequence[int], noise: float) -> Estimate:
+    """For what repeats exactly, but for `noise`. A change must show in every pair of runs."""
+    old, new = round(median(before)), round(median(after))
+    low, high = min(after) - max(before), max(after) - min(before)
+    verdict: Verdict = "same" if abs(new - old) <= noise else "cannot tell"
+    if low > noise or high < -noise:
+        verdict = "worse" if low > 0 else "better"
+    return Estimate(old, new, low, high, verdict)
+
+
+def of_times(before: Sequence[int], after: Sequence[int], hiccup: float) -> Estimate:
+    """Noise is a factor on a whole run, plus a `hiccup` that can fall on any part, however short."""
+    old, new = round(fmean(before)), round(fmean(after))
+    if list(before) == list(after):
+        return Estimate(old, new, 0, 0, "same")
+    logs = [[math.log(ns + hiccup + 1) for ns in side] for side in (before, after)]
+    squares = sum((value - fmean(side)) ** 2 for side in logs for value in side)
+    variance = (_ASSUMED_DEVIATION**2 + squares) / (len(before) + len(after) - 1)
+    factor = math.exp(_DEVIATIONS * math.sqrt(variance * (1 / len(before) + 1 / len(after))))
+    slack = hiccup / min(len(before), len(after))
+    low, high = max(new - slack, 0) / factor - old, (new + slack) * factor - old
+    verdict: Verdict = "same" if max(-low, high) <= _SAME_TIME * old else "cannot tell"
+    if low > 0 or high < 0:
+        verdict = "worse" if low > 0 else "better"
+    return Estimate(old, new, low, high, verdict)
