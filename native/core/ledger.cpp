@@ -13,11 +13,17 @@ namespace {
 
 constexpr size_t kBlocksKeptAtPeak = 200;
 
+bool is_larger(const Block& a, const Block& b) {
+  return a.size != b.size ? a.size > b.size : a.serial < b.serial;
+}
+
 void reset(Gauge& gauge) {
-  for (auto* counter : {&gauge.level, &gauge.peak, &gauge.high, &gauge.helper_allocated, &gauge.helper_net,
-                        &gauge.helper_high}) {
+  for (auto* counter : {&gauge.peak, &gauge.helper_allocated, &gauge.helper_net, &gauge.helper_high}) {
     counter->store(0, std::memory_order_relaxed);
   }
+  gauge.level.set(0);
+  gauge.high = Gauge::kNoHigh;
+  gauge.high_under_gil = 0;
   gauge.reserved = gauge.reserved_high = gauge.reserved_peak = gauge.drawn = gauge.peak_time = 0;
   gauge.peak_serial = gauge.peak_count = 0;
   gauge.peak_line = 0;
@@ -33,14 +39,15 @@ void Ledger::open(uint32_t epoch, const Options& options, Share& owner, Ticks st
   allocation_cost_ = options.allocation_cost;
   owner_ = &owner;
   start_ = start;
-  serial_ = 0;
+  serial_ = newest_large_ = 0;
+  stirred = 0;
   dropped_events_ = 0;
   alarm_level = INT64_MAX;
   for (Gauge& gauge : gauges_) reset(gauge);
   devices_ = 1;
   books_ = new Books;
   open_ = true;
-  if (options.cpu) draw(kCpu, start, 0);
+  if (options.cpu) draw(kCpu, start, 0, 0);
   if (options.cpu) counting_cpu |= 1u << (this - all);
   if (options.gpu) counting_gpu |= 1u << (this - all);
 }
@@ -82,9 +89,9 @@ void Ledger::mark_peak(Gauge& gauge, uint32_t line) {
   gauge.peak_count += 1;
 }
 
-void Ledger::draw_counted() {
+void Ledger::draw_counted(uint32_t line) {
   std::lock_guard guard(lock_);
-  if (open_) draw(kCpu, now(), gauges_[kCpu].level);
+  if (open_) draw(kCpu, now(), gauges_[kCpu].level, line);
 }
 
 void Ledger::add(const void* address, int64_t size) {
@@ -126,8 +133,9 @@ bool Ledger::unmap(uintptr_t start, size_t size) {
     auto keep = [&](uintptr_t from, uintptr_t to) {
       if (from >= to) return;
       mappings[from] = to - from;
-      live[from] = {int64_t(to - from), block.serial, block.line};
+      live[from] = {int64_t(to - from), block.serial, block.line, block.use};
       block.size -= to - from;
+      books_->devices[kCpu].tallies[block.line].count += 1;
     };
     keep(first, start);
     keep(end, last);
@@ -148,9 +156,9 @@ void Ledger::report(int gpu, const void* address, int64_t change, int64_t level,
   Block block;
   if (address && change > 0) list(device, uintptr_t(address), change, place.line);
   if (address && change < 0 && books_->devices[device].live.take(uintptr_t(address), block)) {
-    retire(device, block);
+    retire(device, uintptr_t(address), block);
   }
-  gauge.level.store(level, std::memory_order_relaxed);
+  gauge.level.set(level);
   gauge.reserved = reserved;
   gauge.reserved_high.raise(reserved);
   gauge.reserved_peak.raise(reserved);
@@ -165,6 +173,7 @@ DeviceState Ledger::state(int device) {
     std::lock_guard guard(lock_);
     DeviceBook& book = books_->devices[device];
     Gauge& gauge = gauges_[device];
+    state.peak_count = gauge.peak_count;
     state.curve = book.curve;
     state.curve.touch(gauge.peak_time - start_, gauge.peak);
     if (book.peak_count == gauge.peak_count) state.at_peak = book.freed_since_peak;
@@ -174,11 +183,35 @@ DeviceState Ledger::state(int device) {
   }
   std::vector<Block>& blocks = state.at_peak;
   size_t kept = std::min(blocks.size(), kBlocksKeptAtPeak);
-  std::partial_sort(blocks.begin(), blocks.begin() + kept, blocks.end(), [](const Block& a, const Block& b) {
-    return a.size != b.size ? a.size > b.size : a.serial < b.serial;
-  });
+  std::partial_sort(blocks.begin(), blocks.begin() + kept, blocks.end(), is_larger);
   blocks.resize(kept);
   return state;
+}
+
+void Ledger::fail(int gpu, int64_t size) {
+  std::lock_guard guard(lock_);
+  int device = !open_ ? -1 : gpu < 0 ? kCpu : find_device(gpu);
+  if (device < 0) return;
+  FailedRequest& failure = books_->failures[books_->failure_count++ % std::size(books_->failures)];
+  failure = {device, size, gauges_[device].level, gauges_[device].reserved, now(), charge(device, 0).line};
+  Block* heap = failure.alive;  // with the smallest on top
+  books_->devices[device].live.each([&](uint64_t, const Block& block) {
+    if (failure.count == std::size(failure.alive)) {
+      if (!is_larger(block, *heap)) return;
+      std::pop_heap(heap, heap + failure.count--, is_larger);
+    }
+    heap[failure.count++] = block;
+    std::push_heap(heap, heap + failure.count, is_larger);
+  });
+  std::sort_heap(heap, heap + failure.count, is_larger);
+}
+
+std::vector<FailedRequest> Ledger::failures() {
+  std::lock_guard guard(lock_);
+  std::vector<FailedRequest> found;
+  size_t end = books_->failure_count, ring = std::size(books_->failures);
+  for (size_t i = end - std::min(end, ring); i < end; ++i) found.push_back(books_->failures[i % ring]);
+  return found;
 }
 
 void Ledger::add_on_cpu(uintptr_t address, int64_t size) {
@@ -187,32 +220,42 @@ void Ledger::add_on_cpu(uintptr_t address, int64_t size) {
   Gauge& gauge = gauges_[kCpu];
   Place place = charge(kCpu, size);
   list(kCpu, address, size, place.line);
-  int64_t level = gauge.level.fetch_add(size, std::memory_order_relaxed) + size;
+  int64_t level = gauge.level.add_listed(size);
   climb(gauge, level, place.line);
   log(kCpu, address, size, level, place);
 }
 
 void Ledger::remove_on_cpu(uintptr_t address, const Block& block) {
-  retire(kCpu, block);
-  int64_t level = gauges_[kCpu].level.fetch_sub(block.size, std::memory_order_relaxed) - block.size;
+  retire(kCpu, address, block);
+  int64_t level = gauges_[kCpu].level.add_listed(-block.size);
   log(kCpu, address, -block.size, level, charge(kCpu, -block.size));
 }
 
 void Ledger::list(int device, uintptr_t address, int64_t size, uint32_t line) {
   serial_ += 1;
-  books_->devices[device].live[address] = {size, serial_, line};
+  DeviceBook& book = books_->devices[device];
+  Block& block = book.live[address] = {size, serial_, line, books_->uses.of_newborn()};
+  book.tally(block, 1);
+  if (size >= kLargeSize) begin_story(device, block);
 }
 
-void Ledger::retire(int device, const Block& block) {
+void Ledger::retire(int device, uintptr_t address, const Block& block) {
   DeviceBook& book = books_->devices[device];
   const Gauge& gauge = gauges_[device];
+  book.tally(block, -1);
+  if (PROFLENS_UNLIKELY(block.watched)) end_stretch(device, address);
+  bool released = books_->uses.releases(block.use, block.serial);
+  if (released) book.released += block.size;
   if (block.serial > gauge.peak_serial) return;
   if (book.peak_count != gauge.peak_count) book.freed_since_peak.clear();
   book.peak_count = gauge.peak_count;
   book.freed_since_peak.push_back(block);
+  book.freed_since_peak.back().use = released ? Use::kActivation : books_->uses.so_far(block.use, block.serial);
+  if (block.story) book.freed_since_peak.back().temporary = dies_where_it_was_born(block);
 }
 
-void Ledger::draw(int device, Ticks time, int64_t level) {
+void Ledger::draw(int device, Ticks time, int64_t level, uint32_t line) {
+  if (DeviceBook& book = books_->devices[device]; level > book.high) book.high = level, book.high_line = line;
   gauges_[device].drawn = level;
   books_->devices[device].curve.add(time - start_, level, gauges_[device].reserved);
   if (device == kCpu && level > alarm_level) {
@@ -223,7 +266,7 @@ void Ledger::draw(int device, Ticks time, int64_t level) {
 
 void Ledger::log(int device, uintptr_t address, int64_t change, int64_t level, Place place) {
   Ticks time = now();
-  draw(device, time, level);
+  draw(device, time, level, place.line);
   if (!options_.max_events || !address) return;
   if (books_->events.size() >= options_.max_events) return dropped_events_ += 1;
   books_->events.append([&](MemoryEvent& event) {

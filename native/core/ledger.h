@@ -11,7 +11,9 @@
 #include "core/arena.h"
 #include "core/curve.h"
 #include "core/flat_map.h"
+#include "core/story.h"
 #include "core/threads.h"
+#include "core/uses.h"
 
 namespace proflens {
 
@@ -22,7 +24,33 @@ struct Block {
   int64_t size;
   uint64_t serial;  // addresses are reused; this orders blocks against the peak
   uint32_t line;
+  Use use = Use::kOther;
+  bool watched = false;                // its release ends a Stretch
+  bool temporary = false;              // freed in the run of the line that allocated it
+  std::shared_ptr<const Story> story;  // only a large block has one
 };
+
+struct LiveBlock {
+  uintptr_t address;
+  int device;
+  int64_t size;
+  uint64_t serial;
+  uint32_t line;
+};
+
+struct Census {
+  struct Entry {
+    int device;
+    uint32_t line;
+    Tally tally;
+  };
+
+  uint64_t serial;
+  int64_t small_level;       // of the blocks that are not listed
+  std::vector<Entry> lines;  // by device, and then by line
+};
+
+struct OpenFrame;
 
 struct MemoryEvent {
   Ticks time;
@@ -32,10 +60,41 @@ struct MemoryEvent {
   int64_t device;
 };
 
+// A live total, in three parts. Nothing says whether a small block is older than the recording, so
+// those parts stop at zero: freeing old ones never hides a large block. Python's small objects change
+// only under the GIL and need no locked instruction, which would cost more than the rest of counting them.
+class Level {
+ public:
+  operator int64_t() const { return listed_ + small_.load(std::memory_order_relaxed) + under_gil_; }
+  int64_t add_listed(int64_t change) { return listed_ += change, *this; }  // under the ledger's lock
+  int64_t add_under_gil(int64_t change) {
+    return under_gil_ = std::max<int64_t>(under_gil_ + change, 0), *this;
+  }
+  int64_t add_small(int64_t change) {
+    int64_t total = small_.fetch_add(change, std::memory_order_relaxed) + change;
+    if (PROFLENS_UNLIKELY(total < 0)) raise_maximum(small_, 0);
+    return *this;
+  }
+  void set(int64_t level) {
+    listed_ = level;
+    under_gil_ = 0;
+    small_.store(0, std::memory_order_relaxed);
+  }
+
+ private:
+  Shared<int64_t> listed_, under_gil_;
+  std::atomic<int64_t> small_{0};
+};
+
 struct Gauge {
+  static constexpr int64_t kNoHigh = INT64_MIN;
+
   Shared<int> gpu{-1};  // the card's index
-  std::atomic<int64_t> level{0}, peak{0};
-  std::atomic<int64_t> high{0};  // since the last event of any thread
+  Level level;
+  std::atomic<int64_t> peak{0};
+  // The highest levels since the last event of any thread.
+  std::atomic<int64_t> high{kNoHigh};
+  Shared<int64_t> high_under_gil;
   Shared<int64_t> reserved, reserved_high, reserved_peak;
 
   Shared<Ticks> peak_time;
@@ -50,6 +109,17 @@ struct Gauge {
 struct DeviceState {
   Curve curve;
   std::vector<Block> at_peak;  // the largest first
+  uint64_t peak_count;
+};
+
+// It has a fixed size, because it is filled when no memory is left.
+struct FailedRequest {
+  int device;
+  int64_t size, level, reserved;
+  Ticks time;
+  uint32_t line;
+  size_t count;
+  Block alive[200];  // the largest first
 };
 
 class Ledger {
@@ -79,9 +149,20 @@ class Ledger {
   PROFLENS_INLINE void count(int64_t change) {
     Gauge& gauge = gauges_[kCpu];
     uint32_t line = charge(kCpu, change).line;
-    int64_t level = gauge.level.fetch_add(change, std::memory_order_relaxed) + change;
+    int64_t level = gauge.level.add_small(change);
     if (change > 0) climb(gauge, level, line);
-    if (PROFLENS_UNLIKELY(std::abs(level - gauge.drawn) >= kDrawnStep)) draw_counted();
+    draw_if_moved(gauge, level, line);
+  }
+
+  PROFLENS_INLINE void count_under_gil(int64_t change) {
+    Gauge& gauge = gauges_[kCpu];
+    uint32_t line = charge(kCpu, change).line;
+    int64_t level = gauge.level.add_under_gil(change);
+    if (change > 0) {
+      gauge.high_under_gil = std::max(gauge.high_under_gil.get(), level);
+      if (raise_maximum(gauge.peak, level)) mark_peak(gauge, line);
+    }
+    draw_if_moved(gauge, level, line);
   }
 
   void add(const void* address, int64_t size);
@@ -94,15 +175,36 @@ class Ledger {
   void report(int gpu, const void* address, int64_t change, int64_t level, int64_t reserved,
               int64_t churn = 0);
 
+  void fail(int gpu, int64_t size);  // the allocator refused a request; -1 is the CPU
+
   int devices() const { return devices_.load(std::memory_order_acquire); }
   Gauge& gauge(int device) { return gauges_[device]; }
   const Options& options() const { return options_; }
   bool is_owner(const Share& share) const { return &share == owner_; }
   DeviceState state(int device);
-  bool is_locked() { return lock_.try_lock() ? lock_.unlock(), false : true; }
+  std::vector<FailedRequest> failures();  // the latest few, oldest first
+  bool is_locked() const { return lock_.is_held(); }
   const Arena<MemoryEvent, 4096>& events() const { return books_->events; }
   int64_t dropped_events() const { return dropped_events_; }
 
+  // ledger_uses.cpp
+  enum class Labelled { kNow, kAlready, kUnlisted };
+  void turn_stage(Stage stage);
+  Labelled label(uintptr_t address, Use use);
+  Split split(int device);
+
+  // ledger_stories.cpp
+  bool look_up(uintptr_t address, LiveBlock& found);
+  void name(uintptr_t address, const Text& name, const Text& dtype, const std::vector<int64_t>& shape);
+  // Returns the stretches since the last call, and watches these blocks from now on.
+  std::vector<Stretch> turn_stretch(const std::vector<uintptr_t>& watched, uint32_t line);
+  // The live blocks of a line; for line 0, the large ones that have no name.
+  std::vector<LiveBlock> born_after(uint64_t serial, uint32_t line);
+  Census census();
+  int64_t small_level();
+  uint64_t newest_large() const { return newest_large_; }
+
+  Shared<int> stirred;  // how many more lines deserve a look, because a large block made a new peak
   Shared<int64_t> alarm_level{INT64_MAX};  // passing it on the CPU calls `on_alarm`, once
   static void (*on_alarm)();
 
@@ -119,12 +221,32 @@ class Ledger {
     // With the older blocks still live, these are the blocks at the peak: no copy is ever made there.
     std::vector<Block> freed_since_peak;
     uint64_t peak_count = 0;  // the peak that the list belongs to
+
+    int64_t released = 0, most_released = 0;  // by the open backward pass, and by any
+    std::vector<Tally> tallies;  // by line
+    int64_t listed_bytes = 0, stirred_at = 0;
+    int64_t high = 0;  // of the open stretch
+    uint32_t high_line = 0;
+    uint64_t peak_count_at_turn = 0;
+
+    void tally(const Block& block, int sign) {
+      if (PROFLENS_UNLIKELY(block.line >= tallies.size())) tallies.resize(block.line + 1);
+      tallies[block.line].count += sign;
+      tallies[block.line].bytes += sign * block.size;
+      listed_bytes += sign * block.size;
+    }
   };
 
   struct Books {
     DeviceBook devices[kMaxDevices];
+    UseClock uses;
     std::map<uintptr_t, size_t> mappings;
     Arena<MemoryEvent, 4096> events;
+    FlatMap<SourceSpan> spans;  // by line and bytecode offset
+    std::vector<uintptr_t> watched;
+    std::vector<Stretch> stretches;
+    FailedRequest failures[3];  // a ring
+    size_t failure_count = 0;
   };
 
   PROFLENS_INLINE Place charge(int device, int64_t change) {
@@ -143,16 +265,25 @@ class Ledger {
     if (raise_maximum(gauge.high, level) && raise_maximum(gauge.peak, level)) mark_peak(gauge, line);
   }
 
+  PROFLENS_INLINE void draw_if_moved(const Gauge& gauge, int64_t level, uint32_t line) {
+    if (PROFLENS_UNLIKELY(std::abs(level - gauge.drawn) >= kDrawnStep)) draw_counted(line);
+  }
+
   Place charge_helper(int device, int64_t change);
   void mark_peak(Gauge& gauge, uint32_t line);
-  void draw_counted();
+  void draw_counted(uint32_t line);
 
   // These need `lock_`.
   void add_on_cpu(uintptr_t address, int64_t size);
   void remove_on_cpu(uintptr_t address, const Block& block);
   void list(int device, uintptr_t address, int64_t size, uint32_t line);
-  void retire(int device, const Block& block);
-  void draw(int device, Ticks time, int64_t level);
+  void retire(int device, uintptr_t address, const Block& block);
+  void draw(int device, Ticks time, int64_t level, uint32_t line);
+  const OpenFrame* running_frame() const;
+  void begin_story(int device, Block& block);
+  bool dies_where_it_was_born(const Block& block) const;
+  void end_stretch(int device, uintptr_t freed);
+  Block* find(uintptr_t address, int& device);
   void log(int device, uintptr_t address, int64_t change, int64_t level, Place place);
   int find_device(int gpu);
 
@@ -163,7 +294,7 @@ class Ledger {
   Ticks start_ = 0;
   Gauge gauges_[kMaxDevices];
   std::atomic<int> devices_{1};
-  Shared<uint64_t> serial_;
+  Shared<uint64_t> serial_, newest_large_;
   Shared<int64_t> dropped_events_;
 
   SpinLock lock_;

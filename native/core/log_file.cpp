@@ -10,13 +10,15 @@
 #include <cstdio>
 #include <new>
 
+#include "core/track.h"
+
 namespace proflens {
 namespace {
 
 constexpr int64_t kInterval = 1'000'000'000;
 constexpr int64_t kShortestInterval = 20'000'000;
 constexpr int64_t kSharpGrowth = 256 << 20;
-constexpr size_t kObsoleteKept = 1 << 20;
+constexpr size_t kObsoleteKept = 64 << 10;
 constexpr int64_t kWaitForLocks = 20'000'000;
 constexpr int64_t kWaitForDisk = 5'000'000'000;
 constexpr int kWakeSignal = SIGURG;  // harmless should it ever reach another thread: the default ignores it
@@ -228,7 +230,8 @@ void LogFile::unregister() {
 bool LogFile::is_locked() {
   if (!recording_.structure.try_lock()) return true;
   recording_.structure.unlock();
-  return recording_.native_calls().is_locked() || (recording_.ledger && recording_.ledger->is_locked());
+  return windows_move.is_held() || recording_.native_calls().is_locked() ||
+         (recording_.ledger && recording_.ledger->is_locked());
 }
 
 void LogFile::checkpoint() {
@@ -238,8 +241,7 @@ void LogFile::checkpoint() {
     error_ = ECANCELED;
     return;
   }
-  bool mostly_obsolete = obsolete_ > kObsoleteKept && obsolete_ > size_ / 2;
-  size_ == 0 || mostly_obsolete ? rewrite() : append();
+  write();
   if (Ledger* ledger = recording_.ledger) {
     int64_t peak = ledger->gauge(kCpu).peak;
     ledger->alarm_level = peak + std::max(kSharpGrowth, peak / 8);
@@ -252,7 +254,7 @@ void LogFile::checkpoint(Ending ending) {
   char fact[48];
   snprintf(fact, sizeof fact, "('%s', %d)", kinds[ending.kind], ending.number);
   recording_.set_fact("ending", fact);
-  size_ == 0 ? rewrite() : append();
+  write();
   mark_open(ending.kind == Ending::kNone);
 }
 
@@ -268,6 +270,11 @@ void LogFile::finish() {
 
 void LogFile::mark_open(bool open) {
   open ? FileSink(open_mark_, O_CREAT).close() : unlink(open_mark_.c_str());
+}
+
+void LogFile::write() {
+  bool mostly_obsolete = obsolete_ > kObsoleteKept && obsolete_ > size_ / 2;
+  size_ == 0 || mostly_obsolete ? rewrite() : append();
 }
 
 void LogFile::append() {

@@ -40,6 +40,7 @@ class LogFile {
 
  private:
   void unregister();
+  void write();
   void rewrite();
   void append();
   void mark_open(bool open);

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "core/crc32.h"
+#include "core/open_memory.h"
 #include "core/track.h"
 
 namespace proflens {
@@ -18,7 +19,8 @@ enum class Record : uint32_t {
   kCallMemory,
   kCallMetrics,
   kMemoryEvents,
-  kTotals
+  kTotals,
+  kNativeCalls
 };
 
 class Payload {
@@ -122,6 +124,40 @@ void add_threads(Payload& totals, Recording& recording) {
   });
 }
 
+// An owner that is still running has a second row, which adds to its first.
+void add_memory(Payload& totals, Recording& recording) {
+  totals.table([&] {
+    size_t closed = recording.memory.size();
+    recording.memory.each(0, closed, [&](const MemoryTotals& row) {
+      totals.row(row.owner, row.owner_id, row.device, row.allocated, row.net, row.peak, row.rise,
+                 row.reserved_peak);
+    });
+    std::vector<OpenMemory> open = open_memory(recording);
+    for (const OpenMemory& row : open) {
+      totals.row(row.owner, row.id, row.device, row.allocated, row.net, row.peak, row.rise,
+                 row.reserved_peak);
+    }
+    return closed + open.size();
+  });
+}
+
+void add_failure(Payload& totals, const FailedRequest& failure) {
+  totals.row(failure.device, failure.size, failure.level, failure.reserved, failure.time, failure.line);
+  totals.table([&] {
+    for (size_t i = 0; i < failure.count; ++i) totals.row(failure.alive[i].size, failure.alive[i].line);
+    return failure.count;
+  });
+}
+
+void add_story(Payload& totals, const Block& block, uint64_t peak_count) {
+  static const Story& unknown = *new Story;
+  const Story& story = block.story ? *block.story : unknown;
+  const SourceSpan& span = story.expression;
+  totals.row(story.peak_count == peak_count ? &story.name_at_peak : &story.name, block.temporary, span.line,
+             span.column, span.end_line, span.end_column, &story.dtype, story.shape.size());
+  for (int64_t size : story.shape) totals.row(size);
+}
+
 void add_device(Payload& totals, Ledger& ledger, int device) {
   Gauge& gauge = ledger.gauge(device);
   DeviceState state = ledger.state(device);
@@ -131,6 +167,8 @@ void add_device(Payload& totals, Ledger& ledger, int device) {
     for (const Block& block : state.at_peak) totals.row(block.size, block.line);
     return state.at_peak.size();
   });
+  totals.row(state.at_peak.size());
+  for (const Block& block : state.at_peak) add_story(totals, block, state.peak_count);
   totals.table([&] {
     size_t rows = 0, index = 0;
     for (const Curve::Bucket& bucket : state.curve.buckets()) {
@@ -141,15 +179,40 @@ void add_device(Payload& totals, Ledger& ledger, int device) {
   });
 }
 
+// Empty if there are none.
+Payload encode_native_calls(Recording& recording) {
+  NativeCalls::Contents calls = recording.native_calls().contents();
+  Payload payload;
+  if (calls.rows.empty()) return payload;
+  payload.table([&] {
+    for (const NativeFunction* function : calls.functions) {
+      payload.row(function->id, function->family, &function->name);
+    }
+    return calls.functions.size();
+  });
+  payload.table([&] {
+    for (const NativeTotals& row : calls.rows) {
+      payload.row(row.function, row.node, row.line, row.flags, row.count, row.open_laps,
+                  row.open_time(calls.time));
+      auto add = [&](const auto& spread) {
+        payload.row(spread.samples, double(spread.sum), double(spread.min), double(spread.max),
+                    spread.squares);
+      };
+      add(row.laps);
+      for (const Spread<double>& quantity : row.quantities) add(quantity);
+    }
+    return calls.rows.size();
+  });
+  return payload;
+}
+
 // Whatever is referred to is read after what refers to it, so that no id is newer than its table.
 Payload encode_totals(Recording& recording) {
   Payload totals;
+  auto failures = recording.ledger ? recording.ledger->failures() : std::vector<FailedRequest>();
   add_summary(totals, recording);
   add_threads(totals, recording);
-  totals.table(recording.memory, [&](const MemoryTotals& row) {
-    totals.row(row.owner, row.owner_id, row.device, row.allocated, row.net, row.peak, row.rise,
-               row.reserved_peak);
-  });
+  add_memory(totals, recording);
   totals.table([&] {
     int devices = recording.ledger ? recording.ledger->devices() : 0;
     for (int device = 0; device < devices; ++device) add_device(totals, *recording.ledger, device);
@@ -172,6 +235,7 @@ Payload encode_totals(Recording& recording) {
   totals.table(recording.functions, [&](const Function& row) {
     totals.row(row.label, row.source, row.first_line, row.last_line, row.calls, row.time, row.overhead);
   });
+  for (const FailedRequest& failure : failures) add_failure(totals, failure);
   return totals;
 }
 
@@ -214,11 +278,13 @@ size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink) {
   if (recording.ledger) {
     write_events(sink, Record::kMemoryEvents, recording.ledger->events(), cursor.memory_events);
   }
+  Payload native_calls = encode_native_calls(recording);
   Payload totals = encode_totals(recording);
   write_names(recording, cursor, sink);
   write_facts(recording, cursor, sink);
+  if (!native_calls.bytes().empty()) write_record(sink, Record::kNativeCalls, native_calls.bytes());
   write_record(sink, Record::kTotals, totals.bytes());
-  return totals.bytes().size();
+  return native_calls.bytes().size() + totals.bytes().size();
 }
 
 }  // namespace proflens

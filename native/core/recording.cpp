@@ -20,11 +20,15 @@ std::unique_ptr<Recording> Recording::start(const Options& options) {
 }
 
 void Recording::forget_all_after_fork() {
+  Track::last_timed = {};
   slots_in_use = 0;
+  windows_move.unlock();
   Ledger::forget_all_after_fork();
+  NativeCalls::forget_all_after_fork();
 }
 
 Recording::Recording(const Options& options, int slot) : options(options), slot_(slot), epoch_(++last_epoch) {
+  Track::last_timed = {};
   overflow_label = label(CallKind::kFunction, "(more calls)", "", 0, false, true);
   started_at = now();
   if (options.cpu_memory || options.gpu_memory) {
@@ -33,17 +37,19 @@ Recording::Recording(const Options& options, int slot) : options(options), slot_
     ledger->open(epoch_, {options.cpu_memory, options.gpu_memory, max_events, options.costs.allocation},
                  this_thread().shares[slot], started_at);
   }
-  track();
+  native_calls().open(*this, track());
 }
 
 Recording::~Recording() {
   stop();
   if (ledger) ledger->discard();
+  native_calls().discard();
   slots_in_use &= ~(1u << slot_);
 }
 
 void Recording::stop() {
   if (stopped()) return;
+  native_calls().stop();
   Ticks end = now();
   if (ledger) {
     ledger->stop();

@@ -64,6 +64,7 @@ class SpinLock {
     }
   }
   bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
+  bool is_held() const { return held_.load(std::memory_order_relaxed); }
   void unlock() { held_.store(false, std::memory_order_release); }
 
  private:

@@ -85,14 +85,19 @@ class Track {
   OpenFrame& enter_frame(const void* frame, Function& function, Entry entry, int line, Ticks time);
   void leave_frame(Exit exit, Ticks time);
 
-  PROFLENS_INLINE void hit_line(OpenFrame& open, int number, Ticks time) {
+  // Returns whether the line is due for a look at the program's memory.
+  PROFLENS_INLINE bool hit_line(OpenFrame& open, int number, Ticks time) {
     Line& next = find_line(*open.function, number);
     next.hits += 1;
     add_overhead(line_cost_);
-    if (ledger_ && turn_line_on_cpu(open, next, time)) return;
+    if (ledger_ && turn_line_on_cpu(open, next, time)) return is_due(next);
     if (ledger_) settle();
     if (PROFLENS_LIKELY(open.line)) close_line(open, time);
     open_line(open, next, time);
+    return ledger_ && is_due(next);
+  }
+  PROFLENS_INLINE bool is_due(const Line& line) const {
+    return line.hits >= line.look_at || ledger_->stirred;
   }
 
   // hit_line() where only time is measured and the line is known, with no call that would spill registers.

@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdarg>
 #include <iterator>
 
@@ -26,9 +27,20 @@ struct {
   size_t (*usable_size)(void*);
 } real;
 
+const NativeFunction malloc_function(Family::kMalloc, "malloc"), calloc_function(Family::kMalloc, "calloc"),
+    realloc_function(Family::kMalloc, "realloc"), posix_memalign_function(Family::kMalloc, "posix_memalign"),
+    aligned_alloc_function(Family::kMalloc, "aligned_alloc"), memalign_function(Family::kMalloc, "memalign"),
+    valloc_function(Family::kMalloc, "valloc");
+
+__attribute__((noinline)) void* refused(size_t size) {
+  if (size && size <= INT64_MAX && errno == ENOMEM)
+    each_cpu_ledger([&](Ledger& ledger) { ledger.fail(-1, size); });
+  return nullptr;
+}
+
 // A small block is counted at its usable size, since that is all that can be known when it is freed.
 void* allocated(void* block, size_t size) {
-  if (!block) return block;
+  if (PROFLENS_UNLIKELY(!block)) return refused(size);
   size_t usable = real.usable_size(block);
   each_cpu_ledger(
       [&](Ledger& ledger) { usable < kListedSize ? ledger.count(usable) : ledger.add(block, size); });
@@ -46,40 +58,41 @@ void releasing(void* block) {
 
 // An allocator other than glibc's may call mmap or malloc through patched slots; only the outer call counts.
 template <typename Allocate>
-PROFLENS_INLINE void* counted(size_t size, Allocate allocate) {
-  if (!counting_allocations()) return allocate();
+PROFLENS_INLINE void* counted(const NativeFunction& function, size_t size, Allocate allocate) {
+  if (!wrapped(function, size) && !counting_allocations()) return allocate();
   Unseen unseen;
   return allocated(allocate(), size);
 }
 
 void* on_malloc(size_t size) {
-  return counted(size, [&] { return real.malloc(size); });
+  return counted(malloc_function, size, [&] { return real.malloc(size); });
 }
 
 void* on_calloc(size_t count, size_t size) {
-  return counted(count * size, [&] { return real.calloc(count, size); });
+  return counted(calloc_function, count * size, [&] { return real.calloc(count, size); });
 }
 
 void* on_aligned_alloc(size_t alignment, size_t size) {
-  return counted(size, [&] { return real.aligned_alloc(alignment, size); });
+  return counted(aligned_alloc_function, size, [&] { return real.aligned_alloc(alignment, size); });
 }
 
 void* on_memalign(size_t alignment, size_t size) {
-  return counted(size, [&] { return real.memalign(alignment, size); });
+  return counted(memalign_function, size, [&] { return real.memalign(alignment, size); });
 }
 
 void* on_valloc(size_t size) {
-  return counted(size, [&] { return real.valloc(size); });
+  return counted(valloc_function, size, [&] { return real.valloc(size); });
 }
 
 int on_posix_memalign(void** block, size_t alignment, size_t size) {
   int error = 0;
-  counted(size, [&] { return (error = real.posix_memalign(block, alignment, size)) ? nullptr : *block; });
+  counted(posix_memalign_function, size,
+          [&] { return (error = real.posix_memalign(block, alignment, size)) ? nullptr : *block; });
   return error;
 }
 
 void* on_realloc(void* block, size_t size) {
-  if (!counting_allocations()) return real.realloc(block, size);
+  if (!wrapped(realloc_function, size) && !counting_allocations()) return real.realloc(block, size);
   Unseen unseen;
   if (block) releasing(block);
   void* moved = real.realloc(block, size);
@@ -87,8 +100,14 @@ void* on_realloc(void* block, size_t size) {
   return allocated(moved, size);
 }
 
+// Another thread may drop an object while a look holds it. Its block must still leave the ledger.
+__attribute__((noinline)) void free_uncounted(void* block) {
+  if (locals.looking && block) each_cpu_ledger([&](Ledger& ledger) { ledger.remove(block); });
+  real.free(block);
+}
+
 void on_free(void* block) {
-  if (!block || !counting_allocations()) return real.free(block);
+  if (!block || (!wrapped(free_function, -1) && !counting_allocations())) return free_uncounted(block);
   Unseen unseen;
   releasing(block);
   real.free(block);
@@ -158,6 +177,12 @@ Patch patches[] = {
 };
 
 }  // namespace
+
+const NativeFunction free_function(Family::kMalloc, "free");
+
+void count_allocator_call(const NativeFunction& function, int64_t bytes) {
+  NativeCall(function).add(Quantity::kBytes, bytes);
+}
 
 void hook_heap() {
   if (real.usable_size) return patch_new_libraries();

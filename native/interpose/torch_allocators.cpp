@@ -15,16 +15,25 @@ struct Device {  // c10::Device
 
 constexpr int8_t kCuda = 1, kHip = 6;
 
+const NativeFunction alloc_cpu_function(Family::kMalloc, "c10::alloc_cpu");
+
 void* (*real_alloc_cpu)(size_t);
 void (*real_free_cpu)(void*);
 void (*real_report)(void*, int64_t, size_t, size_t, Device);
+void (*real_report_failure)(int64_t, size_t, size_t, Device);
 
 // Tensors are listed whatever their size: on aarch64 they come from a private mimalloc that no other
 // hook sees, and nothing says how large one was when it is freed.
 void* on_alloc_cpu(size_t size) {
-  if (!counting_allocations()) return real_alloc_cpu(size);
+  if (!wrapped(alloc_cpu_function, size) && !counting_allocations()) return real_alloc_cpu(size);
   Unseen unseen;
-  void* block = real_alloc_cpu(size);
+  void* block;
+  try {
+    block = real_alloc_cpu(size);
+  } catch (...) {
+    each_cpu_ledger([&](Ledger& ledger) { ledger.fail(-1, size); });
+    throw;
+  }
   if (block) each_cpu_ledger([&](Ledger& ledger) { ledger.add(block, size); });
   return block;
 }
@@ -34,6 +43,7 @@ void on_free_cpu(void* block) {
   bool listed = false;
   each_cpu_ledger([&](Ledger& ledger) { listed |= ledger.remove(block); });
   if (!listed) return real_free_cpu(block);  // older than the recording; the heap hook knows its size
+  wrapped(free_function, -1);
   Unseen unseen;
   real_free_cpu(block);
 }
@@ -47,10 +57,22 @@ void on_report(void* block, int64_t change, size_t allocated, size_t reserved, D
   real_report(block, change, allocated, reserved, device);
 }
 
+// The caching allocator says so just before it raises torch.OutOfMemoryError.
+void on_report_failure(int64_t size, size_t allocated, size_t reserved, Device device) {
+  if ((device.type == kCuda || device.type == kHip) && device.index >= 0) {
+    Ledger::each(Ledger::counting_gpu, [&](Ledger& ledger) {
+      ledger.report(device.index, nullptr, 0, allocated, reserved);
+      ledger.fail(device.index, size);
+    });
+  }
+  real_report_failure(size, allocated, reserved, device);
+}
+
 Patch patches[] = {
     make_patch("_ZN3c109alloc_cpuEm", on_alloc_cpu, real_alloc_cpu, true),
     make_patch("_ZN3c108free_cpuEPv", on_free_cpu, real_free_cpu, true),
     make_patch("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", on_report, real_report),
+    make_patch("_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE", on_report_failure, real_report_failure),
 };
 
 }  // namespace
@@ -59,6 +81,7 @@ void hook_torch() {
   if (patches[2].watched_library) return patch_new_libraries();
   patches[2].watched_library = "libc10_";  // libc10_cuda or libc10_hip
   add_patches(patches, std::size(patches));
+  hook_tensor_shapes();
 }
 
 size_t hooked_cpu_tensor_slots() { return patches[0].slots; }

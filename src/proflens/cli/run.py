@@ -4,16 +4,14 @@ import argparse
 import os
 import shutil
 import sys
-import time
 from contextlib import suppress
 
 from proflens.cli import supervisor
+from proflens.cli.job_folder import JobFolder
 from proflens.errors import ProflensError
 from proflens.files import check_writable
 from proflens.recorder import measures, wrappers
-from proflens.recorder.job import Job
 from proflens.recorder.request import Request
-from proflens.recorder.survivors import close_job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recording_options(parser)
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="where to save the profile (default: <program>.proflens)")
+    add("--html", metavar="FILE", help="also write the report as a page that opens offline")
     add("-q", "--quiet", action="store_true", help="save the profile, but print no report")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
     add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -57,26 +56,33 @@ def run(arguments: argparse.Namespace) -> int:
     request = request_from(arguments)
     command, name = _command(arguments)
     output = arguments.output if arguments.output is not None else f"{name}.proflens"
-    check_writable(output)
-    if os.path.isfile(output) and any(
-        os.path.isfile(word) and os.path.samefile(word, output) for word in command
-    ):
-        raise ProflensError(f"cannot write {output}: the program reads or runs that file")
-    job = Job(_make_job_folder(output), request.portable(), has_main=False)
+    _check_output(output, command)
+    if arguments.html is not None:
+        _check_output(arguments.html, command)
+        if os.path.realpath(arguments.html) == os.path.realpath(output):
+            raise ProflensError(f"--html {arguments.html} would replace the profile; name another file")
+    logs = JobFolder(output, request)
     environment = dict(os.environ)
-    job.publish(environment)
+    logs.job.publish(environment)
     try:
-        status = supervisor.supervise(command, environment)
+        outcome = supervisor.supervise(command, environment)
     except ProflensError:
-        _remove(job.folder)
+        logs.remove()
         raise
-    close_job(job.folder)
     try:
-        _save_and_report(job.folder, output, command, arguments.quiet)
+        logs.close(outcome)
+        if folders := logs.claim_merge():
+            _save_and_report(logs, folders, output, command, arguments)
     except (ProflensError, OSError) as error:  # the status stays the program's
         with suppress(OSError):
             print(f"proflens: {error}", file=sys.stderr)
-    return supervisor.end_like(status)
+    return supervisor.end_like(outcome.status)
+
+
+def _check_output(path: str, command: list[str]) -> None:
+    check_writable(path)
+    if os.path.isfile(path) and any(os.path.isfile(w) and os.path.samefile(w, path) for w in command):
+        raise ProflensError(f"cannot write {path}: the program reads or runs that file")
 
 
 def _split(values: list[str]) -> list[str]:
@@ -106,48 +112,37 @@ def _stem(path: str) -> str:
     return os.path.splitext(os.path.basename(os.path.abspath(path)))[0]
 
 
-def _make_job_folder(output: str) -> str:
-    job = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
-    if os.path.exists(output) and not os.path.isfile(output):  # such as /dev/null
-        import tempfile
-
-        return tempfile.mkdtemp(prefix="proflens-")
-    folder = os.path.abspath(os.path.join(f"{output}.parts", job))
-    try:
-        os.makedirs(folder)
-    except OSError as error:
-        raise ProflensError(f"cannot write {output}.parts: {str(error.strerror).lower()}") from None
-    return folder
-
-
-def _save_and_report(folder: str, output: str, command: list[str], quiet: bool) -> None:
+def _save_and_report(
+    logs: JobFolder, folders: list[str], output: str, command: list[str], arguments: argparse.Namespace
+) -> None:
     from proflens import reporters
     from proflens.storage.job_logs import read_job
 
-    tables = read_job(folder)
+    tables = read_job(*folders)
     if not tables.processes:
-        _remove(folder)
+        logs.remove()
         cause = " ".join(tables.notices) or (
             f"{command[0]} started no Python process that could be recorded. Python's -I, -E and -S, a "
             "cleared environment and a full disk each keep proflens out."
         )
         raise ProflensError(f"no profile: {cause}")
-    if not quiet:
+    if not arguments.quiet:
         with suppress(OSError):
             reporters.write_report(tables, sys.stderr)
     try:
-        reporters.save_report(tables, output, format=reporters.format_of(output) or reporters.PROFILE)
-    except ProflensError as error:
+        with logs.place_for_profile() as path:
+            reporters.save_report(tables, path, format=reporters.format_of(path) or reporters.PROFILE)
+    except (ProflensError, OSError) as error:
         raise ProflensError(
             f"{error}; `proflens report {output}.parts` reads the logs, which are kept"
         ) from None
-    _remove(folder)
-    if not quiet:
-        print(f"\nSaved {output}; `proflens report {output} --view lines` shows every line.", file=sys.stderr)
-
-
-def _remove(job_folder: str) -> None:
-    shutil.rmtree(job_folder, ignore_errors=True)
-    if os.path.dirname(job_folder).endswith(".parts"):
-        with suppress(OSError):  # another job may be using it
-            os.rmdir(os.path.dirname(job_folder))
+    if logs.is_whole:
+        logs.remove()
+    if path != output:
+        print(f"proflens: another job saved {output} meanwhile, so this one is in {path}", file=sys.stderr)
+    if not arguments.quiet:
+        print(f"\nSaved {path}; `proflens report {path} --view lines` shows every line.", file=sys.stderr)
+    if arguments.html is not None:
+        reporters.save_report(tables, arguments.html, format="html")
+        if not arguments.quiet:
+            print(f"Saved {arguments.html}, which opens in a browser.", file=sys.stderr)

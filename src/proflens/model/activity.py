@@ -30,6 +30,17 @@ class Steps(Row, kw_only=True):
     count: int
     time_ns: int
     split: dict[str, int]  # by PHASES; adds up to time_ns
+    warm_up: int | None = None  # how many more steps were set aside
+
+
+class MemorySplit(Row, kw_only=True):
+    """A device's bytes of `parameters`, `gradients`, `optimizer` state and `activations`."""
+
+    process: int
+    device: str
+    peak: int  # as it was when the split was taken; a killed process may have gone higher
+    at_peak: dict[str, int]
+    maxima: dict[str, int]  # each at its own moment
 
 
 class Collective(Row, kw_only=True):
@@ -50,6 +61,14 @@ class GpuUse(Row, kw_only=True):
     idle_ns: int
 
 
+class Alive(Row):
+    """A block, and the line that allocated it."""
+
+    bytes: int
+    file: str | None
+    line: int | None
+
+
 class OutOfMemory(Row, kw_only=True):
     """A request that failed, with the allocator's totals at that moment."""
 
@@ -63,3 +82,4 @@ class OutOfMemory(Row, kw_only=True):
     operator: str | None = None
     file: str | None = None
     line: int | None = None
+    blocks: tuple[Alive, ...] = ()  # the largest of those alive at that moment

@@ -48,9 +48,11 @@ class Recorder:
         self.request, self.job, self.chosen, self.role, self.logs = request, job, chosen, role, logs
         self.forked = forked
         self.settings = Settings(request)
+        if _started_by_multiprocessing():  # its `python -c` line is not the user's code
+            self.settings.exclude_modules = [*self.settings.exclude_modules, "__main__.<module>"]
         self._status_at_start = _native.status()
         try:
-            self.settings.costs = calibration.costs_of(self.settings)
+            self.settings.costs = calibration.costs_of(self.settings, inherited=logs)
             self.session = _native.Session(self.settings)
         except RuntimeError as error:
             raise ProflensError(f"cannot record: {error}") from None
@@ -152,8 +154,8 @@ class Recorder:
 def aside(function: Callable[..., T], *arguments: object) -> T:
     """Runs the recorder's own work where no recording sees it, and torch.compile does not trace it."""
     if "torch._dynamo.decorators" in sys.modules and hasattr(sys.modules["torch._dynamo"], "disable"):
-        unrecorded = sys.modules["torch._dynamo"].disable(_native.call_unrecorded)
-        return unrecorded(function, *arguments)  # type: ignore[no-any-return]
+        untraced = _native.call_unrecorded(sys.modules["torch._dynamo"].disable, _native.call_unrecorded)
+        return _native.call_unrecorded(untraced, function, *arguments)  # type: ignore[no-any-return]
     return _native.call_unrecorded(function, *arguments)
 
 
@@ -188,10 +190,8 @@ def join(job: Job, chosen: code_objects.CodeSet = code_objects.decorated) -> Non
 
 
 def _started_by_multiprocessing() -> bool:
-    return any(
-        word.startswith(("from multiprocessing.", "import sys; from multiprocessing."))
-        for word in sys.orig_argv
-    )
+    starts = ("multiprocessing.spawn import spawn_main;", "multiprocessing.forkserver import main;")
+    return any(start in word for word in sys.orig_argv for start in starts)
 
 
 def choose(codes: list[CodeType], chosen: code_objects.CodeSet) -> None:

@@ -10,7 +10,7 @@ from proflens.model.builder import Builder
 from proflens.model.tables import Tables
 from proflens.recorder import job
 from proflens.recorder.survivors import is_alive
-from proflens.storage import log_processes, profile_file
+from proflens.storage import log_native, log_processes, profile_file
 from proflens.storage.job_parts import PARTS_SUFFIX, Part, changed_at, jobs_in
 from proflens.storage.log_processes import Logged
 from proflens.storage.log_reader import read_logged
@@ -54,6 +54,8 @@ def read_job_files(
     kept = [log for log in by_start.values() if not log_processes.is_clutter(log, has_successor)]
     for log in sorted(kept, key=lambda log: (_ROLE_ORDER[log.process.role], log.process.rank or 0)):
         builder.include(log.tables)
+    for sentence in log_native.notices_of_absence(log.life.libraries_called for log in logs.values()):
+        builder.notice(sentence)
     # A `record` block in one rank is a profile of that rank.
     if not any(name == job.OWN_LOG for name in logs):
         for rank in log_processes.missing_ranks(kept):

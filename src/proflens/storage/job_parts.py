@@ -43,7 +43,7 @@ class Part:
 def jobs_in(parts_folder: str) -> list[list[Part]]:
     jobs: list[list[Part]] = []
     open_jobs: dict[tuple[str, int], list[dict[int, Part]]] = {}
-    parts = (_part(path) for path in _entries(parts_folder) if os.path.isdir(path))
+    parts = (part_at(path) for path in _entries(parts_folder) if os.path.isdir(path))
     for part in sorted(parts, key=lambda part: (part.seated_at, part.folder)):
         if part.seat is None:
             jobs.append([part])
@@ -63,7 +63,7 @@ def _belongs(part: Part, seat: Seat, job: dict[int, Part]) -> bool:
     return began is None or any(other.last_active >= began for other in reversed(job.values()))
 
 
-def _part(folder: str) -> Part:
+def part_at(folder: str) -> Part:
     path = os.path.join(folder, SEAT)
     try:
         with open(path, encoding="ascii") as file:

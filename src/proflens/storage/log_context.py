@@ -32,6 +32,10 @@ class LogContext:
         self._memory: dict[tuple[int, int], dict[str, Memory]] = defaultdict(dict)
         for owner, id, place, allocated, net, peak, rise, reserved in self.totals.memory.tolist():
             if place in self.devices:
+                if closed := self._memory[owner, id].get(self.devices[place]):  # and it is running again
+                    allocated, net = allocated + closed.allocated, net + closed.net
+                    peak, rise = max(peak, closed.peak), max(rise, closed.rise)
+                    reserved = max(reserved, closed.reserved_peak or 0)
                 figures = Memory(max(allocated, 0), net, peak, rise, reserved if place else None)
                 self._memory[owner, id][self.devices[place]] = figures
 

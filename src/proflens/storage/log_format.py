@@ -30,6 +30,7 @@ class Record(IntEnum):
     CALL_METRICS = 6
     MEMORY_EVENTS = 7
     TOTALS = 8
+    NATIVE_CALLS = 9
 
 
 def _columns(names: str) -> np.dtype[np.void]:
@@ -52,6 +53,12 @@ _METRICS = _columns("node metric samples sum:f8 min:f8 max:f8 squares:f8 weight:
 _NODES = _columns("parent label scope count self overhead wait samples time min max squares:f8")
 _LINES = _columns("function number hits time overhead self_correction self_overhead_correction wait")
 _FUNCTIONS = _columns("label source first_line last_line calls time overhead")
+
+_SPREAD = np.dtype([("samples", "<i8"), *((name, "<f8") for name in ("sum", "min", "max", "squares"))])
+_NATIVE_CALLS = np.dtype(
+    _columns("function node line flags count open_laps open_time").descr
+    + [(name, _SPREAD) for name in ("laps", "bytes", "threads", "imbalance")]
+)
 
 
 class Label(NamedTuple):
@@ -79,6 +86,19 @@ class Summary(NamedTuple):
     dropped_memory_events: int
 
 
+class Story(NamedTuple):
+    """Of a block at the peak. Unknown texts are empty, and unknown positions are -1."""
+
+    name: str
+    temporary: int
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    dtype: str
+    shape: tuple[int, ...]
+
+
 class DeviceTotals(NamedTuple):
     gpu: int  # -1 for the CPU
     peak: int
@@ -87,7 +107,18 @@ class DeviceTotals(NamedTuple):
     peak_line: int
     bucket_width: int
     blocks: Table
+    stories: list[Story]
     curve: Table
+
+
+class FailedRequest(NamedTuple):
+    device: int
+    size: int
+    level: int
+    reserved: int
+    time: int
+    line: int
+    blocks: Table
 
 
 class Totals(NamedTuple):
@@ -103,6 +134,7 @@ class Totals(NamedTuple):
     nodes: Table
     lines: Table
     functions: Table
+    failures: list[FailedRequest]
 
 
 @dataclass
@@ -112,6 +144,8 @@ class Log:
     sources: list[SourceFile] = field(default_factory=list)
     labels: list[Label] = field(default_factory=list)
     events: dict[Record, Table] = field(default_factory=dict)
+    native_functions: dict[int, tuple[int, str]] = field(default_factory=dict)  # family and name, by id
+    native_calls: Table = field(default_factory=lambda: np.empty(0, _NATIVE_CALLS))
 
 
 def decode(data: bytes | bytearray | memoryview) -> Log:
@@ -133,6 +167,10 @@ def decode(data: bytes | bytearray | memoryview) -> Log:
     log = Log(_totals(_Cells(last_totals)))
     for kind, payload in kept[:committed]:
         _read_names(log, kind, _Cells(payload))
+    for payload in [payload for kind, payload in kept[:committed] if kind == Record.NATIVE_CALLS][-1:]:
+        cells = _Cells(payload)
+        log.native_functions = {cells.number(): (cells.number(), cells.text()) for _ in range(cells.number())}
+        log.native_calls = cells.table(_NATIVE_CALLS)
     for record, columns in _EVENTS.items():
         joined = b"".join(payload for kind, payload in kept[:committed] if kind == record)
         log.events[record] = np.frombuffer(joined, columns)
@@ -191,6 +229,16 @@ def _read_names(log: Log, kind: int, cells: _Cells) -> None:
         log.sources.append(SourceFile(path, content if found else None))
 
 
+def _stories(cells: _Cells) -> list[Story]:
+    def shape() -> tuple[int, ...]:
+        return tuple(cells.number() for _ in range(cells.number()))
+
+    return [
+        Story._make([cells.text(), *cells.numbers("qqqqq"), cells.text(), shape()])
+        for _ in range(cells.number())
+    ]
+
+
 def _totals(cells: _Cells) -> Totals:
     return Totals(
         summary=Summary(*cells.numbers("qqqdqqqqq")),
@@ -199,11 +247,19 @@ def _totals(cells: _Cells) -> Totals:
         open_nodes=cells.table(_OPEN),
         memory=cells.table(_MEMORY),
         devices=[
-            DeviceTotals._make([*cells.numbers("qqqqqq"), cells.table(_BLOCKS), cells.table(_CURVE)])
+            DeviceTotals._make(
+                [*cells.numbers("qqqqqq"), cells.table(_BLOCKS), _stories(cells), cells.table(_CURVE)]
+            )
             for _ in range(cells.number())
         ],
         metrics=cells.table(_METRICS),
         nodes=cells.table(_NODES),
         lines=cells.table(_LINES),
         functions=cells.table(_FUNCTIONS),
+        failures=list(_failures(cells)),
     )
+
+
+def _failures(cells: _Cells) -> Iterator[FailedRequest]:
+    while cells:
+        yield FailedRequest._make([*cells.numbers("qqqqqq"), cells.table(_BLOCKS)])

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from proflens.model.activity import Alive, OutOfMemory
 from proflens.model.rows import Block, Peak
 from proflens.model.streams import ABSENT, Column, MemoryBuckets, MemoryEvents
 from proflens.storage.log_context import LogContext
-from proflens.storage.log_format import Record, Table
+from proflens.storage.log_format import Record, Story, Table
+
+_EXPRESSION_LINES = 6  # a longer one is a whole statement, such as a loop
 
 
 def read_memory(context: LogContext) -> Iterator[Peak | Block | MemoryBuckets | MemoryEvents]:
@@ -24,9 +27,19 @@ def read_memory(context: LogContext) -> Iterator[Peak | Block | MemoryBuckets | 
             file=file,
             line=line,
         )
-        for size, line_id in totals.blocks.tolist():
+        for (size, line_id), story in zip(totals.blocks.tolist(), totals.stories, strict=True):
             file, line = context.place(line_id)
-            yield Block(process=context.process, device=device, bytes=size, file=file, line=line)
+            yield Block(
+                process=context.process,
+                device=device,
+                bytes=size,
+                file=file,
+                line=line,
+                name=story.name or ("temporary" if story.temporary else None),
+                expression=_expression(context, line_id, story),
+                shape=story.shape if story.dtype else None,
+                dtype=story.dtype or None,
+            )
 
         curve = totals.curve
         yield MemoryBuckets(
@@ -41,6 +54,34 @@ def read_memory(context: LogContext) -> Iterator[Peak | Block | MemoryBuckets | 
         )
         if len(rows := events[events["device"] == place]):
             yield _events(context, rows, place)
+
+
+def read_failures(context: LogContext) -> Iterator[OutOfMemory]:
+    for failure in context.totals.failures:
+        file, line = context.place(failure.line)
+        yield OutOfMemory(
+            process=context.process,
+            device=context.devices[failure.device],
+            requested=failure.size,
+            allocated=max(failure.level, 0),
+            reserved=failure.reserved if failure.device else None,
+            at_ns=context.ns(failure.time - context.summary.start),
+            file=file,
+            line=line,
+            blocks=tuple(Alive(size, *context.place(line_id)) for size, line_id in failure.blocks.tolist()),
+        )
+
+
+def _expression(context: LogContext, line_id: int, story: Story) -> str | None:
+    if not line_id or min(story.line, story.column, story.end_column) < 0:
+        return None
+    source = context.totals.functions["source"][context.totals.lines[line_id - 1]["function"] - 1]
+    lines = [text.encode() for text in context.source_lines(source)[story.line - 1 : story.end_line]]
+    if not lines or len(lines) > _EXPRESSION_LINES:
+        return None
+    lines[-1] = lines[-1][: story.end_column]  # columns count bytes of UTF-8
+    lines[0] = lines[0][story.column :]
+    return b" ".join(line.strip() for line in lines).decode(errors="replace") or None
 
 
 def _reserved(rows: Table, place: int) -> Column:

@@ -25,6 +25,7 @@ class Life(Struct):
 
     lineage: Lineage = field(default_factory=Lineage)
     group: tuple[int, int] | None = None  # its rank in torch.distributed, and how many there are
+    libraries_called: dict[str, bool] = {}  # for each name in `wrap`
     ending: tuple[str, int] = ("", 0)  # the kind, and its status or signal
     interrupted: list[tuple[str, int]] | None = None  # the stack of an uncaught KeyboardInterrupt
     exited_in: list[tuple[str, int]] | None = None  # the stack at `os._exit`

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from proflens.analysis.activity import collectives_by_rank, merged_operators, merged_steps
 from proflens.model.activity import GpuUse, Operator, OutOfMemory
 from proflens.model.tables import Tables
-from proflens.views import labels, units
+from proflens.views import failures, labels, units
 from proflens.views.columns import fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record, record
@@ -33,7 +33,8 @@ def gpu_records(tables: Tables) -> list[Record]:
 
 
 def failure_records(tables: Tables) -> list[Record]:
-    return _with_rank(tables, tables.out_of_memory)
+    rows = _with_rank(tables, tables.out_of_memory)
+    return [row | {"blocks": [record(block) for block in row["blocks"]]} for row in rows]
 
 
 def _with_rank(tables: Tables, rows: tuple[GpuUse | OutOfMemory, ...]) -> list[Record]:
@@ -58,6 +59,8 @@ def failure_parts(tables: Tables) -> Iterator[Part]:
         if (unused := (failure.reserved or 0) - (failure.allocated or 0)) >= failure.requested > 0:
             sentence += f" The allocator held {units.size(unused)} unused, but no piece of it could serve."
         yield Paragraph(sentence, "warning")
+    if tables.out_of_memory:
+        yield from failures.alive_parts(tables, tables.out_of_memory[-1])
 
 
 def step_parts(tables: Tables) -> Iterator[Part]:

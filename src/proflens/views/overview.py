@@ -51,6 +51,10 @@ def opening(tables: Tables) -> Iterator[Part]:
         if facts:
             yield Paragraph(f"{facts}.", "faint")
     yield from _unfinished(tables)
+    # Nothing of these was lost, but their figures are those of a shorter run.
+    stopped = [p for p in mains if p.complete and p.ending not in (None, "exec", "outlived")]
+    for process in [p for p in stopped if p.ending != "exit" or p.last_file][:_UNFINISHED]:
+        yield Paragraph(labels.unfinished(tables, process), "warning")
 
 
 def _unfinished(tables: Tables) -> Iterator[Part]:

@@ -1,0 +1,214 @@
+"""However a program ends, it ends as it would have, and its profile says how and where."""
+
+import ctypes
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from programs import MIB, calls, line
+from running import endings, profiled, until
+
+import proflens
+
+PROGRAM = """
+    import ctypes, faulthandler, os, resource, signal, sys
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    def fill():
+        for _ in range(3):
+            held.append(bytearray(8 << 20))
+        {ending}  # END
+    held = []
+    fill()
+    print("not reached")
+"""
+# The statement, the status, the ending, whether the profile is complete, and what the report says.
+ENDINGS = [
+    ("sys.exit(3)", 3, "exit", True, None),
+    ("1 / 0", 1, "exit", True, None),
+    ("os._exit(4)", 4, "exit", True, "exited with status 4"),
+    ("ctypes.CDLL(None).exit(5)", 5, "exit", True, "exited with status 5"),
+    ("os.execvp('false', ['false'])", 1, "exec", True, None),
+    ("signal.raise_signal(signal.SIGINT)", -2, "SIGINT", True, "interrupted by Ctrl-C"),
+    ("os.kill(os.getpid(), signal.SIGTERM)", -15, "SIGTERM", False, "was killed by SIGTERM"),
+    ("signal.raise_signal(signal.SIGHUP)", -1, "SIGHUP", False, "was killed by SIGHUP"),
+    ("os.abort()", -6, "SIGABRT", False, "crashed with SIGABRT"),
+    ("ctypes.string_at(0)", -11, "SIGSEGV", False, "crashed with SIGSEGV"),
+    ("faulthandler.enable(), ctypes.string_at(0)", -11, "SIGSEGV", False, "crashed with SIGSEGV"),
+    (
+        "signal.signal(15, signal.signal(15, print)), signal.raise_signal(15)",
+        -15,
+        "SIGTERM",
+        False,
+        "SIGTERM",
+    ),
+]
+
+
+@pytest.mark.parametrize(("statement", "status", "ending", "complete", "words"), ENDINGS)
+def test_nothing_is_lost_and_the_status_is_a_plain_runs(sandbox, statement, status, ending, complete, words):
+    sandbox.write("program.py", PROGRAM.format(ending=statement))
+    sandbox.python("program.py", status=status)
+    result = sandbox.proflens("run", "program.py", status=status)
+    report = sandbox.report("program.proflens")
+    (process,) = report["processes"]
+    assert (result.stdout, process["ending"], report["complete"]) == ("", ending, complete)
+    assert process["exit_status"] == (status if ending == "exit" else None)
+    assert (line(report, "held.append")["hits"], line(report, "# END")["hits"]) == (3, 1)
+    assert report["memory"]["cpu"]["blocks"][0]["line"] == line(report, "held.append")["line"]
+    still_open = [row for row in report["lines"] if row["source"] == "fill()"] + calls(report, "fill")
+    assert [row["memory"]["cpu"]["net"] // MIB for row in still_open] == [24, 24]
+    if words:
+        assert process["last_line"] == line(report, "# END")["line"]
+        assert words in " ".join(result.stderr.split())
+
+
+def test_the_program_sees_and_keeps_its_own_handlers(sandbox):
+    source = """
+        import signal, subprocess, sys
+        print([signal.getsignal(number) for number in (2, 11, 13, 15, 17)], signal.pthread_sigmask(0, []))
+        print(subprocess.getoutput("grep -E 'Sig(Blk|Ign)' /proc/self/status"))
+        print(signal.signal(signal.SIGTERM, lambda *_: print("handled")))
+        signal.raise_signal(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN), signal.raise_signal(signal.SIGTERM)
+        sys.exit(7)
+    """
+    sandbox.write("program.py", source)
+    plain = sandbox.python("program.py", status=7).stdout
+    assert sandbox.proflens("run", "program.py", status=7).stdout == plain and "handled" in plain
+    assert sandbox.report("program.proflens")["complete"]
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_arrives_once_whether_sent_to_the_supervisor_or_its_group(sandbox, send, number):
+    source = """
+        import signal
+        awaited = {signal.SIGINT, signal.SIGTERM, signal.SIGXCPU}
+        signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        print(flush=True)
+        while (number := signal.sigwait(awaited)) != signal.SIGXCPU:
+            print(int(number), flush=True)
+    """
+    with profiled(sandbox, source, "-q") as run:
+        run.stdout.readline()
+        send(run.pid, number)
+        assert run.stdout.readline() == f"{number}\n"
+        os.kill(run.pid, signal.SIGXCPU)  # forwarded after any second copy
+        assert (run.stdout.read(), run.wait(60)) == ("", 0)
+
+
+def test_a_running_job_can_be_read_and_sigkill_leaves_its_last_checkpoint(sandbox):
+    sandbox.run("earlier = 1")
+    source = """
+        import os, time
+        def hold():
+            block, _, _ = bytearray(30 * 2**20), print(os.getpid(), flush=True), time.sleep(600)
+        hold()
+    """
+
+    def report_in_hold():
+        report = sandbox.report("program.proflens")
+        return report["memory"]["cpu"]["peak"] > 30 * MIB and report
+
+    with profiled(sandbox, source) as run:
+        pid = int(run.stdout.readline())
+        running = until(report_in_hold)
+        assert (endings(running, "main"), running["complete"]) == (["running"], False)
+        assert "newer than" in running["notices"][0]
+        os.kill(pid, signal.SIGKILL)
+        said = " ".join(run.communicate(timeout=60)[1].split())
+        assert run.returncode == -signal.SIGKILL
+    report = sandbox.report("program.proflens")
+    assert "was killed by SIGKILL; it was last seen in program.py:3" in said
+    assert report["findings"][0]["kind"] == "killed"
+    figures = line(report, "time.sleep")["memory"]["cpu"]
+    assert [figures[name] // MIB for name in ("allocated", "net", "rise", "peak")] == [30] * 4
+
+
+def test_os_exit_still_gives_the_report_of_a_switch(sandbox):
+    sandbox.write("program.py", "import os, proflens\n@proflens.profile\ndef f():\n    os._exit(6)\nf()")
+    sandbox.python("program.py", env={"PROFLENS": "time", "PROFLENS_SAVE_FILE": "out.proflens"}, status=6)
+    assert line(sandbox.report("out.proflens"), "_exit(6)")["hits"] == 1
+
+
+def test_a_log_that_cannot_be_written_stops_the_recording_but_not_the_program(sandbox):
+    sandbox.write(
+        "program.py",
+        """
+        import resource, time
+        from proflens.recorder import _native
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        while _native.status()["sessions"]:
+            time.sleep(0.01)
+        print("finished")
+        """,
+    )
+    result = sandbox.proflens("run", "-q", "program.py")
+    assert result.stdout == "finished\n"
+    assert result.stderr.startswith("proflens: the recording stopped: file too large")
+    assert result.stderr.count("\n") == 1
+    report = sandbox.report("program.proflens")
+    assert (endings(report, "main"), report["complete"]) == (["unlogged"], False)
+
+
+def test_a_memory_error_is_reported_with_what_was_alive_then(sandbox):
+    source = """
+        import resource
+        peak = len(bytearray(200 * 2**20))
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 100 * 2**20,) * 2)
+        held = bytes(40 * 2**20)
+        bytes(150 * 2**20)
+    """
+    sandbox.write("program.py", source)
+    said = sandbox.proflens("run", "program.py", status=1).stderr
+    (failure,) = sandbox.report("program.proflens")["out_of_memory"]
+    assert (failure["device"], failure["line"], failure["requested"] // MIB) == ("cpu", 6, 150)
+    assert (failure["blocks"][0]["bytes"] // MIB, failure["blocks"][0]["line"]) == (40, 5)
+    assert "MemoryError" in said and "A request for 150" in said and "Alive then" in said
+
+
+def test_a_tensor_that_does_not_fit_is_reported():
+    with proflens.record("memory") as run:
+        held = torch.empty(3 * MIB, dtype=torch.uint8)
+        with pytest.raises(RuntimeError, match="allocate memory"):
+            torch.empty(2**60, dtype=held.dtype)
+    (failure,) = run.profile.to_dict()["out_of_memory"]
+    assert (failure["requested"], failure["blocks"][0]["bytes"]) == (2**60, 3 * MIB)
+
+
+CUDA_ALLOCATOR = """
+#include <cstddef>
+#include <cstdint>
+namespace c10 {
+struct Device { int8_t type, index; };
+void reportMemoryUsageToProfiler(void*, int64_t, size_t, size_t, Device);
+void reportOutOfMemoryToProfiler(int64_t, size_t, size_t, Device);
+}
+extern "C" void take() { c10::reportMemoryUsageToProfiler((void*)4096, 700, 700, 1000, {1, 2}); }
+extern "C" void refuse() { c10::reportOutOfMemoryToProfiler(900, 700, 1000, {1, 2}); }
+"""
+
+
+def test_what_a_stand_in_for_the_cuda_allocator_refuses_is_reported(sandbox):
+    libraries = Path(torch.__file__).parent / "lib"
+    source = sandbox.write("allocator.cpp", CUDA_ALLOCATOR)
+    link = [f"-L{libraries}", "-lc10", f"-Wl,-rpath,{libraries}"]
+    subprocess.run(["c++", "-shared", "-fPIC", source, "-o", source.with_suffix(".so"), *link], check=True)
+    allocator = ctypes.CDLL(str(source.with_suffix(".so")))
+    with proflens.record("gpu_memory") as run:
+        allocator.take()
+        allocator.refuse()
+    report = run.profile.to_dict()
+    (failure,) = report["out_of_memory"]
+    assert [failure[key] for key in ("device", "requested", "allocated", "reserved")] == [
+        "cuda:2",
+        900,
+        700,
+        1000,
+    ]
+    assert failure["line"] == line(report, "allocator.refuse")["line"]
+    assert failure["blocks"] == [{"bytes": 700, "file": __file__, "line": failure["line"] - 1}]

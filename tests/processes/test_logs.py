@@ -1,0 +1,140 @@
+"""Logs that are cut, damaged, left by other jobs, or caught in the middle of being written."""
+
+import os
+import random
+import signal
+import struct
+import time
+import zlib
+from contextlib import suppress
+
+import pytest
+from programs import Sandbox, line
+from running import FULL, profiled, started, until
+
+import proflens
+from proflens.storage.job_logs import read_job_files
+from proflens.storage.log_format import HEADER, Record
+from proflens.storage.log_reader import read_log
+from proflens.views.document import document
+
+# A failed exec writes two checkpoints, without a second's wait.
+CHECKPOINT = """
+    import glob, os, shutil
+    def checkpoint():
+        try:
+            os.execv("/", ["a folder"])
+        except OSError:
+            pass
+"""
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    sandbox = Sandbox(tmp_path_factory.mktemp("log"))
+    source = """
+    for step in range(2):
+        counted = bytearray(5000)
+        checkpoint()
+    shutil.copy(*glob.glob("*.parts/*/*.log"), "copy")
+    """
+    sandbox.run(CHECKPOINT + source, "--timeline", "--exclude", "glob,shutil")
+    return (sandbox.folder / "copy").read_bytes()
+
+
+def records(log):
+    """The kind, and where the payload starts and ends."""
+    end = len(HEADER)
+    while end < len(log):
+        kind, size, _ = struct.unpack_from("<III", log, end)
+        yield kind, end + 12, (end := end + 12 + size)
+
+
+def wall_time(log):
+    try:
+        return read_log(log).processes[0].wall_ns
+    except proflens.ProflensError:
+        return None
+
+
+def test_a_log_cut_or_damaged_anywhere_loads_up_to_its_last_good_checkpoint(log):
+    ends = [end for kind, _, end in records(log) if kind == Record.TOTALS]
+    times = {end: wall_time(log[:end]) for end in ends}
+    assert len(set(times.values())) == len(ends) >= 3
+    chance = random.Random(0)
+    edges = {
+        edge + step for _, start, end in records(log) for edge in (start - 12, start) for step in (-1, 0, 1)
+    }
+    for place in range(len(log)) if FULL else edges | set(chance.sample(range(len(log)), 100)):
+        expected = next((times[end] for end in reversed(ends) if end <= place), None)
+        assert wall_time(log[:place]) == expected, place
+        assert wall_time(log[:place] + bytes([log[place] ^ 0x40]) + log[place + 1 :]) == expected, place
+
+
+def test_nonsense_with_a_valid_checksum_is_read_or_skipped_with_a_notice(log):
+    chance, all_records = random.Random(1), list(records(log))
+    chosen = [record for record in all_records if record[0] != Record.TOTALS] + [all_records[-1]] * 20
+    skipped = 0
+    for _ in range(20_000 if FULL else 400):
+        damaged, (_, start, end) = bytearray(log), chance.choice(chosen)
+        place = start + 8 * chance.randrange((end - start) // 8)
+        number = chance.choice([0, 1, -1, chance.randrange(50), 2**31, 2**62, chance.getrandbits(63)])
+        struct.pack_into("<q", damaged, place, number)
+        struct.pack_into("<I", damaged, start - 4, zlib.crc32(damaged[start:end]))
+        report = document(read_job_files([("damaged.log", damaged)]))
+        assert report["processes"] or "damaged.log was skipped" in report["notices"][0]
+        skipped += not report["processes"]
+    assert skipped
+
+
+@pytest.mark.parametrize("seed", range(200 if FULL else 6))
+def test_sigkill_at_any_moment_leaves_a_profile_that_opens(sandbox, seed):
+    """Even seeds strike among checkpoints and compactions; odd ones as the program ends and is merged."""
+    chance, in_merge = random.Random(seed), seed % 2
+    source = f"""
+    checkpoint()
+    print(flush=True)
+    for step in range({20 if in_merge else 10**9}):
+        counted = bytearray(5000)
+        checkpoint()
+    """
+    with profiled(sandbox, CHECKPOINT + source, "-q") as run:
+        run.stdout.readline()
+        if seed % 4 == 3:  # while the profile itself is written
+            until(lambda: run.poll() is not None or list(sandbox.folder.glob(".proflens-*")))
+        time.sleep(chance.uniform(0, 0.01 if seed % 4 == 3 else 0.3))
+        with suppress(ProcessLookupError):
+            os.killpg(run.pid, signal.SIGKILL)
+    report = sandbox.report("program.proflens")
+    assert line(report, "def checkpoint")["hits"] == 1
+    assert len(report["processes"]) == 1 and (in_merge or not report["complete"])
+
+
+def test_the_logs_of_a_killed_job_never_join_the_next(sandbox):
+    with profiled(sandbox, "print(flush=True)\ninput()") as run:
+        run.stdout.readline()
+    report = sandbox.run("newer = 1")
+    assert (len(report["processes"]), report["complete"], line(report, "newer")["hits"]) == (1, True, 1)
+
+
+def test_logs_are_kept_when_the_profile_cannot_be_saved(sandbox):
+    sandbox.write("program.py", "import os\nos.mkdir('program.proflens')")
+    assert "which are kept" in sandbox.proflens("run", "-q", "program.py").stderr
+    assert line(sandbox.report("program.proflens.parts"), "mkdir")["hits"] == 1
+
+
+def test_two_jobs_with_one_output_lose_nothing(sandbox):
+    sandbox.write("program.py", "print(flush=True)\ninput()")
+    command = ("-m", "proflens", "run", "-q", "-o", "out.proflens", "program.py")
+    with started(sandbox, *command, "first") as first, started(sandbox, *command, "second") as second:
+        for job in (first, second):
+            job.stdout.readline()
+        for job in (first, second):
+            print(file=job.stdin, flush=True)
+        said = first.stderr.read() + second.stderr.read()
+    assert said == "proflens: another job saved out.proflens meanwhile, so this one is in out-2.proflens\n"
+    commands = [
+        sandbox.report(name)["processes"][0]["command"] for name in ("out.proflens", "out-2.proflens")
+    ]
+    assert sorted(command.split()[-1] for command in commands) == ["first", "second"]
+    assert not (sandbox.folder / "out.proflens.parts").exists()

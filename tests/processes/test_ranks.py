@@ -1,0 +1,180 @@
+"""One profile from many ranks, with real launchers in both orders."""
+
+import csv
+import io
+import json
+import socket
+import sys
+from contextlib import ExitStack
+
+import pytest
+from mpi_launchers import mpi  # noqa: F401
+from programs import WORKLOADS, line
+from running import endings, started
+
+import proflens
+
+RUN = ("-m", "proflens", "run", "-q", "-o", "out.proflens")
+GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(*options):
+    address = ("--master-addr", "127.0.0.1", "--master-port", free_port())
+    return ("-m", "torch.distributed.run", *address, *(options or ("--nnodes", 1, "--nproc-per-node", 2)))
+
+
+def roles(report):
+    return [(process["role"], process["rank"]) for process in report["processes"]]
+
+
+def ranks_view(sandbox, *flags):
+    return sandbox.proflens(
+        "report", "out.proflens", "--view", "ranks", *flags, env={"COLUMNS": "160"}
+    ).stdout
+
+
+def assert_merged(sandbox, expected):
+    report = sandbox.report("out.proflens")
+    assert (roles(report), report["complete"]) == (expected, True)
+    assert sorted(path.name for path in sandbox.folder.glob("out*")) == ["out.proflens"]
+    return report
+
+
+@pytest.mark.skipif(not WORKLOADS.is_dir(), reason="needs the shared workloads")
+def test_under_torchrun_the_straggler_works_while_the_other_rank_waits(sandbox):
+    sandbox.python(*RUN, "--", sys.executable, *torchrun(), WORKLOADS / "ranks.py", env=GLOO)
+    report = assert_merged(sandbox, [("main", 0), ("main", 1), ("launcher", None)])
+    assert line(report, "# STRAGGLER")["hits"] == 40
+    first, second = csv.DictReader(io.StringIO(ranks_view(sandbox, "--format", "csv")))
+    assert int(first["waiting_ns"]) + int(first["working_ns"]) == int(first["time_ns"])
+    assert int(first["waiting_ns"]) > 0.5e9 and int(second["working_ns"]) > 1.6e9
+    working, waiting = ranks_view(sandbox).split("Working time by line")[1].split("Waiting time by line")
+    for table, tag, rank in ((working, "# STRAGGLER", "1"), (waiting, "# VICTIM", "0")):
+        row = next(row for row in table.splitlines() if tag in row)
+        assert row.split("ranks.py")[0].split()[-1] == rank
+    one = sandbox.proflens("report", "out.proflens", "--rank", 1, "--format", "json").stdout
+    assert roles(json.loads(one)) == [("main", 1)]
+
+
+WITH_WORKER = """
+    import multiprocessing
+    def work():
+        return "in a worker"
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(work)
+"""
+
+
+def test_torchrun_can_start_proflens_on_each_rank(sandbox):
+    sandbox.write("program.py", WITH_WORKER)
+    sandbox.python(*torchrun(), *RUN, "program.py", env=GLOO)
+    report = assert_merged(sandbox, [("main", 0), ("main", 1), ("worker", 0), ("worker", 1)])
+    assert line(report, "in a worker", "worker")["hits"] == 2
+
+
+def test_two_nodes_that_each_run_torchrun_make_one_profile(sandbox):
+    sandbox.write("program.py", "counted = 1")
+    launcher = torchrun("--nnodes", 2, "--nproc-per-node", 2)
+    with ExitStack() as stack:
+        commands = [(*RUN, "--", sys.executable, *launcher, "--node-rank", n, "program.py") for n in (0, 1)]
+        nodes = [stack.enter_context(started(sandbox, *command, env=GLOO)) for command in commands]
+        assert [node.wait(200) for node in nodes] == [0, 0]
+    report = assert_merged(sandbox, [("main", rank) for rank in range(4)] + [("launcher", None)] * 2)
+    assert line(report, "counted")["hits"] == 4
+
+
+def test_ranks_that_the_program_spawns_itself_are_ranks(sandbox):
+    report = sandbox.run(
+        """
+        import os, torch.distributed, torch.multiprocessing
+        def train(rank):
+            torch.distributed.init_process_group("gloo", f"file://{os.getcwd()}/s", rank=rank, world_size=2)
+            torch.distributed.barrier()
+            torch.distributed.destroy_process_group()
+        torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+        """,
+        env=GLOO,
+    )
+    assert roles(report) == [("main", 0), ("main", 1), ("launcher", None)]
+
+
+MPI_PROGRAM = """
+    import time
+    from mpi4py import MPI
+    time.sleep(0.5 * (MPI.COMM_WORLD.rank == 2))
+    MPI.COMM_WORLD.Barrier()
+"""
+
+
+@pytest.mark.parametrize("order", ["mpiexec first", "proflens first"])
+def test_mpi_ranks_make_one_profile(sandbox, mpi, order):  # noqa: F811
+    sandbox.write("program.py", MPI_PROGRAM)
+    if order == "mpiexec first":
+        mpi.python(sandbox, 3, *RUN, "--wrap", "mpi", "program.py")
+    else:
+        sandbox.python(
+            *RUN, "--wrap", "mpi", "--", *mpi.mpiexec(3), sys.executable, "program.py", env=mpi.env
+        )
+    report = assert_merged(sandbox, [("main", 0), ("main", 1), ("main", 2)])
+    assert line(report, "Barrier")["hits"] == 3
+    assert "Barrier" in ranks_view(sandbox).split("Waiting time by line")[1]
+
+
+def test_a_rank_that_dies_blocks_nobody_and_is_named(sandbox, mpi):  # noqa: F811
+    source = (
+        MPI_PROGRAM
+        + "    MPI.COMM_WORLD.rank == 1 and __import__('os').abort()\n    MPI.COMM_WORLD.Barrier()"
+    )
+    sandbox.write("program.py", source)
+    assert mpi.python(sandbox, 2, *RUN, "program.py", status=None).returncode
+    report = sandbox.report("out.proflens")
+    assert (roles(report), report["complete"]) == ([("main", 0), ("main", 1)], False)
+    assert "Rank 1 crashed with SIGABRT; it was last seen in program.py:5" in ranks_view(sandbox)
+
+
+def slurm_task(rank, step, tasks=2):
+    """What srun sets."""
+    names = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
+    return dict(zip(names, map(str, (77, step, rank, tasks)), strict=True))
+
+
+def test_a_rank_that_never_starts_is_missing_until_it_does_and_other_steps_stay_out(sandbox):
+    sandbox.write("program.py", "import sys\nlen(sys.argv) > 1 and (print(flush=True), input())")
+    with started(sandbox, *RUN, "program.py", "older", env=slurm_task(1, step=0)) as killed:
+        killed.stdout.readline()
+    sandbox.python(*RUN, "program.py", env=slurm_task(0, step=1))
+    report = sandbox.report("out.proflens")
+    assert (endings(report, "main"), report["complete"]) == (["exit", "missing"], False)
+    assert "Rank 1 is missing" in ranks_view(sandbox)
+
+    sandbox.python(*RUN, "program.py", env=slurm_task(1, step=1))
+    report = sandbox.report("out.proflens")
+    assert (roles(report), report["complete"]) == ([("main", 0), ("main", 1)], True)
+    assert not any("older" in process["command"] for process in report["processes"])
+
+
+def test_a_program_that_sets_rank_for_itself_keeps_its_workers(sandbox):
+    report = sandbox.run("""
+        import multiprocessing, os
+        if __name__ == "__main__":
+            os.environ.update(RANK="0", WORLD_SIZE="1")
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                pool.apply(abs, [1])
+    """)
+    assert roles(report) == [("main", None), ("worker", None)]
+    assert "no ranks" in sandbox.proflens("report", "program.proflens", "--view", "ranks").stdout
+
+
+def test_a_block_in_one_rank_misses_no_other(monkeypatch):
+    for name, value in slurm_task(1, step=0).items():
+        monkeypatch.setenv(name, value)
+    with proflens.record("time") as run:
+        pass
+    report = run.profile.to_dict()
+    assert (roles(report), report["complete"]) == ([("main", 1)], True)

@@ -1,0 +1,205 @@
+"""Every child process is recorded once, however it was started and however it ends."""
+
+import json
+import os
+import signal
+
+import pytest
+from programs import MIB, WORKLOADS, calls, line
+from running import FULL, endings, profiled
+
+POOL = """
+    import json, multiprocessing, sys, proflens
+
+    @proflens.profile
+    def work(n):
+        return n * 2
+
+    def main():
+        work(0)
+        with multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:
+            assert pool.map(work, range(4)) == [0, 2, 4, 6]
+
+    if __name__ == "__main__" and sys.argv[2] == "record":
+        with proflens.record("time") as run:
+            main()
+        run.profile.save("out.proflens")
+    elif __name__ == "__main__":
+        main()
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("switch", ["run", "variable", "record"])
+def test_a_terminated_pool_has_each_task_once(sandbox, method, switch):
+    sandbox.write("pool.py", POOL)
+    before = ["-m", "proflens", "run", "-q", "-o", "out.proflens"] if switch == "run" else []
+    env = {"PROFLENS": "time", "PROFLENS_SAVE_FILE": "out.proflens"} if switch == "variable" else {}
+    assert sandbox.python("-W", "error", *before, "pool.py", method, switch, env=env).stderr == ""
+    report = sandbox.report("out.proflens")
+    assert (line(report, "n * 2")["hits"], line(report, "n * 2", "worker")["hits"]) == (1, 4)
+    assert sum(row["count"] for row in calls(report, "work") if row["role"] == "worker") == 4
+    assert (report["complete"], report["notices"]) == (True, [])
+    assert (
+        1 <= len(endings(report, "worker")) <= 2
+    )  # one may be ended before it has begun; no helper is listed
+    assert all(row["source"] for row in report["lines"])
+
+
+def test_workers_that_are_terminated_at_work_lose_nothing(sandbox):
+    report = sandbox.run("""
+        import multiprocessing
+        def churn(ready):
+            for _ in range(1000):
+                counted = 1
+            ready.send(None)
+            while True:
+                block = bytearray(5000)  # so that the signal often finds the ledger locked
+        for _ in range(20):
+            ours, theirs = multiprocessing.Pipe()
+            worker = multiprocessing.get_context("fork").Process(target=churn, args=[theirs])
+            worker.start(), ours.recv(), worker.terminate(), worker.join()
+            assert worker.exitcode == -15
+    """)
+    assert line(report, "counted = 1", "worker")["hits"] == 20_000
+    assert endings(report, "worker") == ["SIGTERM"] * 20
+
+
+def test_subprocesses_are_recorded_through_a_shell_and_others_leave_no_trace(sandbox):
+    sandbox.write("child.py", "print('child')")
+    report = sandbox.run("""
+        import os, subprocess, sys
+        subprocess.run(f"{sys.executable} child.py", shell=True, check=True)
+        subprocess.run(["true"], preexec_fn=os.setsid, check=True)
+        try:
+            subprocess.run(["/no/such/command"])  # its vfork child calls _exit
+        except FileNotFoundError:
+            survived = True
+    """)
+    assert line(report, "'child'", "worker")["hits"] == line(report, "survived")["hits"] == 1
+    assert (endings(report, "main"), endings(report, "worker"), report["complete"]) == (
+        ["exit"],
+        ["exit"],
+        True,
+    )
+
+
+def test_data_loader_workers_have_every_sample_even_beside_torchs_profiler(sandbox):
+    report = sandbox.run("""
+        import torch
+        class Squares(torch.utils.data.Dataset):
+            def __len__(self):
+                return 24
+            def __getitem__(self, index):
+                return index**2
+        with torch.profiler.profile() as theirs:
+            list(torch.utils.data.DataLoader(Squares(), batch_size=4, num_workers=2))
+        theirs.export_chrome_trace("trace.json")
+        kept = torch.utils.data.DataLoader(Squares(), num_workers=2, persistent_workers=True)
+        list(kept)
+    """)
+    assert line(report, "index**2", "worker")["hits"] == 48
+    assert (len(endings(report, "worker")), report["complete"]) == (4, True)
+    assert json.loads((sandbox.folder / "trace.json").read_text())["traceEvents"]
+
+
+@pytest.mark.skipif(not WORKLOADS.is_dir(), reason="needs the shared workloads")
+def test_the_slow_input_of_a_training_run_is_in_its_workers(sandbox):
+    sandbox.proflens("run", "-q", WORKLOADS / "train.py", 2, 5)
+    report = sandbox.report("train.proflens")
+    slow = line(report, "# SLOW_INPUT", "worker")
+    assert slow["hits"] == 32 and slow["time_ns"] >= 32 * 5e6
+    assert [row["role"] for row in report["lines"] if row["source"] == slow["source"]] == ["worker"]
+
+
+def test_memory_that_workers_share_is_not_added_up(sandbox):
+    report = sandbox.run("""
+        import multiprocessing
+        shared = bytearray(50 << 20)
+        with multiprocessing.get_context("fork").Pool(4) as pool:
+            pool.map(abs, range(4))
+    """)
+    assert 50 * MIB <= report["memory"]["cpu"]["peak"] < 60 * MIB
+
+
+def test_workers_that_outlive_a_block_give_all_they_did_in_it_and_then_run_unrecorded(sandbox):
+    sandbox.write(
+        "program.py",
+        """
+        import multiprocessing, time, proflens
+        from proflens.recorder import _native
+        def work(n):
+            return n * 2
+        def sessions():
+            return _native.status()["sessions"]
+        with proflens.record("time") as run:
+            pool = multiprocessing.get_context("fork").Pool(1)
+            pool.map(work, range(7))
+        while pool.apply(sessions):
+            time.sleep(0.01)
+        pool.terminate()
+        run.profile.save("out.proflens")
+        """,
+    )
+    assert sandbox.python("program.py").stderr == ""
+    report = sandbox.report("out.proflens")
+    assert line(report, "n * 2", "worker")["hits"] == 7
+    assert (endings(report, "worker"), report["complete"]) == (["outlived"], True)
+
+
+def test_a_child_that_lives_on_neither_holds_up_the_run_nor_dies_of_it(sandbox):
+    source = """
+        import subprocess, sys
+        child = subprocess.Popen([sys.executable, "child.py"], stdout=subprocess.PIPE)
+        child.stdout.readline()
+    """
+    sandbox.write("child.py", "import sys\nprint(flush=True)\nprint(input(), file=sys.stderr)")
+    with profiled(sandbox, source, "-q") as run:
+        assert run.wait(60) == 0
+        assert run.communicate("still here\n")[1] == "still here\n"
+    report = sandbox.report("program.proflens")
+    assert (endings(report, "worker"), report["complete"]) == (["outlived"], True)
+    assert line(report, "input()", "worker")["hits"] == 1
+    assert not (sandbox.folder / "program.proflens.parts").exists()
+
+
+def test_a_worker_that_is_killed_is_named_with_its_signal(sandbox):
+    report = sandbox.run("""
+        import os
+        if not os.fork():
+            os.kill(os.getpid(), 9)
+        os.waitpid(-1, 0)
+    """)
+    assert (endings(report, "worker"), report["complete"]) == (["SIGKILL"], False)
+
+
+def test_forking_while_threads_allocate_never_hangs(sandbox):
+    forks = 1000 if FULL else 40
+    source = f"""
+        import os, sys, threading, zlib
+        sys.setswitchinterval(1e-4)
+        data, done = os.urandom(20_000), False
+        def allocate():
+            while not done:
+                zlib.compress(data), [bytearray(size) for size in (10, 600, 5000)]  # in and out of the GIL
+        threads = [threading.Thread(target=allocate) for _ in range(3)]
+        [thread.start() for thread in threads]
+        for _ in range({forks}):
+            if not os.fork():
+                in_child = bytearray(100_000)
+                os._exit(0)
+            assert os.wait()[1] == 0
+        done = True
+    """
+    with profiled(sandbox, source, "-q") as run:
+        assert run.wait(forks + 60) == 0
+    report = sandbox.report("program.proflens")
+    assert line(report, "in_child", "worker")["hits"] == forks
+    assert report["complete"]
+
+
+def test_killing_the_supervisor_kills_the_program(sandbox):
+    with profiled(sandbox, "import time\nprint(flush=True)\ntime.sleep(600)") as run:
+        run.stdout.readline()
+        os.kill(run.pid, signal.SIGKILL)
+        assert run.communicate(timeout=60) == ("", "")  # which waits until nothing holds the pipes

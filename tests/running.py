@@ -1,0 +1,50 @@
+"""Programs that a test signals while they run."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+# PROFLENS_TEST_FULL=1 runs the stress tests at their full size.
+FULL = os.environ.get("PROFLENS_TEST_FULL") == "1"
+
+
+@contextmanager
+def started(sandbox, *arguments, env=None):
+    """`python ARGUMENTS` in a process group of its own, which does not outlive the block."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PROFLENS")}
+    with subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=sandbox.folder,
+        env=inherited | (env or {}),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def profiled(sandbox, source, *flags, env=None):
+    sandbox.write("program.py", source)
+    return started(sandbox, "-m", "proflens", "run", *flags, "program.py", env=env)
+
+
+def until(condition, seconds=60):
+    """Its first true result."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return result
+
+
+def endings(report, role):
+    return sorted(str(process["ending"]) for process in report["processes"] if process["role"] == role)
