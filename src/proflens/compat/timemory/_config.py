@@ -5,6 +5,8 @@ import re
 from typing import Any
 
 from proflens.compat.timemory._warn import unsupported
+from proflens.errors import ProflensError
+from proflens.recorder import _native
 
 _STANDARD_LIBRARY = re.escape(os.path.dirname(os.__file__))
 _LISTS = {
@@ -30,7 +32,9 @@ class Config:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _LISTS:
             added = [value] if isinstance(value, str) else list(value)
-            value = list(dict.fromkeys(vars(self)[name] + [re.compile(text).pattern for text in added]))
+            value = list(
+                dict.fromkeys(vars(self)[name] + [_native.call_unrecorded(_checked, text) for text in added])
+            )
         elif name not in vars(self) or value != _FIXED.get(name, value):
             unsupported(f"config.{name}")
         vars(self)[name] = value
@@ -49,6 +53,13 @@ class Config:
         parts = [file if self.full_filepath else os.path.basename(file)] * bool(self.include_filename)
         parts += [str(line)] * bool(self.include_line)
         return f"[{':'.join(parts)}]" if file and parts else ""
+
+
+def _checked(pattern: str) -> str:
+    try:
+        return re.compile(pattern).pattern
+    except re.error as error:
+        raise ProflensError(f"{pattern!r} is not a regular expression: {error}") from None
 
 
 def _matches(patterns: list[str], text: str) -> bool:

@@ -59,6 +59,11 @@ def _items(part: Part) -> list[_Item]:
     for event in events:
         serials[event.call.id].append(event.serial)
     whole: dict[int, _Item] = {}  # merged nodes, and the calls of a timeline that are still open
+    open_since: dict[int, int] = {}  # an open call began before the first event below it that has no parent
+    for event in events:
+        above = None if event.parent else event.call.parent
+        while above is not None and above not in open_since:
+            open_since[above], above = event.serial - 1, nodes[above].parent
 
     def parent_of(call: Call, serial: int) -> tuple[int, int] | None:
         if call.parent is None:
@@ -74,8 +79,7 @@ def _items(part: Part) -> list[_Item]:
         before = bisect_left(part.progress, (id, 0))
         serial = part.progress[before - 1][1] if before else 0
         if call.timeline:
-            inside = (e.parent for e in events if e.call.parent == id and e.parent and e.parent not in ended)
-            serial = next(inside, max(ended, default=0))
+            serial = open_since.get(id, max(ended, default=0))
             call = structs.replace(call, metrics={})
         parent = parent_of(call, serial)
         whole[id] = _Item(max(serial, parent[0] if parent else 0), id, parent, call)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from _functools import partial
 
 from proflens.errors import ProflensError
 from proflens.recorder import _native, components, imports
@@ -42,7 +41,7 @@ def settings_of(range_: Range) -> tuple[Any, ...]:
 
 def check_arguments(arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> tuple[Any, ...]:
     """The name, the settings and the native set of metrics."""
-    return _native.call_unrecorded(partial(_checked, *arguments, **keywords or {}))
+    return _native.call_unrecorded(lambda: _checked(*arguments, **keywords or {}))
 
 
 def _checked(

@@ -38,14 +38,20 @@ def annotate_object(target: object, ranges: Ranges) -> None:
 
 
 def _move(target: object, ranges: Ranges) -> None:
-    base = _base_of(type(target))
+    kind = type(target)
+    # torch gives a parametrized module a class of its own, edits that class, and later goes back to its base.
+    parametrized = kind.__module__ == "torch.nn.utils.parametrize" and "parametrizations" in dir(target)
+    base = _base_of(kind.__bases__[0] if parametrized else kind)
     methods = tuple(sorted(ranges))
     try:
         if base.__dictoffset__:
             subclass = _shared_subclass(base, methods)
         else:  # nowhere in the object to keep them
             subclass = _subclass(base, methods, ranges)
-        object.__setattr__(target, "__class__", subclass)
+        if parametrized:
+            kind.__bases__ = (subclass,)
+        else:
+            object.__setattr__(target, "__class__", subclass)
     except TypeError as error:
         raise ProflensError(
             f"cannot annotate a {base.__name__} object ({error}); annotate a function that uses it"
@@ -75,6 +81,8 @@ def _subclass(base: Any, methods: tuple[str, ...], ranges: Ranges) -> type:
         members["__hash__"] = base.__hash__
     if hasattr(base, "__deepcopy__"):
         members["__deepcopy__"] = _deep_copy
+    if hasattr(base, "named_modules"):
+        members["__prepare_scriptable__"] = _plain_module
     if final := getattr(base, "cls_to_become", None):  # a lazy module changes its class at its first call
         members["cls_to_become"] = _shared_subclass(final, methods)
     return types.new_class(base.__name__, (base,), exec_body=lambda body: body.update(members))
@@ -123,3 +131,11 @@ def _deep_copy(self: object, memo: dict[int, Any]) -> Any:
     if ranges_of(self) and not ranges_of(copied):
         annotate_object(copied, ranges_of(self))
     return copied
+
+
+def _plain_module(self: object) -> Any:
+    """TorchScript compiles from source, so it gets a twin without wrappers, on the same parameters."""
+    twin = object.__new__(_original_class(self))
+    vars(twin).update(vars(self), _modules=vars(self)["_modules"].copy())
+    vars(twin).pop("_proflens_ranges", None)
+    return twin.__prepare_scriptable__() if hasattr(twin, "__prepare_scriptable__") else twin
