@@ -2,7 +2,7 @@
 //
 // A log is a header and then records: kind (4 bytes), size (4), CRC-32 of the payload (4), payload.
 // Names and events are written once. Each checkpoint ends with a kTotals record, which replaces the
-// last one and makes all before it count.
+// last one and makes all before it count. A kNativeCalls record also replaces the last one.
 #pragma once
 
 #include <string_view>

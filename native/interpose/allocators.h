@@ -4,11 +4,13 @@
 #include <cstddef>
 
 #include "core/ledger.h"
+#include "core/native_calls.h"
 
 namespace proflens {
 
 void hook_heap();
 void hook_torch();
+void hook_tensor_shapes();
 
 size_t hooked_malloc_slots();
 size_t hooked_cpu_tensor_slots();
@@ -17,6 +19,16 @@ size_t hooked_cuda_allocator_slots();
 PROFLENS_INLINE bool counting_allocations() {
   return Ledger::counting_cpu.load(std::memory_order_relaxed) && !locals.unseen;
 }
+
+void count_allocator_call(const NativeFunction& function, int64_t bytes);
+
+// For `wrap="malloc"`. Returns whether any recording wanted the call.
+PROFLENS_INLINE bool wrapped(const NativeFunction& function, int64_t bytes) {
+  if (PROFLENS_LIKELY(!is_wanted(Family::kMalloc))) return false;
+  return count_allocator_call(function, bytes), true;
+}
+
+extern const NativeFunction free_function;
 
 template <typename Visit>
 PROFLENS_INLINE void each_cpu_ledger(Visit visit) {

@@ -40,13 +40,18 @@ namespace proflens {
 namespace {
 
 struct State {
-  std::vector<Patch*> patches;
-  bool starts_a_symbol[256] = {};
-  std::set<const void*> patched;  // objects, by their program headers
+  std::vector<Patch*> patches[256];  // by their first letter
+  std::set<const void*> patched;     // objects, by their program headers
   unsigned long long unloads = 0;
 };
 
 State& state = *new State;  // never destroyed: libraries may load while the process exits
+
+std::vector<Patch*>& patches_like(const char* symbol) {
+  return state.patches[static_cast<unsigned char>(*symbol)];
+}
+
+bool has_patches() { return !patches_like("dlopen").empty(); }
 
 template <typename Visit>
 void each_object(Visit visit) {
@@ -60,12 +65,13 @@ void patch_object(const dl_phdr_info& info) {
   bool is_linker = info.dlpi_addr && info.dlpi_addr == getauxval(AT_BASE);
   if (is_linker || object.contains(reinterpret_cast<void*>(patch_object))) return;
   object.each_slot([&](const char* name, void** slot, LoadedObject::SlotKind kind, void* own) {
-    if (!state.starts_a_symbol[static_cast<unsigned char>(*name)]) return;
-    for (Patch* patch : state.patches) {
-      if (!*patch->real || strcmp(name, patch->symbol) != 0) continue;
+    for (Patch* patch : patches_like(name)) {
+      if (strcmp(name, patch->symbol) != 0) continue;
+      if (!*patch->real && !(*patch->real = find_definition(name, std::max(patch->rival, 0)))) continue;
       bool is_call = kind == LoadedObject::SlotKind::kCall;
       // A slot bound to anything else belongs to a private allocator, or to another tool.
       bool unbound = is_call && *slot != own && object.contains(*slot);
+      if (unbound && patch->rival >= 0 && find_definition(name, 1)) continue;  // it could mean either
       if ((*slot != *patch->real && !unbound) || (patch->calls_only && !is_call)) continue;
       if (!object.write(slot, patch->wrapper)) continue;
       ++patch->slots;
@@ -76,29 +82,31 @@ void patch_object(const dl_phdr_info& info) {
 
 }  // namespace
 
-void* find_definition(const char* symbol) {
+void* find_definition(const char* symbol, int skipped) {
   void* found = nullptr;
-  each_object(
-      [&](const dl_phdr_info& info) { return (found = LoadedObject(info).definition(symbol)) != nullptr; });
+  each_object([&](const dl_phdr_info& info) {
+    void* defined = LoadedObject(info).definition(symbol);
+    if (defined && skipped-- == 0) found = defined;
+    return found != nullptr;
+  });
   return found;
 }
 
 void add_patches(Patch* patches, size_t count) {
   static Patch loads{"dlopen", reinterpret_cast<void*>(proflens_dlopen), &proflens_real_dlopen};
-  if (state.patches.empty()) {
+  if (!has_patches()) {
     own_malloc = reinterpret_cast<decltype(own_malloc)>(find_definition("malloc"));
     own_free = reinterpret_cast<decltype(own_free)>(find_definition("free"));
-    state.patches.push_back(&loads);
+    patches_like(loads.symbol).push_back(&loads);
   }
-  for (size_t i = 0; i < count; ++i) state.patches.push_back(&patches[i]);
-  for (Patch* patch : state.patches) state.starts_a_symbol[static_cast<unsigned char>(*patch->symbol)] = true;
+  for (size_t i = 0; i < count; ++i) patches_like(patches[i].symbol).push_back(&patches[i]);
   state.patched.clear();
   patch_new_libraries();
 }
 
 void patch_new_libraries() {
   locals.loaded_a_library = false;
-  if (state.patches.empty()) return;
+  if (!has_patches()) return;
   int saved_errno = errno;
   std::set<const void*> fresh;
   each_object([&](const dl_phdr_info& info) {
@@ -111,9 +119,6 @@ void patch_new_libraries() {
     // An object is listed before it is relocated. dladdr waits for the lock that a loading thread holds.
     Dl_info ignored;
     dladdr(&state, &ignored);
-    for (Patch* patch : state.patches) {
-      if (!*patch->real) *patch->real = find_definition(patch->symbol);
-    }
     each_object([&](const dl_phdr_info& info) {
       if (info.dlpi_subs != state.unloads) return locals.loaded_a_library = true;  // try again
       if (fresh.count(info.dlpi_phdr) && state.patched.insert(info.dlpi_phdr).second) patch_object(info);

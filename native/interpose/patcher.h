@@ -16,6 +16,8 @@ struct Patch {
   size_t slots = 0;                       // how many have been patched
   const char* watched_library = nullptr;  // `watched_slots` counts those in files whose path holds this
   size_t watched_slots = 0;
+  // From 0 on, several libraries may define the symbol, and this patch stands in for the one at that place.
+  int rival = -1;
 };
 
 template <typename Function>
@@ -30,6 +32,7 @@ void add_patches(Patch* patches, size_t count);
 void patch_new_libraries();
 
 // The first definition in load order, which is what the dynamic linker binds to. Null if there is none.
-void* find_definition(const char* symbol);
+// This alone needs no GIL.
+void* find_definition(const char* symbol, int skipped = 0);
 
 }  // namespace proflens

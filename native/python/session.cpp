@@ -34,7 +34,7 @@ void update_python_heap() {
   bool wanted = false;
   Session::each([&](Session& session) {
     // The hooks also patch a library as soon as it has been loaded.
-    wanted |= session.recording->ledger || session.recording->options.wrapped & kWrappedOnRequest;
+    wanted |= session.recording->ledger || session.recording->native_calls().wants_any(kWrappedOnRequest);
   });
   wanted ? hook_python_heap() : unhook_python_heap();
 }
@@ -56,6 +56,13 @@ bool Session::start() {
   Aside keeping_the_error;
   stop();
   return false;
+}
+
+void Session::wrap(unsigned families) {
+  NativeCalls& calls = recording->native_calls();
+  bool hooked = calls.wants_any(kWrappedOnRequest);
+  calls.want(families);
+  if (is_running() && hooked != calls.wants_any(kWrappedOnRequest)) update_python_heap();
 }
 
 bool Session::is_running() const { return std::count(running, running + running_count, this); }
@@ -172,7 +179,8 @@ uint32_t Session::label_of_built_in(PyObject* callable, const PyMethodDef* defin
 
 void Session::poll_devices() {
   Ticks start = now();
-  {
+  if (lookout && lookout->watching) lookout->watch();
+  if (device_poller) {
     CallingOut calling_out;
     Ref poller = Ref::borrow(device_poller);
     Ref ignored(PyObject_CallNoArgs(poller));

@@ -3,6 +3,7 @@
 
 #include "core/log_file.h"
 #include "core/track.h"
+#include "python/lookout.h"
 #include "python/selection.h"
 
 namespace proflens {
@@ -31,6 +32,7 @@ class Session {
   static void forget_all_after_fork();
   bool is_running() const;
 
+  void wrap(unsigned families);
   void choose(PyCodeObject* code, Choice choice);
 
   template <typename Globals>
@@ -55,11 +57,14 @@ class Session {
   uint32_t label_of_range(PyObject* name);
   uint32_t label_of_built_in(PyObject* callable, const PyMethodDef* definition);
   void poll_devices();
+  void update_polling() { polls = device_poller || (lookout && lookout->watching); }
 
   const std::unique_ptr<Recording> recording;
   Measures measures;
   std::unique_ptr<LogFile> log;
   Ref device_poller;  // the fallback for a GPU allocator that reports nothing
+  std::unique_ptr<Lookout> lookout;
+  bool polls = false;  // whether `poll_devices` wants every event of a measured line
 
  private:
   static constexpr int kNamingTries = 32;  // `threading` names a thread some calls after it begins

@@ -226,6 +226,7 @@ PyObject* poll_with(Session& session, PyObject* arguments) {
   PyObject* poller;
   if (!PyArg_ParseTuple(arguments, "O", &poller)) return nullptr;
   session.device_poller = Ref::borrow(poller == Py_None ? nullptr : poller);
+  session.update_polling();
   return Py_NewRef(Py_None);
 }
 
@@ -264,6 +265,17 @@ PyMethodDef methods[] = {
     {"progress", method<progress>, METH_NOARGS},
     {"poll_with", method<poll_with>, METH_VARARGS},
     {"report_gpu", method<report_gpu>, METH_VARARGS},
+    {"look_with", method<look_with>, METH_VARARGS},
+    {"watch_lines", method<watch_lines>, METH_VARARGS},
+    {"running_frames", method<running_frames>, METH_VARARGS},
+    {"frame_variable", method<frame_variable>, METH_VARARGS},
+    {"find_blocks", method<find_blocks>, METH_VARARGS},
+    {"blocks_born_after", method<blocks_born_after>, METH_VARARGS},
+    {"name_blocks", method<name_blocks>, METH_VARARGS},
+    {"turn_stretch", method<turn_stretch>, METH_VARARGS},
+    {"bound_peak", method<bound_peak>, METH_VARARGS},
+    {"loop_verdict", method<loop_verdict>, METH_VARARGS},
+    {"place_of_line", method<place_of_line>, METH_VARARGS},
     {},
 };
 

@@ -2,14 +2,15 @@
 
 import importlib
 import mmap
+import os
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from proflens.api.recording import record
-from proflens.recorder import _native
+from proflens.api.recording import Recording, record
+from proflens.recorder import _native, wrappers
 
 _SIZE = 8 << 20
 
@@ -92,6 +93,70 @@ def _gpu_memory() -> str:
     return f"{torch.cuda.get_device_name(0)}, {'from allocator events' if hooked else 'polled between lines'}"
 
 
+def _native_counts(run: Recording) -> dict[str, int]:
+    return {row["name"]: row["count"] for row in run.profile.to_dict()["calls"] if row["kind"] == "native"}
+
+
+def _malloc_calls() -> str:
+    with record("ranges", wrap="malloc") as run:
+        bytearray(_SIZE)
+    expect(bool(_native_counts(run).keys() & {"malloc", "realloc"}), "a call of malloc was not seen")
+    return "calls and bytes are seen"
+
+
+def _openmp() -> str:
+    torch = import_torch()
+    if not torch.backends.openmp.is_available() or torch.get_num_threads() < 2:
+        raise Absent("torch starts no OpenMP threads here, so there is no region to try")
+    with record("ranges", wrap="openmp") as run:
+        torch.ones(_SIZE)
+    expect("omp parallel" in _native_counts(run), "a parallel region of torch's was not seen")
+    return "torch's parallel regions are seen"
+
+
+def _mpi() -> str:
+    """Starting MPI outside its launcher can hang, so this only loads it."""
+    try:
+        importlib.import_module("mpi4py").rc.initialize = False
+        mpi = importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError):
+        raise Absent("mpi4py is not installed, or finds no MPI library") from None
+    slots = _native.hook_wrappers(wrappers.NAMES.index("mpi"))
+    expect(slots > 0, "mpi4py's calls cannot be patched; is MPI linked statically?")
+    return f"{mpi.get_vendor()[0]}: patched in {slots} places, but not called"
+
+
+def _nccl() -> str:
+    if not getattr(import_torch().distributed, "is_nccl_available", bool)():
+        raise Absent("this torch is built without NCCL")
+    slots = _native.hook_wrappers(wrappers.NAMES.index("nccl"))
+    if not slots:
+        raise Absent("this torch has NCCL linked in statically, where its calls cannot be seen")
+    return f"patched in {slots} places, but not called"
+
+
+def _collectives() -> str:
+    torch = import_torch()
+    distributed = torch.distributed
+    if not distributed.is_available() or not distributed.is_gloo_available():
+        raise Absent("this torch is built without torch.distributed or gloo")
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        with record("calls") as run:
+            distributed.all_reduce(torch.ones(100))
+    finally:
+        distributed.destroy_process_group()
+    report = run.profile.to_dict()
+    rows = report["communication"]
+    expect(
+        [row["bytes"] for row in rows] == [400], " ".join(["an all_reduce was not seen.", *report["notices"]])
+    )
+    expect(rows[0]["time_ns"] is not None, "counts and bytes are seen, but not when a collective ends")
+    expect("c10d::Work::wait" in _native_counts(run), "collectives are seen, but not the wait for them")
+    return "counts, bytes, time and waiting are seen, with gloo"
+
+
 CHECKS: dict[str, Callable[[], str]] = {
     "clock": _clock,
     "lines and calls": _lines_and_calls,
@@ -99,4 +164,9 @@ CHECKS: dict[str, Callable[[], str]] = {
     "native heap": _native_heap,
     "CPU tensors": _cpu_tensors,
     "GPU memory": _gpu_memory,
+    "torch.distributed": _collectives,
+    "--wrap malloc": _malloc_calls,
+    "--wrap openmp": _openmp,
+    "--wrap mpi": _mpi,
+    "--wrap nccl": _nccl,
 }

@@ -4,7 +4,7 @@ Times are integer nanoseconds and sizes are bytes. `None` means "not measured" a
 Devices are `cpu`, `cuda:0`, ... A `process` field holds a `Process.id`.
 """
 
-from typing import Literal
+from typing import Literal, dataclass_transform
 
 from msgspec import Struct
 
@@ -12,6 +12,7 @@ Role = Literal["main", "worker", "launcher"]
 CallKind = Literal["function", "range", "native"]
 
 
+@dataclass_transform(frozen_default=True)  # tells type checkers what msgspec does: subclasses stay frozen
 class Row(Struct, frozen=True, gc=False):
     pass
 
@@ -30,6 +31,7 @@ class Process(Row, kw_only=True):
     clock_base_ns: int = 0  # started_ns, less this, is the start on the clock of an imported trace
     wall_ns: int | None = None
     overhead_ns: int | None = None  # the profiler's estimated part of wall_ns
+    wait_ns: int | None = None  # the part of wall_ns that its first thread was blocked in communication
     peak_rss: int | None = None
     complete: bool = True
     # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None where it is not known
@@ -152,7 +154,8 @@ class Block(Row, kw_only=True):
     bytes: int
     file: str | None = None
     line: int | None = None
-    name: str | None = None
+    name: str | None = None  # a variable, a path from one, or "temporary"
+    expression: str | None = None  # the source text that allocated it
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
     operator: str | None = None

@@ -4,6 +4,12 @@ from typing import Any, Self, TypedDict, TypeVar, TypeVarTuple, final
 
 from proflens.recorder.settings import Settings
 
+# A measured frame: its address, code, file, line, globals, and its variables as (name, value, hold). The
+# hold is 1 for a counted reference, 0 for a borrowed one, and -1 for one that is in a cell.
+_Frame = tuple[int, CodeType, str, int, dict[str, Any], list[tuple[str, Any, int]]]
+_Block = tuple[int, int, int, int]  # address, GPU index or -1, bytes, and serial
+_Rise = tuple[str, int, int, float]  # signal, GPU index or -1, allocating line's id, and bytes per pass
+
 _T = TypeVar("_T")
 _Arguments = TypeVarTuple("_Arguments")
 
@@ -38,6 +44,26 @@ class Session:
         """The id of the newest node, and the serial of the newest timeline event."""
     def poll_with(self, poller: Callable[[], None] | None, /) -> None:
         """Calls it at every event of a measured line."""
+    def look_with(self, probe: object, /) -> None:
+        """Calls its `look()`, `suspect(loop)` and `watch(line, small level)` when due; None ends that."""
+    def watch_lines(self, on: bool, /) -> bool: ...
+    def running_frames(self) -> list[_Frame]:
+        """Of this thread, the outermost first. They are read in place, never through `f_locals`."""
+    def frame_variable(self, address: int, code: CodeType, name: str, /) -> Any:
+        """None if it is unbound, or that frame is not running."""
+    def find_blocks(self, addresses: list[int], /) -> list[_Block]:
+        """The large blocks that start at these addresses."""
+    def blocks_born_after(self, serial: int, line: int, most: int, /) -> list[_Block]:
+        """A line's live blocks, the newest first. For line 0, the large blocks that have no name."""
+    def name_blocks(self, rows: list[tuple[int, str, str, tuple[int, ...]]], /) -> None:
+        """Address, name, dtype and shape. An empty dtype leaves the last two as they are."""
+    def turn_stretch(self, watched: list[int], /) -> list[tuple[int, int, int, int]]:
+        """GPU index or -1, highest level, its line, and the watched block whose release ended the stretch."""
+    def bound_peak(self, gpu: int, level: int, /) -> None:
+        """Lines that cannot rise above this level get no more looks."""
+    def loop_verdict(self, line: int, /) -> tuple[int, bool, int, list[_Rise]]:
+        """The hits at the last sample, whether it is a function's start, and the serial where judging began."""
+    def place_of_line(self, line: int, /) -> tuple[str, int] | tuple[None, None]: ...
     def report_gpu(self, index: int, change: int, allocated: int, reserved: int, churn: int, /) -> None:
         """`churn` is what was also allocated and freed again, at unknown levels."""
 
@@ -69,8 +95,17 @@ class TorchWatch:
         """This thread's number, and its node if that is being surveyed, else 0."""
     def is_surveying(self) -> bool: ...
     def row_of(self, node: int, /) -> int: ...
-    def run_aside(self, function: Callable[[], object], /) -> None:
+    def run_aside(self, function: Callable[..., object], argument: object = ..., /) -> None:
         """Runs it as the listener's methods are run."""
+    def follow_input(self, start: object, advance: object, /) -> None:
+        """Calls `input_begins()` and `input_ends(gave a batch)` around these two functions."""
+    def step_clocks(self) -> tuple[int, int, int]:
+        """This thread's ticks net of overhead, its ticks blocked by other ranks, and its autograd operations."""
+    def turn_stage(self, stage: int, /) -> None: ...
+    def label_blocks(self, addresses: list[int], use: int, /) -> tuple[int, list[int]]:
+        """How many had no such label yet, and the addresses that the ledger does not list."""
+    def memory_splits(self) -> list[tuple[int, int, tuple[int, ...], int]]:
+        """For each device: its card or -1, its peak, the listed bytes then by use, and the most activations."""
     def stop(self) -> None: ...
     @staticmethod
     def wrap_backward(function: object, /) -> object: ...
@@ -145,6 +180,12 @@ def run_collective(
     """
 
 def ticks() -> int: ...
+def payload_address(value: object, /) -> int:
+    """Where a string, a buffer or a built-in container keeps its contents, or 0."""
+
+def count_words(address: int, count: int, value: int, /) -> int:
+    """How many of the machine words there equal `value`."""
+
 def use_manual_clock(on: bool, /) -> None: ...
 def advance_clock(nanoseconds: int, /) -> None: ...
 def watch_endings(

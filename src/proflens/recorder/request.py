@@ -35,7 +35,7 @@ class Targets:
             self.code_names += [f"{f.__module__}.{f.__code__.co_qualname}" for f in functions]
         elif not isinstance(target, type):
             raise ProflensError(
-                f"cannot {option} {target!r}: it is not a Python function, a class, a module, a name or a path"
+                f"cannot {option} {target!r}: not a Python function, a class, a module, a name or a path"
             )
 
     def _add_text(self, text: str, option: str, is_path: bool) -> None:

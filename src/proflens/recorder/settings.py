@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from proflens.recorder import components
+from proflens.recorder import components, wrappers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class Settings:
         self.flat = request.flat
         self.timeline = request.timeline
         self.metrics = components.as_set(request.metrics)
+        self.wrapped = wrappers.as_set(request.wrap, torch="calls" in measures)
         self.max_depth = min(request.max_depth or sys.maxsize, sys.maxsize)
         self.max_nodes = request.max_nodes
         self.max_events = request.max_events

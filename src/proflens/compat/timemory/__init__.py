@@ -1,6 +1,6 @@
 """timemory's Python API on the proflens recorder: `import proflens.compat.timemory as timemory`."""
 
-from proflens.compat.timemory import bundle, component, profiler, region, trace, util
+from proflens.compat.timemory import bundle, component, profiler, region, tools, trace, util
 from proflens.compat.timemory._lifecycle import (
     disable,
     enable,
@@ -52,6 +52,7 @@ __all__ = [
     "timemory_init",
     "timer",
     "toggle",
+    "tools",
     "trace",
     "util",
 ]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
+from proflens.compat.timemory._wrapped import SIZE_COMPONENTS
 from proflens.errors import ProflensError
 from proflens.recorder import _native, components
 
@@ -73,16 +74,22 @@ def catalogue() -> dict[str, Component]:
     return {
         name: Component(name, _LABELS.get(name, name), description, unit)
         for name, unit, description, _ in _native.list_metrics()
-    }
+    } | {name: Component(name, name, description, "bytes") for name, description in SIZE_COMPONENTS.items()}
 
 
-def names_in(*given: object) -> tuple[str, ...]:
-    """Each may be a name, a comma list, a list, or a callable that returns one. Unknown names warn."""
+def names_in(*given: object, results: bool = False) -> tuple[str, ...]:
+    """Each may be a name, a comma list, a list, or a callable that returns one. Unknown names warn.
+
+    `results` also takes the components that only `function_wrappers` fills.
+    """
     found: list[str] = []
     for items in given:
         items = items() if callable(items) else items
         for item in items if isinstance(items, Iterable) and not isinstance(items, str) else [items or ""]:
             for name in str(item).replace(",", " ").replace(";", " ").split():
+                if results and name in SIZE_COMPONENTS:
+                    found.append(name)
+                    continue
                 try:
                     found += map(str, _native.call_unrecorded(components.parse, name))
                 except ProflensError as error:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from proflens.compat.timemory._settings import settings
-from proflens.recorder import _native, components
+from proflens.compat.timemory._wrapped import with_components
+from proflens.recorder import _native, components, wrappers
 from proflens.recorder.code_objects import CodeSet
 from proflens.recorder.recorder import Recorder
 from proflens.recorder.request import Request
@@ -53,7 +54,7 @@ class Part:
     def tables(self) -> Tables:
         from proflens.storage.log_reader import read_log
 
-        return read_log(self.log)
+        return with_components(read_log(self.log))
 
 
 def exclusive(method: _Method) -> _Method:
@@ -75,6 +76,7 @@ class Recording:
         self.lock = threading.RLock()
         self.has_news = False  # since the output was last written
         self.blocks: list[Block] = []
+        self.wrapped: list[frozenset[str]] = []  # the libraries of each running `function_wrappers`
         self._regions: list[Region] = []
         self._recorder: Recorder | None = None
         self._applied: tuple[object, ...] = ()
@@ -90,6 +92,19 @@ class Recording:
     def leave(self, block: Block) -> None:
         if block in self.blocks:
             self.blocks.remove(block)
+            self.apply()
+
+    @exclusive
+    def wrap(self, libraries: frozenset[str]) -> None:
+        for name in libraries:
+            _native.hook_wrappers(wrappers.NAMES.index(name))
+        self.wrapped.append(libraries)
+        self._start()
+
+    @exclusive
+    def unwrap(self, libraries: frozenset[str]) -> None:
+        if libraries in self.wrapped:
+            self.wrapped.remove(libraries)
             self.apply()
 
     @exclusive
@@ -114,14 +129,15 @@ class Recording:
         block = self.blocks[-1] if self.blocks and settings.enabled else None
         flat = settings.flat_profile or bool(block and block.flat)
         timeline = settings.timeline_profile or bool(block and block.timeline)
-        wanted = (flat, timeline, block and (block.components, block.c_calls))
+        wrapped = wrappers.as_set(frozenset().union(*self.wrapped) if settings.enabled else ())
+        wanted = (flat, timeline, wrapped, block and (block.components, block.c_calls))
         if wanted == self._applied:
             return
         self._applied, native = wanted, self._recorder.settings
         if native.timeline and not timeline:
             nodes, serial = self._recorder.session.progress()
             self._progress[bisect_left(self._progress, (nodes, 0)) :] = [(nodes, serial)]
-        native.flat, native.timeline = flat, timeline
+        native.flat, native.timeline, native.wrapped = flat, timeline, wrapped
         native.calls, native.c_calls = bool(block), bool(block and block.c_calls)
         native.metrics = components.as_set(block.components if block else ())
         self._recorder.session.configure(native)
@@ -136,7 +152,7 @@ class Recording:
     @exclusive
     def clear(self, names: tuple[str, ...]) -> None:
         """Forgets these components, or all. What is open goes on."""
-        blocks, regions = self.blocks, self._regions
+        blocks, regions, wrapped = self.blocks, self._regions, self.wrapped
         for region in reversed(regions) if self._recorder else ():
             self._recorder.session.close_range(region.identity)  # type: ignore[union-attr]
         self.finish()
@@ -144,6 +160,8 @@ class Recording:
             part.cleared.update(names)
         if not names:
             self._finished, self.has_news = [], False
+        for libraries in wrapped:
+            self.wrap(libraries)
         for block in blocks:
             self.enter(block)
         for region in regions:
@@ -158,7 +176,7 @@ class Recording:
         if self._recorder:
             self._finished += [Part(log, self._progress) for _, log in self._recorder.stop()]
         self._recorder, self._applied = None, ()
-        self.blocks, self._regions, self._progress = [], [], []
+        self.blocks, self._regions, self._progress, self.wrapped = [], [], [], []
 
     def _start(self) -> Recorder:
         self._recorder = self._recorder or new_recorder("calls")

@@ -43,7 +43,7 @@ def size(components: object = ()) -> dict[str, int]:
     sizes = _from_graphs(
         lambda graphs: {c.name: len(found) for c, found in graphs.items() if found}, components
     )
-    return dict.fromkeys(names_in(components), 0) | sizes
+    return dict.fromkeys(names_in(components, results=True), 0) | sizes
 
 
 def report(filename: str | os.PathLike[str] = "") -> None:
@@ -60,7 +60,7 @@ def _report(filename: str | os.PathLike[str]) -> None:
 
 def clear(components: object = ()) -> None:
     """Forgets the results of these components, or of all."""
-    names = names_in(components)
+    names = names_in(components, results=True)
     if names or not components:
         recording.clear(names)
     if WALL_CLOCK in names or not components:
@@ -71,6 +71,6 @@ def _from_graphs(use: Callable[[Graphs], _Result], components: object) -> _Resul
     def read() -> _Result:
         from proflens.compat.timemory import _graphs
 
-        return use(_graphs.current(names_in(components) if components else None))
+        return use(_graphs.current(names_in(components, results=True) if components else None))
 
     return _native.call_unrecorded(read)

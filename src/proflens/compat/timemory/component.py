@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 from proflens.compat.timemory._components import catalogue
 from proflens.compat.timemory._recording import Region, recording
 from proflens.compat.timemory._warn import warn_once
+from proflens.compat.timemory._wrapped import SIZE_COMPONENTS
 from proflens.recorder import _native, components
 
-_NAMES = [*catalogue(), *components.ALIASES]
+_NAMES = [*(name for name in catalogue() if name not in SIZE_COMPONENTS), *components.ALIASES]
 
 id: Any = StrEnum("id", _NAMES)  # type: ignore[misc]
 

@@ -1,0 +1,31 @@
+"""The names that `wrap` takes, and the families of native functions behind them."""
+
+from __future__ import annotations
+
+from proflens.errors import ProflensError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+# A family's number is its place in `Family`, in native/core/native_calls.h.
+NAMES = ("mpi", "openmp", "malloc", "nccl")
+TORCH_COLLECTIVES, TORCH_WAITS = len(NAMES), len(NAMES) + 1
+
+
+def parse(given: Iterable[object]) -> list[str]:
+    """Each item may be a comma list, in any letter case."""
+    chosen = set()
+    for item in given:
+        for name in item.split(",") if isinstance(item, str) else [item]:
+            tidy = name.strip().lower() if isinstance(name, str) else None
+            if tidy not in (*NAMES, ""):
+                raise ProflensError(f"cannot wrap {name!r}; choose from {', '.join(NAMES)}")
+            chosen.add(tidy)
+    return [name for name in NAMES if name in chosen]
+
+
+def as_set(names: Iterable[str], *, torch: bool = False) -> int:
+    """A bit for each family."""
+    families = [*map(NAMES.index, names), *((TORCH_COLLECTIVES, TORCH_WAITS) if torch else ())]
+    return sum(1 << family for family in families)
