@@ -27,7 +27,7 @@ struct Needs {
 
 // False if the session stopped meanwhile.
 PROFLENS_INLINE bool poll(Session& session) {
-  if (PROFLENS_LIKELY(!session.device_poller)) return true;
+  if (PROFLENS_LIKELY(!session.polls)) return true;
   session.poll_devices();
   return !session.recording->stopped();
 }
@@ -66,7 +66,7 @@ PROFLENS_INLINE void on_leave(const PyThreadState* thread, const void* frame, Ex
     Track* track = &session.track(thread);
     bool lined = track->open_frame(frame);
     if (!lined && !track->may_hold_call(frame)) return;
-    if (lined && PROFLENS_UNLIKELY(session.device_poller)) {
+    if (lined && PROFLENS_UNLIKELY(session.polls)) {
       if (!poll(session)) return;
       track = &session.track(thread);
     }
@@ -104,10 +104,24 @@ PROFLENS_INLINE void each_measuring(const Frame& frame, Visit visit) {
   });
 }
 
+// The usual line event of a tight loop. False if on_line() must take it.
+PROFLENS_INLINE bool on_line_of_same_frame(const void* frame, int line) {
+  auto& last = Track::last_timed;
+  return frame == last.frame && last.track->hit_known_line(*last.open, line);
+}
+
+PROFLENS_INLINE void hit_line(Track& track, OpenFrame& open, int line) {
+  if (PROFLENS_UNLIKELY(track.hit_line(open, line, now()))) look_around(track, *open.line);
+}
+
 template <typename Frame>
 PROFLENS_INLINE void on_line(const Frame& frame, int line) {
-  each_measuring(frame, [&](Track& track, OpenFrame& open)
-                            __attribute__((always_inline)) { track.hit_line(open, line, now()); });
+  each_measuring(frame, [&](Track& track, OpenFrame& open) __attribute__((always_inline)) {
+    hit_line(track, open, line);
+    if (Session::running_count == 1 && !Session::running[0]->recording->ledger) {
+      Track::last_timed = {frame.address, &track, &open};
+    }
+  });
 }
 
 // A built-in has no frame, so it borrows an address inside its caller's.

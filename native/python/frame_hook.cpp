@@ -213,7 +213,8 @@ __attribute__((noinline)) int forward(PyThreadState* thread, PyObject* argument,
   return status;
 }
 
-int trace(PyObject* argument, PyFrameObject* object, int event, PyObject* value) {
+__attribute__((noinline)) int trace_any(PyObject* argument, PyFrameObject* object, int event,
+                                        PyObject* value) {
   PyThreadState* thread = this_python_thread();
   Frame frame{thread, object->f_frame};
   if (PROFLENS_UNLIKELY(here.forwarding)) return 0;
@@ -231,6 +232,14 @@ int trace(PyObject* argument, PyFrameObject* object, int event, PyObject* value)
   int status = PROFLENS_UNLIKELY(displaced.size()) ? forward(thread, argument, object, event, value) : 0;
   if (PROFLENS_UNLIKELY(!needs.frames)) give_tracer_back(thread);
   return status;
+}
+
+int trace(PyObject* argument, PyFrameObject* object, int event, PyObject* value) {
+  bool alone = displaced.size() == 0;
+  if (event == PyTrace_LINE && alone && on_line_of_same_frame(object->f_frame, object->f_lineno)) return 0;
+  // The hook itself follows the calls of the frames that it runs.
+  if (event != PyTrace_LINE && alone && object->f_frame == here.hooked_frame && needs.frames) return 0;
+  return trace_any(argument, object, event, value);
 }
 
 int profile(PyObject*, PyFrameObject* object, int event, PyObject* callable) {

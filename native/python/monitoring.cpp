@@ -75,9 +75,15 @@ PyObject* on_yield(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
   return leave(arguments[1], yields ? Exit::kYield : Exit::kAwait);
 }
 
+__attribute__((noinline)) void on_any_line(PyObject* code, PyObject* line) {
+  Discount discount(size_of_number(line));
+  on_line(Frame{as_code(code)}, as_int(line));
+}
+
 PyObject* on_new_line(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
-  Discount discount(size_of_number(arguments[1]));
-  on_line(Frame{as_code(arguments[0])}, as_int(arguments[1]));
+  bool done = Track::last_timed.frame &&
+              on_line_of_same_frame(running_frame(this_python_thread()), as_int(arguments[1]));
+  if (!done) on_any_line(arguments[0], arguments[1]);
   Py_RETURN_NONE;
 }
 
@@ -106,9 +112,10 @@ PyObject* on_instruction(PyObject*, PyObject* const* arguments, size_t, PyObject
   if (!point) return Py_NewRef(disable);
   Discount discount(size_of_number(arguments[1]));
   each_measuring(Frame{code}, [&](Track& track, OpenFrame& open) {
-    if (point & kBeginsLine && line != open.last_number) track.hit_line(open, line, now());
-    if (point & kRepeatsLine) track.hit_line(open, line, now());
+    bool begins = point & kBeginsLine && line != open.last_number;
     open.last_number = line;
+    if (begins && point & kRepeatsLine) track.hit_line(open, line, now());
+    if (begins || point & kRepeatsLine) hit_line(track, open, line);
   });
   Py_RETURN_NONE;
 }

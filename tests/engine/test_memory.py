@@ -124,13 +124,14 @@ def test_a_thread_is_charged_its_own_bytes_and_sees_the_peak_of_all():
 
 
 def test_a_block_older_than_the_recording_lowers_net_but_hides_no_peak():
-    old = bytearray(40 * MIB)
+    old, small = bytearray(40 * MIB), [number + 0.5 for number in range(200_000)]
     with proflens.record("memory") as run:
+        del small
         del old
         bytearray(10 * MIB)
     report = run.profile.to_dict()
     assert ram(report, "del old")["net"] == near(-40 * MIB)
-    assert report["memory"]["cpu"]["peak"] == near(10 * MIB)
+    assert 10 * MIB <= report["memory"]["cpu"]["peak"] == near(10 * MIB)
 
 
 def test_anonymous_mappings_count_and_files_do_not(tmp_path):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 from proflens.recorder import _native
 from proflens.recorder.request import Request
 from proflens.recorder.settings import OWN_FOLDER, Costs, Settings
@@ -17,7 +19,9 @@ _ROUNDS = 12
 _PASSES = [1] * 200  # small numbers, so that only `_allocate` allocates
 _KINDS_OF_EVENT = ("lines", "calls", "c_calls", "cpu_memory", "gpu_memory", "only_chosen")
 
-_known: dict[tuple[bool, ...], Costs] = {}
+# A machine's speed drifts, so only recordings that follow each other closely share a calibration.
+_FRESH_SECONDS = 0.2
+_known: dict[tuple[bool, ...], tuple[float, Costs]] = {}
 
 
 def _compute(passes: list[int]) -> None:
@@ -54,13 +58,15 @@ def _allocate(passes: list[int]) -> None:
 _LOOPS = (_compute, _call_measured, _call_unmeasured, _allocate)
 
 
-def costs_of(settings: Settings) -> Costs:
+def costs_of(settings: Settings, inherited: bool) -> Costs:
+    """With `inherited`, the costs that a parent measured before its fork will do."""
     if _native.status()["clock"] == "manual" or not (settings.lines or settings.calls):
         return Costs()
     key = tuple(getattr(settings, kind) for kind in _KINDS_OF_EVENT)
-    if key not in _known:
-        _known[key] = _native.call_recorded(_calibrate, settings)
-    return _known[key]
+    if key not in _known or (time.monotonic() - _known[key][0] > _FRESH_SECONDS and not inherited):
+        costs = _native.call_recorded(_calibrate, settings)
+        _known[key] = time.monotonic(), costs
+    return _known[key][1]
 
 
 def _calibrate(real: Settings) -> Costs:
