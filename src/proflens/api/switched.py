@@ -64,7 +64,8 @@ class Switched:
                 self._tell_children(current)
             return
         if current:
-            self._earlier += recorder.aside(current.stop)
+            part = f"part {len(self._earlier)}"  # as a folder, since each part has a log of the same name
+            self._earlier += [(f"{part}/{name}", data) for name, data in recorder.aside(current.stop)]
         request = Request(wanted, only_decorated=True)
         self._tell_children(recorder.aside(recorder.lead, request, self._chosen))
 
