@@ -10,6 +10,8 @@ namespace {
 constexpr uint64_t kAccumulation = UINT64_MAX;  // the number of every AccumulateGrad
 constexpr Py_ssize_t kInputsArgument = 4;       // of the engine: the only tensors that need gradients
 
+PyObject* name(const char* text) { return PyUnicode_InternFromString(text); }
+
 struct Pass {
   std::shared_ptr<TorchWatch> watch;
   std::shared_ptr<Lane> lane;
@@ -55,14 +57,13 @@ PyObject* take_turn(Turn* self, PyObject*, PyObject*) {
   if (!std::exchange(pass.begun, true)) {
     // First among the final callbacks, so that the last module is not charged with DDP's wait.
     Ref last = make_turn(self->pass, pass.between);
-    if (!last || !Ref(PyObject_CallMethod(watch.engine, "queue_callback", "O", last.get()))) PyErr_Clear();
+    static PyObject* queue_callback = name("queue_callback");
+    if (!last || !Ref(PyObject_CallMethodOneArg(watch.engine, queue_callback, last))) PyErr_Clear();
   }
   watch.tree.move(*own, self->cursor);
   watch.announce_move(*own);
   Py_RETURN_NONE;
 }
-
-PyObject* name(const char* text) { return PyUnicode_InternFromString(text); }
 
 struct Operation {
   Ref node;
@@ -83,11 +84,12 @@ class Graph {
   // These return false with an exception set.
   bool walk(PyObject* roots) {
     static PyObject* next_functions = name("next_functions");
+    static PyObject *grad_fn = name("grad_fn"), *node_of_edge = name("node");
     Ref sequence(PySequence_Fast(roots, "the roots of a backward pass are no sequence"));
     if (!sequence) return false;
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(sequence.get()); ++i) {
       PyObject* root = PySequence_Fast_GET_ITEM(sequence.get(), i);
-      Ref node(PyObject_GetAttrString(root, PyTuple_Check(root) ? "node" : "grad_fn"));  // or an edge
+      Ref node(PyObject_GetAttr(root, PyTuple_Check(root) ? node_of_edge : grad_fn));
       if (!node || !add(node, &own_)) return false;
     }
     for (size_t index = 0; index < operations.size(); ++index) {
@@ -154,7 +156,8 @@ class Graph {
 
   // Threads count from zero each, so the listener labels where a graph passes from one to another.
   const Lane* labelled_lane(PyObject* node, const Lane* otherwise) {
-    Ref metadata(PyObject_GetAttrString(node, "metadata"));
+    static PyObject* metadata_name = name("metadata");
+    Ref metadata(PyObject_GetAttr(node, metadata_name));
     PyObject* label =
         metadata && PyDict_Check(metadata) ? PyDict_GetItemString(metadata, "proflens") : nullptr;
     auto found = label ? watch_.tree.lanes.find(PyLong_AsUnsignedLongLong(label)) : watch_.tree.lanes.end();

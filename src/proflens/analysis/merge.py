@@ -55,19 +55,18 @@ def combined(rows: Sequence[Totals]) -> Totals:
     merged: dict[str, Any] = {
         name: total(getattr(row, name) for row in rows) for name in _summed_fields(type(first))
     }
-    for field in ("memory", "backward_memory") if isinstance(first, Module) else ("memory",):
+    for field in (name for name in first.__struct_fields__ if name.endswith("memory")):
         found = [(row.process, getattr(row, field)) for row in rows]
         merged[field] = {
             device: _memory([(process, memory[device]) for process, memory in found if device in memory])
             for device in dict.fromkeys(device for _, memory in found for device in memory)
         }
-    if isinstance(first, Module):
-        saved = [row.saved_bytes for row in rows if isinstance(row, Module) and row.saved_bytes is not None]
-        merged["saved_bytes"] = max(saved, default=None)
-    if isinstance(first, Call):
-        merged["laps"] = pooled(row.laps for row in rows)
-        names = dict.fromkeys(name for row in rows for name in row.metrics)
-        merged["metrics"] = {name: pooled(row.metrics.get(name) for row in rows) for name in names}
+    if saved := [row.saved_bytes for row in rows if isinstance(row, Module) and row.saved_bytes is not None]:
+        merged["saved_bytes"] = max(saved)
+    if calls := [row for row in rows if isinstance(row, Call)]:
+        merged["laps"] = pooled(call.laps for call in calls)
+        names = dict.fromkeys(name for call in calls for name in call.metrics)
+        merged["metrics"] = {name: pooled(call.metrics.get(name) for call in calls) for name in names}
     return structs.replace(first, **merged)
 
 

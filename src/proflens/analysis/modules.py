@@ -43,7 +43,7 @@ def module_trees(tables: Tables) -> list[ModuleNode]:
     for row in tables.modules:
         groups[roles[row.process], row.model, row.path].append(row)
     nodes = {key: ModuleNode(combined(rows), key[0]) for key, rows in groups.items()}
-    roots = []
+    roots: list[ModuleNode] = []
     for (role, model, path), node in nodes.items():
         node.parent = nodes.get((role, model, path.rpartition(".")[0])) if path else None
         (node.parent.children if node.parent else roots).append(node)

@@ -196,7 +196,7 @@ def _suggestions(names: list[str], nodes: list[ModuleNode]) -> str:
     near = [
         by_lowercase[match]
         for name in unknown
-        for match in difflib.get_close_matches(name.lower(), by_lowercase, 3)
+        for match in difflib.get_close_matches(name.lower(), by_lowercase, 3, 0.7)
     ]
     if near:
         return f" (did you mean {', '.join(dict.fromkeys(near))}?)"

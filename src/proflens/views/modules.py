@@ -3,8 +3,9 @@
 import dataclasses
 import itertools
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -35,6 +36,8 @@ _SHORTEST_FOLD = 3
 _OUTLIER = 2.0  # times the median of its like, in some module inside it
 _OUTLIER_SHARE = 0.02  # of the total, that its excess must also reach
 _SUMMARY_ROWS = 5
+_ROWS = 80  # in a larger tree, modules with a small share of time and memory are closed
+_COLD_SHARES = (0, 0.005, 0.01, 0.02, 0.05, 0.1)
 
 Group = Sequence[ModuleNode]  # alike, and shown as one
 
@@ -49,9 +52,8 @@ def records(tables: Tables) -> list[Record]:
 
 
 def _record(node: ModuleNode) -> Record:
-    fields = {
-        ("class" if name == "class_name" else name): value for name, value in record(node.module).items()
-    }
+    shown = record(node.module, "forward_outlier_ns", "backward_outlier_ns")
+    fields = {("class" if name == "class_name" else name): value for name, value in shown.items()}
     for name in ("input_shapes", "output_shapes"):
         fields[name] = fields[name] and [list(shape) for shape in fields[name]]
     return {"role": node.role, **fields}
@@ -97,6 +99,21 @@ def summary_parts(tables: Tables) -> Iterator[Part]:
             yield tree.slowest()
 
 
+class Unfolded(NamedTuple):
+    """The tree of one role, for a reader who folds and selects as they go."""
+
+    detail: str
+    folded: Table
+    footer: list[Part]
+    whole: Table  # begins with a row for each of `times`
+    times: dict[ModuleNode, int]
+    whole_ns: int
+
+
+def unfolded(tables: Tables) -> list[Unfolded]:
+    return [tree.unfolded() for tree in _trees(tables)]
+
+
 def _trees(tables: Tables) -> Iterator["_Tree"]:
     for role, roots in itertools.groupby(module_trees(tables), lambda root: root.role):
         yield _Tree(tables, role, list(roots))
@@ -116,7 +133,7 @@ class _Tree:
         selected = [node for node in self._nodes if node.module.selected]
         self._slowest_selected = max(selected, key=lambda node: self._time(node.module) or 0, default=None)
         self._memory = MemoryColumns((node.module.memory for node in self._nodes), net_spare=7)
-        self._folded = False
+        self._folded = self._closed = False
 
     def _time(self, module: Module) -> int | None:
         """What shares are shares of."""
@@ -131,10 +148,17 @@ class _Tree:
         return labels.joined(
             labels.role_name(self._tables, self.role),
             f"on {where}",
-            f"per pass (mean of {averaged})" if averaged else None,
+            f"per pass, mean of {averaged}" if averaged else None,
             units.counted(passes, "backward pass", "backward passes") if passes and not averaged else None,
             "shares of GPU time" if self._on_gpu else "host times" if devices.keys() - {"cpu"} else None,
         )
+
+    def unfolded(self) -> Unfolded:
+        folded, footer = self.table(), list(self.footer())
+        times = {node: self._time(node.module) or 0 for node in self._nodes}
+        rows = [self._row([node], _label([node]), len(list(node.ancestors()))) for node in self._nodes]
+        rows += folded.rows[-1:] if self._outside is not None else []
+        return Unfolded(self.detail(), folded, footer, Table(folded.columns, rows), times, self._whole)
 
     def table(self) -> Table:
         columns = [
@@ -155,38 +179,49 @@ class _Tree:
             Column("Input", "label", spare=11),
             Column("Output", "label", spare=10),
         ]
-        rows = [row for root in self._roots for row in self._rows([root], _label(root), 0)]
+        for cold_share in _COLD_SHARES:
+            rows = [row for root in self._roots for row in self._rows([root], _label([root]), 0, cold_share)]
+            if len(rows) <= _ROWS:
+                break
         if self._outside is not None:
             share = None if self._on_gpu else fraction(self._outside, self._whole)
-            cells: list[Any] = [
-                "(outside modules)",
-                None,
-                None,
-                self._outside,
-                None,
-                None,
-                share,
-                _bar(share),
-            ]
-            rows.append(Row([*cells, *[None] * (len(columns) - len(cells))], "faint"))
+            saved = max(run.outside_saved_bytes or 0 for run in self._runs) or None
+            known = {"Module": "(outside modules)", "Backward": self._outside, "Share": share, "Saved": saved}
+            rows.append(Row([known.get(column.title) for column in columns], "faint"))
         return Table(columns, rows)
 
-    def _rows(self, group: Group, label: str, depth: int) -> Iterator[Row]:
+    def _rows(self, group: Group, label: str, depth: int, cold_share: float) -> Iterator[Row]:
+        if group[0].children and self._is_cold(group, cold_share):
+            self._closed = True
+            yield self._row(group, f"{label} [+{len(all_nodes(group[0].children))}]", depth)
+            return
         yield self._row(group, label, depth)
         # Each entry is one child, in every member of the group.
         children = list(zip(*(node.children for node in group), strict=True))
-        for run in self._runs_of_like(children):
-            members = [node for child in run for node in child]
-            self._folded |= len(run) > 1
-            yield from self._rows(members, _label(run[0][0], run[-1][0], len(run)), depth + 1)
+        for alike in self._sets_of_like(children):
+            self._folded |= len(alike) > 1
+            members = [node for child in alike for node in child]
+            yield from self._rows(members, _label([child[0] for child in alike]), depth + 1, cold_share)
 
-    def _runs_of_like(self, children: list[tuple[ModuleNode, ...]]) -> Iterator[list[tuple[ModuleNode, ...]]]:
-        for _, alike in itertools.groupby(children, lambda child: _likeness(child[0])):
-            run = list(alike)
-            outliers = self._outliers(run) if len(run) >= _SHORTEST_FOLD else range(len(run))
-            for apart, indices in itertools.groupby(range(len(run)), outliers.__contains__):
-                stretch = [run[index] for index in indices]
-                yield from ([child] for child in stretch) if apart else [stretch]
+    def _is_cold(self, group: Group, share: float) -> bool:
+        time_ns = sum(self._time(node.module) or 0 for node in group)
+        saved = sum(node.module.saved_bytes or 0 for node in group)
+        all_saved = sum(root.module.saved_bytes or 0 for root in self._roots)
+        is_small = time_ns < share * self._whole and saved <= share * all_saved
+        return is_small and not any(node.module.selected for node in all_nodes(group[0].children))
+
+    def _sets_of_like(self, children: list[tuple[ModuleNode, ...]]) -> list[list[tuple[ModuleNode, ...]]]:
+        """In the order of their first members. An outlier is a set of its own."""
+        kinds = defaultdict(list)
+        for child in children:
+            kinds[_likeness(child[0])].append(child)
+        sets = []
+        for alike in kinds.values():
+            apart = self._outliers(alike) if len(alike) >= _SHORTEST_FOLD else range(len(alike))
+            sets += [[alike[index]] for index in apart]
+            sets += [[child for index, child in enumerate(alike) if index not in apart]]
+        position = {child[0]: index for index, child in enumerate(children)}
+        return sorted(filter(None, sets), key=lambda alike: position[alike[0][0]])
 
     def _outliers(self, run: list[tuple[ModuleNode, ...]]) -> set[int]:
         """Module by module, as one slow gate hardly shows in the total of its block."""
@@ -235,6 +270,8 @@ class _Tree:
             yield Paragraph(
                 "Folded rows (xN), and those below them, are sums; JSON and CSV have each.", "faint"
             )
+        if self._closed:
+            yield Paragraph("[+N] stands for N modules inside a cheap one; select one to see it.", "faint")
 
     def slowest(self) -> Table:
         several = len(self._roots) > 1
@@ -256,15 +293,18 @@ class _Tree:
         return max((node.module.gpu_time_ns or 0) - inside, 0)
 
 
+def _stem(name: str) -> str:
+    return name.rstrip("0123456789")
+
+
 def _likeness(node: ModuleNode) -> tuple[Any, ...]:
     """Equal for siblings that differ only by a number in their names, and in what was measured."""
-    stem = node.name.rstrip("0123456789")
-    inside = [
-        (n.name if n is not node else stem, len(n.children), n.module.class_name, n.module.parameters)
-        + (n.module.selected, n.module.compiled)
-        for n in node.walk()
-    ]
-    return (*inside, node if stem == node.name else None)
+
+    def traits(module: Module) -> tuple[Any, ...]:
+        return module.class_name, module.parameters, module.selected, module.compiled
+
+    inside = ((n.module.path[len(node.module.path) :], *traits(n.module)) for n in node.walk())
+    return _stem(node.name), _stem(node.name) == node.name, *inside
 
 
 def _together(modules: list[Module]) -> Module:
@@ -277,17 +317,25 @@ def _together(modules: list[Module]) -> Module:
     )
 
 
-def _label(first: ModuleNode, last: ModuleNode | None = None, count: int = 1) -> str:
-    module = first.module
-    kind = module.class_name + " (compiled)" * module.compiled
+def _label(siblings: Group) -> str:
+    first = siblings[0]
+    compiled = " (compiled)" * first.module.compiled
     if first.parent is None:
-        return module.model + " (compiled)" * module.compiled
-    name = (
-        f"{first.parent.name}.{first.name}" if first.name.isdecimal() and first.parent.parent else first.name
-    )
-    if last is None or count == 1:
-        return f"{name}: {kind}"
-    return f"{name}-{last.name[len(last.name.rstrip('0123456789')) :]}: {kind} x{count}"
+        return first.module.model + compiled
+    name = first.name
+    if len(siblings) > 1:
+        name = _stem(name) + _number_ranges([node.name.removeprefix(_stem(name)) for node in siblings])
+    if first.name.isdecimal() and first.parent.parent:
+        name = f"{first.parent.name}.{name}"
+    return f"{name}: {first.module.class_name}{compiled}" + f" x{len(siblings)}" * (len(siblings) > 1)
+
+
+def _number_ranges(numbers: list[str]) -> str:
+    """As in `0-3,5`."""
+    steps = itertools.groupby(enumerate(numbers), lambda pair: int(pair[1]) - pair[0])
+    runs = [[number for _, number in run] for _, run in steps]
+    texts = [run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
+    return ",".join(texts if len(texts) <= 4 else [*texts[:2], "...", texts[-1]])
 
 
 def _bar(share: float | None) -> str | None:

@@ -1,0 +1,88 @@
+"""A training step under the `modules` measure and under the default measures, beside torch's own tools."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+
+import torch
+from harness import Row, fastest
+from torch import nn
+
+import proflens
+
+_STEPS = 5  # timed together
+
+
+def _encoder(width: int, batch: int, length: int, steps: int) -> tuple[nn.Module, Callable[[], None]]:
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0.0, batch_first=True)
+    model = nn.TransformerEncoder(layer, 4, enable_nested_tensor=False)
+    inputs = torch.randn(batch, length, width, requires_grad=True)
+
+    def train() -> None:
+        for _ in range(steps):
+            model.zero_grad()
+            model(inputs).sum().backward()
+
+    return model, train
+
+
+@contextlib.contextmanager
+def _full_backward_hooks(model: nn.Module) -> Iterator[None]:
+    """Empty ones: the least that a profiler built on them costs."""
+    kinds = ("forward_pre_hook", "forward_hook", "full_backward_pre_hook", "full_backward_hook")
+    with contextlib.ExitStack() as hooks:
+        for module in model.modules():
+            for kind in kinds:
+                hooks.enter_context(getattr(module, f"register_{kind}")(lambda *_: None))
+        yield
+
+
+def _torch_profiler() -> torch.profiler.profile:
+    return torch.profiler.profile(profile_memory=True, with_stack=True, record_shapes=True)
+
+
+def rows() -> list[Row]:
+    torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", module="torch")
+    model, small = _encoder(16, 2, 8, _STEPS)
+    tools = {
+        "modules": lambda: proflens.record("modules"),
+        "hooks": lambda: _full_backward_hooks(model),
+        "default": proflens.record,
+        "torch": _torch_profiler,
+    }
+    quick = fastest(small, tools)
+    slow = fastest(_encoder(256, 4, 128, 1)[1], {"default": proflens.record, "torch": _torch_profiler})
+
+    def ratio(times: dict[str, float], tool: str) -> float:
+        return times[tool] / times["plain"]
+
+    short, long = f"{quick['plain'] / _STEPS / 1e6:.1f} ms step", f"{slow['plain'] / 1e6:.0f} ms step"
+    peer = "torch.profiler with memory, stacks and shapes"
+    return [
+        Row(
+            9,
+            f"Modules, forward and backward, {short}",
+            f"{ratio(quick, 'modules'):.2f}x",
+            f"full backward hooks: {ratio(quick, 'hooks'):.2f}x",
+            "≤ 1.5x",
+            ratio(quick, "modules") <= 1.5,
+        ),
+        Row(
+            10,
+            f"Default measures, {short}",
+            f"{ratio(quick, 'default'):.2f}x",
+            f"{peer}: {ratio(quick, 'torch'):.2f}x",
+            "below the peer",
+            quick["default"] < quick["torch"],
+        ),
+        Row(
+            11,
+            f"Default measures, {long}",
+            f"{ratio(slow, 'default'):.3f}x",
+            f"{peer}: {ratio(slow, 'torch'):.3f}x",
+            "≤ 1.03x",
+            ratio(slow, "default") <= 1.03,
+        ),
+    ]

@@ -1,0 +1,237 @@
+"""A recorded program computes, keeps and raises what a plain one does."""
+
+import copy
+import gc
+import io
+import pickle
+import signal
+import traceback
+import warnings
+import weakref
+
+import pytest
+import torch
+from programs import line
+from small_models import Costly, Net, by_path, leaf
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import proflens
+from proflens.recorder.probes.pytorch import modules
+
+
+def _residual(m, x):
+    y = m.body(x)
+    y += x
+    y[:, :2].mul_(2)
+    return m.act(y)
+
+
+def _autocast(m, x):
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        return m.body(x).float()
+
+
+def _penalised(m, x):
+    (gradient,) = torch.autograd.grad(m.body(x).sum(), x, create_graph=True)
+    return gradient**2
+
+
+FORWARDS = {
+    "in place": _residual,
+    "autocast": _autocast,
+    "double backward": _penalised,
+    "checkpoint": lambda m, x: checkpoint(m.body, x, use_reentrant=False),
+    "reentrant checkpoint": lambda m, x: checkpoint(m.body, x, use_reentrant=True),
+    "vmap": lambda m, x: torch.vmap(torch.func.grad(lambda row: m.body[0](row).sin().sum()))(x),
+}
+
+
+def gradients(forward):
+    torch.manual_seed(0)
+    body = nn.Sequential(nn.Linear(8, 8), nn.ReLU(inplace=True), nn.Dropout(), nn.Linear(8, 8), nn.Tanh())
+    body.append(nn.Linear(8, 8))
+    body[3].weight = body[0].weight
+    model = Net(forward, body=body, act=nn.ReLU(inplace=True))
+    for _ in range(2):
+        model(torch.randn(3, 5, 8, requires_grad=True)).sum().backward()
+    return [p.grad for p in model.parameters() if p.grad is not None] + [torch.get_rng_state()]
+
+
+@pytest.mark.parametrize("name", FORWARDS)
+def test_gradients_are_bit_identical(name):
+    plain = gradients(FORWARDS[name])
+    with proflens.record() as run:
+        recorded = gradients(FORWARDS[name])
+    assert len(plain) == len(recorded) > 1
+    assert all(map(torch.equal, plain, recorded))
+    assert by_path(run.profile)["body.0"]["backward_ns"] > 0
+    assert run.profile.to_dict()["notices"] == []
+
+
+def test_the_encoder_keeps_its_fast_path():
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), torch.randn(2, 3, 8)
+    with torch.inference_mode():
+        plain = layer(x)
+        with proflens.record() as run:
+            assert torch.equal(layer(x), plain)
+    assert (by_path(run.profile)[""]["calls"], by_path(run.profile)["linear1"]["calls"]) == (1, 0)
+
+
+def test_a_model_pickles_and_copies_as_before():
+    model = nn.Sequential(nn.Linear(4, 4))
+    attributes = pickle.dumps(sorted(vars(model)))
+    with proflens.record():
+        model(leaf()).sum().backward()
+        torch.save(model, saved := io.BytesIO())
+        copies = [copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
+        assert pickle.dumps(sorted(vars(model))) == attributes
+    assert b"proflens" not in saved.getvalue()
+    assert all(torch.equal(other(leaf()), model(leaf())) for other in copies)
+
+
+def test_nothing_lives_longer():
+    gc.disable()
+    try:
+        with proflens.record() as run:
+            for _ in range(5):
+                model, x = nn.Sequential(nn.Linear(4, 4), Costly(), nn.Tanh()), leaf()
+                output = model(x)
+                output.sum().backward()
+                held = [weakref.ref(value) for value in (model, model[0].weight, x, output)]
+                del model, x, output
+                assert [reference() for reference in held] == [None] * 4
+    finally:
+        gc.enable()
+    assert by_path(run.profile)[""]["calls"] == 5
+
+
+def test_the_probe_adds_no_drift_to_memory():
+    model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(3)))
+
+    def steps(count):
+        for _ in range(count):
+            model(leaf()).sum().backward()
+
+    with proflens.record() as run:
+        steps(300)
+        steps(3000)
+    # Less than one small object a step; the interpreter's caches alone move by some tens of kilobytes.
+    assert abs(line(run.profile.to_dict(), "steps(3000)")["memory"]["cpu"]["net"]) < 3000 * 56
+
+
+@pytest.mark.parametrize("error", [ValueError("mine"), KeyboardInterrupt()])
+def test_an_error_passes_through_with_a_plain_traceback(error, advance):
+    def fail(*_):
+        raise error.with_traceback(None)
+
+    def frames():
+        with pytest.raises(type(error)) as caught:
+            nn.Sequential(Costly(5, 0), Net(fail))(leaf())
+        assert caught.value is error
+        return [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+
+    engine, plain = torch.autograd._engine_run_backward, frames()
+    with proflens.record("modules") as run:
+        assert frames() == plain
+        advance(1000)
+    assert by_path(run.profile)[""]["forward_ns"] == 5
+    assert torch.autograd._engine_run_backward is engine
+    assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "BackendSelect")
+
+
+def test_an_error_in_backward_leaves_no_hook_and_no_open_pass(advance):
+    model, x = nn.Sequential(Costly(1, 2), Costly(10, 20)), leaf()
+    with proflens.record("modules") as run:
+        output = model(x)
+        x.register_hook(lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            output.sum().backward()
+        advance(1000)
+        model(x)
+    assert list(output.grad_fn.register_prehook(print).hooks_dict_ref().values()) == [print]
+    root = by_path(run.profile)[""]
+    assert (root["calls"], root["forward_ns"], root["backward_ns"]) == (2, 22, 22)
+
+
+def test_ctrl_c_inside_the_probe_reaches_the_program(monkeypatch):
+    monkeypatch.setattr(modules.Modules, "survey_call", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt), proflens.record("modules"):
+        nn.Identity()(leaf())
+        for _ in range(100):
+            leaf()
+
+
+def test_a_fault_of_the_probe_is_a_notice(monkeypatch):
+    monkeypatch.setattr(modules.Modules, "survey_call", lambda *_: 1 / 0)
+    with proflens.record("modules") as run:
+        assert nn.Identity()(3) == 3
+    assert "ZeroDivisionError" in run.profile.to_dict()["notices"][0]
+
+
+def test_a_recording_may_stop_inside_a_pass():
+    run = proflens.record().start()
+    x = leaf()
+    x.register_hook(lambda _: run.stop() and None)
+    nn.Linear(4, 4)(x).sum().backward()
+    assert x.grad is not None
+    assert by_path(run.profile)[""]["calls"] == 1
+
+
+class Graphs:
+    """A backend for torch.compile that counts its graphs."""
+
+    def __init__(self):
+        torch.compiler.reset()
+        self.count = 0
+
+    def __call__(self, graph, _):
+        self.count += 1
+        return graph.forward
+
+
+@pytest.mark.parametrize("compiled_before", [True, False])
+def test_a_compiled_model_is_one_block_with_one_graph(compiled_before):
+    graphs = Graphs()
+    model = torch.compile(nn.Sequential(nn.Linear(4, 4), nn.Tanh()), backend=graphs, fullgraph=True)
+    if compiled_before:
+        model(leaf())
+    with warnings.catch_warnings(record=True) as warned, proflens.record() as run:
+        warnings.simplefilter("always", UserWarning)
+        for _ in range(5):
+            model(leaf()).sum().backward()
+    model(leaf())
+    assert (graphs.count, [w for w in warned if w.category is UserWarning]) == (1, [])
+    (row,) = run.profile.to_dict()["modules"]
+    assert (row["class"], row["compiled"], row["calls"], row["parameters"]) == ("Sequential", True, 5, 20)
+    assert row["backward_ns"] > 0
+    assert row["flops"] is None
+    assert "Sequential (compiled)" in str(run.profile.css("*"))
+
+
+def test_compiled_parts_and_graph_breaks_add_no_graph():
+    def count_graphs():
+        graphs = Graphs()
+        part = nn.Linear(4, 4)
+        part.compile(backend=graphs)
+        broken = Net(lambda m, x: (torch._dynamo.graph_break(), m.inner(x).sin())[1], inner=nn.Linear(4, 4))
+        function = torch.compile(lambda x: broken(x.cos()), backend=graphs)
+        model = Net(lambda m, x: function(m.part(x)), part=part, broken=broken)
+        model(leaf()).sum().backward()
+        return graphs.count
+
+    plain = count_graphs()
+    with proflens.record() as run:
+        assert count_graphs() == plain
+    assert by_path(run.profile)["part"]["compiled"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_tracing_is_not_a_call():
+    model = nn.Sequential(nn.Linear(4, 4))
+    with proflens.record("modules") as run:
+        model(leaf())
+        graphs = [torch.fx.symbolic_trace(model), torch.jit.trace(model, leaf(), check_trace=False)]
+        graphs.append(torch.export.export(model, (leaf(),)).module())
+    assert all(torch.equal(graph(leaf()), model(leaf())) for graph in graphs)
+    assert by_path(run.profile, "Sequential")["0"]["calls"] == 1
