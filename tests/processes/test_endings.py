@@ -168,7 +168,9 @@ def test_a_memory_error_is_reported_with_what_was_alive_then(sandbox):
     (failure,) = sandbox.report("program.proflens")["out_of_memory"]
     assert (failure["device"], failure["line"], failure["requested"] // MIB) == ("cpu", 6, 150)
     assert (failure["blocks"][0]["bytes"] // MIB, failure["blocks"][0]["line"]) == (40, 5)
-    assert "MemoryError" in said and "A request for 150" in said and "Alive then" in said
+    assert (
+        "MemoryError" in said and "held = bytes" in said.split("A request for 150 MiB")[1].split("Hottest")[0]
+    )
 
 
 def test_a_tensor_that_does_not_fit_is_reported():

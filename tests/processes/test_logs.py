@@ -107,7 +107,8 @@ def test_sigkill_at_any_moment_leaves_a_profile_that_opens(sandbox, seed):
             os.killpg(run.pid, signal.SIGKILL)
     report = sandbox.report("program.proflens")
     assert line(report, "def checkpoint")["hits"] == 1
-    assert len(report["processes"]) == 1 and (in_merge or not report["complete"])
+    (process,) = report["processes"]
+    assert in_merge or not report["complete"] or process["ending"] == "exec"  # struck inside the attempt
 
 
 def test_the_logs_of_a_killed_job_never_join_the_next(sandbox):

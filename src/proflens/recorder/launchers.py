@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-    Rank = tuple[str, int, int | None]  # the variable that gave it, the rank, and how many there are
+    Rank = tuple[str, int, int]  # the variable that gave it, the rank, and how many there are
 
 # The innermost launcher first: srun may start mpiexec, and either may start torchrun.
 _RANK_AND_SIZE = (
@@ -57,7 +57,7 @@ def _identity(environment: Mapping[str, str], variable: str) -> dict[str, Any]:
     if variable == "RANK":
         # torchrun starts no rank until every node has joined, so no rank is older than any node's launcher.
         has_met = "TORCHELASTIC_RUN_ID" in environment and launcher
-        return {"key": values(*_TORCH_JOB), "age": _age_of(launcher) if has_met else 0.0}
+        return {"key": values(*_TORCH_JOB), "age": age_of(launcher) if has_met else 0.0}
     if variable == "OMPI_COMM_WORLD_RANK" and (key := values("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")):
         return {"key": key, "age": 0.0}
     words = _read(f"/proc/{launcher}/cmdline").split("\0")
@@ -76,7 +76,7 @@ def _launcher_process(variable: str) -> int:
     return pid
 
 
-def _age_of(pid: int) -> float:
+def age_of(pid: int) -> float:
     started, uptime = process_status(pid)[19], _read("/proc/uptime").partition(" ")[0]
     return max(float(uptime) - int(started) / os.sysconf("SC_CLK_TCK"), 0) if started and uptime else 0.0
 

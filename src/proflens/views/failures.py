@@ -25,6 +25,6 @@ def alive_parts(tables: Tables, failure: OutOfMemory) -> Iterator[Part]:
         cells = [sum(sizes), fraction(sum(sizes), whole), len(sizes), sources.place(*place)]
         rows.append(Row([*cells, Code([text.strip()], 0) if text else None]))
     if rows:
-        columns = [Column("Alive then", "size"), Column("Share", "share"), Column("Blocks", "count")]
+        columns = [Column("Alive", "size"), Column("Share", "share"), Column("Blocks", "count")]
         columns += [Column("Allocated in", "place"), Column("Source", "code", clip=True)]
         yield Table(columns, rows).measured()

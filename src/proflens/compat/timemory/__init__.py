@@ -1,6 +1,6 @@
 """timemory's Python API on the proflens recorder: `import proflens.compat.timemory as timemory`."""
 
-from proflens.compat.timemory import bundle, component, profiler, region, tools, trace, util
+from proflens.compat.timemory import bundle, component, profiler, region, signals, tools, trace, util
 from proflens.compat.timemory._lifecycle import (
     disable,
     enable,
@@ -15,6 +15,11 @@ from proflens.compat.timemory._results import clear, get, get_text, report, size
 from proflens.compat.timemory._settings import add_arguments, settings
 from proflens.compat.timemory.bundle import auto_timer, auto_tuple, marker
 from proflens.compat.timemory.profiler import noprofile, profile
+from proflens.compat.timemory.signals import (
+    disable_signal_detection,
+    enable_signal_detection,
+    set_exit_action,
+)
 from proflens.compat.timemory.trace import notrace
 from proflens.compat.timemory.util import rss_usage, timer
 
@@ -29,7 +34,9 @@ __all__ = [
     "clear",
     "component",
     "disable",
+    "disable_signal_detection",
     "enable",
+    "enable_signal_detection",
     "finalize",
     "get",
     "get_text",
@@ -44,9 +51,11 @@ __all__ = [
     "region",
     "report",
     "rss_usage",
+    "set_exit_action",
     "set_rusage_children",
     "set_rusage_self",
     "settings",
+    "signals",
     "size",
     "timemory_finalize",
     "timemory_init",

@@ -20,6 +20,8 @@ class Entry:
     thread: int | None = None  # set where threads are kept apart
     spread: Spread | None = None  # in raw units; None until its first lap has ended
     children: dict[Hashable, Entry] = field(default_factory=dict)
+    rank: int = 0  # the first of those that it sums
+    rank_label: str = ""  # set where ranks are kept apart
 
     def child(self, label: str, thread: int | None, lap: Hashable = None) -> Entry:
         """The one with this label, made if need be. Each `lap` of a timeline has its own."""
@@ -44,7 +46,7 @@ class Entry:
     @property
     def prefix(self) -> str:
         branch = "  " * (self.depth - 1) + "|_" if self.depth else ""
-        return f"{'' if self.thread is None else f'|{self.thread}'}>>> {branch}{self.label}"
+        return f"{self.rank_label}{'' if self.thread is None else f'|{self.thread}'}>>> {branch}{self.label}"
 
     @property
     def laps(self) -> int:

@@ -3,8 +3,10 @@
 import atexit
 import os
 import sys
+import threading
 from collections.abc import Sequence
 
+from proflens.compat.timemory import signals
 from proflens.compat.timemory._recording import recording
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._tracing import tracing
@@ -19,6 +21,8 @@ def timemory_init(argv: Sequence[str] | str = (), prefix: str = "timemory-", suf
     name = f"{prefix}{script}{suffix}" if script not in ("", "-", "-c") else "timemory-output"
     settings.output_path = name.replace("_", "-")
     settings.parse()
+    if settings.enable_signal_handler and threading.current_thread() is threading.main_thread():
+        signals.enable_signal_detection()
 
 
 def finalize() -> None:
@@ -31,9 +35,10 @@ def finalize() -> None:
 
 
 def _write_output() -> None:
-    from proflens.compat.timemory import _graphs, _output
+    from proflens.compat.timemory import _graphs, _output, _ranks
 
-    _output.write_all(_graphs.current())
+    for graphs in _ranks.for_output(_graphs.current()):
+        _output.write_all(graphs)
 
 
 def toggle(on: bool = True) -> None:
@@ -67,5 +72,6 @@ def _finalize_at_exit() -> None:
         finalize()
 
 
+signals.detection.finalize = finalize
 timemory_init(getattr(sys, "argv", None) or [""])
 atexit.register(_finalize_at_exit)

@@ -22,9 +22,9 @@ def get(hierarchy: bool = False, components: object = ()) -> dict[str, Any]:
     """Plain data, by component name and, in the layout of timemory 3.1, under `ranks`."""
 
     def serialize(graphs: Graphs) -> dict[str, Any]:
-        from proflens.compat.timemory import _serialize
+        from proflens.compat.timemory import _ranks, _serialize
 
-        return _serialize.both_shapes(graphs, hierarchy)
+        return _serialize.both_shapes(_ranks.gathered(graphs), hierarchy)
 
     return _from_graphs(serialize, components)
 

@@ -6,6 +6,7 @@ from typing import Any
 from proflens.compat.timemory._components import Component, catalogue
 from proflens.compat.timemory._entries import Entry
 from proflens.compat.timemory._graphs import Graphs
+from proflens.compat.timemory._ranks import own_place
 from proflens.recorder.components import ALIASES
 
 Data = dict[str, Any]
@@ -16,9 +17,12 @@ def both_shapes(graphs: Graphs, hierarchy: bool) -> Data:
     by_key, older = {}, []
     for component, entries in graphs.items():
         by_key[component.key] = data = of_component(component, entries, hierarchy)
-        graph = data["graph"][0] if hierarchy else data["ranks"][0]["graph"]
-        rank = {"rank": 0, "concurrency": 1, "graph_size": len(entries), "graph": graph}
-        older.append({"value0": _description(component) | rank})
+        graphs_of_ranks = data["graph"] if hierarchy else [rank["graph"] for rank in data["ranks"]]
+        values = [
+            {"rank": rank, "concurrency": 1, "graph_size": len(own), "graph": graph}
+            for (rank, own), graph in zip(_by_rank(entries).items(), graphs_of_ranks, strict=True)
+        ]
+        older.append({f"value{n}": _description(component) | value for n, value in enumerate(values)})
     return {"timemory": by_key | {"ranks": older}}
 
 
@@ -33,11 +37,22 @@ def of_component(component: Component, entries: list[Entry], hierarchy: bool) ->
     data = {"properties": properties, **_description(component)}
     data["thread_scope_only"] = component.name.startswith("thread_")
     data["thread_count"] = data["concurrency"] = len({entry.thread for entry in entries}) or 1
-    data |= dict.fromkeys(("mpi_size", "upcxx_size", "process_count", "num_ranks"), 1)
+    by_rank, size = _by_rank(entries), own_place()[1]
+    data |= {"mpi_size": size, "upcxx_size": 1, "process_count": size, "num_ranks": len(by_rank)}
     if hierarchy:
-        return data | {"graph": [[_tree(component, entries)] if entries else []]}
-    graph = [_listed(component, entry) for entry in entries]
-    return data | {"ranks": [{"rank": 0, "graph_size": len(graph), "graph": graph}]}
+        return data | {"graph": [[_tree(component, own)] if own else [] for own in by_rank.values()]}
+    ranks = [
+        {"rank": rank, "graph_size": len(own), "graph": [_listed(component, entry) for entry in own]}
+        for rank, own in by_rank.items()
+    ]
+    return data | {"ranks": ranks}
+
+
+def _by_rank(entries: list[Entry]) -> dict[int, list[Entry]]:
+    by_rank: dict[int, list[Entry]] = {}
+    for entry in entries:
+        by_rank.setdefault(entry.rank, []).append(entry)
+    return by_rank or {own_place()[0]: []}
 
 
 def _description(component: Component) -> Data:
