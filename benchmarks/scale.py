@@ -36,7 +36,9 @@ import resource, sys, time
 from proflens.storage.job_logs import read_job
 from proflens.storage.profile_file import write_profile
 start = time.perf_counter()
-write_profile(read_job(sys.argv[1]), sys.argv[1] + ".proflens")
+tables = read_job(sys.argv[1])
+assert len(tables.processes) == int(sys.argv[2]), tables.notices[:1]
+write_profile(tables, sys.argv[1] + ".proflens")
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
@@ -85,7 +87,7 @@ def _merge(folder: Path, count: int) -> list[float]:
     job.mkdir()
     for number in range(1, count + 1):
         shutil.copy(_log_of(folder, _STEPS), job / f"host@{number}.log")
-    return _python(folder, "-c", _MERGE, job)
+    return _python(folder, "-c", _MERGE, job, count)
 
 
 def _many_logs(folder: Path) -> Row:

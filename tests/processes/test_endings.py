@@ -134,6 +134,15 @@ def test_os_exit_still_gives_the_report_of_a_switch(sandbox):
     assert line(sandbox.report("out.proflens"), "_exit(6)")["hits"] == 1
 
 
+def test_a_switch_that_saves_a_profile_survives_a_signal(sandbox):
+    sandbox.write(
+        "program.py", "import os, proflens\n@proflens.profile\ndef f():\n    os.kill(os.getpid(), 15)\nf()"
+    )
+    sandbox.python("program.py", env={"PROFLENS": "time", "PROFLENS_SAVE_FILE": "out.proflens"}, status=-15)
+    report = sandbox.report("out.proflens")
+    assert (endings(report, "main"), report["processes"][0]["last_line"]) == (["SIGTERM"], 4)
+
+
 def test_a_log_that_cannot_be_written_stops_the_recording_but_not_the_program(sandbox):
     sandbox.write(
         "program.py",

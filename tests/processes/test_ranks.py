@@ -171,6 +171,16 @@ def test_a_program_that_sets_rank_for_itself_keeps_its_workers(sandbox):
     assert "no ranks" in sandbox.proflens("report", "program.proflens", "--view", "ranks").stdout
 
 
+def test_ranks_that_a_switch_profiles_each_keep_their_file(sandbox):
+    sandbox.write("program.py", "import proflens\nproflens.profile(lambda: 1)()")
+    for rank in (0, 1):
+        switch = {"PROFLENS": "time", "PROFLENS_SAVE_FILE": "out.proflens"}
+        sandbox.python("program.py", env=switch | slurm_task(rank, step=0))
+    files = sorted(sandbox.folder.glob("out*"))
+    assert [file.name for file in files] == ["out.proflens", "out.rank1.proflens"]
+    assert roles(proflens.load(*files).to_dict()) == [("main", 0), ("main", 1)]
+
+
 def test_a_block_in_one_rank_misses_no_other(monkeypatch):
     for name, value in slurm_task(1, step=0).items():
         monkeypatch.setenv(name, value)

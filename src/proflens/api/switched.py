@@ -8,7 +8,7 @@ import sys
 
 from proflens.api.recording import profile_of
 from proflens.errors import ProflensError
-from proflens.recorder import code_objects, job, measures, recorder
+from proflens.recorder import code_objects, job, launchers, measures, recorder
 from proflens.recorder.request import Request
 
 TYPE_CHECKING = False
@@ -90,8 +90,13 @@ class Switched:
                 from proflens.files import check_writable
 
                 path = os.path.abspath(os.path.expanduser(name))
+                if (rank := launchers.rank_in(os.environ)) and rank[1] and not path.startswith("/dev/"):
+                    path = f".rank{rank[1]}".join(os.path.splitext(path))  # or it would replace rank 0's
                 check_writable(path)
                 self._save_files[name] = path
+        for path in self._save_files.values():
+            if current and path.endswith(".proflens"):
+                recorder.aside(current.log_beside, path)
 
     def report(self) -> None:
         current = self._recorder

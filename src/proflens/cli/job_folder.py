@@ -12,10 +12,10 @@ from pathlib import Path
 from proflens.cli.supervisor import Outcome
 from proflens.errors import ProflensError
 from proflens.recorder import launchers
-from proflens.recorder.job import ENDED_SUFFIX, Job
+from proflens.recorder.job import ENDED_SUFFIX, PARTS_SUFFIX, Job
 from proflens.recorder.request import Request
 from proflens.recorder.survivors import close_job
-from proflens.storage.job_parts import PARTS_SUFFIX, changed_at, jobs_in, part_at
+from proflens.storage.job_parts import changed_at, jobs_in, part_at
 
 _DONE_SUFFIX = ".done"  # beside the folder, so that one listing shows how many are done
 _SAVED_AS = "saved-as"

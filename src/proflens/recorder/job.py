@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 VARIABLE = "PROFLENS_INHERITED"
 BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
+PARTS_SUFFIX = ".parts"  # after the name of the profile, for the folder that holds those of its jobs
 LOG_SUFFIX = ".log"
 NOTICE_SUFFIX = ".notice"
 OPEN_SUFFIX = ".log.open"  # marks a log that lacks its last checkpoint

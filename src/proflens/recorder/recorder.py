@@ -9,7 +9,7 @@ import time
 
 from proflens.errors import ProflensError
 from proflens.recorder import _native, calibration, code_objects, components, launchers, probes, self_checks
-from proflens.recorder.job import LOG_SUFFIX, NOTICE_SUFFIX, OWN_LOG, READ_SUFFIXES, Job
+from proflens.recorder.job import LOG_SUFFIX, NOTICE_SUFFIX, OWN_LOG, PARTS_SUFFIX, READ_SUFFIXES, Job
 from proflens.recorder.request import Request
 from proflens.recorder.settings import Settings
 from proflens.recorder.survivors import close_job
@@ -47,6 +47,7 @@ class Recorder:
     ) -> None:
         self.request, self.job, self.chosen, self.role, self.logs = request, job, chosen, role, logs
         self.forked = forked
+        self._spare_log: str | None = None
         self.settings = Settings(request)
         if _started_by_multiprocessing():  # its `python -c` line is not the user's code
             self.settings.exclude_modules = [*self.settings.exclude_modules, "__main__.<module>"]
@@ -74,6 +75,25 @@ class Recorder:
         _native.watch_endings(_stop_at_immediate_exit, _stop_unlogged, job.file_of("", ""), self.logs)
         if self.logs and self.session.log_to(job.new_file(LOG_SUFFIX)):
             self.stop()
+
+    def log_beside(self, output: str) -> None:
+        """Has a leader and its children keep logs where `report` finds them, in case it is killed."""
+        if self.logs or self._spare_log or not self.job:
+            return
+        folder = os.path.join(output + PARTS_SUFFIX, os.urandom(8).hex())
+        try:
+            if os.listdir(self.job.folder):  # children are writing there already
+                return
+            os.makedirs(folder)
+            os.rmdir(self.job.folder)
+        except OSError:
+            return
+        self.job.withdraw(os.environ)
+        self.job.folder = folder
+        self.job.publish(os.environ)
+        self._spare_log = self.job.new_file(LOG_SUFFIX)
+        _native.watch_endings(_stop_at_immediate_exit, _stop_unlogged, self.job.file_of("", ""), True)
+        self.session.log_to(self._spare_log)
 
     def notice(self, sentence: str) -> None:
         self.tell(f"notice:{sentence}", sentence)
@@ -135,17 +155,20 @@ class Recorder:
         if not self.job:
             return []
         self.job.withdraw(os.environ)
+        self.session.finish_log()
         close_job(self.job.folder)
         files: list[tuple[str, bytes | bytearray]] = []
         taken = f"{self.job.folder}.done"  # renamed first, so that a living child adds nothing more
         try:
             os.rename(self.job.folder, taken)
             for name in sorted(os.listdir(taken)):
-                if name.endswith(READ_SUFFIXES):
+                if name.endswith(READ_SUFFIXES) and name != os.path.basename(self._spare_log or ""):
                     with open(os.path.join(taken, name), "rb") as file:
                         files.append((name, file.read()))
                 os.unlink(os.path.join(taken, name))
             os.rmdir(taken)
+            if self._spare_log and not os.listdir(os.path.dirname(taken)):
+                os.rmdir(os.path.dirname(taken))
         except OSError as error:
             files.append((NOTICE_SUFFIX, f"Logs of child processes were lost: {error}.".encode()))
         return files
@@ -252,7 +275,7 @@ def _stop_at_immediate_exit(status: int) -> None:
 def _stop_unlogged() -> None:
     """The disk is full, or the job is over: the program runs on at full speed."""
     for recorder in running[:]:
-        if recorder.session.log_error():
+        if recorder.logs and recorder.session.log_error():
             recorder.stop()
 
 

@@ -9,9 +9,10 @@ from proflens.errors import ProflensError
 from proflens.model.builder import Builder
 from proflens.model.tables import Tables
 from proflens.recorder import job
+from proflens.recorder.job import PARTS_SUFFIX
 from proflens.recorder.survivors import is_alive
 from proflens.storage import log_native, log_processes, profile_file
-from proflens.storage.job_parts import PARTS_SUFFIX, Part, changed_at, jobs_in
+from proflens.storage.job_parts import Part, changed_at, jobs_in
 from proflens.storage.log_processes import Logged
 from proflens.storage.log_reader import read_logged
 

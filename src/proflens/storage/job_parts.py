@@ -13,7 +13,6 @@ import msgspec
 
 from proflens.recorder.job import LOG_SUFFIX, SEAT
 
-PARTS_SUFFIX = ".parts"
 _START_SKEW = 2.0  # seconds between ranks whose launcher does not make them wait for each other
 
 
