@@ -154,12 +154,9 @@ pid_t on_waitpid(pid_t wanted, int* status, int options) {
 }
 
 Patch exit_patches[] = {
-    make_patch("_exit", on_immediate_exit, real.exit, true),
-    make_patch("execv", on_execv, real.execv, true),
-    make_patch("execve", on_execve, real.execve, true),
-    make_patch("waitpid", on_waitpid, real.waitpid, true),
-    make_patch("sigaction", on_sigaction, real.sigaction),
-    make_patch("signal", on_signal, real.signal),
+    make_patch("_exit", on_immediate_exit, real.exit),     make_patch("execv", on_execv, real.execv),
+    make_patch("execve", on_execve, real.execve),          make_patch("waitpid", on_waitpid, real.waitpid),
+    make_patch("sigaction", on_sigaction, real.sigaction), make_patch("signal", on_signal, real.signal),
 };
 
 }  // namespace
