@@ -21,7 +21,7 @@ class Profile:
         object.__setattr__(self, "_tables", tables)
 
     def save(self, path: StrPath) -> None:
-        """Writes a file that `load` opens, or the report for a `.json`, `.csv`, `.md` or `.txt` path."""
+        """Writes a file that `load` opens, or the report for `.html`, `.json`, `.csv`, `.md` or `.txt`."""
         reporters.save_report(self._tables, path, format=reporters.format_of(path) or reporters.PROFILE)
 
     def to_dict(self) -> dict[str, Any]:
@@ -93,6 +93,11 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"<Profile: {overview.in_brief(self._tables)}>"
+
+    def _repr_html_(self) -> str:
+        from proflens.reporters import html_format
+
+        return html_format.inline(self._tables)
 
     def __reduce__(self) -> tuple[type["Profile"], tuple[Tables]]:
         return Profile, (self._tables,)

@@ -5,7 +5,7 @@ import argparse
 from proflens.analysis.diff.totals import GATES, parse_limits
 from proflens.api.loading import load_runs
 from proflens.cli.report import standard_output
-from proflens.reporters import json_format, markdown_format, text_format
+from proflens.reporters import html_format, json_format, markdown_format, text_format
 from proflens.views import diff
 
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help=f"exit 1 if a total rises by more, as in peak=5%%,time=10%%; of {', '.join(GATES)}",
     )
-    parser.add_argument("--format", choices=("text", "json", "markdown"), default="text")
+    parser.add_argument("--format", choices=("text", "json", "markdown", "html"), default="text")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -30,6 +30,6 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.format == "json":
             json_format.write_document(diff.document(comparison), stream)
         else:
-            writer = markdown_format if arguments.format == "markdown" else text_format
+            writer = {"text": text_format, "markdown": markdown_format, "html": html_format}[arguments.format]
             writer.write_parts(diff.parts(comparison), stream)
     return 1 if comparison.failed else 0

@@ -1,4 +1,4 @@
-"""Views rendered as terminal text, JSON, CSV and Markdown.
+"""Views rendered as terminal text, JSON, HTML, CSV and Markdown.
 
 A format is a module with `write(tables, view, stream)`.
 """
@@ -16,6 +16,7 @@ from proflens.views import find_view
 FORMATS = {
     "text": ".txt",
     "json": ".json",
+    "html": ".html",
     "csv": ".csv",
     "markdown": ".md",
 }

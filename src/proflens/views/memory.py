@@ -44,7 +44,7 @@ def parts(tables: Tables) -> Iterator[Part]:
     curves = leading_curves(tables)
     curves.sort(key=lambda curve: -int(curve.allocated.max()))
     for curve in curves:
-        yield from _device(tables, curve, in_detail=curve in notable(curves)[:_DEVICES])
+        yield from device_parts(tables, curve, in_detail=curve in notable(curves)[:_DEVICES])
     if len(devices_with_curves(tables)) > len(curves):
         yield Paragraph("Each device shows its fullest process; `--rank N` shows another.", "faint")
     if not curves:
@@ -83,7 +83,7 @@ def caveat(curve: Curve) -> str | None:
     return None
 
 
-def _device(tables: Tables, curve: Curve, in_detail: bool) -> Iterator[Part]:
+def device_parts(tables: Tables, curve: Curve, in_detail: bool) -> Iterator[Part]:
     sources, peak = labels.Sources(tables), peak_of(tables, curve.process, curve.device)
     yield peaks.peak_heading(tables, sources, peak) if peak else Heading(labels.memory_name(curve.device))
     if not in_detail:

@@ -1,0 +1,40 @@
+"""Module trees: folded as in the terminal, and whole for the selector box."""
+
+from proflens.analysis.modules import ModuleNode
+from proflens.model.tables import Tables
+from proflens.reporters.html.parts import encoded, table
+from proflens.views import modules
+from proflens.views.parts import Row, Table
+from proflens.views.records import Record
+
+
+def trees(tables: Tables) -> list[Record]:
+    """One for each role."""
+    return [_tree(tree) for tree in modules.unfolded(tables)]
+
+
+def _tree(tree: modules.Unfolded) -> Record:
+    rows: dict[ModuleNode | None, int] = {node: row for row, node in enumerate(tree.times)}
+    nodes = [
+        {
+            "parent": rows.get(node.parent),
+            "name": node.name,
+            "className": node.module.class_name,
+            "timeNs": ns,
+        }
+        for node, ns in tree.times.items()
+    ]
+    return {
+        "detail": tree.detail,
+        "folded": table(_without_text_bars(tree.folded)),
+        "footer": encoded(tree.footer),
+        "whole": table(_without_text_bars(tree.whole)),
+        "nodes": nodes,
+        "wholeNs": tree.whole_ns,
+    }
+
+
+def _without_text_bars(found: Table) -> Table:
+    kept = [n for n, column in enumerate(found.columns) if column.title]
+    rows = [Row([row.cells[n] for n in kept], row.tone, row.depth) for row in found.rows]
+    return Table([found.columns[n] for n in kept], rows)

@@ -1,0 +1,262 @@
+// A memory curve. uPlot draws it; the peak, the chosen moment and the ranges are elements on top, so that
+// they take clicks and the keyboard.
+
+import { useContext, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import uPlot from "uplot";
+import { axis, colour } from "./axes";
+import { onKeys, percent } from "./controls";
+import { levels, type Curve } from "./data";
+import { Dark, useWidth } from "./hooks";
+import { duration, LONG_TIMES, precise, size, SIZES, unitFor } from "./units";
+
+export type Zoom = [fromNs: number, toNs: number];
+type Points = [timeNs: number[], allocated: number[], reserved: (number | null)[]];
+
+const LEFT = 66;
+const RIGHT = 20;
+const TOP = 30;
+const AXIS = 30;
+const LANES = 4;
+const NARROWEST_NS = 100;
+const KEY_STEPS = 100; // presses of an arrow that cross the chart
+
+const decoded = new WeakMap<Curve, Points>();
+
+function pointsOf(curve: Curve): Points {
+  if (!decoded.has(curve)) {
+    const lasting = <T,>(column: T[]) => [...column, column.at(-1)!];
+    const reserved = curve.reserved ? levels(curve.reserved).map((bytes) => (bytes < 0 ? null : bytes)) : [];
+    decoded.set(curve, [
+      [...levels(curve.timeNs), curve.endNs],
+      lasting(levels(curve.allocated)),
+      lasting(reserved),
+    ]);
+  }
+  return decoded.get(curve)!;
+}
+
+/** Each point holds until the next; before the first, nothing is known. */
+export function levelsAt(curve: Curve, ns: number): { allocated?: number; reserved?: number | null } {
+  const [times, allocated, reserved] = pointsOf(curve);
+  let [low, high] = [0, times.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (times[middle] <= ns) low = middle + 1;
+    else high = middle;
+  }
+  return { allocated: allocated[low - 1], reserved: reserved[low - 1] };
+}
+
+export const wholeOf = (curve: Curve): Zoom => [Math.min(curve.timeNs[0], 0), curve.endNs];
+
+/** A window of this width about `centre`, moved to lie within the curve; none if it is the whole. */
+export function windowAt(curve: Curve, centre: number, width: number): Zoom | undefined {
+  const [first, last] = wholeOf(curve);
+  width = Math.max(width, NARROWEST_NS);
+  if (width >= last - first) return undefined;
+  const from = Math.round(Math.min(Math.max(centre - width / 2, first), last - width));
+  return [from, Math.round(from + width)];
+}
+
+/** A time, with the digits that the zoom makes visible. */
+export const momentName = (ns: number, [from, to]: Zoom) =>
+  precise(ns, (to - from) / 500, unitFor(LONG_TIMES, Math.abs(ns)));
+
+function options(curve: Curve, width: number, height: number): uPlot.Options {
+  const paths = uPlot.paths.stepped!({ align: 1 });
+  const line = { paths, points: { show: false }, width: 1.5 };
+  const series: uPlot.Series[] = [{}, { ...line, stroke: colour("--memory"), fill: colour("--memory-wash") }];
+  if (curve.reserved) series.push({ ...line, stroke: colour("--time"), dash: [5, 4] });
+  return {
+    width,
+    height,
+    padding: [TOP, RIGHT, 0, 0],
+    legend: { show: false },
+    cursor: {
+      y: false,
+      points: { show: false },
+      drag: { x: true, y: false, setScale: false, dist: 4 },
+      bind: { dblclick: () => null },
+    },
+    scales: {
+      x: { time: false },
+      y: { range: (_, low, high) => [Math.min(low ?? 0, 0), Math.max(high ?? 0, 1) * 1.04] },
+    },
+    axes: [
+      { ...axis(LONG_TIMES, "x"), size: AXIS, space: 90 },
+      { ...axis(SIZES, "y"), size: LEFT, space: 36 },
+    ],
+    series,
+  };
+}
+
+interface Props {
+  curve: Curve;
+  height: number;
+  zoom?: Zoom;
+  moment?: number;
+  onZoom: (zoom?: Zoom) => void;
+  /** Without a time, it is the peak that was picked. */
+  onPick: (ns?: number) => void;
+}
+
+export function Chart(props: Props) {
+  const { curve, height, moment, onZoom, onPick } = props;
+  const box = useRef<HTMLDivElement>(null);
+  const canvas = useRef<HTMLDivElement>(null);
+  const width = useWidth(box);
+  const dark = useContext(Dark);
+  const plot = useRef<uPlot | null>(null);
+  const latest = useRef(props);
+  latest.current = props;
+  const [peakTop, setPeakTop] = useState<number>();
+  const [hover, setHover] = useState<number>();
+  const [from, to] = props.zoom ?? wholeOf(curve);
+  const across = (ns: number) => (ns - from) / (to - from);
+
+  useLayoutEffect(() => {
+    if (!width) return;
+    const timeAt = (pixels: number) => Math.round(made.posToVal(pixels, "x"));
+    const hooks: uPlot.Hooks.Arrays = {
+      draw: [() => setPeakTop(made.valToPos(curve.peak.bytes, "y"))],
+      setCursor: [({ cursor: { left = -1 } }) => setHover(left < 0 ? undefined : timeAt(left))],
+      setSelect: [
+        ({ select }) => {
+          const [first, last] = [timeAt(select.left), timeAt(select.left + select.width)];
+          if (select.width > 0) latest.current.onZoom(windowAt(curve, (first + last) / 2, last - first));
+          made.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
+        },
+      ],
+    };
+    const data = pointsOf(curve).slice(0, curve.reserved ? 3 : 2) as uPlot.AlignedData;
+    const made = new uPlot({ ...options(curve, width, height), hooks }, data, canvas.current!);
+    // uPlot swallows the click that ends a drag.
+    made.over.onclick = (event) =>
+      latest.current.onPick(timeAt(event.clientX - made.over.getBoundingClientRect().left));
+    made.over.ondblclick = () => latest.current.onZoom();
+    plot.current = made;
+    return () => made.destroy();
+  }, [curve, width, height, dark]);
+
+  useLayoutEffect(() => plot.current?.setScale("x", { min: from, max: to }), [curve, width, dark, from, to]);
+
+  const focus = [moment ?? curve.peak.atNs, (from + to) / 2].find((ns) => from <= ns && ns <= to)!;
+  function step(direction: number) {
+    const [first, last] = wholeOf(curve);
+    const ns = Math.round(Math.min(Math.max(focus + (direction * (to - from)) / KEY_STEPS, first), last));
+    if (ns < from || ns > to) onZoom(windowAt(curve, ns, to - from));
+    onPick(ns);
+  }
+  const keys = onKeys({
+    ArrowLeft: () => step(-1),
+    ArrowRight: () => step(1),
+    "+": () => onZoom(windowAt(curve, focus, (to - from) / 2)),
+    "-": () => onZoom(windowAt(curve, focus, (to - from) * 2)),
+    "0": () => onZoom(),
+    p: () => onPick(),
+  });
+
+  const isVisible = (ns?: number): ns is number => ns !== undefined && from <= ns && ns <= to;
+  const at = (ns: number) => ({ left: percent(across(ns)), "--across": across(ns) });
+  const { peak } = curve;
+  return (
+    <div
+      class="chart"
+      ref={box}
+      tabIndex={0}
+      onKeyDown={keys}
+      role="group"
+      aria-label={`Memory over time: ${curve.name}`}
+    >
+      <div ref={canvas} style={{ height: `${height}px` }} />
+      <div
+        class="marks"
+        style={{ inset: `${TOP}px ${RIGHT}px auto ${LEFT}px`, height: `${height - TOP - AXIS}px` }}
+      >
+        {curve.failuresNs.filter(isVisible).map((ns) => (
+          <div class="failure" style={at(ns)} />
+        ))}
+        {isVisible(moment) && <div class="moment" style={at(moment)} />}
+        {isVisible(peak.atNs) && peakTop !== undefined && (
+          <button class="peak" style={{ ...at(peak.atNs), top: `${peakTop}px` }} onClick={() => onPick()}>
+            <span>
+              <b>Peak {peak.size}</b> {peak.where}
+            </span>
+          </button>
+        )}
+      </div>
+      <Ranges curve={curve} zoom={[from, to]} pixels={width - LEFT - RIGHT} onZoom={onZoom} />
+      <Legend curve={curve} ns={hover ?? moment} zoom={[from, to]} />
+    </div>
+  );
+}
+
+function Legend({ curve, ns, zoom }: { curve: Curve; ns?: number; zoom: Zoom }) {
+  const { allocated, reserved } = ns === undefined ? {} : levelsAt(curve, ns);
+  return (
+    <div class="legend" style={{ marginLeft: `${LEFT}px` }}>
+      <span class="key memory">
+        {curve.relative ? "Change since the start" : "Allocated"}{" "}
+        <b>{allocated !== undefined && size(allocated)}</b>
+      </span>
+      {curve.reserved && (
+        <span class="key time">
+          Reserved <b>{typeof reserved === "number" && size(reserved)}</b>
+        </span>
+      )}
+      {curve.failuresNs.length > 0 && <span class="key alarm">Out of memory</span>}
+      {ns !== undefined && (
+        <span>
+          at <b>{momentName(ns, zoom)}</b>
+        </span>
+      )}
+    </div>
+  );
+}
+
+function Ranges({
+  curve,
+  zoom: [from, to],
+  pixels,
+  onZoom,
+}: {
+  curve: Curve;
+  zoom: Zoom;
+  pixels: number;
+  onZoom: Props["onZoom"];
+}) {
+  const placed = useMemo(() => {
+    const ends: number[] = [];
+    return curve.ranges.flatMap(([start, time, name]) => {
+      const free = ends.findIndex((end) => end <= start);
+      const lane = free < 0 ? ends.length : free;
+      if (lane >= LANES) return [];
+      ends[lane] = start + time;
+      return [{ start, time, name, lane }];
+    });
+  }, [curve]);
+  if (!placed.length) return null;
+  const lanes = 1 + Math.max(...placed.map(({ lane }) => lane));
+  return (
+    <div class="ranges" style={{ margin: `0 ${RIGHT}px 0 ${LEFT}px`, "--lanes": lanes }}>
+      {placed.map(({ start, time, name, lane }, n) => {
+        const [left, right] = [Math.max(start, from), Math.min(start + time, to)];
+        const width = (right - left) / (to - from);
+        const isNamed = width * pixels > 28;
+        return (
+          width * pixels >= 1.5 && (
+            <button
+              key={n}
+              style={{ left: percent((left - from) / (to - from)), width: percent(width), "--lane": lane }}
+              title={`${name}: ${duration(time)}`}
+              tabIndex={isNamed ? 0 : -1}
+              onClick={() => onZoom(windowAt(curve, start + time / 2, time * 1.1))}
+            >
+              {isNamed && <span>{name}</span>}
+            </button>
+          )
+        );
+      })}
+    </div>
+  );
+}

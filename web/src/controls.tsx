@@ -1,0 +1,86 @@
+import { adjust } from "./route";
+
+const MOST_BUTTONS = 4;
+const LONGEST_BUTTONS = 44; // characters in all
+
+interface ChoiceProps {
+  label: string;
+  options: string[];
+  chosen: number;
+  onChoose: (index: number) => void;
+}
+
+/** A few options side by side; more in a list. One option is no choice. */
+export function Choice({ label, options, chosen, onChoose }: ChoiceProps) {
+  if (options.length < 2) return null;
+  if (options.length > MOST_BUTTONS || options.join("").length > LONGEST_BUTTONS)
+    return (
+      <select aria-label={label} value={chosen} onChange={(event) => onChoose(+event.currentTarget.value)}>
+        {options.map((option, n) => (
+          <option value={n}>{option}</option>
+        ))}
+      </select>
+    );
+  return (
+    <div class="segments" role="group" aria-label={label}>
+      {options.map((option, n) => (
+        <button aria-pressed={n === chosen} onClick={() => onChoose(n)}>
+          {option}
+        </button>
+      ))}
+    </div>
+  );
+}
+
+/** Its text is kept in the address, under `name`. */
+export function Search(props: {
+  name: string;
+  value: string;
+  label: string;
+  hint?: string;
+  invalid?: boolean;
+}) {
+  return (
+    <input
+      type="search"
+      aria-label={props.label}
+      aria-invalid={props.invalid}
+      aria-keyshortcuts="/"
+      placeholder={props.hint ?? props.label}
+      spellcheck={false}
+      autocomplete="off"
+      value={props.value}
+      onInput={(event) => adjust({ [props.name]: event.currentTarget.value })}
+    />
+  );
+}
+
+export const percent = (fraction: number) => `${(100 * Math.min(Math.max(fraction, 0), 1)).toFixed(2)}%`;
+
+/** `solid` is the part of it that is drawn at full strength. */
+export function Bar({
+  fraction,
+  solid = fraction,
+  kind,
+}: {
+  fraction: number;
+  solid?: number;
+  kind: string;
+}) {
+  return (
+    <span class={`bar ${kind}`} aria-hidden="true">
+      {solid < fraction && <i class="pale" style={{ width: percent(fraction) }} />}
+      <i style={{ width: percent(solid) }} />
+    </span>
+  );
+}
+
+/** Runs the action of a pressed key, unless it is part of a browser's shortcut. */
+export function onKeys(actions: Record<string, () => void>) {
+  return (event: KeyboardEvent) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target !== event.currentTarget) return;
+    if (!Object.hasOwn(actions, event.key)) return;
+    event.preventDefault();
+    actions[event.key]();
+  };
+}

@@ -1,0 +1,170 @@
+// What proflens.reporters.html puts in the page. Times are nanoseconds and sizes are bytes.
+
+export type Tone = "plain" | "strong" | "faint" | "warning";
+
+export interface Column {
+  title: string;
+  kind: string;
+  numeric: boolean;
+  /** Above 0 it may be left out where room is short, the highest first. */
+  spare: number;
+  clip: boolean;
+}
+
+export interface Row {
+  cells: string[];
+  values: (number | null)[];
+  tone: Tone;
+  depth: number;
+}
+
+export interface Table {
+  type: "table";
+  columns: Column[];
+  rows: Row[];
+}
+
+export interface Heading {
+  type: "heading";
+  text: string;
+  detail: string;
+  level: number;
+}
+
+export type Part = Heading | Table | { type: "paragraph"; text: string; tone: Tone };
+
+export interface Finding {
+  kind: string;
+  alarm: boolean;
+  message: string;
+  advice: string | null;
+  place: string | null;
+  source: string;
+}
+
+export interface SourceFile {
+  name: string;
+  path: string;
+  role: string;
+  processes: string;
+  time: string | null;
+  share: number | null;
+  text: string[];
+  /** A row for each of `lines`. */
+  figures: Table;
+  lines: { number: number; function: string; earlierText: string | null }[];
+}
+
+/** A column as the differences between its values. */
+export type Steps = number[];
+
+export interface Blocks {
+  bytes: number[];
+  startNs: Steps;
+  lifeNs: number[];
+  holder: number[];
+  holders: [name: string, place: string, source: string][];
+  total: number;
+}
+
+export interface Curve {
+  name: string;
+  endNs: number;
+  timeNs: Steps;
+  allocated: Steps;
+  /** -1 where it was not measured. */
+  reserved: Steps | null;
+  relative: boolean;
+  thinned: boolean;
+  peak: { atNs: number; bytes: number; size: string; where: string | null };
+  failuresNs: number[];
+  ranges: [startNs: number, timeNs: number, name: string][];
+  blocks: Blocks | null;
+  noBlocks: string;
+  parts: Part[];
+}
+
+/** In a thread's list, each frame is followed by its subtree. */
+export interface Frame {
+  parent: number | null;
+  name: string;
+  kind: "function" | "library" | "range" | "native";
+  place: string | null;
+  count: number;
+  timeNs: number | null;
+  selfNs: number | null;
+  allocated: (number | null)[];
+  folded: number;
+}
+
+export interface Forest {
+  threads: { name: string; frames: Frame[] }[];
+  leftOut: number;
+}
+
+export interface Flames {
+  timed: boolean;
+  devices: string[];
+  folded: Forest;
+  whole: Forest | null;
+}
+
+export interface ModuleNode {
+  parent: number | null;
+  name: string;
+  className: string;
+  timeNs: number;
+}
+
+export interface ModuleTree {
+  detail: string;
+  folded: Table;
+  footer: Part[];
+  /** Begins with a row for each of `nodes`. */
+  whole: Table;
+  nodes: ModuleNode[];
+  wholeNs: number;
+}
+
+export interface RankBar {
+  rank: number;
+  timeNs: number;
+  workingNs: number | null;
+}
+
+interface Page {
+  title: string;
+  facts: string;
+  licenses: string;
+}
+
+export interface Report extends Page {
+  kind: "profile";
+  firstView: string;
+  summary: { warnings: Part[]; findings: Finding[]; parts: Part[]; notices: Part[] };
+  lines: { files: SourceFile[]; parts: Part[] };
+  memory: { curves: Curve[]; measured: boolean; parts: Part[] };
+  calls: { flames: Flames | null; parts: Part[] };
+  modules: { trees: ModuleTree[]; parts: Part[] };
+  operators: { measured: boolean; parts: Part[] };
+  ranks: { bars: RankBar[]; parts: Part[] };
+}
+
+export interface Diff extends Page {
+  kind: "diff";
+  parts: Part[];
+}
+
+export type Data = Report | Diff;
+
+export async function unpack(base64: string): Promise<Data> {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let n = 0; n < text.length; n++) bytes[n] = text.charCodeAt(n);
+  return new Response(new Response(bytes).body!.pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+export function levels(steps: Steps): number[] {
+  let level = 0;
+  return steps.map((step) => (level += step));
+}

@@ -1,0 +1,51 @@
+// The selectors of proflens.analysis.selectors, run by the browser's own engine. Modules become elements, and
+// each class, name or path in the selector becomes an attribute on the modules that have it.
+
+import type { ModuleNode } from "./data";
+
+const TOKEN =
+  /(?<position>:(?:nth-child\([^()]*\)|first-child|last-child))|(?<kept>:not\(|[\s>+~,)])|(?<word>#?[\p{L}\p{N}_*-]+(?:\.[\p{L}\p{N}_*-]+)*)|./giu;
+
+function testOf(word: string, nodes: ModuleNode[]): (node: ModuleNode) => boolean {
+  if (!/[#.]/.test(word)) return (node) => word === "*" || node.className === word;
+  const globs = word.replace("#", "").split(".").reverse();
+  const patterns = globs.map((glob) => new RegExp(`^${glob.replace(/\*+/g, ".*")}$`));
+  return (first) => {
+    let node: ModuleNode | undefined = first;
+    for (const pattern of patterns) {
+      if (!node || !pattern.test(node.name)) return false;
+      node = node.parent === null ? undefined : nodes[node.parent];
+    }
+    return true;
+  };
+}
+
+/** The indexes of the nodes that match. Throws an error with a sentence for the reader. */
+export function select(nodes: ModuleNode[], selector: string): Set<number> {
+  const xml = new Document();
+  const elements = nodes.map(() => xml.createElement("module"));
+  nodes.forEach(({ parent }, n) => {
+    if (parent === null) return;
+    elements[parent].append(elements[n]);
+    elements[n].setAttribute("child", "");
+  });
+
+  const alternatives = selector.split(";").filter((text) => text.trim());
+  const css = [...alternatives.join(",").matchAll(TOKEN)]
+    .map((match, id) => {
+      const { position, kept, word } = match.groups!;
+      if (position) return `${position}[child]`;
+      if (kept) return kept;
+      if (!word) throw new Error(`Did not expect ${match[0]} here.`);
+      const test = testOf(word, nodes);
+      nodes.forEach((node, n) => test(node) && elements[n].setAttribute(`word${id}`, ""));
+      return `[word${id}]`;
+    })
+    .join("");
+
+  try {
+    return new Set([...nodes.keys()].filter((n) => elements[n].matches(css)));
+  } catch {
+    throw new Error("This is not a whole selector.");
+  }
+}

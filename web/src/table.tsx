@@ -1,0 +1,195 @@
+// Any table of a view: a list that sorts, or a tree that folds. Only a page of rows is drawn at a time.
+
+import { useMemo, useRef, useState } from "preact/hooks";
+import { Bar } from "./controls";
+import type { Column, Row, Table } from "./data";
+import { useFittingColumns } from "./hooks";
+import { Code, Place } from "./text";
+import { count } from "./units";
+
+const FIRST_ROWS = 20;
+const FIRST_TREE_ROWS = 100;
+const MORE_ROWS = 200;
+const DEEPEST_INDENT = 24;
+const SPARENESS: Record<string, number> = { name: 0.6, count: 0.5, share: 0.1 };
+
+interface Order {
+  column: number;
+  descending: boolean;
+}
+
+interface Props {
+  table: Table;
+  /** Only these rows, by index. */
+  only?: (index: number) => boolean;
+  rowClass?: (index: number) => string;
+}
+
+export function DataTable({ table, only, rowClass }: Props) {
+  const { rows } = table;
+  const columns = useMemo(() => withSpares(table.columns), [table]);
+  const isTree = rows.some((row) => row.depth > 0);
+  // Figures that a view wrote out itself have no values to sort by.
+  const isSortable = !isTree && rows.length > 2 && !columns.some((column) => column.kind === "figure");
+  const box = useRef<HTMLDivElement>(null);
+  const shown = useFittingColumns(box, columns);
+  const [order, setOrder] = useState<Order>();
+  const [closed, setClosed] = useState(new Set<number>());
+  const [limit, setLimit] = useState(isTree ? FIRST_TREE_ROWS : FIRST_ROWS);
+
+  const listed = (isTree ? unfolded(rows, closed) : sorted(rows, order)).filter((n) => !only || only(n));
+  const drawn = listed.length <= limit + FIRST_ROWS / 2 ? listed : listed.slice(0, limit);
+  const wide = wideColumns(columns, shown);
+  const filler = !wide.length && <td class="filler" />;
+  const named = isTree ? columns.findIndex((column) => column.kind === "name") : -1;
+  const measure = columns.find((column) => column.numeric)?.kind === "size" ? "memory" : "time";
+  const classOf = (n: number) =>
+    `${columns[n].numeric ? "number" : "text"} ${wide.includes(n) ? "wide" : ""}`;
+
+  function toggle(index: number) {
+    const next = new Set(closed);
+    if (!next.delete(index)) next.add(index);
+    setClosed(next);
+  }
+
+  function header(n: number) {
+    const { title, numeric } = columns[n];
+    const descending = order?.column === n ? order.descending : undefined;
+    const sort = () => setOrder({ column: n, descending: descending === undefined ? numeric : !descending });
+    return (
+      <th
+        scope="col"
+        class={`${classOf(n)} ${columns[n].kind === "share" ? "barred" : ""}`}
+        style={wide.includes(n) ? { width: `${100 / wide.length}%` } : undefined}
+        aria-sort={descending === undefined ? undefined : descending ? "descending" : "ascending"}
+      >
+        {!isSortable || !title ? title : <button onClick={sort}>{title}</button>}
+      </th>
+    );
+  }
+
+  function branch(index: number) {
+    const { depth, cells } = rows[index];
+    const isParent = (rows[index + 1]?.depth ?? 0) > depth;
+    return (
+      <div class="branch" style={{ "--depth": Math.min(depth, DEEPEST_INDENT) }}>
+        {isParent && (
+          <button
+            aria-expanded={!closed.has(index)}
+            aria-label={cells[named]}
+            onClick={() => toggle(index)}
+          />
+        )}
+        <div class="clip" title={cells[named]}>
+          {cells[named]}
+        </div>
+      </div>
+    );
+  }
+
+  return (
+    <div class="table" ref={box}>
+      <table>
+        {columns.some((column) => column.title) && (
+          <thead>
+            <tr>
+              {shown.map(header)}
+              {filler}
+            </tr>
+          </thead>
+        )}
+        <tbody>
+          {drawn.map((index) => (
+            <tr key={index} class={`${rows[index].tone} ${rowClass?.(index) ?? ""}`}>
+              {shown.map((n) => (
+                <td class={classOf(n)}>
+                  {n === named ? branch(index) : cell(columns[n], rows[index], n, measure)}
+                </td>
+              ))}
+              {filler}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+      {!listed.length && <p class="faint">No row matches.</p>}
+      {drawn.length < listed.length && (
+        <button class="more" onClick={() => setLimit(limit + MORE_ROWS)}>
+          Show more ({count(listed.length - drawn.length)} left)
+        </button>
+      )}
+    </div>
+  );
+}
+
+function cell(column: Column, row: Row, n: number, measure: string) {
+  const [text, value] = [row.cells[n], row.values[n]];
+  if (column.kind === "share" && value !== null)
+    return (
+      <span class="share">
+        <span>{text}</span>
+        <Bar fraction={value} kind={measure} />
+      </span>
+    );
+  if (column.title === "Verdict") return <span class={text}>{text}</span>;
+  if (column.title === "Change" && /^([+-])[^+-]*(\1[^+-]*)?$/.test(text))
+    return <span class={text.startsWith("+") ? "worse" : "better"}>{text}</span>;
+  if (column.numeric || !text) return text;
+  return (
+    <div class={column.clip ? "clip" : "wrap"} title={column.clip ? text : undefined}>
+      {column.kind === "code" ? (
+        <Code text={text} />
+      ) : column.kind === "place" ? (
+        <Place place={text} />
+      ) : (
+        text
+      )}
+    </div>
+  );
+}
+
+/** A phone is narrower than any terminal: after the view's spare columns go source, then later figures. */
+function withSpares(columns: Column[]): Column[] {
+  const hasPlace = columns.some((column) => column.kind === "place");
+  const firstNumber = columns.findIndex((column) => column.numeric && column.kind !== "count");
+  const firstText = columns.findIndex((column) => column.kind === "name" || column.kind === "place");
+  return columns.map((column, n) => {
+    if (column.spare || n === 0 || n === firstNumber || n === firstText) return column;
+    if (column.kind === "code") return hasPlace ? { ...column, spare: 0.9 } : column;
+    if (column.kind === "place" || column.kind === "label") return column;
+    return { ...column, spare: (SPARENESS[column.kind] ?? 0.2) + n / 1000 };
+  });
+}
+
+/** Those that share the room which the others leave. Only after the figures, or they would part rows. */
+function wideColumns(columns: Column[], shown: number[]): number[] {
+  const texts = shown
+    .slice(shown.findLastIndex((n) => columns[n].numeric) + 1)
+    .filter((n) => ["name", "code"].includes(columns[n].kind));
+  const clipped = texts.filter((n) => columns[n].clip);
+  return clipped.length ? clipped : texts.slice(-1);
+}
+
+function sorted(rows: Row[], order?: Order): number[] {
+  const all = rows.map((_, n) => n);
+  if (!order) return all;
+  const { column, descending } = order;
+  const collator = new Intl.Collator("en", { numeric: true });
+  return all.sort((a, b) => {
+    const [x, y] = [rows[a], rows[b]];
+    const blanks = Number(!x.cells[column]) - Number(!y.cells[column]);
+    const [u, v] = [x.values[column], y.values[column]];
+    const difference = u !== null && v !== null ? u - v : collator.compare(x.cells[column], y.cells[column]);
+    return blanks || (descending ? -difference : difference);
+  });
+}
+
+function unfolded(rows: Row[], closed: Set<number>): number[] {
+  const found: number[] = [];
+  let hiddenBelow = Infinity;
+  rows.forEach(({ depth }, n) => {
+    if (depth > hiddenBelow) return;
+    hiddenBelow = closed.has(n) ? depth : Infinity;
+    found.push(n);
+  });
+  return found;
+}

@@ -1,0 +1,59 @@
+// Users' text: highlighted, quoted or linked, and always text.
+
+import hljs from "highlight.js/lib/core";
+import python from "highlight.js/lib/languages/python";
+import { useContext, useMemo } from "preact/hooks";
+import { Files } from "./hooks";
+import { Link, type Route } from "./route";
+
+hljs.registerLanguage("python", python);
+
+export type Token = [text: string, style: string];
+
+const LONGEST_HIGHLIGHTED = 2000; // characters of a line; beyond, it is data, and slow to scan
+
+/** Line by line, though a string may span several. */
+export function highlighted(lines: string[]): Token[][] {
+  const isLong = (line: string) => line.length > LONGEST_HIGHLIGHTED;
+  const code = lines.map((line) => (isLong(line) ? "" : line)).join("\n");
+  const template = document.createElement("template");
+  template.innerHTML = hljs.highlight(code, { language: "python", ignoreIllegals: true }).value;
+  const found: Token[][] = [[]];
+  const walker = document.createTreeWalker(template.content, NodeFilter.SHOW_TEXT);
+  for (let node; (node = walker.nextNode());) {
+    const style = node.parentElement?.className ?? "";
+    node.nodeValue!.split("\n").forEach((piece, n) => {
+      if (n) found.push([]);
+      if (piece) found.at(-1)!.push([piece, style]);
+    });
+  }
+  return lines.map((line, n) => (isLong(line) ? [[line, ""]] : found[n]));
+}
+
+export function Tokens({ tokens }: { tokens: Token[] }) {
+  return <code>{tokens.map(([text, style]) => (style ? <span class={style}>{text}</span> : text))}</code>;
+}
+
+export function Code({ text }: { text: string }) {
+  return <Tokens tokens={useMemo(() => highlighted([text])[0], [text])} />;
+}
+
+/** Sentences quote commands and source in backticks. */
+export function Prose({ text }: { text: string }) {
+  const pieces = text.split(/(?<![^\s(])`([^`]+)`(?!`)/);
+  return <>{pieces.map((piece, n) => (n % 2 ? <code class="quoted">{piece}</code> : piece))}</>;
+}
+
+/** Where `file.py:12` is in the source view, if the report has that file. */
+export function useLineRoute(place: string | null): Route | undefined {
+  const files = useContext(Files);
+  const [, name, line] = place?.match(/^(.*):(\d+)$/) ?? [];
+  const namesakes = files.filter((file) => file.name === name);
+  const file = namesakes.find((file) => file.lines.some(({ number }) => number === +line)) ?? namesakes[0];
+  return file && { view: "lines", file: name, role: file.role === "main" ? undefined : file.role, line };
+}
+
+export function Place({ place }: { place: string }) {
+  const to = useLineRoute(place);
+  return to ? <Link to={to}>{place}</Link> : <>{place}</>;
+}

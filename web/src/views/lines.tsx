@@ -1,0 +1,207 @@
+// A file's source, with time and memory beside each line.
+
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { Bar } from "../controls";
+import type { Finding, Report, SourceFile } from "../data";
+import { useFittingColumns } from "../hooks";
+import { Absent } from "../parts";
+import { Link, numberIn, type Route } from "../route";
+import { Code, highlighted, Tokens } from "../text";
+import { count } from "../units";
+import { FindingText } from "./summary";
+
+const CONTEXT = 3; // lines around each one that is shown for its own sake
+const SHORTEST_FOLD = 8;
+const MOST_MEASURED = 400; // of a file that has more, the coldest lines are folded too
+
+const routeOf = (file: SourceFile, line?: number): Route => ({
+  view: "lines",
+  file: file.name,
+  role: file.role === "main" ? undefined : file.role,
+  line: line?.toString(),
+});
+
+export function Lines({ report, route }: { report: Report; route: Route }) {
+  const { files, parts } = report.lines;
+  if (!files.length) return <Absent parts={parts} />;
+  const file =
+    files.find(({ name, role }) => name === route.file && role === (route.role ?? "main")) ?? files[0];
+  return (
+    <div class={files.length > 1 ? "with-files" : ""}>
+      {files.length > 1 && (
+        <aside aria-label="Files">
+          {files.map((other) => (
+            <Link to={routeOf(other)} current={other === file} title={other.path}>
+              <span class="clip">
+                {other.name}
+                {other.role !== "main" && <small> {other.role}</small>}
+              </span>
+              <small>{other.time}</small>
+              {other.share !== null && <Bar fraction={other.share} kind="time" />}
+            </Link>
+          ))}
+        </aside>
+      )}
+      <section class="card listing">
+        <h2 title={file.path}>
+          {file.name} <small>{file.processes}</small>
+        </h2>
+        <Listing key={file} file={file} target={numberIn(route.line)} findings={report.summary.findings} />
+        <p class="faint">
+          Time includes callees; the solid part of its bar is Self, the time outside other measured lines.
+          Rise is the highest climb within one hit, and net is what all hits left behind.
+        </p>
+      </section>
+    </div>
+  );
+}
+
+/** Bars are to the scale of the file's largest figure in their column. */
+function barsOf({ figures: { columns, rows } }: SourceFile) {
+  const bars = new Map<number, { kind: string; top: number; solid: number }>();
+  columns.forEach(({ title }, n) => {
+    if (title !== "Time" && title !== "GPU time" && !title.endsWith(" rise")) return;
+    const top = rows.reduce((top, row) => Math.max(top, row.values[n] ?? 0), 1);
+    const solid = title === "Time" ? columns.findIndex((column) => column.title === "Self") : n;
+    bars.set(n, { kind: title.endsWith(" rise") ? "memory" : "time", top, solid });
+  });
+  return bars;
+}
+
+/** The lines to draw, by number, and the runs between them as pairs. */
+function layOut(length: number, wanted: number[], opened: number[][]): (number | number[])[] {
+  const shown = new Uint8Array(length + 2);
+  for (const number of wanted)
+    shown.fill(1, Math.max(number - CONTEXT, 0), Math.max(number + CONTEXT + 1, 0));
+  for (const [first, last] of opened) shown.fill(1, first, last + 1);
+  const items = [];
+  for (let number = 1; number <= length; number++) {
+    let last = number;
+    while (!shown[number] && last < length && !shown[last + 1]) last++;
+    if (last - number + 1 >= SHORTEST_FOLD) items.push([number, last]);
+    else for (let n = number; n <= last; n++) items.push(n);
+    number = last;
+  }
+  return items;
+}
+
+function Listing({ file, target, findings }: { file: SourceFile; target?: number; findings: Finding[] }) {
+  const { columns, rows } = file.figures;
+  const box = useRef<HTMLDivElement>(null);
+  const shown = useFittingColumns(box, columns);
+  const [opened, setOpened] = useState<number[][]>([]);
+  const { tokens, bars, heats, rowsOf, warmest } = useMemo(() => {
+    const bars = barsOf(file);
+    const heats = rows.map(({ values }) =>
+      Math.max(0, ...[...bars.values()].map(({ top, solid }) => (values[solid] ?? 0) / top)),
+    );
+    const rowsOf = new Map<number, number[]>();
+    file.lines.forEach(({ number }, n) => rowsOf.set(number, [...(rowsOf.get(number) ?? []), n]));
+    const byHeat = heats.map((_, n) => n).sort((a, b) => heats[b] - heats[a]);
+    const warmest = byHeat.slice(0, MOST_MEASURED).map((n) => file.lines[n].number);
+    return { tokens: highlighted(file.text), bars, heats, rowsOf, warmest };
+  }, [file]);
+
+  useEffect(() => {
+    const row = box.current!.querySelector(".target");
+    const { top = 0, bottom = 0 } = row?.getBoundingClientRect() ?? {};
+    if (top < 100 || bottom > innerHeight - 150) row?.scrollIntoView({ block: "center" });
+  }, [target]);
+
+  function figure(column: number, index?: number) {
+    if (index === undefined) return <td />;
+    const { cells, values } = rows[index];
+    const bar = bars.get(column);
+    return (
+      <td class={`number ${values[column] === 0 ? "zero" : ""}`}>
+        {bar ? (
+          <span class="share">
+            <span>{cells[column]}</span>
+            <Bar
+              fraction={(values[column] ?? 0) / bar.top}
+              solid={(values[bar.solid] ?? 0) / bar.top}
+              kind={bar.kind}
+            />
+          </span>
+        ) : (
+          cells[column]
+        )}
+      </td>
+    );
+  }
+
+  // Two functions can share a line, and a line can be edited and run again: each has a row.
+  function line(number: number) {
+    const indexes = rowsOf.get(number) ?? [undefined];
+    const notes = findings.filter(({ place }) => rowsOf.has(number) && place === `${file.name}:${number}`);
+    return [
+      ...indexes.map((index) => {
+        const measured = index === undefined ? undefined : file.lines[index];
+        const heat =
+          index === undefined ? "" : heats[index] >= 0.2 ? "strong" : heats[index] < 0.005 ? "cold" : "";
+        return (
+          <tr
+            key={`${number} ${index}`}
+            class={`${heat} ${number === target ? "target" : ""}`}
+            data-line={number}
+          >
+            {shown.map((column) => figure(column, index))}
+            <th scope="row">{measured ? <Link to={routeOf(file, number)}>{number}</Link> : number}</th>
+            <td class="source" style={{ "--indent": Math.max(file.text[number - 1].search(/\S/), 0) }}>
+              {measured?.earlierText ? (
+                <Code text={measured.earlierText} />
+              ) : (
+                <Tokens tokens={tokens[number - 1]} />
+              )}
+              {indexes.length > 1 && <small> in {measured?.function}</small>}
+            </td>
+          </tr>
+        );
+      }),
+      ...notes.map((finding, n) => (
+        <tr key={`${number} note ${n}`} class="note">
+          <td colSpan={shown.length + 1} />
+          <td>
+            <div class="finding">
+              <FindingText finding={finding} />
+            </div>
+          </td>
+        </tr>
+      )),
+    ];
+  }
+
+  const fold = ([first, last]: number[]) => (
+    <tr key={`${first} fold`} class="fold">
+      <td colSpan={shown.length + 2}>
+        <button onClick={() => setOpened([...opened, [first, last]])}>
+          Show lines {count(first)} to {count(last)}
+        </button>
+      </td>
+    </tr>
+  );
+
+  const items = layOut(file.text.length, target ? [...warmest, target] : warmest, opened);
+  return (
+    <div class="table" ref={box}>
+      <table>
+        <thead>
+          <tr>
+            {shown.map((n) => (
+              <th scope="col" class={bars.has(n) ? "barred" : "number"}>
+                {columns[n].title}
+              </th>
+            ))}
+            <th scope="col" class="number">
+              Line
+            </th>
+            <th scope="col" class="source">
+              Source
+            </th>
+          </tr>
+        </thead>
+        <tbody>{items.flatMap((item) => (typeof item === "number" ? line(item) : [fold(item)]))}</tbody>
+      </table>
+    </div>
+  );
+}

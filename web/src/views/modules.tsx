@@ -1,0 +1,100 @@
+// The module tree. A selector narrows it to the modules that match, and those above them.
+
+import { useMemo } from "preact/hooks";
+import { Search } from "../controls";
+import type { ModuleTree, Report } from "../data";
+import { Absent, Parts, Title } from "../parts";
+import { adjust, type Route } from "../route";
+import { select } from "../selectors";
+import { DataTable } from "../table";
+import { Prose } from "../text";
+import { counted, duration, share } from "../units";
+
+const FORMS = "Use `Class`, `#name`, `a.*.path`, `*`, `A > B`, `A, B`, `:not()` and `:nth-child()`.";
+
+export function Modules({ report: { modules }, route }: { report: Report; route: Route }) {
+  if (!modules.trees.length) return <Absent parts={modules.parts} />;
+  return (
+    <>
+      {modules.trees.map((tree) => (
+        <Tree tree={tree} route={route} />
+      ))}
+    </>
+  );
+}
+
+function selection({ nodes, wholeNs }: ModuleTree, selector: string) {
+  let matches: Set<number>;
+  try {
+    matches = select(nodes, selector);
+  } catch (error) {
+    return { status: `${(error as Error).message} ${FORMS}`, invalid: true };
+  }
+  if (!matches.size) {
+    const classes = [...new Set(nodes.map(({ className }) => className))].sort();
+    return {
+      status: `No module matches. The classes are ${classes.slice(0, 20).join(", ")}${classes.length > 20 ? ", ..." : "."}`,
+    };
+  }
+  const shown = new Set(matches);
+  let [slowest, together] = [0, 0];
+  for (const index of matches) {
+    let isOutermost = true; // the figures of these add up, because none includes another
+    for (let above = nodes[index].parent; above !== null; above = nodes[above].parent) {
+      shown.add(above);
+      isOutermost &&= !matches.has(above);
+    }
+    slowest = Math.max(slowest, nodes[index].timeNs);
+    together += isOutermost ? nodes[index].timeNs : 0;
+  }
+  const total = `${duration(together)}, ${share(Math.min(together / (wholeNs || 1), 1))} of all`;
+  return {
+    matches,
+    shown,
+    status: `Selected: ${counted(matches.size, "module")}. Total: ${total}. Slowest: ${duration(slowest)}.`,
+  };
+}
+
+function Tree({ tree, route }: { tree: ModuleTree; route: Route }) {
+  const selector = route.select ?? "";
+  const chosen = useMemo(() => (selector.trim() ? selection(tree, selector) : undefined), [tree, selector]);
+  const { matches, shown } = chosen ?? {};
+  const isFolded = !matches && !route.siblings;
+  return (
+    <section class="card">
+      <div class="toolbar">
+        <Title heading={{ text: "Modules", detail: tree.detail, level: 1 }} />
+        {tree.folded.rows.length < tree.whole.rows.length && (
+          <label class="end">
+            <input
+              type="checkbox"
+              checked={isFolded}
+              disabled={Boolean(matches)}
+              onChange={() => adjust({ siblings: isFolded ? "all" : undefined })}
+            />{" "}
+            Fold like siblings
+          </label>
+        )}
+      </div>
+      <div class="toolbar selector">
+        <Search
+          name="select"
+          value={selector}
+          label="Selector"
+          hint="Block > Linear, #head"
+          invalid={chosen?.invalid}
+        />
+        <p role="status" class={matches ? "" : "faint"}>
+          <Prose text={chosen?.status ?? FORMS} />
+        </p>
+      </div>
+      <DataTable
+        key={`${isFolded} ${Boolean(matches)}`}
+        table={isFolded ? tree.folded : tree.whole}
+        only={shown && ((index) => shown.has(index))}
+        rowClass={matches && ((index) => (matches.has(index) ? "selected" : "faint"))}
+      />
+      {isFolded && <Parts parts={tree.footer} />}
+    </section>
+  );
+}
