@@ -49,7 +49,9 @@ struct ThreadLocals {
   Thread* thread;
   int unseen;             // above 0, this thread's allocations are not the program's
   int muted;              // above 0, its lines and calls are not the program's
+  int looking;            // above 0, it holds some of the program's objects, and may be the last to
   bool loaded_a_library;  // so there may be new allocator calls to patch
+  int64_t waited;         // ticks that it was blocked by other ranks
 };
 
 extern PROFLENS_THREAD_LOCAL ThreadLocals locals;

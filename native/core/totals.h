@@ -56,6 +56,7 @@ struct Label {
 struct Line {
   static constexpr Owner kOwner = Owner::kLine;
   Shared<int64_t> hits;
+  int64_t look_at = 0;  // the hit at which the Lookout wants to see it
   Shared<Ticks> time, overhead;
   uint32_t id;
   int number;

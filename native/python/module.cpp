@@ -5,6 +5,7 @@
 #include "interpose/patcher.h"
 #include "python/collectives.h"
 #include "python/engine.h"
+#include "python/frame_slots.h"
 #include "python/lifecycle.h"
 #include "python/python_heap.h"
 #include "python/session.h"
@@ -153,6 +154,8 @@ PyMethodDef functions[] = {
     {"run_collective", reinterpret_cast<PyCFunction>(run_collective), METH_FASTCALL},
     {"status", status, METH_NOARGS},
     {"ticks", ticks, METH_NOARGS},
+    {"payload_address", payload_address, METH_O},
+    {"count_words", count_words, METH_VARARGS},
     {"use_manual_clock", use_manual_clock, METH_O},
     {"advance_clock", advance_clock, METH_O},
     {"watch_endings", watch_endings, METH_VARARGS},
@@ -176,6 +179,7 @@ PyMODINIT_FUNC PyInit__native() {
   using namespace proflens;
   if (!host.runs_python) {
     host = {thread_runs_python, task_is_running, read_custom_metric};
+    story_host = {instruction_of, span_of};
     choose_clock();
     // At the level of libc, since C code forks too, and the child allocates before Python's own hooks run.
     pthread_atfork(nullptr, nullptr, Session::forget_all_after_fork);

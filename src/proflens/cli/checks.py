@@ -83,6 +83,17 @@ def _cpu_tensors() -> str:
     return f"torch {torch.__version__}, seen {'at its allocator' if hooked else 'through malloc'}"
 
 
+def _tensor_owners() -> str:
+    import_torch()
+    from proflens.recorder.probes.explainer import ownership
+
+    known = ownership.check_torch() is not None
+    expect(
+        known, "this torch counts a tensor's users in an unknown way, so no savings are offered for tensors"
+    )
+    return "torch's use counts are understood, so savings can be proved"
+
+
 def _gpu_memory() -> str:
     torch = import_torch()
     if not torch.cuda.is_available():
@@ -163,6 +174,7 @@ CHECKS: dict[str, Callable[[], str]] = {
     "Python objects": _python_objects,
     "native heap": _native_heap,
     "CPU tensors": _cpu_tensors,
+    "tensor owners": _tensor_owners,
     "GPU memory": _gpu_memory,
     "torch.distributed": _collectives,
     "--wrap malloc": _malloc_calls,

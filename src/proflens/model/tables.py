@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from proflens.model import activity, rows, spans, streams
+from proflens.model import activity, evidence, rows, spans, streams
 from proflens.model.modules import Module, ModuleRun
 
 
@@ -18,10 +18,13 @@ class Tables:
     module_runs: tuple[ModuleRun, ...] = ()
     peaks: tuple[rows.Peak, ...] = ()
     blocks: tuple[rows.Block, ...] = ()
+    highs: tuple[evidence.High, ...] = ()
+    growth: tuple[evidence.Growth, ...] = ()
     devices: tuple[rows.Device, ...] = ()
     allocator_stats: tuple[rows.AllocatorStat, ...] = ()
     operators: tuple[activity.Operator, ...] = ()
     steps: tuple[activity.Steps, ...] = ()
+    memory_splits: tuple[activity.MemorySplit, ...] = ()
     collectives: tuple[activity.Collective, ...] = ()
     gpu_use: tuple[activity.GpuUse, ...] = ()
     out_of_memory: tuple[activity.OutOfMemory, ...] = ()

@@ -62,7 +62,7 @@ class Session:
     def bound_peak(self, gpu: int, level: int, /) -> None:
         """Lines that cannot rise above this level get no more looks."""
     def loop_verdict(self, line: int, /) -> tuple[int, bool, int, list[_Rise]]:
-        """The hits at the last sample, whether it is a function's start, and the serial where judging began."""
+        """Its hits, whether it is a function's start, and the serial where judging began."""
     def place_of_line(self, line: int, /) -> tuple[str, int] | tuple[None, None]: ...
     def report_gpu(self, index: int, change: int, allocated: int, reserved: int, churn: int, /) -> None:
         """`churn` is what was also allocated and freed again, at unknown levels."""
@@ -100,7 +100,7 @@ class TorchWatch:
     def follow_input(self, start: object, advance: object, /) -> None:
         """Calls `input_begins()` and `input_ends(gave a batch)` around these two functions."""
     def step_clocks(self) -> tuple[int, int, int]:
-        """This thread's ticks net of overhead, its ticks blocked by other ranks, and its autograd operations."""
+        """The ticks now, those that this thread was blocked by other ranks, and its autograd operations."""
     def turn_stage(self, stage: int, /) -> None: ...
     def label_blocks(self, addresses: list[int], use: int, /) -> tuple[int, list[int]]:
         """How many had no such label yet, and the addresses that the ledger does not list."""

@@ -1,5 +1,6 @@
 """The peak of each device with the blocks alive at it, and the GPU allocator's own summary."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -11,7 +12,8 @@ from proflens.views import labels, units
 from proflens.views.columns import fraction
 from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
 
-_PLACES = 5  # that hold blocks at a peak
+_PLACES = 8  # that hold blocks at a peak
+_POSITION = re.compile(r"\[\d+\]")  # the items of one list share a row
 _SMALL_BYTES = 16 * 2**20  # a worker's peak below this gets only a line
 _DETAILED_GPUS = 2  # the others of a large job get a line each
 
@@ -65,22 +67,28 @@ def peak_heading(tables: Tables, sources: labels.Sources, peak: Peak) -> Heading
 def holder_parts(tables: Tables, sources: labels.Sources, peak: Peak, limit: int = _PLACES) -> Iterator[Part]:
     by_place = defaultdict(list)
     for block in blocks_at(tables, peak):
-        by_place[block.file, block.line, block.name, block.operator, block.range].append(block)
+        name = block.name and _POSITION.sub("[*]", block.name)
+        by_place[block.file, block.line, name, block.expression, block.operator, block.range].append(block)
     largest = sorted(by_place.values(), key=lambda group: -sum(block.bytes for block in group))
     rows: list[Row] = []
     for group in largest[:limit]:
         first, size = group[0], sum(block.bytes for block in group)
         if rows and size < peak.bytes / 100:
             break
-        text = sources.line(first.file, first.line)
+        text = first.expression or sources.line(first.file, first.line)
         shapes = {(block.dtype, block.shape) for block in group}
-        shape = list(first.shape) if first.shape is not None and len(shapes) == 1 else None
-        what = " ".join(str(word) for word in (first.name, shape and first.dtype, shape) if word)
+        shape = f"[{','.join(map(str, first.shape))}]" if first.shape and len(shapes) == 1 else None
+        name = first.name and (_POSITION.sub("[*]", first.name) if group[1:] else first.name)
+        what = " ".join(word for word in (name, shape and first.dtype, shape) if word)
         place = sources.place(first.file, first.line)
         cells = [size, fraction(size, peak.bytes), len(group), what or first.operator, first.range, place]
         rows.append(Row([*cells, Code([text.strip()], 0) if text else None], "plain"))
     if rows:
-        columns = [Column("Alive", "size"), Column("Share", "share"), Column("Blocks", "count")]
+        columns = [
+            Column("Alive", "size"),
+            Column("Share", "share", spare=2),
+            Column("Blocks", "count", spare=1),
+        ]
         columns += [
             Column("What", "name"),
             Column("Range", "name", spare=1),

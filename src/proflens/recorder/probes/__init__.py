@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "ranges": ["ranks", "libraries"],
     "calls": ["collectives"],
-    "gpu_memory": ["cuda_memory"],
+    "memory": ["explainer"],
+    "gpu_memory": ["cuda_memory", "explainer"],
     "modules": ["pytorch"],
     "gpu_time": ["pytorch"],
 }

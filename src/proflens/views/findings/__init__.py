@@ -11,7 +11,12 @@ from proflens.views.records import Record, record
 
 KINDS = (
     "killed",
+    "straggler",
+    "input_bound",
+    "slow_module",
     "hot_line",
+    "growth",
+    "saving",
     "peak",
 )
 
@@ -34,8 +39,12 @@ def records(tables: Tables) -> list[Record]:
 
 
 def parts(tables: Tables) -> Iterator[Part]:
-    """The alarms. The other findings have sections of their own, and the opening tells of a kill."""
-    alarms = [finding for finding in ranked(tables) if finding.alarm and finding.kind != "killed"]
+    """Those to act on. The other findings have sections of their own, and the opening tells of a kill."""
+    alarms = [
+        finding
+        for finding in ranked(tables)
+        if (finding.alarm or finding.advice) and finding.kind not in ("killed", "hot_line")
+    ]
     if not alarms:
         return
     yield Heading("Findings")

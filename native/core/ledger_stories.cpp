@@ -1,0 +1,142 @@
+// The ledger's part in explaining memory: the stories of large blocks, and the highs between looks.
+#include "core/track.h"
+
+namespace proflens {
+
+PROFLENS_THREAD_LOCAL const TensorInMaking* tensor_in_making;
+StoryHost story_host;
+
+namespace {
+
+constexpr int kLinesAfterNewPeak = 6;
+
+}  // namespace
+
+const OpenFrame* Ledger::running_frame() const {
+  const Share* share = locals.thread ? &locals.thread->shares[this - all] : nullptr;
+  const OpenFrame* open = share && share->epoch == epoch_ ? share->track->frames.top() : nullptr;
+  return open && open->line ? open : nullptr;
+}
+
+void Ledger::begin_story(int device, Block& block) {
+  auto story = std::make_shared<Story>();
+  if (const OpenFrame* open = running_frame()) {
+    story->line = open->line;
+    story->hit = story->line->hits;
+    if (Instruction at = story_host.instruction_of(open->frame); at.code) {
+      SourceSpan& span = books_->spans[uint64_t(story->line->id) << 32 | uint32_t(at.offset)];
+      if (span.line < 0) span = story_host.span_of(at);
+      story->expression = span;
+    }
+  }
+  if (const TensorInMaking* tensor = std::exchange(tensor_in_making, nullptr)) {
+    story->dtype = tensor->dtype;
+    story->shape.assign(tensor->sizes, tensor->sizes + tensor->dimensions);
+  }
+  block.story = std::move(story);
+  newest_large_ = block.serial;
+
+  // Only a peak that is clearly higher, so that slow growth stirs a bounded number of looks.
+  int64_t level = gauges_[device].level + block.size, &last = books_->devices[device].stirred_at;
+  if (level < gauges_[device].peak || level - last < std::max(last / 128, 8 * kLargeSize)) return;
+  last = level;
+  stirred = kLinesAfterNewPeak;
+}
+
+bool Ledger::dies_where_it_was_born(const Block& block) const {
+  const OpenFrame* open = running_frame();
+  return open && open->line == block.story->line && open->line->hits == block.story->hit;
+}
+
+void Ledger::end_stretch(int device, uintptr_t freed) {
+  DeviceBook& book = books_->devices[device];
+  // Small blocks are drawn only in steps, so the true high can be one step above the highest seen.
+  int64_t high = std::min<int64_t>(book.high + (device == kCpu ? kDrawnStep : 0), gauges_[device].peak);
+  uint32_t line = book.peak_count_at_turn != gauges_[device].peak_count ? gauges_[device].peak_line.get()
+                                                                        : book.high_line;
+  books_->stretches.push_back({device, high, line, freed});
+  book.high = 0;
+  book.peak_count_at_turn = gauges_[device].peak_count;
+}
+
+Block* Ledger::find(uintptr_t address, int& device) {
+  for (device = 0; address && device < devices(); ++device) {
+    if (Block* block = books_->devices[device].live.find(address)) return block;
+  }
+  return nullptr;
+}
+
+bool Ledger::look_up(uintptr_t address, LiveBlock& found) {
+  std::lock_guard guard(lock_);
+  int device;
+  Block* block = find(address, device);
+  if (block) found = {address, device, block->size, block->serial, block->line};
+  return block;
+}
+
+void Ledger::name(uintptr_t address, const Text& name, const Text& dtype, const std::vector<int64_t>& shape) {
+  std::lock_guard guard(lock_);
+  int device;
+  Block* block = find(address, device);
+  if (!block || !block->story || block->story->name == name) return;
+  auto story = std::make_shared<Story>(*block->story);
+  const Gauge& gauge = gauges_[device];
+  if (block->serial <= gauge.peak_serial && story->peak_count != gauge.peak_count) {
+    story->name_at_peak = story->name.empty() ? name : story->name;
+    story->peak_count = gauge.peak_count;
+  }
+  story->name = name;
+  if (!dtype.empty()) story->dtype = dtype, story->shape = shape;
+  block->story = std::move(story);
+}
+
+std::vector<Stretch> Ledger::turn_stretch(const std::vector<uintptr_t>& watched, uint32_t line) {
+  std::lock_guard guard(lock_);
+  for (int device = 0; device < devices(); ++device) {
+    end_stretch(device, 0);
+    books_->devices[device].high = gauges_[device].level;
+    books_->devices[device].high_line = line;
+  }
+  auto mark = [&](bool on) {
+    int device;
+    for (uintptr_t address : books_->watched) {
+      if (Block* block = find(address, device)) block->watched = on;
+    }
+  };
+  mark(false);
+  books_->watched = watched;
+  mark(true);
+  return std::exchange(books_->stretches, {});
+}
+
+std::vector<LiveBlock> Ledger::born_after(uint64_t serial, uint32_t line) {
+  std::lock_guard guard(lock_);
+  std::vector<LiveBlock> found;
+  for (int device = 0; device < devices(); ++device) {
+    books_->devices[device].live.each([&](uint64_t address, const Block& block) {
+      bool wanted = line ? block.line == line : block.story && block.story->name.empty();
+      if (wanted && block.serial > serial)
+        found.push_back({address, device, block.size, block.serial, block.line});
+    });
+  }
+  return found;
+}
+
+int64_t Ledger::small_level() {
+  std::lock_guard guard(lock_);
+  return gauges_[kCpu].level - books_->devices[kCpu].listed_bytes;
+}
+
+Census Ledger::census() {
+  std::lock_guard guard(lock_);
+  Census census{serial_, gauges_[kCpu].level - books_->devices[kCpu].listed_bytes};
+  for (int device = 0; device < devices(); ++device) {
+    const std::vector<Tally>& tallies = books_->devices[device].tallies;
+    for (size_t line = 1; line < tallies.size(); ++line) {
+      if (tallies[line].count) census.lines.push_back({device, uint32_t(line), tallies[line]});
+    }
+  }
+  return census;
+}
+
+}  // namespace proflens

@@ -1,0 +1,144 @@
+#include "python/lookout.h"
+
+#include "python/frame_slots.h"
+#include "python/session.h"
+
+namespace proflens {
+namespace {
+
+constexpr size_t kMostLoops = 256;
+constexpr int64_t kNever = INT64_MAX;
+constexpr int64_t kEarnedAtNewPeak = 250'000;  // nanoseconds
+constexpr double kWorthTelling = 256 << 10;    // bytes gained in all
+
+int raise_error(void* error) {
+  auto* value = static_cast<PyObject*>(error);
+  PyErr_Restore(Py_NewRef(Py_TYPE(value)), value, nullptr);
+  return -1;
+}
+
+// The probe lets out only what a signal handler raised while it ran, and that is the program's.
+void hand_error_to_program() {
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  Ref owned_type(type), owned(value), owned_traceback(traceback);
+  if (!value || type == PyExc_RecursionError || type == PyExc_MemoryError) return;
+  PyException_SetTraceback(value, Py_None);
+  if (Py_AddPendingCall(raise_error, value) == 0) owned.release();
+}
+
+_PyFrameEvalFunction frame_hook() { return _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()); }
+
+}  // namespace
+
+Lookout::Lookout(Session& session, PyObject* probe)
+    : probe(Ref::borrow(probe)),
+      session_(session),
+      ledger_(*session.recording->ledger),
+      own_hook_(frame_hook()) {}
+
+template <typename... Arguments>
+bool Lookout::call(Budget& budget, const char* method, const char* format, Arguments... arguments) {
+  // Under torch.compile's frame hook, the probe's own code would be compiled.
+  bool foreign_hook = frame_hook() != own_hook_ && frame_hook() != _PyEval_EvalFrameDefault;
+  if (busy_ || !probe || foreign_hook || !budget.has_time()) return false;
+  int64_t start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  busy_ = true;
+  {
+    CallingOut calling_out;
+    ++locals.looking;
+    Ref held = Ref::borrow(probe);
+    Ref loaded(PyObject_CallMethod(held, method, format, arguments...));
+    if (!loaded) hand_error_to_program();
+    if (loaded.get() != Py_True) budget.add(start - nanoseconds(CLOCK_THREAD_CPUTIME_ID));
+    --locals.looking;
+  }
+  busy_ = false;
+  return true;
+}
+
+void Lookout::find_loop(const Line& line) {
+  FunctionLoops& function = functions_[line.function];
+  if (!function.first) function.first = &line;
+  if (line.hits != 2 || loops.size() >= kMostLoops) return;
+  Aside aside;
+  RunningFrame frame = RunningFrame::innermost(this_python_thread()), caller = frame.caller();
+  if (!std::exchange(function.read, true)) function.lines = loop_lines(frame.code());
+  bool repeats = std::count(function.lines.begin(), function.lines.end(), line.number);
+  bool is_call = function.first == &line && caller && !session_.measures_lines_of(info_of(caller.code())) &&
+                 !starts_with(text_of(frame.code()->co_name), "<");
+  if (repeats || is_call) loops[line.id] = {{}, &line, !repeats};
+}
+
+// These two return the hit at which they want the line again.
+int64_t Lookout::sample(const Line& line) {
+  auto found = loops.find(line.id);
+  if (found == loops.end()) return kNever;
+  Loop& loop = found->second;
+  if (line.hits < loop.samples.next_hit()) return loop.samples.next_hit();
+  loop.samples.sample(ledger_, line.hits);
+  double rate = 0;
+  for (const Rise& rise : loop.samples.rises()) rate += rise.bytes_per_pass;
+  // A leaked autograd graph is worth telling however small it still is.
+  bool rises = rate * line.hits >= kWorthTelling ||
+               (rate >= 500 && PyDict_GetItemString(PyImport_GetModuleDict(), "torch"));
+  if ((rises || loop.told) && call(searches_, "suspect", "I", line.id)) loop.told = rises;
+  return loop.samples.next_hit();
+}
+
+bool Lookout::could_matter(const Line& line) const {
+  for (const MemoryTotals* memory = line.memory; memory; memory = memory->next) {
+    int64_t reach = ledger_.gauge(memory->device).level + memory->rise;
+    if (memory->rise >= kLargeSize && reach > bounds[memory->device] + 4 * kLargeSize) return true;
+  }
+  return false;
+}
+
+int64_t Lookout::look(const Line& line, bool stirred) {
+  bool allocates = false;
+  for (const MemoryTotals* memory = line.memory; memory; memory = memory->next) {
+    allocates |= memory->rise >= kLargeSize && memory->allocated / line.hits >= kLargeSize / 4;
+  }
+  uint64_t newest = ledger_.newest_large();
+  bool has_news = watches_blocks || newest != newest_seen_;
+  bool looked = false;
+  if (has_news && (stirred || line.hits == 1 || (allocates && could_matter(line)))) {
+    if (stirred) looks_.add(kEarnedAtNewPeak);
+    if ((looked = call(looks_, "look", nullptr))) newest_seen_ = newest;
+  }
+  return looked || allocates ? line.hits + 1 : 2 * line.hits;
+}
+
+void Lookout::visit(Line& line) {
+  int stirred = ledger_.stirred;
+  if (stirred) ledger_.stirred = stirred - 1;
+  if (line.hits <= 2) find_loop(line);
+  int64_t next_sample = sample(line);
+  if (!session_.recording->stopped()) line.look_at = std::min(next_sample, look(line, stirred));
+}
+
+void Lookout::watch() {
+  const OpenFrame* open = session_.recording->track().frames.top();
+  uint32_t line = open && open->line ? open->line->id : 0;
+  if (busy_ || call(searches_, "watch", "IL", line, static_cast<long long>(ledger_.small_level()))) return;
+  // A gap would charge a change to the wrong line; the probe starts afresh at the next sample.
+  watching = false;
+  session_.update_polling();
+}
+
+void look_around(Track& track, Line& line) {
+  Session* found = nullptr;
+  Session::each([&](Session& session) { found = &session.recording->track() == &track ? &session : found; });
+  if (!found) return;
+  if (!found->lookout) {
+    line.look_at = kNever;
+    found->recording->ledger->stirred = 0;
+    return;
+  }
+  Ticks start = now();
+  found->lookout->visit(line);
+  if (!found->recording->stopped()) found->recording->track().add_overhead(now() - start);
+}
+
+}  // namespace proflens

@@ -1,0 +1,122 @@
+"""The functions of a source file, and the names in each that must be left alone."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+
+Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_OWN_SCOPE = (*_FUNCTIONS, ast.ClassDef, ast.GeneratorExp)
+_SEES_EVERY_LOCAL = {"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe", "set_trace"}
+# These find variables by names in strings: `frame.query("a > @limit")`, `ne.evaluate("a * b")`.
+_SEES_EVERY_LOCAL |= {"query", "evaluate", "embed"}
+_SEES_EVERY_GLOBAL = {"globals", "__main__", "timeit", "modules"}
+
+
+def parse(text: str | None) -> ast.Module | None:
+    """None for a missing text, and for syntax that this Python does not know."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text.removeprefix("\ufeff")) if text else None
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def functions_in(module: ast.Module) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:
+    return (node for node in ast.walk(module) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+
+
+def find_scope(module: ast.Module, name: str, first_line: int) -> Scope | None:
+    """By a code object's name and first line, which is that of its first decorator."""
+    if name == "<module>":
+        return module
+    for node in functions_in(module):
+        if node.name == name and min([node.lineno, *(d.lineno for d in node.decorator_list)]) == first_line:
+            return node
+    return None
+
+
+def scope_at(module: ast.Module, line: int) -> Scope:
+    around = [node for node in functions_in(module) if node.lineno <= line <= (node.end_lineno or 0)]
+    return max(around, key=lambda node: node.lineno) if around else module
+
+
+def parameters(scope: ast.AST) -> set[str]:
+    if not isinstance(scope, _FUNCTIONS):
+        return set()
+    given = scope.args
+    return {
+        a.arg for a in (*given.posonlyargs, *given.args, *given.kwonlyargs, given.vararg, given.kwarg) if a
+    }
+
+
+def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
+    """Those that run in the scope of the roots. A nested scope is yielded, but not entered."""
+    pending = list(roots)
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _OWN_SCOPE):
+            pending += ast.iter_child_nodes(node)
+
+
+def is_opaque(scope: Scope) -> bool:
+    """Whether it may reach its variables other than by their names."""
+    for node in ast.walk(scope):
+        if isinstance(node, ast.Call) and _sees_variables(node):
+            return True
+        word = getattr(node, "id", None) or getattr(node, "module", None)
+        word = node.name if isinstance(node, ast.alias) else word
+        if isinstance(scope, ast.Module) and word in _SEES_EVERY_GLOBAL:
+            return True
+    return False
+
+
+def _sees_variables(call: ast.Call) -> bool:
+    name = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
+    if name in ("eval", "query", "evaluate"):  # `model.eval()` and `evaluate(model)` read no text
+        is_text = call.args and isinstance(call.args[0], ast.Constant | ast.JoinedStr)
+        return bool(is_text) or (name == "eval" and bool(call.args))
+    return name in _SEES_EVERY_LOCAL and not (name == "vars" and call.args)
+
+
+def pinned(scope: Scope) -> set[str]:
+    """The names that other scopes share, or that Python binds and unbinds by itself."""
+    names: set[str] = set()
+    for node in own_nodes(*scope.body):
+        if isinstance(node, _OWN_SCOPE):
+            names |= _outer_names(node)
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            names.update(node.names)
+        elif isinstance(node, ast.comprehension):
+            names.update(part.id for part in ast.walk(node.target) if isinstance(part, ast.Name))
+        elif isinstance(node, ast.ExceptHandler) and node.name:
+            names.add(node.name)
+    return names
+
+
+def _outer_names(nested: ast.AST) -> set[str]:
+    """Those that a nested scope may take from the scopes around it."""
+    if not isinstance(nested, _FUNCTIONS):
+        return _mentioned(*ast.iter_child_nodes(nested))
+    body: list[ast.AST] = [nested.body] if isinstance(nested, ast.Lambda) else list(nested.body)
+    nodes = list(own_nodes(*body))
+    declared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+    targets = {id(n) for node in nodes if isinstance(node, ast.comprehension) for n in ast.walk(node.target)}
+    names = (node for node in nodes if isinstance(node, ast.Name) and id(node) not in targets)
+    local = parameters(nested) | {node.id for node in names if not isinstance(node.ctx, ast.Load)}
+    heading = _mentioned(*(child for child in ast.iter_child_nodes(nested) if child not in body))
+    # A `global` deep inside reaches past the locals of the functions between.
+    deep = {name for node in ast.walk(nested) if isinstance(node, ast.Global) for name in node.names}
+    return (_mentioned(*body) - local) | declared | heading | deep
+
+
+def _mentioned(*roots: ast.AST) -> set[str]:
+    names: set[str] = set()
+    for node in own_nodes(*roots):
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, _OWN_SCOPE):
+            names |= _outer_names(node)
+    return names
