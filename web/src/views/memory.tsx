@@ -16,7 +16,9 @@ export function Memory({ report: { memory }, route }: { report: Report; route: R
   const curve = curves[numberIn(route.curve) ?? 0] ?? curves[0];
   const [from, to, moment] = [route.from, route.to, route.at].map(numberIn);
   const zoom =
-    from !== undefined && to !== undefined ? windowAt(curve, (from + to) / 2, to - from) : undefined;
+    from !== undefined && to !== undefined && from < to
+      ? windowAt(curve, (from + to) / 2, to - from)
+      : undefined;
   const [first, last] = zoom ?? wholeOf(curve);
   const onZoom = (next?: Zoom) => adjust({ from: next?.[0].toString(), to: next?.[1].toString() });
   const focus = [moment ?? curve.peak.atNs, (first + last) / 2].find((ns) => first <= ns && ns <= last)!;

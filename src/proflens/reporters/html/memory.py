@@ -31,10 +31,11 @@ def curves(tables: Tables) -> list[Record]:
     )
     more = (curve_of(tables, *key) for key in others[: max(_CURVES - len(leading), 0)])
     chosen = [*leading, *(curve for curve in more if curve)]
-    return [_curve(tables, curve, len(chosen) - 1 if n else 1) for n, curve in enumerate(chosen)]
+    sources = labels.Sources(tables)
+    return [_curve(tables, sources, curve, len(chosen) - 1 if n else 1) for n, curve in enumerate(chosen)]
 
 
-def _curve(tables: Tables, whole: Curve, sharing: int) -> Record:
+def _curve(tables: Tables, sources: labels.Sources, whole: Curve, sharing: int) -> Record:
     curve = thinned(whole, _POINTS // 4 // sharing)
     process = next(process for process in tables.processes if process.id == curve.process)
     key = curve.process, curve.device
@@ -49,10 +50,10 @@ def _curve(tables: Tables, whole: Curve, sharing: int) -> Record:
         "reserved": _steps(curve.reserved.clip(-1)) if curve.has_reserved else None,
         "relative": curve.relative,
         "thinned": curve is not whole,
-        "peak": _peak(tables, whole),
+        "peak": _peak(tables, sources, whole),
         "failuresNs": [failure.at_ns for failure in failures if failure.at_ns is not None],
         "ranges": _ranges(tables, curve.process, _RANGES // sharing),
-        "blocks": _blocks(tables, events, end_ns, _BLOCKS // sharing) if events else None,
+        "blocks": _blocks(tables, sources, events, end_ns, _BLOCKS // sharing) if events else None,
         "noBlocks": _why_no_blocks(process.origin),
         "parts": parts.encoded(memory.device_parts(tables, whole, in_detail=True)),
     }
@@ -63,11 +64,11 @@ def _steps(column: Column) -> Column:
     return np.diff(column, prepend=0)
 
 
-def _peak(tables: Tables, curve: Curve) -> Record:
+def _peak(tables: Tables, sources: labels.Sources, curve: Curve) -> Record:
     row = curve.allocated.argmax()
     peak = peak_of(tables, curve.process, curve.device)
     size = peak.bytes if peak else int(curve.allocated[row])
-    where = peak and (labels.Sources(tables).place(peak.file, peak.line) or peak.operator or peak.range)
+    where = peak and (sources.place(peak.file, peak.line) or peak.operator or peak.range)
     return {"atNs": curve.time_ns[row], "bytes": size, "size": units.size(size), "where": where}
 
 
@@ -111,7 +112,9 @@ def _largest(values: Column, rows: Column, limit: int) -> Column:
     return np.sort(rows[np.argsort(-values[rows], kind="stable")[:limit]])
 
 
-def _blocks(tables: Tables, events: MemoryEvents, end_ns: int, limit: int) -> Record | None:
+def _blocks(
+    tables: Tables, sources: labels.Sources, events: MemoryEvents, end_ns: int, limit: int
+) -> Record | None:
     allocation, release, lost_at = lifetimes(events)
     if not len(allocation):
         return None
@@ -122,7 +125,6 @@ def _blocks(tables: Tables, events: MemoryEvents, end_ns: int, limit: int) -> Re
     start_ns = np.where(rows == NONE, min(int(events.time_ns[0]), 0), events.time_ns[rows])
     until_ns = np.r_[events.time_ns, end_ns + 1][np.where(release == NONE, lost_at, release)[kept]]
 
-    sources = labels.Sources(tables)
     holders: dict[tuple[str | None, int], int] = {}
     places = pick(events.place, rows, ABSENT).tolist()
     names = owner_names(tables, events, rows)
