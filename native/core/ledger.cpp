@@ -250,7 +250,8 @@ void Ledger::retire(int device, uintptr_t address, const Block& block) {
   if (book.peak_count != gauge.peak_count) book.freed_since_peak.clear();
   book.peak_count = gauge.peak_count;
   book.freed_since_peak.push_back(block);
-  book.freed_since_peak.back().use = released ? Use::kActivation : books_->uses.so_far(block.use, block.serial);
+  book.freed_since_peak.back().use =
+      released ? Use::kActivation : books_->uses.so_far(block.use, block.serial);
   if (block.story) book.freed_since_peak.back().temporary = dies_where_it_was_born(block);
 }
 

@@ -223,7 +223,7 @@ class Ledger {
     uint64_t peak_count = 0;  // the peak that the list belongs to
 
     int64_t released = 0, most_released = 0;  // by the open backward pass, and by any
-    std::vector<Tally> tallies;  // by line
+    std::vector<Tally> tallies;               // by line
     int64_t listed_bytes = 0, stirred_at = 0;
     int64_t high = 0;  // of the open stretch
     uint32_t high_line = 0;

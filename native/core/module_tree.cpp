@@ -92,6 +92,7 @@ void ModuleTree::move(Lane& own, Cursor next) {
     ModuleNode::Totals& totals = totals_of(nodes[lane.cursor.node], lane.cursor.phase);
     totals.ran = true;
     totals.time += elapsed;
+    totals.longest = std::max(totals.longest, elapsed);
     if (lane.cursor.phase != Phase::kForward && lane.cursor.line) line_backward[lane.cursor.line] += elapsed;
     charge_memory(lane, totals);
   }

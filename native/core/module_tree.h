@@ -33,8 +33,8 @@ struct ModuleNode {
   };
   struct Totals {
     bool ran = false;
-    Ticks time = 0;
-    std::vector<Memory> memory;  // by device
+    Ticks time = 0, longest = 0;  // of all stretches, and of one
+    std::vector<Memory> memory;   // by device
   };
 
   uint32_t parent = 0;

@@ -137,14 +137,6 @@ PyObject* on_inner(PyObject* function, PyObject* const* arguments, size_t flags,
   return seen ? call.run() : call_watched(call, 0);
 }
 
-void set_entry(PyFunctionObject* function, vectorcallfunc entry) {
-#if PY_VERSION_HEX >= 0x030C0000
-  PyFunction_SetVectorcall(function, entry);
-#else
-  function->vectorcall = entry;
-#endif
-}
-
 void hook(Hooked& hooked, PyObject* object, vectorcallfunc entry) {
   if (hooked.function) return;
   hooked.function = reinterpret_cast<PyFunctionObject*>(Py_NewRef(object));

@@ -23,6 +23,7 @@ TorchWatch::TorchWatch(PyObject* session_object, Session& session, PyObject* lis
 }
 
 void TorchWatch::stop() {
+  if (!listener_) return;  // the session may be gone by now
   if (recording().observer == this) recording().observer = nullptr;
   auto& watches = module_watches();
   watches.erase(std::remove(watches.begin(), watches.end(), shared_from_this()), watches.end());
@@ -151,7 +152,7 @@ PyObject* totals_of(const ModuleNode::Totals& totals) {
     append(devices, Py_BuildValue("LLLLL", Number(memory.allocated), Number(memory.net), Number(memory.peak),
                                   Number(memory.rise), Number(memory.reserved_peak)));
   }
-  return devices ? Py_BuildValue("LO", Number(totals.time), devices.get()) : nullptr;
+  return devices ? Py_BuildValue("LOL", Number(totals.time), devices.get(), Number(totals.longest)) : nullptr;
 }
 
 PyObject* totals(TorchWatch& watch, PyObject*) {
@@ -187,8 +188,11 @@ PyObject* row_of(TorchWatch& watch, PyObject* node) {
   return PyLong_FromLong(watch.tree.nodes[id].row);
 }
 
-PyObject* run_aside(TorchWatch& watch, PyObject* function) {
-  if (watch.active()) watch.aside(*watch.lane(), 0, [&] { return Ref(PyObject_CallNoArgs(function)); });
+PyObject* run_aside(TorchWatch& watch, PyObject* arguments) {
+  PyObject *function, *argument = nullptr;
+  if (!PyArg_ParseTuple(arguments, "O|O", &function, &argument)) return nullptr;
+  auto run = [&] { return Ref(PyObject_CallFunctionObjArgs(function, argument, nullptr)); };
+  if (watch.active()) watch.aside(*watch.lane(), 0, run);
   Py_RETURN_NONE;
 }
 
@@ -217,7 +221,12 @@ PyMethodDef methods[] = {
     {"position", method<position>, METH_NOARGS},
     {"is_surveying", method<is_surveying>, METH_NOARGS},
     {"row_of", method<row_of>, METH_O},
-    {"run_aside", method<run_aside>, METH_O},
+    {"run_aside", method<run_aside>, METH_VARARGS},
+    {"follow_input", method<follow_input>, METH_VARARGS},
+    {"step_clocks", method<step_clocks>, METH_NOARGS},
+    {"turn_stage", method<turn_stage>, METH_O},
+    {"label_blocks", method<label_blocks>, METH_VARARGS},
+    {"memory_splits", method<memory_splits>, METH_NOARGS},
     {"stop", method<stop>, METH_NOARGS},
     {"wrap_backward", wrap, METH_O | METH_STATIC},
     {"call_uncompiled", reinterpret_cast<PyCFunction>(call_uncompiled),

@@ -40,8 +40,11 @@ class TorchWatch final : public Observer, public std::enable_shared_from_this<To
 
   template <typename... Arguments>
   Ref tell(const char* method, const char* format, Arguments... arguments) {
-    Ref listener = Ref::borrow(listener_ ? listener_.get() : Py_None);
-    return listener_ ? Ref(PyObject_CallMethod(listener, method, format, arguments...)) : std::move(listener);
+    if (!listener_) return Ref::borrow(Py_None);
+    // Interned, because the cache of type attributes keeps names and frees them in the program's sight.
+    Ref name(PyUnicode_InternFromString(method));
+    Ref bound(name ? PyObject_GetAttr(listener_, name) : nullptr);
+    return Ref(bound ? PyObject_CallFunction(bound, format, arguments...) : nullptr);
   }
 
   template <typename... Arguments>
@@ -77,6 +80,21 @@ std::vector<std::shared_ptr<TorchWatch>>& module_watches();
 // module_calls.cpp: takes over, or gives back, the calls of Module.__call__ and Module._call_impl.
 void hook_module_calls(PyObject* outer, PyObject* inner);
 void unhook_module_calls();
+
+inline void set_entry(PyFunctionObject* function, vectorcallfunc entry) {
+#if PY_VERSION_HEX >= 0x030C0000
+  PyFunction_SetVectorcall(function, entry);
+#else
+  function->vectorcall = entry;
+#endif
+}
+
+// steps.cpp: methods of the Python type.
+PyObject* follow_input(TorchWatch& watch, PyObject* arguments);
+PyObject* step_clocks(TorchWatch& watch, PyObject*);
+PyObject* turn_stage(TorchWatch& watch, PyObject* stage);
+PyObject* label_blocks(TorchWatch& watch, PyObject* arguments);
+PyObject* memory_splits(TorchWatch& watch, PyObject*);
 
 // backward_pass.cpp: a stand-in for the function that starts autograd's engine.
 PyObject* wrap_backward(PyObject* function);

@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from proflens.model.activity import PHASES, Collective, Operator, Steps
+from proflens.model.rows import Peak
 from proflens.model.tables import Tables
+
+_CURRENT = 0.99  # of the peak, that a killed process must have reached at its last split
 
 
 def merged_operators(tables: Tables) -> list[Operator]:
@@ -33,7 +36,18 @@ def merged_steps(tables: Tables) -> Steps | None:
         count=sum(steps.count for steps in tables.steps),
         time_ns=sum(steps.time_ns for steps in tables.steps),
         split={phase: sum(steps.split.get(phase, 0) for steps in tables.steps) for phase in PHASES},
+        warm_up=_measured_sum(steps.warm_up for steps in tables.steps),
     )
+
+
+def memory_split(tables: Tables, peak: Peak) -> tuple[dict[str, int] | None, dict[str, int] | None]:
+    """The bytes of each use at the peak, and each use's own maximum."""
+    for split in tables.memory_splits:
+        if (split.process, split.device) == (peak.process, peak.device):
+            other = max(peak.bytes - sum(split.at_peak.values()), 0)
+            is_current = split.peak >= _CURRENT * peak.bytes
+            return split.at_peak | {"other": other} if is_current else None, dict(split.maxima)
+    return None, None
 
 
 def collectives_by_rank(tables: Tables) -> list[tuple[int | None, Collective]]:

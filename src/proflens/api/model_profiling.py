@@ -114,6 +114,7 @@ class _Passes:
     def _start(self, request: Request, survey: bool) -> recorder.Recorder:
         running = recorder.Recorder(request, None, code_objects.CodeSet(), role="main", logs=False)
         (probe,) = (probe for probe in running._probes if isinstance(probe, pytorch.Probe))
+        probe.ignore_training()
         if probe.modules:
             probe.modules.surveys_calls = survey
             probe.modules.places.add_only_model(self.model)

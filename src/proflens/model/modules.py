@@ -1,5 +1,7 @@
 """Rows of what the modules of a torch model cost. Figures include children unless named `self`."""
 
+from msgspec import field
+
 from proflens.model.rows import Memory, Row
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -19,13 +21,15 @@ class Module(Row, kw_only=True):
     backward_ns: int | None = None  # with the recomputation of checkpoints
     forward_self_ns: int | None = None
     backward_self_ns: int | None = None
+    forward_outlier_ns: int | None = None  # the longest stretch of that self time: warm-up, or a hiccup
+    backward_outlier_ns: int | None = None
     gpu_time_ns: int | None = None  # forward and backward
     parameters: int  # each counted once
     flops: int | None = None  # forward; a multiply-add is 2
     input_shapes: Shapes | None = None  # of the first call
     output_shapes: Shapes | None = None
-    memory: dict[str, Memory] = {}  # forward
-    backward_memory: dict[str, Memory] = {}
+    memory: dict[str, Memory] = field(default_factory=dict)  # forward
+    backward_memory: dict[str, Memory] = field(default_factory=dict)
     saved_bytes: int | None = None  # held for one backward pass, without parameters
     selected: bool = False
 

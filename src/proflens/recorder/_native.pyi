@@ -100,13 +100,14 @@ class TorchWatch:
     def follow_input(self, start: object, advance: object, /) -> None:
         """Calls `input_begins()` and `input_ends(gave a batch)` around these two functions."""
     def step_clocks(self) -> tuple[int, int, int]:
-        """The ticks now, those that this thread was blocked by other ranks, and its autograd operations."""
+        """The ticks now, and this thread's ticks blocked by other ranks and count of operations."""
     def turn_stage(self, stage: int, /) -> None: ...
     def label_blocks(self, addresses: list[int], use: int, /) -> tuple[int, list[int]]:
         """How many had no such label yet, and the addresses that the ledger does not list."""
     def memory_splits(self) -> list[tuple[int, int, tuple[int, ...], int]]:
-        """For each device: its card or -1, its peak, the listed bytes then by use, and the most activations."""
-    def stop(self) -> None: ...
+        """For each device: its card or -1, its peak, its bytes then by use, and the most activations."""
+    def stop(self) -> None:
+        """Must come before the session's `discard`."""
     @staticmethod
     def wrap_backward(function: object, /) -> object: ...
     @staticmethod

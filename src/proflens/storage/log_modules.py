@@ -8,7 +8,7 @@ from proflens.model.modules import Module, ModuleRun
 from proflens.model.rows import Memory
 from proflens.storage.log_context import LogContext
 
-_Totals = tuple[int, list[tuple[int, int, int, int, int]]] | None  # ticks, and memory by device
+_Totals = tuple[int, list[tuple[int, int, int, int, int]], int] | None  # ticks, memory, longest stretch
 
 
 class _Place(NamedTuple):
@@ -92,6 +92,8 @@ class _Reader:
             backward_ns=self._ns(backward) if differentiated else None,
             forward_self_ns=self._ns([self._nodes[id].forward for id in own]) if within else None,
             backward_self_ns=self._ns([self._nodes[id].backward for id in own]) if differentiated else None,
+            forward_outlier_ns=self._longest([self._nodes[id].forward for id in own]),
+            backward_outlier_ns=self._longest([self._nodes[id].backward for id in own]),
             gpu_time_ns=_sum([self._gpu[id] for id in within if id in self._gpu]),
             flops=self._flops(within),
             input_shapes=tuple(map(tuple, shapes[0])) if shapes else None,
@@ -108,6 +110,9 @@ class _Reader:
 
     def _ns(self, totals: list[_Totals]) -> int:
         return sum(self._context.ns(found[0]) for found in totals if found)
+
+    def _longest(self, totals: list[_Totals]) -> int | None:
+        return max((self._context.ns(found[2]) for found in totals if found), default=None)
 
     def _flops(self, ids: list[int]) -> int | None:
         """None if any part is unknown, as a partial sum would pass for the whole."""

@@ -1,8 +1,9 @@
 """Steps, GPU use, collectives, operators and failed requests: as parts of reports, and as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from proflens.analysis.activity import collectives_by_rank, merged_operators, merged_steps
+from proflens.analysis.activity import collectives_by_rank, memory_split, merged_operators, merged_steps
+from proflens.analysis.hotspots import highest_peaks
 from proflens.model.activity import GpuUse, Operator, OutOfMemory
 from proflens.model.tables import Tables
 from proflens.views import failures, labels, units
@@ -66,6 +67,7 @@ def failure_parts(tables: Tables) -> Iterator[Part]:
 def step_parts(tables: Tables) -> Iterator[Part]:
     if steps := merged_steps(tables):
         over = f" over {len(tables.steps)} processes" if len(tables.steps) > 1 else ""
+        over += f", after {steps.warm_up:,} of warm-up" if steps.warm_up else ""
         mean = units.duration(steps.time_ns / max(steps.count, 1))
         yield Heading(f"A step takes {mean}", f"mean of {units.counted(steps.count, 'step')}{over}")
         rows = [
@@ -76,6 +78,18 @@ def step_parts(tables: Tables) -> Iterator[Part]:
         yield Table(
             [Column("Per step", "duration"), Column("Share", "share"), Column("Phase", "label")], rows
         )
+
+
+def split_parts(tables: Tables) -> Iterator[Part]:
+    """For the device that holds most of a model."""
+    found = [(peak, *memory_split(tables, peak)) for peak in highest_peaks(tables.peaks).values()]
+    if split := [(peak, at_peak, maxima) for peak, at_peak, maxima in found if maxima]:
+        peak, at_peak, maxima = max(split, key=lambda entry: sum(entry[2].values()))
+        yield Heading(f"{labels.memory_name(peak.device)} by use", "the maxima fall at different moments")
+        columns = [Column("At peak", "size"), Column("Share", "share"), Column("Maximum", "size")]
+        sizes: Mapping[str, int | None] = at_peak or dict.fromkeys(maxima)
+        rows = [Row([size, fraction(size, peak.bytes), maxima.get(use), use]) for use, size in sizes.items()]
+        yield Table([*columns, Column("Use", "label")], rows).measured()
 
 
 def gpu_parts(tables: Tables, limit: int = _JOB_ROWS) -> Iterator[Part]:
@@ -141,6 +155,7 @@ def _short(kernel: str) -> str:
 
 
 def summary_parts(tables: Tables) -> Iterator[Part]:
+    yield from split_parts(tables)
     yield from step_parts(tables)
     yield from gpu_parts(tables, _BRIEF)
     yield from operator_parts(tables, _BRIEF)

@@ -49,6 +49,7 @@ def parts(tables: Tables) -> Iterator[Part]:
         yield Paragraph("Each device shows its fullest process; `--rank N` shows another.", "faint")
     if not curves:
         yield from list(peaks.peak_parts(tables)) or (Heading("No memory"), Paragraph(why_no_memory(tables)))
+    yield from activity.split_parts(tables)
     yield from peaks.allocator_parts(tables)
     yield from overview.notices(tables)
 

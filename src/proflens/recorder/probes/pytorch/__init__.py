@@ -1,4 +1,4 @@
-"""The `modules` and `gpu_time` measures, which share one native watch. Nothing happens until torch is there."""
+"""The `modules` and `gpu_time` measures, which share one native watch. They wait for torch's import."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from proflens.recorder.probes.pytorch.gpu_events import EventTimer
     from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
     from proflens.recorder.probes.pytorch.modules import Modules
+    from proflens.recorder.probes.pytorch.training import Training
     from proflens.recorder.recorder import Recorder
 
+_SURVEY = 2  # as in modules.py, which is imported only with torch
 _PUBLISH_EVERY = 0.5  # seconds
 _PUBLISH_SHARE = 0.005  # of the run, at most
 
@@ -26,6 +28,7 @@ class Probe(BaseProbe):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__(recorder)
         self.modules: Modules | None = None
+        self._training: Training | None = None
         self._events: EventTimer | None = None
         self._kernels: KernelTracer | None = None
         self._watch: _native.TorchWatch | None = None
@@ -43,6 +46,7 @@ class Probe(BaseProbe):
             self._watch, self._torch = _native.TorchWatch(self.recorder.session, self, switch), torch
             if "modules" in measures:
                 self.modules = Modules(torch, self._watch, self.recorder)
+                self._follow_training(torch, self._watch)
             if "gpu_time" in measures and torch.backends.cuda.is_built():
                 from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
 
@@ -50,6 +54,20 @@ class Probe(BaseProbe):
                 self._kernels = KernelTracer(torch, self._watch, self.recorder)
         except Exception as error:
             self.recorder.notice(f"Modules and GPU time are not measured with this torch: {error!r}.")
+
+    def _follow_training(self, torch: Any, watch: _native.TorchWatch) -> None:
+        from proflens.recorder.probes.pytorch.training import Training
+
+        try:
+            self._training = Training(torch, watch, self._publish_when_due)
+        except (AttributeError, KeyError, TypeError) as error:
+            self.recorder.notice(f"Steps and the memory split are not measured with this torch: {error!r}.")
+
+    def ignore_training(self) -> None:
+        """For passes that are not a program's own loop."""
+        if self._training:
+            self._training.stop()
+        self._training = None
 
     def use_gpu_events(self) -> None:
         """Times modules and ranges on the GPU."""
@@ -63,28 +81,46 @@ class Probe(BaseProbe):
         return self.modules.place(caller, module) if self.modules else None
 
     def root_begins(self, node: int, inputs: tuple[Any, ...], module: Any) -> int:
-        return self.modules.root_begins(node, inputs, module) if self.modules else 0
+        treatment = self.modules.root_begins(node, inputs, module) if self.modules else 0
+        if treatment and self._training:
+            self._training.forward_begins(module if treatment == _SURVEY else None)
+        return treatment
 
     def survey_call(self, node: int, inputs: tuple[Any, ...], output: Any) -> None:
         if self.modules:
             self.modules.survey_call(node, inputs, output)
 
     def root_ends(self, node: int, output: Any) -> None:
+        if self._training:
+            self._training.forward_ends()
         if self.modules:
             self.modules.root_ends(node, output)
         self._publish_when_due()
 
     def backward_begins(self) -> int:
-        return self.modules.backward_begins() if self.modules else 0
+        treatment = self.modules.backward_begins() if self.modules else 0
+        if treatment and self._training:
+            self._training.backward_begins()
+        return treatment
 
     def survey_graph(self, operations: list[tuple[Any, int]]) -> None:
         if self.modules:
             self.modules.survey_graph(operations)
 
     def backward_ends(self) -> None:
+        if self._training:
+            self._training.backward_ends()
         if self.modules and self.modules.backward_passes == 1:
             self._next_publication = 0.0  # so that a job killed early has one whole step
         self._publish_when_due()
+
+    def input_begins(self) -> None:
+        if self._training:
+            self._training.input_begins()
+
+    def input_ends(self, gave_batch: int) -> None:
+        if self._training:
+            self._training.input_ends(bool(gave_batch))
 
     def moved(self, thread: int, node: int) -> None:
         if self._events and self.modules:
@@ -106,6 +142,8 @@ class Probe(BaseProbe):
     def _publish(self) -> None:
         if self.modules:
             self.modules.publish()
+            if self._training:
+                self._training.publish(self.recorder, self.modules.most_saved)
         if self._events:
             self._events.publish(self.recorder)
 
@@ -143,6 +181,7 @@ class Probe(BaseProbe):
 
     def abandon(self) -> None:
         imports.stop_waiting("torch", self._attach)
+        self.ignore_training()
         for part in (self._watch, self.modules, self._kernels):
             if part:
                 part.stop()

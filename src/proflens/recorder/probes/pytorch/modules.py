@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Callable
+from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
 from proflens.recorder import _native, self_checks
@@ -43,6 +44,7 @@ class Modules:
         self.places = Places(torch, may_search=recorder.role == "main")
         self.surveys_calls = True
         self.backward_passes = 0
+        self.most_saved = 0  # bytes, by one surveyed graph
         self._node_places: list[Place] = []
         self._root_calls: Counter[int] = Counter()
         self._open_roots = 0
@@ -51,7 +53,7 @@ class Modules:
         self._counting = False
         self._graph_is_due = False
         self._saved: dict[int, int] = {}
-        self._published_places = 0
+        self._published_places = -1  # a backward pass without any module needs them too
 
         base = torch.nn.Module
         outer = getattr(base, "_wrapped_call_impl", base._call_impl)
@@ -70,7 +72,7 @@ class Modules:
         if self in _followers:
             _followers.remove(self)
             autograd = self._torch.autograd
-            if not _followers and isinstance(autograd._engine_run_backward, type(len)):
+            if not _followers and isinstance(autograd._engine_run_backward, BuiltinFunctionType):
                 autograd._engine_run_backward = autograd._engine_run_backward.__self__
 
     def place(self, caller: int, module: Any) -> tuple[int, bool] | None:
@@ -191,6 +193,7 @@ class Modules:
         if sizes is None:
             self._recorder.notice("What modules save for backward is not measured: it needs a newer torch.")
             return
+        self.most_saved = max(self.most_saved, sum(sizes.values()))
         for node in {maker for _, maker in operations}:
             self._saved[node] = max(self._saved.get(node, 0), sizes.get(node, 0))
 

@@ -1,0 +1,96 @@
+"""The rank that the others wait for, and the line in which it falls behind."""
+
+from collections import Counter
+from collections.abc import Iterator
+from statistics import median
+
+from proflens.analysis import hotspots
+from proflens.analysis.causes import borrowed_time
+from proflens.analysis.ranks import line_times, ranks_of
+from proflens.model.findings import Finding
+from proflens.model.rows import Line
+from proflens.model.tables import Tables
+from proflens.views import labels, units
+
+_LEAST_SHARE = 0.15  # of the time, that the others wait more than it does
+_LEAST_NS, _LEAST_NS_PER_STEP = 200e6, 3e6
+_CAUSE_SHARE = 0.4  # of that wait, which one line must explain
+
+
+def find(tables: Tables) -> Iterator[Finding]:
+    waits, whole, steps = _waiting(tables)
+    if len(waits) < 2:
+        return
+    rank = min(waits, key=waits.__getitem__)
+    # Several ranks can be slow, so the victims are those that wait at least as long as most.
+    others = sorted(ns for other, ns in waits.items() if other != rank)
+    usual = others[len(others) // 2]
+    lost = usual - waits[rank]
+    if lost < max(_LEAST_SHARE * whole, _LEAST_NS, _LEAST_NS_PER_STEP * steps, usual / 2):
+        return
+    victims = [other for other, ns in waits.items() if ns >= waits[rank] + lost / 2]
+    line, excess = _cause(tables, rank, victims, steps)
+    if excess < _CAUSE_SHARE * lost:
+        if not steps:  # the wait may be no more than a slow start
+            return
+        line = None
+
+    who = f"Rank {victims[0]} waits" if len(victims) == 1 else f"{len(victims):,} ranks wait"
+    amount = f"{units.duration(lost / steps)} a step" if steps else units.duration(lost)
+    message = f"Rank {rank} holds up the job"
+    if line:
+        message += f" in {labels.function_name(line.function)} ({labels.place(line.file, line.line)})"
+    message += f". {who} {amount} for it, {units.share(min(lost / whole, 1))} of the time"
+    waiting = line_times(tables)[1]
+    if place := max(waiting, key=lambda place: sum(waiting[place].values()), default=None):
+        message += f", which makes {labels.place(*place)} look slow"
+    yield Finding(
+        kind="straggler",
+        message=f"{message}.",
+        advice=f"Even out the work, or check the data and host of rank {rank}; `--view ranks` compares them.",
+        file=line.file if line else None,
+        line=line.line if line else None,
+        gain=lost / whole,
+        time_ns=round(lost),
+        rank=rank,
+        details={"step_ns": round(lost / steps) if steps else None},
+    )
+
+
+def _waiting(tables: Tables) -> tuple[dict[int, float], float, int]:
+    """Each rank's wait, the time that it is a part of, and the steps in that time; 0 for a whole run."""
+    ranks = {rank.rank: rank for rank in ranks_of(tables) if rank.waiting_ns is not None}
+    rank_of = {p.id: p.rank for p in tables.processes if p.role == "main" and p.rank in ranks}
+    stepped = {rank: row for row in tables.steps if (rank := rank_of.get(row.process)) is not None}
+    if stepped and stepped.keys() == ranks.keys():
+        count = max(min(row.count for row in stepped.values()), 1)
+        scale = {rank: count / max(row.count, 1) for rank, row in stepped.items()}
+        waits = {rank: row.split.get("communication", 0) * scale[rank] for rank, row in stepped.items()}
+        return waits, median(row.time_ns * scale[rank] for rank, row in stepped.items()), count
+    whole = max((rank.time_ns or 0 for rank in ranks.values()), default=0)
+    imports = sum(hotspots.self_time(line) for line in tables.lines if hotspots.is_import(line))
+    waits = {number: rank.waiting_ns or 0 for number, rank in ranks.items()}
+    return waits, max(whole - imports / max(len(tables.processes), 1), 1), 0
+
+
+def _cause(tables: Tables, rank: int, victims: list[int], steps: int) -> tuple[Line | None, float]:
+    """The line on which the rank and its workers spend the most beyond what the victims do."""
+    processes = {process.id: process for process in tables.processes}
+    borrowed, waiting = borrowed_time(tables), line_times(tables)[1]
+    times: dict[tuple[str, int], Counter[int | None]] = {}
+    rows: dict[tuple[str, int], Line] = {}
+    for line in tables.lines:
+        if line.hits and not hotspots.is_import(line):
+            place, owner = (line.file, line.line), processes[line.process].rank
+            own = hotspots.self_time(line) - borrowed.get((line.process, *place), 0)
+            times.setdefault(place, Counter())[owner] += own
+            if owner == rank:
+                rows[place] = line
+    excess = {}
+    for place in rows:
+        times[place].subtract(waiting.get(place, {}))
+        excess[place] = times[place][rank] - median(times[place][victim] for victim in victims)
+    # What ran once cannot delay each step, unless the loop is inside it.
+    repeated = {place: ns * (1 if rows[place].hits > 1 or not steps else 0.5) for place, ns in excess.items()}
+    worst = max(repeated, key=repeated.__getitem__, default=None)
+    return (rows[worst], excess[worst]) if worst else (None, 0)

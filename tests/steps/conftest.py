@@ -1,0 +1,12 @@
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def _warm_torch():
+    """The first optimizer imports half of torch, which a recording would make slow."""
+    torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)

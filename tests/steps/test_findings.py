@@ -1,0 +1,152 @@
+import signal
+
+import handmade
+import pytest
+from handmade import MS, call, line
+
+from proflens.model import rows
+from proflens.model.activity import Steps
+from proflens.views import findings
+
+
+def of_kind(tables, kind):
+    return [finding for finding in findings.ranked(tables) if finding.kind == kind]
+
+
+def in_report(report, kind):
+    return [finding for finding in report["findings"] if finding["kind"] == kind]
+
+
+def timed(number, ms, hits=20, source="work()"):
+    return line(number, "main", 1, hits=hits, time_ns=ms * MS, self_ns=ms * MS, source=source)
+
+
+def rank(number, loading, waiting, *, stepped=True, start_up=0):
+    """Line 2 loads, line 3 waits in backward, and line 1 runs once before the steps."""
+    split = {"backward": 200 * MS, "communication": waiting * MS, "other": loading * MS}
+    steps = [Steps(process=0, count=20, time_ns=sum(split.values()), split=split)] * stepped
+    wait = call(1, None, "c10d::Work::wait", kind="native", file=handmade.FILE, line=3, time_ns=waiting * MS)
+    lines = timed(1, start_up, hits=1), timed(2, loading), timed(3, 200 + waiting)
+    wall_ns = (start_up + loading + waiting + 200) * MS
+    return handmade.built(*steps, wait, *lines, rank=number, wall_ns=wall_ns, wait_ns=waiting * MS)
+
+
+@pytest.mark.parametrize("stepped", [True, False])
+def test_the_straggler_is_the_rank_that_does_not_wait(stepped):
+    ranks = [rank(n, *((1600, 10) if n == 2 else (100, 1510)), stepped=stepped) for n in range(4)]
+    job = handmade.together(*ranks)
+    (finding,) = of_kind(job, "straggler")
+    assert (finding.rank, finding.line, finding.time_ns) == (2, 2, 1500 * MS)
+    assert "3 ranks wait" in finding.message and "job.py:3 look slow" in finding.message
+    assert of_kind(job, "hot_line")[0].line == 2
+
+
+def test_a_slow_start_does_not_take_the_blame():
+    job = handmade.together(rank(0, 100, 1510), rank(1, 1600, 10, start_up=2000))
+    assert of_kind(job, "straggler")[0].line == 2
+
+
+def test_ranks_that_all_wait_have_no_straggler():
+    assert not of_kind(handmade.together(rank(0, 100, 1500), rank(1, 400, 1200)), "straggler")
+    assert not of_kind(handmade.together(rank(0, 100, 20), rank(1, 120, 0)), "straggler")
+
+
+def test_a_librarys_late_import_is_no_hot_line():
+    tables = handmade.built(
+        rows.Function(process=0, file=handmade.FILE, name="main", first_line=1, last_line=3, calls=1),
+        timed(2, 2050, hits=1, source="optimizer = Adam(weights)"),
+        timed(3, 3000, hits=10**6),
+        call(1, None, "main", file=handmade.FILE, line=1, time_ns=5050 * MS),
+        call(2, 1, "Adam.__init__", file="/lib/adam.py", library=True, time_ns=2040 * MS),
+        call(3, 2, "import compiler", time_ns=2000 * MS),
+        wall_ns=5050 * MS,
+    )
+    (finding,) = of_kind(tables, "hot_line")
+    assert (finding.line, finding.time_ns, finding.alarm) == (3, 3000 * MS, False)
+    assert "whole arrays" in finding.advice
+
+
+def test_the_rank_that_crashed_comes_before_those_that_were_stopped():
+    def ended(number, ending, ms):
+        return handmade.built(rank=number, complete=False, ending=ending, wall_ns=ms * MS)
+
+    job = handmade.together(ended(0, "SIGTERM", 900), ended(1, "SIGSEGV", 1000))
+    pool = handmade.built(role="worker", ending="SIGTERM")
+    assert [finding.rank for finding in of_kind(handmade.together(job, pool), "killed")] == [1, 0]
+
+
+def test_a_killed_program_names_its_line_and_its_memory(sandbox):
+    source = """
+        import os, signal, time
+        data = bytearray(50 * 2**20)
+        time.sleep(3), os.kill(os.getpid(), signal.SIGKILL)
+    """
+    finding = sandbox.run(source, status=-signal.SIGKILL)["findings"][0]
+    assert (finding["kind"], finding["line"]) == ("killed", 3)
+    assert finding["bytes"] >= 50 * 2**20 and "out-of-memory" in finding["advice"]
+
+
+def test_input_bound_names_the_line_in_the_workers(sandbox):
+    source = """
+        import time, torch
+
+        class Slow(torch.utils.data.Dataset):
+            def __len__(self):
+                return 10
+
+            def __getitem__(self, index):
+                time.sleep(0.4)
+                return torch.ones(4)
+
+        model = torch.nn.Linear(4, 1)
+        for batch in torch.utils.data.DataLoader(Slow(), num_workers=2):
+            model(batch).sum().backward()
+    """
+    report = sandbox.run(source)
+    (finding,) = in_report(report, "input_bound")
+    assert finding["line"] == 8 and "workers' loading" in finding["message"]
+    assert 12 not in [finding["line"] for finding in in_report(report, "hot_line")]
+
+
+def test_a_real_straggler_is_found_behind_ddp(sandbox):
+    source = """
+        import os, time, torch, torch.distributed as dist
+
+        def main(rank):
+            dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+            for _ in range(8):
+                time.sleep(0.3 * rank)
+                model(torch.ones(4)).sum().backward()
+            dist.destroy_process_group()
+
+        if __name__ == "__main__":
+            torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
+    """
+    report = sandbox.run(source, env={"GLOO_SOCKET_IFNAME": "lo"})
+    (finding,) = in_report(report, "straggler")
+    assert (finding["rank"], finding["line"]) == (1, 7)
+    assert report["steps"]["split"]["communication"] > 1000 * MS
+
+
+def test_steps_are_found_inside_the_trainer_of_transformers(sandbox):
+    pytest.importorskip("accelerate")
+    source = """
+        import torch, transformers
+
+        config = transformers.GPT2Config(n_layer=2, n_embd=32, n_head=2, vocab_size=50, n_positions=8)
+        model = transformers.GPT2LMHeadModel(config)
+        data = [{"input_ids": torch.arange(8), "labels": torch.arange(8)}] * 64
+        options = {"max_steps": 8, "gradient_accumulation_steps": 2, "per_device_train_batch_size": 2}
+        arguments = transformers.TrainingArguments("out", save_strategy="no", report_to=[], **options)
+        transformers.Trainer(model, arguments, train_dataset=data).train()
+        print("\\nparameters", sum(p.nbytes for p in model.parameters()))
+    """
+    sandbox.write("program.py", source)
+    printed = sandbox.proflens("run", "-q", "program.py", env={"HF_HUB_OFFLINE": "1"}).stdout
+    report = sandbox.report("program.proflens")
+    steps, maxima = report["steps"], report["memory"]["cpu"]["maxima"]
+    assert steps["count"] + steps["warm_up"] == 8
+    assert all(steps["split"][phase] > 0 for phase in ("input", "forward", "backward", "optimizer"))
+    assert maxima["parameters"] == maxima["gradients"] == int(printed.split()[-1])
+    assert not in_report(report, "input_bound")
