@@ -20,6 +20,12 @@ namespace {
 
 constexpr int kCellOrFree = 0x40 | 0x80;  // of co_localspluskinds
 constexpr int kOwnedByC = 3;              // from this owner on, a frame is only a marker
+// From 3.13 on, a warmed-up `Class()` puts a frame below `__init__` that has read-only code and no globals.
+#if PY_MINOR_VERSION >= 13
+constexpr int kShimCode = CO_NO_MONITORING_EVENTS;
+#else
+constexpr int kShimCode = 0;
+#endif
 
 const _PyInterpreterFrame* frame_at(const void* address) {
   return static_cast<const _PyInterpreterFrame*>(address);
@@ -61,7 +67,9 @@ bool jumps_back(int operation) {
 }  // namespace
 
 RunningFrame::RunningFrame(const void* address) : address_(address) {
-  while (address_ && frame_at(address_)->owner >= kOwnedByC) address_ = frame_at(address_)->previous;
+  while (address_ && (frame_at(address_)->owner >= kOwnedByC || code()->co_flags & kShimCode)) {
+    address_ = frame_at(address_)->previous;
+  }
 }
 
 RunningFrame RunningFrame::at(const PyThreadState* thread, const void* address) {
