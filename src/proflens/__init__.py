@@ -1,6 +1,8 @@
 """Time, RAM and GPU memory of Python and PyTorch programs.
 
 The names in `__all__` are public. Each is loaded when first used, so importing has no side effect.
+
+PYTEST_DONT_REWRITE: pytest would warn that a package with a plugin was imported before it started.
 """
 
 TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
@@ -53,3 +55,8 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+def load_ipython_extension(shell: object) -> None:
+    """For `%load_ext proflens`."""
+    __import__("proflens.integrations.ipython", fromlist=["register"]).register(shell)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from msgspec import Struct, structs
 
-from proflens.analysis.merge import combined
+from proflens.analysis.merge import combined, net
 from proflens.analysis.processes import ROLES, role_of
 from proflens.analysis.timeline import Event, Timeline
 from proflens.model.rows import Call, Role
@@ -153,3 +153,42 @@ def self_overheads(nodes: Sequence[Node]) -> list[int]:
         else max(ns, 0)
         for node, ns in zip(nodes, own, strict=True)
     ]
+
+
+def self_times(nodes: Sequence[Node]) -> list[int | None]:
+    """Net of overhead, and never above the node's own net total."""
+    found = []
+    for node, overhead in zip(nodes, self_overheads(nodes), strict=True):
+        own = net(node.call.self_ns, overhead)
+        found.append(own and min(own, net(node.call.time_ns, node.call.overhead_ns) or 0))
+    return found
+
+
+def time_weights(nodes: Sequence[Node]) -> list[int]:
+    """Net times. Flat nodes overlap, so only their self times can stand side by side."""
+    return [
+        (own if node.call.flat else net(node.call.time_ns, node.call.overhead_ns)) or 0
+        for node, own in zip(nodes, self_times(nodes), strict=True)
+    ]
+
+
+def side_by_side(
+    nodes: Sequence[Node], weights: Sequence[int]
+) -> dict[tuple[Role, str], list[tuple[int, int, int]]]:
+    """Each thread's tree as a flame graph: a node's index, start and end. Parents span their children."""
+    widths, inside = list(weights), [0] * len(nodes)
+    for index in reversed(range(len(nodes))):
+        widths[index] = max(widths[index], inside[index])
+        if (parent := nodes[index].parent) is not None:
+            inside[parent] += widths[index]
+    threads = defaultdict(list)
+    free: dict[Hashable, int] = defaultdict(int)  # where the next child of a node or thread begins
+    for index, node in enumerate(nodes):
+        if node.parent is None:
+            thread = node.role, node.call.thread
+        if widths[index]:
+            above = thread if node.parent is None else node.parent
+            start = free[index] = free[above]
+            free[above] += widths[index]
+            threads[thread].append((index, start, free[above]))
+    return threads

@@ -94,6 +94,10 @@ class Profile:
     def __repr__(self) -> str:
         return f"<Profile: {overview.in_brief(self._tables)}>"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """IPython's terminal shows the report, and the brief form inside a container."""
+        printer.text(repr(self) if len(printer.stack) > 1 else str(self))
+
     def _repr_html_(self) -> str:
         from proflens.reporters import html_format
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "profile a program, save the profile and print its report",
     "report": "print or convert a saved profile",
     "plot": "draw a profile as an image",
+    "export": "convert a profile for Perfetto, speedscope, pstats or Hatchet",
     "diff": "compare two profiles, and fail on a regression",
     "doctor": "check which clocks, hooks and devices work on this machine",
 }
@@ -48,7 +49,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv[:1] == [name]:  # the other commands' imports would only slow this one down
-            if name in ("report", "plot"):  # they start no program; numpy's idle threads cost 0.1 s of CPU
+            if name in ("report", "plot", "export"):  # they start no program; numpy's idle threads cost CPU
                 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             command = importlib.import_module(f"proflens.cli.{name}")
             command.add_arguments(subparser)

@@ -8,15 +8,13 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from proflens import reporters
-from proflens.analysis.processes import only_rank
-from proflens.api.loading import load
+from proflens.cli.inputs import add_inputs, check_output, read_inputs
 from proflens.errors import ProflensError
-from proflens.files import check_writable
 from proflens.views import VIEWS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", metavar="FILE", nargs="+", help="a profile, or a folder of them")
+    add_inputs(parser)
     parser.add_argument(
         "--view",
         choices=VIEWS,
@@ -27,18 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format", choices=reporters.FORMATS, help="default: by the extension of -o, else text"
     )
     parser.add_argument("--select", metavar="CSS", help="highlight these modules: 'Block > Linear, #head'")
-    parser.add_argument("--rank", type=int, metavar="N", help="only this rank and its workers")
     parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
 
 
 def run(arguments: argparse.Namespace) -> int:
     output = None if arguments.output == "-" else arguments.output
     if output is not None:
-        check_writable(output)
-        _refuse_to_replace_input(output, arguments.files)
-    tables = load(*arguments.files)._tables
-    if arguments.rank is not None:
-        tables = only_rank(tables, arguments.rank)
+        check_output(output, arguments.files)
+    tables = read_inputs(arguments)
     if arguments.select is not None:
         from proflens.analysis import selectors
 
@@ -61,8 +55,3 @@ def standard_output() -> Iterator[TextIO]:
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         raise ProflensError(f"cannot write the report: {str(error.strerror).lower()}") from None
-
-
-def _refuse_to_replace_input(output: str, inputs: list[str]) -> None:
-    if os.path.isfile(output) and any(os.path.exists(i) and os.path.samefile(i, output) for i in inputs):
-        raise ProflensError(f"-o {output} would replace a file that the report is made from")

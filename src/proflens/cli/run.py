@@ -6,12 +6,11 @@ import shutil
 import sys
 from contextlib import suppress
 
+from proflens.api.options import add_recording_options, request_from
 from proflens.cli import supervisor
 from proflens.cli.job_folder import JobFolder
 from proflens.errors import ProflensError
 from proflens.files import check_writable
-from proflens.recorder import measures, wrappers
-from proflens.recorder.request import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,33 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-q", "--quiet", action="store_true", help="save the profile, but print no report")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
     add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-
-
-def add_recording_options(parser: argparse.ArgumentParser) -> None:
-    def repeatable(flag: str, metavar: str, help: str) -> None:
-        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=help)
-
-    repeatable("--measure", "LIST", f"any of {', '.join(measures.NAMES)} (default: time and memory)")
-    repeatable("--include", "WHAT", "also measure the lines of this package, module, function or path")
-    repeatable("--exclude", "WHAT", "leave it out, even where it is included")
-    repeatable("--metrics", "LIST", "components for each call and range; `proflens doctor` lists them")
-    repeatable("--wrap", "LIST", f"also record calls into any of {', '.join(wrappers.NAMES)}")
-    parser.add_argument("--flat", action="store_true", help="count calls by function, not by caller")
-    parser.add_argument("--timeline", action="store_true", help="keep every call and memory event")
-    parser.add_argument("--max-depth", type=int, metavar="N", help="record only N levels of calls")
-
-
-def request_from(arguments: argparse.Namespace) -> Request:
-    return Request(
-        arguments.measure,
-        include=_split(arguments.include),
-        exclude=_split(arguments.exclude),
-        metrics=arguments.metrics,
-        flat=arguments.flat,
-        timeline=arguments.timeline,
-        wrap=arguments.wrap,
-        max_depth=arguments.max_depth,
-    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -83,12 +55,6 @@ def _check_output(path: str, command: list[str]) -> None:
     check_writable(path)
     if os.path.isfile(path) and any(os.path.isfile(w) and os.path.samefile(w, path) for w in command):
         raise ProflensError(f"cannot write {path}: the program reads or runs that file")
-
-
-def _split(values: list[str]) -> list[str]:
-    return [
-        part for value in values for part in ([value] if os.path.exists(value) else value.split(",")) if part
-    ]
 
 
 def _command(arguments: argparse.Namespace) -> tuple[list[str], str]:

@@ -17,7 +17,7 @@ from proflens.views.records import calls as records
 
 __all__ = ["parts", "records", "tree_parts"]
 
-_NO_CALLS = (
+NO_CALLS = (
     "No calls or ranges were recorded. Record them with `proflens run --measure calls script.py`, "
     'or inside `with proflens.record("calls"):`.'
 )
@@ -50,7 +50,7 @@ def parts(tables: Tables) -> Iterator[Part]:
             yield Paragraph("[+N] stands for N library frames; JSON and CSV have them all.", "faint")
     else:
         yield Heading("Calls")
-        yield Paragraph(_NO_CALLS)
+        yield Paragraph(NO_CALLS)
     yield from overview.notices(tables)
 
 

@@ -27,7 +27,7 @@ from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table, Tone
 from proflens.views.records import Record, record
 
-_NO_MODULES = (
+NO_MODULES = (
     "No torch module was called. Record modules with `proflens run script.py`, or with "
     "`proflens.profile_model(model, batch)`."
 )
@@ -84,7 +84,7 @@ def parts(tables: Tables) -> Iterator[Part]:
         yield from overview.opening(tables)
     if not tables.modules:
         yield Heading("Modules")
-        yield Paragraph(_NO_MODULES)
+        yield Paragraph(NO_MODULES)
     for tree in _trees(tables):
         yield Heading("Modules", tree.detail())
         yield tree.table()

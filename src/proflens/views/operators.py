@@ -8,7 +8,7 @@ from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 
 _ROWS = 30
-_NO_OPERATORS = "This profile has no operators. A trace from torch.profiler's export_chrome_trace() has them."
+NO_OPERATORS = "This profile has no operators. A trace from torch.profiler's export_chrome_trace() has them."
 
 
 def parts(tables: Tables) -> Iterator[Part]:
@@ -17,7 +17,7 @@ def parts(tables: Tables) -> Iterator[Part]:
     yield from activity.gpu_parts(tables)
     yield from activity.operator_parts(tables, _ROWS)
     if not tables.operators:
-        yield from (Heading("No operators"), Paragraph(_NO_OPERATORS))
+        yield from (Heading("No operators"), Paragraph(NO_OPERATORS))
     yield from activity.collective_parts(tables)
     yield from overview.notices(tables)
 

@@ -15,7 +15,7 @@ _LINES = 12
 _WAITS = 6
 _SMALL_SHARE = 0.005  # of the longest rank's time
 _NO_WAITING = "No waiting was measured. MPI needs `--wrap mpi`; NCCL waits on the GPU, where it is not seen."
-_NO_RANKS = (
+NO_RANKS = (
     "This profile has no ranks. Use `proflens run -- torchrun ...`, or have mpiexec, srun or torchrun start "
     "`proflens run` on each rank."
 )
@@ -32,7 +32,7 @@ def parts(tables: Tables, listed: int = _RANKS) -> Iterator[Part]:
         yield from _one_by_one(ranks, listed)
         yield from _differences(tables, seen)
     else:
-        yield from (Heading("No ranks"), Paragraph(_NO_RANKS))
+        yield from (Heading("No ranks"), Paragraph(NO_RANKS))
     yield from overview.notices(tables)
 
 

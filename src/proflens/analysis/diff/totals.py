@@ -69,7 +69,7 @@ def parse_limits(texts: Sequence[str]) -> dict[str, float]:
 def compare_totals(
     before: Sequence[Tables], after: Sequence[Tables], limits: dict[str, float]
 ) -> list[Total]:
-    sides = [[_figures(run) for run in side] for side in (before, after)]
+    sides = [[run_figures(run) for run in side] for side in (before, after)]
     names = dict.fromkeys(name for side in sides for run in side for name in run)
     totals = []
     for name in sorted(names, key=lambda name: GATES.index(family(name))):
@@ -90,7 +90,7 @@ def compare_totals(
     return totals
 
 
-def _figures(run: Tables) -> dict[str, int]:
+def run_figures(run: Tables) -> dict[str, int]:
     peaks = hotspots.highest_peaks(run.peaks)
     figures = {on_device("peak", device): peak.bytes for device, peak in peaks.items()}
     figures |= {on_device("allocated", device): size for device, size in _allocated(run).items()}

@@ -9,13 +9,13 @@ from msgspec import structs
 
 from proflens.analysis.timeline import Timeline
 from proflens.compat.timemory._components import WALL_CLOCK, Component, catalogue
-from proflens.compat.timemory._entries import Entry
 from proflens.compat.timemory._recording import Part, recording
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._tracing import tracing
 from proflens.compat.timemory._warn import warn_once
 from proflens.compat.timemory.profiler import config as profiler_config
 from proflens.compat.timemory.trace import config as trace_config
+from proflens.exporters.timemory_tree import Entry
 from proflens.model.rows import Call, Spread
 
 Graphs = dict[Component, list[Entry]]  # each in pre-order

@@ -5,14 +5,15 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from xml.sax.saxutils import quoteattr
+from xml.sax.saxutils import escape, quoteattr
 
-from proflens.compat.timemory import _serialize, _table
+from proflens.compat.timemory import _difference, _plot, _serialize, _table
 from proflens.compat.timemory._components import Component
-from proflens.compat.timemory._entries import Entry
 from proflens.compat.timemory._graphs import Graphs
 from proflens.compat.timemory._settings import settings
+from proflens.compat.timemory._warn import warn_once
 from proflens.errors import ProflensError
+from proflens.exporters.timemory_tree import Entry
 from proflens.files import replace_whole
 
 
@@ -25,7 +26,9 @@ def write_all(graphs: Graphs) -> None:
     stem = os.path.join(folder, settings.output_prefix)
     for component, entries in graphs.items():
         text = _table.table(component, entries)
-        files = _files(component, entries, text) if settings.file_output else ()
+        files = list(_files(component, entries, text)) if settings.file_output else []
+        if settings.file_output and settings.diff_output:  # before the earlier run's file is replaced
+            files += _difference_files(component, entries)
         written = [
             _write(component.label, stem + component.label + suffix, content) for suffix, content in files
         ]
@@ -33,6 +36,8 @@ def write_all(graphs: Graphs) -> None:
             _print(text)
         if settings.dart_output and settings.dart_type in ("", component.label, component.name):
             _print("\n".join(_dart(component, entries)))
+        if settings.file_output and settings.plot_output:
+            _write_plot(component, entries, f"{stem}{component.label}.png")
     if settings.file_output:
         metadata = {"command": sys.argv, "pid": os.getpid(), "settings": vars(settings)}
         _write("metadata", f"{stem}metadata.json", {"timemory": {"metadata": metadata}})
@@ -52,12 +57,32 @@ def _files(component: Component, entries: list[Entry], text: str) -> Iterator[tu
             )
 
 
+def _difference_files(component: Component, entries: list[Entry]) -> list[tuple[str, object]]:
+    try:
+        found = _difference.difference(component, entries)
+    except ProflensError as error:
+        print(f"proflens: {error}", file=sys.stderr)
+        return []
+    files = _files(component, found, _table.table(component, found)) if found else ()
+    return [(f".diff{suffix}", content) for suffix, content in files if suffix != ".tree.json"]
+
+
+def _write_plot(component: Component, entries: list[Entry], path: str) -> None:
+    try:
+        image = _plot.chart(component, entries)
+    except ProflensError as error:
+        return warn_once(f"plot_output has no effect: {error}")
+    if _write(component.label, path, image) and settings.dart_output:
+        name, content = quoteattr(component.label), escape(os.path.abspath(path))
+        _print(f'<DartMeasurementFile name={name} type="image/png">{content}</DartMeasurementFile>')
+
+
 def _write(label: str, path: str, content: object) -> bool:
     try:
-        text = content if isinstance(content, str) else json.dumps(content)
+        text = content if isinstance(content, str | bytes) else json.dumps(content)
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         with replace_whole(path) as stream:
-            stream.write(text.encode())
+            stream.write(text.encode() if isinstance(text, str) else text)
     except (OSError, ProflensError, RecursionError) as error:
         cause = "the tree is too deep for JSON" if isinstance(error, RecursionError) else error
         message = error if isinstance(error, ProflensError) else f"cannot write {path}: {cause}"

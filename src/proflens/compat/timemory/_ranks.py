@@ -15,11 +15,11 @@ from typing import Any
 import msgspec
 
 from proflens.compat.timemory._components import WALL_CLOCK, catalogue
-from proflens.compat.timemory._entries import Entry
 from proflens.compat.timemory._graphs import Graphs
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
 from proflens.errors import ProflensError
+from proflens.exporters.timemory_tree import Entry
 from proflens.files import replace_whole
 from proflens.model.rows import Spread
 from proflens.recorder import launchers

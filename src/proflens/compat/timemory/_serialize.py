@@ -1,15 +1,12 @@
 """timemory's layouts of plain data, for `get()` and the JSON files."""
 
 import os
-from typing import Any
 
 from proflens.compat.timemory._components import Component, catalogue
-from proflens.compat.timemory._entries import Entry
 from proflens.compat.timemory._graphs import Graphs
 from proflens.compat.timemory._ranks import own_place
+from proflens.exporters.timemory_tree import Data, Entry, figures, tree
 from proflens.recorder.components import ALIASES
-
-Data = dict[str, Any]
 
 
 def both_shapes(graphs: Graphs, hierarchy: bool) -> Data:
@@ -40,7 +37,9 @@ def of_component(component: Component, entries: list[Entry], hierarchy: bool) ->
     by_rank, size = _by_rank(entries), own_place()[1]
     data |= {"mpi_size": size, "upcxx_size": 1, "process_count": size, "num_ranks": len(by_rank)}
     if hierarchy:
-        return data | {"graph": [[_tree(component, own)] if own else [] for own in by_rank.values()]}
+        return data | {
+            "graph": [[tree(component.unit, own, os.getpid())] if own else [] for own in by_rank.values()]
+        }
     ranks = [
         {"rank": rank, "graph_size": len(own), "graph": [_listed(component, entry) for entry in own]}
         for rank, own in by_rank.items()
@@ -72,49 +71,4 @@ def _listed(component: Component, entry: Entry) -> Data:
         "prefix": entry.prefix,
         "depth": entry.depth,
     }
-    return place | _figures(component, entry.laps, entry.total, entry.stats(component.unit[1]))
-
-
-def _figures(component: Component, laps: int, total: float, stats: Data) -> Data:
-    unit, size = component.unit
-    raw = total if unit == "%" else round(total)
-    entry = {
-        "laps": laps,
-        "value": raw,
-        "accum": raw,
-        "repr_data": total / size,
-        "repr_display": total / size,
-    }
-    return {"entry": entry | {"is_transient": True, "units": size, "display_units": unit}, "stats": stats}
-
-
-def _tree(component: Component, entries: list[Entry]) -> Data:
-    path = [_branch(component, Entry("unknown-hash=0", -1))]
-    for entry in entries:
-        path[entry.depth + 1 :] = [_branch(component, entry)]
-        path[entry.depth]["children"].append(path[-1])
-    return path[0]
-
-
-def _branch(component: Component, entry: Entry) -> Data:
-    size = component.unit[1]
-    stats = entry.stats(size)
-    own = entry.total if entry.exclusive is None else entry.exclusive
-    own_stats = stats
-    if own != entry.total:  # the children's part of each single call is not known
-        own_stats = dict.fromkeys(stats) | {
-            "sum": own / size,
-            "count": entry.laps,
-            "mean": own / size / entry.laps,
-        }
-    node = {
-        "hash": entry.hash,
-        "prefix": entry.label,
-        "tid": [entry.thread or 0],
-        "pid": [os.getpid()],
-        "depth": entry.depth + 1,
-        "is_dummy": entry.depth < 0,
-        "inclusive": _figures(component, entry.laps, entry.total, stats),
-        "exclusive": _figures(component, entry.laps, own, own_stats),
-    }
-    return {"node": node, "children": []}
+    return place | figures(component.unit, entry.laps, entry.total, entry.stats(component.unit[1]))

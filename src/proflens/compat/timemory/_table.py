@@ -1,8 +1,8 @@
 """timemory's text table, which its users' scripts read by its borders and headings."""
 
 from proflens.compat.timemory._components import Component
-from proflens.compat.timemory._entries import Entry
 from proflens.compat.timemory._settings import settings
+from proflens.exporters.timemory_tree import Entry
 
 _HEADINGS = {"variance": "VAR", "self": "% SELF"}
 _STATISTICS = ("min", "max", "variance", "stddev")

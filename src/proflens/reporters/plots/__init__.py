@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from proflens.errors import ProflensError
@@ -12,6 +13,11 @@ from proflens.model.tables import Tables
 
 PLOTS = {
     "memory": "allocated and reserved memory over time, with the peak",
+    "lines": "the lines that take the most time or memory",
+    "calls": "the call tree, as wide as its time",
+    "modules": "each torch module, forward and backward",
+    "operators": "the slowest operators and kernels",
+    "ranks": "each rank's work, waiting and memory",
 }
 
 _FORMATS = ("png", "svg", "pdf")
@@ -33,6 +39,11 @@ _SAVING = {"pdf.fonttype": 42, "svg.fonttype": "none"}  # publishers refuse Type
 def figure(tables: Tables, view: str) -> Any:
     if view not in PLOTS:
         raise ProflensError(f"unknown plot {view!r}; choose from {', '.join(PLOTS)}")
+    return drawn_by(lambda drawn: importlib.import_module(f"{__name__}.{view}").draw(tables, drawn))
+
+
+def drawn_by(draw: Callable[[Any], object]) -> Any:
+    """A new figure in the house style. Only inside `draw` may matplotlib be imported."""
     try:
         import matplotlib
     except ImportError:
@@ -41,7 +52,7 @@ def figure(tables: Tables, view: str) -> Any:
 
     with matplotlib.rc_context(_STYLE):
         drawn = Figure(layout="constrained")
-        importlib.import_module(f"proflens.reporters.plots.{view}").draw(tables, drawn)
+        draw(drawn)
     return drawn
 
 
@@ -54,12 +65,17 @@ def image_format(path: StrPath) -> str:
     return extension
 
 
-def save(drawn: Any, path: StrPath) -> None:
+def rendered(drawn: Any, format: str, dpi: int) -> bytes:
     import matplotlib
 
     image = io.BytesIO()  # the PDF writer seeks, which a pipe cannot
     with matplotlib.rc_context(_STYLE | _SAVING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        drawn.savefig(image, format=image_format(path), dpi=300)
+        drawn.savefig(image, format=format, dpi=dpi)
+    return image.getvalue()
+
+
+def save(drawn: Any, path: StrPath) -> None:
+    image = rendered(drawn, image_format(path), dpi=300)
     with replace_whole(path) as stream:
-        stream.write(image.getbuffer())
+        stream.write(image)

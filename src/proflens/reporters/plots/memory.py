@@ -10,17 +10,15 @@ from proflens.errors import ProflensError
 from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import visible
+from proflens.reporters.plots.bars import BLUE, GREY, GRID, ORANGE, RED, SIZE, TIME
 from proflens.views import labels, units
 from proflens.views.memory import caveat, why_no_memory
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-_ALLOCATED, _RESERVED, _PEAK, _GREY = "#0072B2", "#E69F00", "#D55E00", "#666666"
+_ALLOCATED, _RESERVED, _PEAK = BLUE, ORANGE, RED
 _STRETCHES = 2000  # about one for each pixel
 _PANELS = 9
 _STEPS = 40  # more boundaries would hide the curve
 _NAME = 60  # characters
-_TIMES = (("µs", 10**3), ("ms", 10**6), ("s", 10**9), ("min", 60 * 10**9), ("h", 3600 * 10**9))
-_SIZES = tuple((name, 1024**n) for n, name in enumerate(("B", "KiB", "MiB", "GiB", "TiB")))
 
 
 def draw(tables: Tables, figure: Any) -> None:
@@ -29,7 +27,7 @@ def draw(tables: Tables, figure: Any) -> None:
         raise ProflensError(why_no_memory(tables))
     walls = {process.id: process.wall_ns or 0 for process in tables.processes}
     end_ns = max(max(walls[curve.process], int(curve.time_ns[-1]), 1000) for curve in curves)
-    time_name, per_time = _unit(_TIMES, end_ns / 3)
+    time_name, per_time = TIME.unit(end_ns / 3)
     figure.get_layout_engine().set(w_pad=0.08, h_pad=0.08)
     figure.set_size_inches(7, 0.9 + 2.3 * len(curves))
     panels = figure.subplots(len(curves), sharex=True, squeeze=False)[:, 0]
@@ -44,7 +42,7 @@ def _panel(tables: Tables, axes: Any, whole: Curve, end_ns: int, per_time: int) 
         min(int(curve.allocated.min()), 0),
         max(int(curve.allocated.max()), int(curve.reserved.max()), 1),
     )
-    size_name, per_size = _unit(_SIZES, max(top, -bottom) / 2)
+    size_name, per_size = SIZE.unit(max(top, -bottom) / 2)
     time = np.r_[curve.time_ns, end_ns] / per_time
     allocated, reserved = (np.r_[levels, levels[-1]] for levels in (curve.allocated, curve.reserved))
     axes.fill_between(time, allocated / per_size, step="post", color=_ALLOCATED, alpha=0.15, linewidth=0)
@@ -59,7 +57,7 @@ def _panel(tables: Tables, axes: Any, whole: Curve, end_ns: int, per_time: int) 
     axes.set_ylabel(f"Memory{' change' if curve.relative else ''} ({size_name})")
     ticks = MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(bottom / per_size, top / per_size)
     axes.set_yticks([tick for tick in ticks if bottom <= tick * per_size <= top * 1.08])  # none in the legend
-    axes.grid(axis="y", color="#E6E6E6", linewidth=0.5)
+    axes.grid(axis="y", color=GRID, linewidth=0.5)
     axes.set_axisbelow(True)
     axes.set_title(_title(tables, curve), loc="left")
     _mark_steps(tables, axes, curve, per_time)
@@ -89,7 +87,7 @@ def _mark_steps(tables: Tables, axes: Any, curve: Curve, per_time: int) -> None:
     for spans in tables.operator_spans:
         starts = spans.start_ns[spans.of_kind("step")] if spans.process == curve.process else ()
         if 1 < len(starts) <= _STEPS:
-            style = {"color": _GREY, "linewidth": 0.6, "linestyle": ":", "zorder": 1}
+            style = {"color": GREY, "linewidth": 0.6, "linestyle": ":", "zorder": 1}
             for number, start in enumerate(starts):
                 axes.axvline(start / per_time, ymax=0.9, label=None if number else "Step begins", **style)
 
@@ -124,7 +122,3 @@ def _mark_peak(tables: Tables, axes: Any, curve: Curve, per_time: int, per_size:
         fontsize=8.5,
         bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
     ).set_in_layout(False)
-
-
-def _unit(choices: tuple[tuple[str, int], ...], value: float) -> tuple[str, int]:
-    return next((unit for unit in reversed(choices) if value >= unit[1]), choices[0])

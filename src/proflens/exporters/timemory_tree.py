@@ -1,14 +1,18 @@
-"""An entry of one component's call tree."""
+"""timemory's call tree of one component, and its JSON. The adapter in `compat` writes the same."""
 
 from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from proflens.analysis import merge
 from proflens.model.rows import Spread
+
+Data = dict[str, Any]
+Unit = tuple[str, int]  # the display unit, and how many raw units it holds
 
 
 @dataclass(eq=False)
@@ -72,3 +76,48 @@ class Entry:
             figures |= {"mean": merge.mean(spread), "stddev": merge.deviation(spread)}
         shown = {name: None if math.isnan(value) else value / unit for name, value in figures.items()}
         return {"sum": self.total / unit, "count": self.laps, **shown}
+
+
+def figures(display: Unit, laps: int, total: float, stats: Data) -> Data:
+    unit, size = display
+    raw = total if unit == "%" else round(total)
+    entry = {
+        "laps": laps,
+        "value": raw,
+        "accum": raw,
+        "repr_data": total / size,
+        "repr_display": total / size,
+    }
+    return {"entry": entry | {"is_transient": True, "units": size, "display_units": unit}, "stats": stats}
+
+
+def tree(display: Unit, entries: Iterable[Entry], pid: int) -> Data:
+    path = [_branch(display, Entry("unknown-hash=0", -1), pid)]
+    for entry in entries:
+        path[entry.depth + 1 :] = [_branch(display, entry, pid)]
+        path[entry.depth]["children"].append(path[-1])
+    return path[0]
+
+
+def _branch(display: Unit, entry: Entry, pid: int) -> Data:
+    size = display[1]
+    stats = entry.stats(size)
+    own = entry.total if entry.exclusive is None else entry.exclusive
+    own_stats = stats
+    if own != entry.total:  # the children's part of each single call is not known
+        own_stats = dict.fromkeys(stats) | {
+            "sum": own / size,
+            "count": entry.laps,
+            "mean": own / size / entry.laps,
+        }
+    node = {
+        "hash": entry.hash,
+        "prefix": entry.label,
+        "tid": [entry.thread or 0],
+        "pid": [pid],
+        "depth": entry.depth + 1,
+        "is_dummy": entry.depth < 0,
+        "inclusive": figures(display, entry.laps, entry.total, stats),
+        "exclusive": figures(display, entry.laps, own, own_stats),
+    }
+    return {"node": node, "children": []}

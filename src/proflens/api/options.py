@@ -1,0 +1,40 @@
+"""The recording options that `proflens run` and the notebook magics share."""
+
+import argparse
+import os
+
+from proflens.recorder import measures, wrappers
+from proflens.recorder.request import Request
+
+
+def add_recording_options(parser: argparse.ArgumentParser) -> None:
+    def repeatable(flag: str, metavar: str, help: str) -> None:
+        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=help)
+
+    repeatable("--measure", "LIST", f"any of {', '.join(measures.NAMES)} (default: time and memory)")
+    repeatable("--include", "WHAT", "also measure the lines of this package, module, function or path")
+    repeatable("--exclude", "WHAT", "leave it out, even where it is included")
+    repeatable("--metrics", "LIST", "components for each call and range; `proflens doctor` lists them")
+    repeatable("--wrap", "LIST", f"also record calls into any of {', '.join(wrappers.NAMES)}")
+    parser.add_argument("--flat", action="store_true", help="count calls by function, not by caller")
+    parser.add_argument("--timeline", action="store_true", help="keep every call and memory event")
+    parser.add_argument("--max-depth", type=int, metavar="N", help="record only N levels of calls")
+
+
+def request_from(arguments: argparse.Namespace) -> Request:
+    return Request(
+        arguments.measure,
+        include=_split(arguments.include),
+        exclude=_split(arguments.exclude),
+        metrics=arguments.metrics,
+        flat=arguments.flat,
+        timeline=arguments.timeline,
+        wrap=arguments.wrap,
+        max_depth=arguments.max_depth,
+    )
+
+
+def _split(values: list[str]) -> list[str]:
+    return [
+        part for value in values for part in ([value] if os.path.exists(value) else value.split(",")) if part
+    ]

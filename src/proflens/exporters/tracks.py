@@ -1,0 +1,121 @@
+"""Single calls, operators and kernels on tracks where they nest. Viewers drop or refuse any that do not."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from proflens.model.nesting import Index
+from proflens.model.rows import Call, Process
+from proflens.model.streams import Column
+from proflens.model.tables import Tables
+from proflens.reporters.escaping import visible
+from proflens.views import labels
+
+_ROUNDING_NS = 2  # starts and durations are converted from clock ticks separately
+
+
+class Frame(NamedTuple):
+    name: str
+    kind: str
+    file: str | None = None
+    line: int | None = None
+
+
+class Slice(NamedTuple):
+    start_ns: int
+    end_ns: int
+    frame: Frame
+    launch: int | None = None  # shared by GPU work and the call that launched it
+
+
+class Track(NamedTuple):
+    name: str
+    slices: list[Slice]  # by start, callers first
+    on_gpu: bool = False
+
+
+def text(name: str) -> str:
+    return visible(name, "utf-8")
+
+
+def frame_of(call: Call) -> Frame:
+    if call.kind != "function":  # a range or a native call is the same, wherever it was entered
+        return Frame(text(call.name), call.kind)
+    return Frame(text(labels.function_name(call.name)), call.kind, call.file and text(call.file), call.line)
+
+
+def title_of(tables: Tables, process: Process) -> str:
+    alone = process.command or "main" if process.rank is None else f"rank {process.rank}"
+    return text(labels.process_name(tables, process) or alone)
+
+
+def tracks_of(tables: Tables, process: int) -> Iterator[Track]:
+    for track in (*_of_calls(tables, process), *_of_spans(tables, process), *_of_kernels(tables, process)):
+        for number, lane in enumerate(_lanes(track.slices)):
+            name = f"{track.name} (overlapping {number})" if number else track.name
+            yield Track(text(name), lane, track.on_gpu)
+
+
+def _of_calls(tables: Tables, process: int) -> Iterator[Track]:
+    streams = [events for events in tables.call_events if events.process == process]
+    calls = (call for call in tables.calls if call.process == process) if streams else ()
+    known = {call.id: (call.thread, frame_of(call)) for call in calls}
+    threads = defaultdict(list)
+    for events in streams:
+        for id, start, time in _rows(events.call, events.start_ns, events.time_ns.clip(0)):
+            if id in known:
+                thread, frame = known[id]
+                threads[thread].append(Slice(start, start + time, frame))
+    return (Track(*thread) for thread in threads.items())
+
+
+def _of_spans(tables: Tables, process: int) -> Iterator[Track]:
+    launches = {row for found in tables.kernels if found.process == process for row in found.launch.tolist()}
+    for spans in (spans for spans in tables.operator_spans if spans.process == process):
+        frames = [Frame(text(name), kind) for kind, name in spans.labels]
+        tracks = defaultdict(list)
+        columns = spans.track, spans.label, spans.start_ns, spans.end_ns
+        for row, (track, label, start, end) in enumerate(_rows(*columns)):
+            tracks[track].append(Slice(start, end, frames[label], row if row in launches else None))
+        for track, slices in tracks.items():
+            yield Track(spans.tracks[track] + " (Python)" * (slices[0].frame.kind == "python"), slices)
+
+
+def _of_kernels(tables: Tables, process: int) -> Iterator[Track]:
+    for kernels in (kernels for kernels in tables.kernels if kernels.process == process):
+        frames = [Frame(text(name), kind) for kind, name in kernels.labels]
+        streams = defaultdict(list)
+        columns = kernels.stream, kernels.label, kernels.start_ns, kernels.end_ns, kernels.launch
+        for stream, label, start, end, launch in _rows(*columns):
+            streams[stream].append(Slice(start, end, frames[label], launch if launch >= 0 else None))
+        for stream in sorted(streams):
+            yield Track(f"{kernels.device} stream {stream}", streams[stream], on_gpu=True)
+
+
+def _rows(*columns: Column | Index) -> Iterator[tuple[int, ...]]:
+    return zip(*(column.tolist() for column in columns), strict=True)
+
+
+def _lanes(slices: Iterable[Slice]) -> list[list[Slice]]:
+    """Each goes into the first lane where it nests. Only tasks and crossing ranges need a second."""
+    lanes: list[tuple[list[Slice], list[int]]] = []  # with the ends of those that are open
+    for found in sorted(slices, key=lambda found: (found.start_ns, -found.end_ns)):
+        for lane, ends in lanes:
+            start, depth = max(found.start_ns, lane[-1].start_ns), len(ends)
+            while depth and (ends[depth - 1] <= start or _follows(found, ends[depth - 1])):
+                depth -= 1
+                start = max(start, ends[depth])
+            limit = ends[depth - 1] if depth else found.end_ns
+            if found.end_ns <= limit + _ROUNDING_NS:
+                end = max(min(found.end_ns, limit), start)
+                lane.append(found if (start, end) == found[:2] else Slice(start, end, *found[2:]))
+                ends[depth:] = [end]
+                break
+        else:
+            lanes.append(([found], [found.end_ns]))
+    return [lane for lane, _ in lanes]
+
+
+def _follows(found: Slice, earlier_end: int) -> bool:
+    """Whether it would begin after an earlier slice, but for rounding."""
+    return earlier_end <= found.start_ns + _ROUNDING_NS and earlier_end + _ROUNDING_NS < found.end_ns

@@ -1,0 +1,54 @@
+"""The lines that take the most time or memory, with their source."""
+
+from itertools import zip_longest
+from typing import Any
+
+from proflens.analysis.hotspots import device_order, hottest, self_time, whole_time
+from proflens.analysis.merge import merged_lines
+from proflens.errors import ProflensError
+from proflens.model.rows import Line
+from proflens.model.tables import Tables
+from proflens.reporters.plots.bars import SIZE, TIME, Panel, draw_bars, shortened
+from proflens.views import labels, units
+from proflens.views.lines import NO_LINES
+
+_ROWS = 16
+_DEVICES = 3
+_COLD_SHARE = 0.005  # of the largest figure
+
+
+def draw(tables: Tables, figure: Any) -> None:
+    role, lines = next(iter(merged_lines(tables).items()), ("main", []))
+    if not lines:
+        raise ProflensError(NO_LINES)
+    timed = hottest(lines)
+    rising = sorted(filter(_rise, lines), key=_rise, reverse=True)
+    rankings = (
+        [line for line in timed if self_time(line) >= _COLD_SHARE * self_time(timed[0])],
+        [line for line in rising if _rise(line) >= _COLD_SHARE * _rise(rising[0])],
+    )
+    in_turn = {id(line): line for pair in zip_longest(*rankings) for line in pair if line}
+    shown = (list(in_turn.values()) or lines)[:_ROWS]
+    shown.sort(key=lambda line: (self_time(line), _rise(line)), reverse=True)
+
+    panels = []
+    if timed or not rising:
+        whole = whole_time(tables, role, lines) or 1
+        shares = [f", {units.share(self_time(line) / whole)}" for line in shown]
+        panels.append(Panel("Self time", TIME, {"": [self_time(line) for line in shown]}, shares))
+    devices = {device for line in shown for device, memory in line.memory.items() if memory.rise}
+    for device in sorted(devices, key=device_order)[:_DEVICES]:
+        rises = [line.memory[device].rise if device in line.memory else None for line in shown]
+        panels.append(Panel(f"{labels.device_name(device)} rise, with callees", SIZE, {"": rises}))
+
+    sources = labels.Sources(tables)
+    places = [shortened(sources.place(line.file, line.line) or "", 26) for line in shown]
+    rows = [
+        f"{place:<{max(map(len, places))}}  {shortened((line.source or '').strip(), 48)}"
+        for place, line in zip(places, shown, strict=True)
+    ]
+    draw_bars(figure, labels.joined("The costliest lines", labels.role_name(tables, role)), rows, panels)
+
+
+def _rise(line: Line) -> int:
+    return max((memory.rise for memory in line.memory.values()), default=0)
