@@ -69,6 +69,8 @@ PyObject* running_frames(Session& session, PyObject*) {
   std::vector<std::pair<RunningFrame, const Function*>> frames;
   RunningFrame frame = RunningFrame::innermost(this_python_thread());
   for (; frame && frames.size() < kMostFrames; frame = frame.caller()) {
+    // Never measured. From 3.13 this includes the shim below an __init__, whose code is read-only.
+    if (!frame.code()->co_extra) continue;
     const CodeInfo& info = info_of(frame.code());
     const Function* function =
         session.measures_lines_of(info) ? info.uses[session.recording->slot()].function : nullptr;

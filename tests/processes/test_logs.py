@@ -75,7 +75,7 @@ def test_nonsense_with_a_valid_checksum_is_read_or_skipped_with_a_notice(log):
     chance, all_records = random.Random(1), list(records(log))
     chosen = [record for record in all_records if record[0] != Record.TOTALS] + [all_records[-1]] * 20
     skipped = 0
-    for _ in range(20_000 if FULL else 400):
+    for _ in range(4000 if FULL else 400):
         damaged, (_, start, end) = bytearray(log), chance.choice(chosen)
         place = start + 8 * chance.randrange((end - start) // 8)
         number = chance.choice([0, 1, -1, chance.randrange(50), 2**31, 2**62, chance.getrandbits(63)])

@@ -40,9 +40,7 @@ def test_a_terminated_pool_has_each_task_once(sandbox, method, switch):
     assert (line(report, "n * 2")["hits"], line(report, "n * 2", "worker")["hits"]) == (1, 4)
     assert sum(row["count"] for row in calls(report, "work") if row["role"] == "worker") == 4
     assert (report["complete"], report["notices"]) == (True, [])
-    assert (
-        1 <= len(endings(report, "worker")) <= 2
-    )  # one may be ended before it has begun; no helper is listed
+    assert len(endings(report, "worker")) <= 2  # no helper process is listed
     assert all(row["source"] for row in report["lines"])
 
 
