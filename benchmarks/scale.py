@@ -37,7 +37,7 @@ from proflens.storage.job_logs import read_job
 from proflens.storage.profile_file import write_profile
 start = time.perf_counter()
 tables = read_job(sys.argv[1])
-assert len(tables.processes) == int(sys.argv[2]), tables.notices[:1]
+assert len(tables.steps) == int(sys.argv[2]), tables.notices[:1]
 write_profile(tables, sys.argv[1] + ".proflens")
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
