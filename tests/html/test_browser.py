@@ -137,6 +137,7 @@ def test_a_finding_links_to_its_line_which_has_the_terminals_figures(show):
     expect(page.locator("main h2").first).to_have_text("Findings")
     findings = proflens.Profile(job()).to_dict()["findings"]
     messages = [finding["message"].replace("`", "") for finding in findings]
+    assert messages
     expect(page.locator(".findings .message p:first-child")).to_have_text(messages)
 
     page.locator(".findings a", has_text="job.py:7").first.click()
@@ -148,6 +149,13 @@ def test_a_finding_links_to_its_line_which_has_the_terminals_figures(show):
     expect(page.locator(".target")).to_have_attribute("data-line", "7")
     page.go_back()
     expect(page.locator("nav [aria-current]")).to_have_text("Summary")
+
+
+def test_a_killed_run_says_so_in_every_view(show):
+    page = show(job(complete=False, ending="SIGKILL", last_file=FILE, last_line=5))
+    page.locator(".findings li", has_text="SIGKILL").locator(".quote").click()
+    expect(page.locator(".target")).to_have_attribute("data-line", "5")
+    expect(page.locator("header")).to_contain_text("This profile is incomplete.")
 
 
 def test_source_that_did_not_run_is_folded_and_a_string_may_span_lines(show):
@@ -257,6 +265,8 @@ def test_operators_sort_and_filter(show):
     expect(page.locator("tbody tr")).to_have_count(60)
     page.get_by_label("Filter").fill("op4")
     expect(page.locator("tbody tr")).to_have_count(11)
+    page.get_by_label("Filter").fill("op4.")
+    expect(page.locator("main")).to_have_text("No row matches.")
 
 
 def test_a_straggler_shows_among_two_ranks_and_among_a_thousand(show):

@@ -17,6 +17,7 @@ const RIGHT = 20;
 const TOP = 30;
 const AXIS = 30;
 const LANES = 4;
+const THINNEST_RANGE = 1.5; // pixels
 const NARROWEST_NS = 100;
 const KEY_STEPS = 100; // presses of an arrow that cross the chart
 
@@ -236,7 +237,8 @@ function Ranges({
     });
   }, [curve]);
   if (!placed.length) return null;
-  const lanes = 1 + Math.max(...placed.map(({ lane }) => lane));
+  const isWide = ({ time }: { time: number }) => (time / (to - from)) * pixels >= THINNEST_RANGE;
+  const lanes = 1 + Math.max(0, ...placed.filter(isWide).map(({ lane }) => lane));
   return (
     <div class="ranges" style={{ margin: `0 ${RIGHT}px 0 ${LEFT}px`, "--lanes": lanes }}>
       {placed.map(({ start, time, name, lane }, n) => {
@@ -244,7 +246,7 @@ function Ranges({
         const width = (right - left) / (to - from);
         const isNamed = width * pixels > 28;
         return (
-          width * pixels >= 1.5 && (
+          width * pixels >= THINNEST_RANGE && (
             <button
               key={n}
               style={{ left: percent((left - from) / (to - from)), width: percent(width), "--lane": lane }}

@@ -15,7 +15,7 @@ export function Title({ heading }: { heading: Pick<Heading, "text" | "detail" | 
 
 interface Props {
   parts: Part[];
-  /** Keeps only the rows that hold this text, in tables that have names. */
+  /** Keeps only the rows that hold this text. */
   filter?: string;
 }
 
@@ -24,7 +24,8 @@ export function Parts({ parts, filter }: Props) {
     <>
       {parts.map((part) => {
         if (part.type === "heading") return <Title heading={part} />;
-        if (part.type === "table") return <DataTable table={part} only={matching(part, filter)} />;
+        if (part.type === "table")
+          return <DataTable table={part} only={filter ? matching(part, filter) : undefined} />;
         return (
           <p class={part.tone}>
             <Prose text={part.text} />
@@ -42,9 +43,13 @@ export function Cards({ parts, filter }: Props) {
     if (!cards.length || (part.type === "heading" && part.level === 1)) cards.push([]);
     cards.at(-1)!.push(part);
   }
+  const hasMatch = (part: Part) =>
+    part.type === "table" && part.rows.some((_, n) => matching(part, filter!)(n));
+  const found = filter ? cards.filter((card) => card.some(hasMatch)) : cards;
+  if (filter && !found.length) return <section class="card absent">No row matches.</section>;
   return (
     <>
-      {cards.map((card) => (
+      {found.map((card) => (
         <section class="card">
           <Parts parts={card} filter={filter} />
         </section>
@@ -63,8 +68,7 @@ export function Absent({ parts }: { parts: Part[] }) {
   );
 }
 
-function matching({ columns, rows }: Table, filter?: string) {
-  if (!filter || !columns.some((column) => column.kind === "name")) return undefined;
+function matching({ columns, rows }: Table, filter: string) {
   const wanted = filter.toLowerCase();
   return (index: number) =>
     rows[index].cells.some((text, n) => !columns[n].numeric && text.toLowerCase().includes(wanted));

@@ -111,7 +111,6 @@ export function DataTable({ table, only, rowClass }: Props) {
           ))}
         </tbody>
       </table>
-      {!listed.length && <p class="faint">No row matches.</p>}
       {drawn.length < listed.length && (
         <button class="more" onClick={() => setLimit(limit + MORE_ROWS)}>
           Show more ({count(listed.length - drawn.length)} left)
@@ -166,7 +165,7 @@ function wideColumns(columns: Column[], shown: number[]): number[] {
     .slice(shown.findLastIndex((n) => columns[n].numeric) + 1)
     .filter((n) => ["name", "code"].includes(columns[n].kind));
   const clipped = texts.filter((n) => columns[n].clip);
-  return clipped.length ? clipped : texts.slice(-1);
+  return clipped.length ? clipped : texts.filter((n) => n === shown.at(-1));
 }
 
 function sorted(rows: Row[], order?: Order): number[] {

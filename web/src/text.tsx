@@ -41,7 +41,18 @@ export function Code({ text }: { text: string }) {
 /** Sentences quote commands and source in backticks. */
 export function Prose({ text }: { text: string }) {
   const pieces = text.split(/(?<![^\s(])`([^`]+)`(?!`)/);
-  return <>{pieces.map((piece, n) => (n % 2 ? <code class="quoted">{piece}</code> : piece))}</>;
+  return <>{pieces.map((piece, n) => (n % 2 ? quoted(piece, /^$|\. $/.test(pieces[n - 1])) : piece))}</>;
+}
+
+/** What the terminal reaches by an option is a tab here. */
+function quoted(text: string, opensSentence: boolean) {
+  const view = text.match(/^--view (calls|memory|modules|operators|ranks)$/)?.[1];
+  if (!view) return <code class="quoted">{text}</code>;
+  return (
+    <Link to={{ view }}>
+      {opensSentence ? "The" : "the"} {view} tab
+    </Link>
+  );
 }
 
 /** Where `file.py:12` is in the source view, if the report has that file. */

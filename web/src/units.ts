@@ -1,6 +1,6 @@
 // For figures that only the page can work out. They are written as proflens.views.units writes them.
 
-export type Unit = [name: string, factor: number];
+export type Unit = [name: string, factor: number, least?: number];
 
 const TIMES: Unit[] = [
   ["ns", 1],
@@ -8,7 +8,7 @@ const TIMES: Unit[] = [
   ["ms", 1e6],
   ["s", 1e9],
 ];
-export const LONG_TIMES: Unit[] = [...TIMES, ["min", 60e9], ["h", 3600e9]];
+export const LONG_TIMES: Unit[] = [...TIMES, ["min", 60e9, 500e9], ["h", 3600e9]];
 export const SIZES = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"].map((name, n): Unit => [name, 1024 ** n]);
 
 /** Python sends an exact half to the even digit; `toFixed` sends it up. */
@@ -39,7 +39,7 @@ export const count = (number: number) => number.toLocaleString("en-US");
 export const counted = (number: number, noun: string) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 export const unitFor = (units: Unit[], value: number) =>
-  units.findLast((unit) => value >= unit[1]) ?? units[0];
+  units.findLast((unit) => value >= (unit[2] ?? unit[1])) ?? units[0];
 
 /** With as many decimals as tell values `step` apart. */
 export function precise(value: number, step: number, [name, factor]: Unit): string {

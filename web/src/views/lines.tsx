@@ -48,8 +48,10 @@ export function Lines({ report, route }: { report: Report; route: Route }) {
         </h2>
         <Listing key={file} file={file} target={numberIn(route.line)} findings={report.summary.findings} />
         <p class="faint">
-          Time includes callees; the solid part of its bar is Self, the time outside other measured lines.
-          Rise is the highest climb within one hit, and net is what all hits left behind.
+          {file.time &&
+            "Time includes callees; the solid part of its bar is the time outside other measured lines. "}
+          {file.figures.columns.some(({ kind }) => kind === "size") &&
+            "Rise is the highest climb within one hit, and net is what all hits left behind."}
         </p>
       </section>
     </div>
@@ -163,7 +165,7 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
           <td colSpan={shown.length + 1} />
           <td>
             <div class="finding">
-              <FindingText finding={finding} />
+              <FindingText finding={finding} advises={finding.alarm} />
             </div>
           </td>
         </tr>

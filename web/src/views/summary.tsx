@@ -4,10 +4,15 @@ import { Absent, Cards, Parts } from "../parts";
 import { go, Link } from "../route";
 import { Code, Prose, useLineRoute } from "../text";
 
-const KIND_NAMES: Record<string, string> = { peak: "Peak memory", saving: "Saving", oom: "Out of memory" };
+const KIND_NAMES: Record<string, string> = { peak: "Peak memory" };
 const OF_MEMORY = ["peak", "saving", "growth"];
 
-export function FindingText({ finding }: { finding: Finding }) {
+interface FindingProps {
+  finding: Finding;
+  advises: boolean;
+}
+
+export function FindingText({ finding, advises }: FindingProps) {
   const name = KIND_NAMES[finding.kind] ?? finding.kind.replaceAll("_", " ");
   const tone = finding.alarm ? "alarm" : OF_MEMORY.includes(finding.kind) ? "memory" : "time";
   return (
@@ -17,7 +22,7 @@ export function FindingText({ finding }: { finding: Finding }) {
         <p>
           <Prose text={finding.message} />
         </p>
-        {finding.advice && (
+        {advises && finding.advice && (
           <p class="faint">
             <Prose text={finding.advice} />
           </p>
@@ -27,7 +32,7 @@ export function FindingText({ finding }: { finding: Finding }) {
   );
 }
 
-function FindingItem({ finding }: { finding: Finding }) {
+function FindingItem({ finding, advises }: FindingProps) {
   const to = useLineRoute(finding.place);
   const quote = (
     <>
@@ -37,7 +42,7 @@ function FindingItem({ finding }: { finding: Finding }) {
   );
   return (
     <li class="finding">
-      <FindingText finding={finding} />
+      <FindingText finding={finding} advises={advises} />
       {to ? (
         <Link to={to} class="quote">
           {quote}
@@ -55,7 +60,7 @@ export function Summary({ report }: { report: Report }) {
   const openAt = (ns?: number) => go({ view: "memory", at: curve?.blocks ? ns?.toString() : undefined });
   return (
     <>
-      {warnings.length > 0 && (
+      {warnings.length > 0 && !findings.some(({ kind }) => kind === "killed") && (
         <section class="card">
           <Parts parts={warnings} />
         </section>
@@ -64,8 +69,11 @@ export function Summary({ report }: { report: Report }) {
         <section class="card">
           <h2>Findings</h2>
           <ol class="findings">
-            {findings.map((finding) => (
-              <FindingItem finding={finding} />
+            {findings.map((finding, n) => (
+              <FindingItem
+                finding={finding}
+                advises={findings.findIndex(({ advice }) => advice === finding.advice) === n}
+              />
             ))}
           </ol>
         </section>

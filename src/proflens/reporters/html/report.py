@@ -22,12 +22,13 @@ _SHOWN_OTHERWISE = (findings.parts, hot_lines.function_parts)  # as cards, and a
 def report(tables: Tables, first_view: str) -> Record:
     opening = list(overview.opening(tables))
     lead = list(itertools.takewhile(lambda part: not (isinstance(part, Heading) and part.level > 1), opening))
+    facts = [part.text for part in lead if isinstance(part, Paragraph)]
     sources = labels.Sources(tables)
     sections = (section for section in summary.SECTIONS if section not in _SHOWN_OTHERWISE)
     return {
         "kind": "profile",
         "title": next((part.text for part in lead if isinstance(part, Heading)), "Profile"),
-        "facts": " ".join(part.text for part in lead if isinstance(part, Paragraph)),
+        "facts": " ".join(facts if tables.complete else [*facts, "This profile is incomplete."]),
         "firstView": "modules" if first_view == "summary" and leads(tables) else first_view,
         "summary": {
             "warnings": encoded(opening[len(lead) :]),
