@@ -141,6 +141,7 @@ void Track::close_all(Ticks time) {
   }
   suspended_calls_ = {};
   suspended_lines_ = {};
+  ranges_too_deep_ = {};
 }
 
 }  // namespace proflens

@@ -275,11 +275,15 @@ class Track {
   void close_call(size_t index, const MetricReadings& readings, Ticks time);
   void suspend_call(size_t index, Ticks time);
   void resume_call(const void* frame, Entry entry, Ticks time);
+  void unpark(OpenCall& parked, Ticks since, Ticks time);
+  bool unpark_range(uint64_t range);
+  bool is_too_deep();
   void add_event(const OpenCall& call, Ticks elapsed);
   void add_metrics(const OpenCall& call, const MetricReadings& readings);
 
   // track_memory.cpp
   void settle(int devices);
+  void repeat_line(OpenFrame& open, Ticks time);
   bool turn_line_on_cpu(OpenFrame& open, Line& next, Ticks time);
   void open_windows(Windows& windows);
   static void cover(Windows& outer, const Windows& inner);
@@ -305,6 +309,7 @@ class Track {
   // How often each line and function is open in a frame below the top one. Recursion counts once.
   std::vector<uint32_t> lines_below_, functions_open_;
   FlatMap<Suspended> suspended_calls_, suspended_lines_;
+  FlatMap<int> ranges_too_deep_;  // how often each is open beyond `max_depth_`
   const void* strand_ = nullptr;
   FlatMap<Strand> other_strands_;
 };

@@ -157,23 +157,51 @@ void Track::resume_call(const void* frame, Entry entry, Ticks time) {
   Suspended suspended;
   if (!suspended_calls_.take(uintptr_t(frame), suspended) || entry == Entry::kStart) return;
   if (suspended.node) suspended.node->wait += time - suspended.since;
-  for (OpenCall& parked : suspended.ranges) {
-    calls.top()->children -= suspended.since - parked.start - parked.wait;
-    OpenCall& range = calls.push(recording_.structure);
-    {
-      std::lock_guard guard(windows_move);
-      range = std::move(parked);
-    }
-    ++open_ranges_;
-    range.wait += time - suspended.since;
-    range.overhead += overhead();
-    if (ledger_) open_windows(range.memory);
-  }
+  for (OpenCall& parked : suspended.ranges) unpark(parked, suspended.since, time);
   if (ledger_) share_.node = calls.top()->node->id;
 }
 
+void Track::unpark(OpenCall& parked, Ticks since, Ticks time) {
+  if (OpenCall* below = calls.top()) below->children -= since - parked.start - parked.wait;
+  OpenCall& range = calls.push(recording_.structure);
+  {
+    std::lock_guard guard(windows_move);
+    range = std::move(parked);
+  }
+  ++open_ranges_;
+  range.wait += time - since;
+  range.overhead += overhead();
+  if (ledger_) open_windows(range.memory);
+}
+
+// A range can be stopped by another task, or by a callback, while its own coroutine is suspended.
+bool Track::unpark_range(uint64_t range) {
+  bool found = false;
+  suspended_calls_.each([&](uint64_t, Suspended& suspended) {
+    auto& ranges = suspended.ranges;
+    auto parked = std::find_if(ranges.begin(), ranges.end(), [&](auto& call) { return call.range == range; });
+    if (found || parked == ranges.end()) return;
+    if (ledger_) settle();
+    unpark(*parked, suspended.since, now());
+    std::lock_guard guard(windows_move);
+    ranges.erase(parked);
+    found = true;
+  });
+  return found;
+}
+
+// The ranges of suspended tasks may be on the stack, but are not above anything.
+bool Track::is_too_deep() {
+  size_t depth = 0;
+  for (size_t index = 0; index < calls.size() && depth < max_depth_; ++index) {
+    const OpenCall& call = calls[index];
+    depth += call.frame || !call.task || host.task_is_running(call.task);
+  }
+  return depth >= max_depth_;
+}
+
 void Track::open_range(uint64_t range, uint32_t label, MetricSet metrics, const void* task, Entry entry) {
-  if (calls.size() >= max_depth_) return;
+  if (calls.size() >= max_depth_ && is_too_deep()) return void(++ranges_too_deep_[range]);
   Ticks time = now();
   metrics |= recording_.metrics;
   MetricReadings readings;
@@ -192,6 +220,11 @@ void Track::open_range(uint64_t range, uint32_t label, MetricSet metrics, const 
 }
 
 bool Track::close_range(uint64_t range) {
+  // Or it would close an outer use of the same Range.
+  if (int count; PROFLENS_UNLIKELY(ranges_too_deep_.take(range, count))) {
+    if (count > 1) ranges_too_deep_[range] = count - 1;
+    return true;
+  }
   // One Range may be open in several tasks at once; the running task's comes first.
   auto find_range = [&] {
     ptrdiff_t found = -1;
@@ -204,6 +237,7 @@ bool Track::close_range(uint64_t range) {
     return found;
   };
   ptrdiff_t index = find_range();
+  if (index < 0 && unpark_range(range)) index = find_range();
   if (index < 0) return false;
   MetricReadings readings;
   if (PROFLENS_UNLIKELY(calls[index].metrics)) {

@@ -103,10 +103,19 @@ PROFLENS_INLINE void Track::add_memory(Totals& owner, const Windows& windows) {
   }
 }
 
+// The passes of a loop inside one line, such as an inlined comprehension, are hits that share one window.
+void Track::repeat_line(OpenFrame& open, Ticks time) {
+  settle();
+  add_line_time(open, time);
+  if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->line_ran(*this, open.line->id, time);
+  begin_line_time(open, *open.line, time);
+}
+
 // From one line to the next with only the CPU in use, as in any tight loop: the steps of hit_line(), with
 // no loop over devices.
 bool Track::turn_line_on_cpu(OpenFrame& open, Line& next, Ticks time) {
   Line* line = open.line;
+  if (line == &next) return repeat_line(open, time), true;
   if (ledger_->devices() != 1 || !line || !line->memory || open.line_memory.empty() || open.memory.empty()) {
     return false;
   }

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import math
 import sys
@@ -124,3 +125,48 @@ def test_past_a_cap_there_is_an_overflow_row_and_a_notice(monkeypatch, advance, 
     assert report["calls"][-1]["name"] == "(more calls)"
     assert sum(row["self_ns"] for row in report["calls"]) == 50
     assert any(variable in notice for notice in report["notices"])
+
+
+def test_max_depth_counts_the_ranges_of_each_task_apart():
+    async def work():
+        with proflens.Range("work"):
+            await asyncio.sleep(0)
+
+    async def main():
+        await asyncio.gather(*(work() for _ in range(10)))
+
+    [node] = tree_of(lambda: asyncio.run(main()), "ranges", max_depth=1)["calls"]
+    assert node["count"] == 10
+
+
+def test_a_range_reentered_beyond_max_depth_keeps_its_outer_time(advance):
+    shared = proflens.Range("shared")
+
+    def descend(levels):
+        with shared:
+            if levels:
+                descend(levels - 1)
+            advance(10)
+
+    [node] = tree_of(lambda: descend(3), "ranges", max_depth=1)["calls"]
+    assert (node["count"], node["time_ns"]) == (1, 40)
+
+
+@pytest.mark.parametrize("measures", ["ranges", "calls", "calls,memory"])
+def test_another_task_can_stop_a_range(advance, measures):
+    request = proflens.Range("request")
+
+    async def answer():
+        advance(5)
+        request.stop()
+
+    async def main():
+        request.start()
+        advance(20)
+        await asyncio.create_task(answer())
+        advance(1000)
+
+    report = tree_of(lambda: asyncio.run(main()), measures)
+    assert [(row["count"], row["time_ns"]) for row in calls(report, "request")] == [(1, 25)]
+    assert report["notices"] == []
+    assert all(row["self_ns"] == 5 for row in calls(report, "answer"))

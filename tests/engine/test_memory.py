@@ -218,3 +218,31 @@ def test_tracemalloc_may_start_and_stop_across_a_recording():
     with proflens.record("memory") as run:
         kept = [number + 0.5 for number in range(100_000)]
     assert ram(run.profile.to_dict(), "+ 0.5")["allocated"] > 100_000 * 32
+
+
+def test_constructors_in_a_warmed_up_loop(sandbox):
+    report = sandbox.run("""
+        import proflens
+
+        class Point:
+            def __init__(self, size):
+                self.data = bytearray(size)  # the interpreter comes to inline this call
+
+        def build():
+            return [len(Point(2**20).data) for _ in range(100)]
+
+        build()
+        with proflens.record():
+            build()
+    """)
+    assert line(report, "self.data =")["hits"] == 200
+
+
+def test_a_loop_inside_one_line_rises_from_the_start_of_the_line():
+    with proflens.record("memory") as run:
+        len([bytearray(MIB) for _ in range(10)])
+        exec(compile("for _ in range(8): kept.append(bytearray(2**20))", "<loop>", "exec"), {"kept": []})
+    report = run.profile.to_dict()
+    assert (ram(report, "len([")["rise"], ram(report, "len([")["net"]) == (near(10 * MIB), near(0))
+    [loop] = [row for row in report["lines"] if row["file"] == "<loop>"]
+    assert (loop["hits"], loop["memory"]["cpu"]["rise"]) == (9, near(8 * MIB))
