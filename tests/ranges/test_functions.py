@@ -254,3 +254,17 @@ def test_a_range_left_open_is_kept_with_a_notice():
     report = run.profile.to_dict()
     assert calls(report, "decorated")[0]["depth"] == 1
     assert "'forgotten' was still open" in report["notices"][0]
+
+
+def test_above_contextmanager_it_times_entering_and_leaving(advance):
+    @Range("connection")
+    @contextmanager
+    def connect():
+        advance(3)
+        yield "open"
+        advance(4)
+
+    with proflens.record("ranges") as run, connect() as state:
+        advance(100)
+    [node] = calls(run.profile.to_dict(), "connection")
+    assert (state, node["count"], node["time_ns"]) == ("open", 1, 7)

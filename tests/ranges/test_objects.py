@@ -1,6 +1,7 @@
 """Range on objects: PyTorch's, MONAI's and plain ones."""
 
 import copy
+import dataclasses
 import gc
 import inspect
 import pickle
@@ -41,8 +42,17 @@ class OwnCopies(Scale):
     def __deepcopy__(self, memo):
         return OwnCopies(self.by)
 
+    def __copy__(self):
+        return OwnCopies(self.by)
 
-@pytest.mark.parametrize("kind", [Scale, Slotted, OwnCopies])
+
+@dataclasses.dataclass
+class Compared:
+    by: int = 2
+    __call__ = Scale.__call__
+
+
+@pytest.mark.parametrize("kind", [Scale, Slotted, OwnCopies, Compared])
 @pytest.mark.parametrize("copier", COPIERS)
 def test_a_copy_is_annotated_and_runs_on_its_own_state(recorded, kind, copier):
     original = kind()
@@ -74,6 +84,30 @@ def test_automatic_names_and_method_names(recorded):
     with recorded() as counts:
         first(1), second(1), both(1), both.undo(1), suffixed.undo(1), suffixed(1)
     assert list(counts) == ["Numbered", "Numbered_2", "both.__call__", "both.undo", "one.undo"]
+
+
+def test_an_object_keeps_its_variables_and_its_equality():
+    step = Range("second")(Range("first")(Compared()))
+    assert vars(step) == {"by": 2}
+    assert step == Compared() and Compared() == step and step != Compared(3)
+
+
+def test_a_registry_of_subclasses_does_not_hear_of_it():
+    registry = {}
+
+    class Registered(Scale):
+        def __init_subclass__(cls, *, key):
+            registry[key] = cls
+
+    class Step(Registered, key="step"):
+        pass
+
+    assert Range()(Step())(1) == Range()(Registered())(1) == 2
+
+    class Later(Step, key="later"):
+        pass
+
+    assert registry == {"step": Step, "later": Later}
 
 
 def test_a_missing_method_changes_nothing():

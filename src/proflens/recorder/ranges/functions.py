@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
+from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 from weakref import WeakSet
@@ -13,6 +15,11 @@ from proflens.recorder.ranges import Range
 from proflens.recorder.ranges.wrappers import Function, Opener, wrap
 
 _ours: WeakSet[Function] = WeakSet()
+_MAKERS: tuple[Callable[[Function], Function], ...] = (
+    contextlib.contextmanager,
+    contextlib.asynccontextmanager,
+)
+_CONTEXT_MAKERS = {maker(print).__code__: maker for maker in _MAKERS}
 
 
 def is_annotated(function: object) -> bool:
@@ -21,6 +28,9 @@ def is_annotated(function: object) -> bool:
 
 def in_range(function: Any, opener: Opener) -> Function:
     """An earlier annotation is replaced, so that a call has one range."""
+    if type(function) is FunctionType and (makes_context := _CONTEXT_MAKERS.get(function.__code__)):
+        # Calling it does no work: that is in the generator, on entering and on leaving the block.
+        return makes_context(in_range(vars(function)["__wrapped__"], opener))
     if not is_annotated(function):
         wrapper = wrap(function, opener)
     else:

@@ -1,16 +1,22 @@
 """Annotating the methods of one object, in place.
 
-The object moves to a subclass of the same name, whose methods look their range up in the object. Unlike
+The object moves to a subclass of the same name, whose methods look up the object's ranges. Unlike
 wrappers kept in the object, that reaches special methods, makes no reference cycle, and lets a copy run its
 own methods. Objects of one class share the subclass, so torch.compile still treats them alike.
+
+The ranges are kept beside the object, whose `vars()` may be compared, saved or passed on. Only a module
+holds its own, because torch replicates one by copying its `vars()`.
 """
 
 from __future__ import annotations
 
 import inspect
+import threading
 import types
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from proflens.errors import ProflensError
 from proflens.recorder.ranges import Range
@@ -20,10 +26,14 @@ from proflens.recorder.ranges.wrappers import Function
 Ranges = dict[str, Range]  # by method
 
 _subclasses: WeakValueDictionary[tuple[type, tuple[str, ...]], type] = WeakValueDictionary()
+_ranges_by_id: dict[int, Ranges] = {}
+_subclassing = threading.RLock()
 
 
 def ranges_of(target: object) -> Ranges:
-    return target._proflens_ranges if hasattr(type(target), "_proflens_ranges") else {}  # type: ignore[attr-defined]
+    if not hasattr(type(target), "_proflens_ranges"):
+        return {}
+    return _ranges_by_id.get(id(target)) or target._proflens_ranges  # type: ignore[attr-defined]
 
 
 def annotate_object(target: object, ranges: Ranges) -> None:
@@ -44,20 +54,28 @@ def _move(target: object, ranges: Ranges) -> None:
     base = _base_of(kind.__bases__[0] if parametrized else kind)
     methods = tuple(sorted(ranges))
     try:
-        if base.__dictoffset__:
+        if base.__weakrefoffset__:
             subclass = _shared_subclass(base, methods)
-        else:  # nowhere in the object to keep them
+        else:  # nothing would say when the object is gone
             subclass = _subclass(base, methods, ranges)
         if parametrized:
             kind.__bases__ = (subclass,)
         else:
-            object.__setattr__(target, "__class__", subclass)
+            vars(object)["__class__"].__set__(target, subclass)
     except TypeError as error:
         raise ProflensError(
             f"cannot annotate a {base.__name__} object ({error}); annotate a function that uses it"
         ) from None
-    if base.__dictoffset__:
+    if _is_module(base):
         vars(target)["_proflens_ranges"] = ranges
+    elif base.__weakrefoffset__:
+        if id(target) not in _ranges_by_id:
+            finalize(target, _ranges_by_id.pop, id(target), None).atexit = False
+        _ranges_by_id[id(target)] = ranges
+
+
+def _is_module(kind: type) -> bool:
+    return hasattr(kind, "named_modules")
 
 
 def _base_of(kind: type) -> type:
@@ -79,19 +97,38 @@ def _subclass(base: Any, methods: tuple[str, ...], ranges: Ranges) -> type:
     members |= {method: _method(base, method) for method in methods if hasattr(base, method)}
     if "__eq__" in members:
         members["__hash__"] = base.__hash__
-    if hasattr(base, "__deepcopy__"):
-        members["__deepcopy__"] = _deep_copy
-    if hasattr(base, "named_modules"):
+    members |= {name: _copier(name) for name in ("__copy__", "__deepcopy__") if hasattr(base, name)}
+    if _is_module(base):
         members["__prepare_scriptable__"] = _plain_module
+    elif base.__eq__ is not object.__eq__:  # a dataclass equals only objects of its own `__class__`
+        members["__class__"] = property(lambda _: base, vars(object)["__class__"].__set__)
     if final := getattr(base, "cls_to_become", None):  # a lazy module changes its class at its first call
         members["cls_to_become"] = _shared_subclass(final, methods)
-    return types.new_class(base.__name__, (base,), exec_body=lambda body: body.update(members))
+    with _subclassing, _unannounced(base):
+        return types.new_class(base.__name__, (base,), exec_body=lambda body: body.update(members))
+
+
+@contextmanager
+def _unannounced(base: Any) -> Iterator[None]:
+    """Silences `__init_subclass__`, through which a registry would replace the class with our subclass."""
+    if not any("__init_subclass__" in vars(kind) for kind in base.__mro__[:-1]):
+        yield
+        return
+    own = vars(base).get("__init_subclass__")
+    type.__setattr__(base, "__init_subclass__", classmethod(lambda _: None))
+    try:
+        yield
+    finally:
+        if own is None:
+            type.__delattr__(base, "__init_subclass__")
+        else:
+            type.__setattr__(base, "__init_subclass__", own)
 
 
 def _method(base: type, name: str) -> Function:
     def opener(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Range | None:
-        range_ = args[0]._proflens_ranges.get(name)
-        return range_ and range_._fresh()  # type: ignore[no-any-return]
+        range_ = ranges_of(args[0]).get(name)
+        return range_ and range_._fresh()
 
     found = inspect.getattr_static(base, name)
     if type(found) is types.FunctionType:
@@ -126,11 +163,14 @@ def _restore(ranges: Ranges, make: Function, *arguments: Any) -> Any:
     return made
 
 
-def _deep_copy(self: object, memo: dict[int, Any]) -> Any:
-    copied = _original_class(self).__deepcopy__(self, memo)
-    if ranges_of(self) and not ranges_of(copied):
-        annotate_object(copied, ranges_of(self))
-    return copied
+def _copier(name: str) -> Function:
+    def copy(self: object, *memo: Any) -> Any:
+        copied = getattr(_original_class(self), name)(self, *memo)
+        if ranges_of(self) and not ranges_of(copied):
+            annotate_object(copied, ranges_of(self))
+        return copied
+
+    return copy
 
 
 def _plain_module(self: object) -> Any:
