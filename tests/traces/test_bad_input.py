@@ -133,6 +133,7 @@ def test_damaged_gzip(tmp_path, damage):
         (gzip.compress(b"words"), "does not hold JSON"),
         (b"\x1f\x8b\x08", "cut short"),
         (b'{"name": "package"}', "no list of traceEvents"),
+        (b'{\n "schema": 1,\n "complete": true}', "is a JSON report"),
         (b"[1, 2, 3]", "no operators"),
         (b'[{"a": 1}, {"a": 2}]', "no operators"),
         (b'{"traceEvents": []}', "no operators"),
@@ -191,3 +192,8 @@ def test_progress_is_shown_and_ctrl_c_works(tmp_path):
             process.kill()
             os.close(ours)
             os.close(theirs)
+
+
+def test_a_trace_from_a_pipe_is_named_after_the_pipe(sandbox):
+    result = sandbox.proflens("report", "/dev/stdin", input=json.dumps({"traceEvents": EVENTS}))
+    assert result.stdout.startswith("Profile of stdin\n")

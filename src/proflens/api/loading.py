@@ -101,7 +101,11 @@ def _format_of(path: str) -> Format | None:
 
 def _read_pipe(path: str) -> list[Tables]:
     """Readers seek and open a file more than once, so a pipe is copied first."""
-    with open(path, "rb") as pipe, tempfile.NamedTemporaryFile(prefix="proflens-") as copy:
+    with (
+        open(path, "rb") as pipe,
+        tempfile.TemporaryDirectory(prefix="proflens-") as folder,
+        open(os.path.join(folder, os.path.basename(path)), "wb") as copy,  # reports show this name
+    ):
         head = pipe.read(_HEAD)
         copy.write(head)
         copy.flush()

@@ -98,6 +98,10 @@ class Splitter:
             raise ProflensError(f"{self._path} is empty")
         if _depth(self._buffer) > MAX_DEPTH:
             raise self._too_deep()
+        if re.match(rb'{\s*"schema":\s*\d+,\s*"complete"', self._buffer):
+            raise ProflensError(
+                f"{self._path} is a JSON report, which cannot be reopened; save a .proflens file"
+            )
         raise ProflensError(f"{self._path} is not a PyTorch trace: it has no list of traceEvents")
 
     def _close(self, bare_list: bool) -> None:
