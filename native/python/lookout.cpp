@@ -6,7 +6,7 @@
 namespace proflens {
 namespace {
 
-constexpr size_t kMostLoops = 256;
+constexpr size_t kMostLoops = 1024;
 constexpr int64_t kNever = INT64_MAX;
 constexpr int64_t kEarnedAtNewPeak = 250'000;  // nanoseconds
 constexpr double kWorthTelling = 256 << 10;    // bytes gained in all
@@ -49,24 +49,25 @@ bool Lookout::call(Budget& budget, const char* method, const char* format, Argum
     CallingOut calling_out;
     ++locals.looking;
     Ref held = Ref::borrow(probe);
-    Ref loaded(PyObject_CallMethod(held, method, format, arguments...));
-    if (!loaded) hand_error_to_program();
-    if (loaded.get() != Py_True) budget.add(start - nanoseconds(CLOCK_THREAD_CPUTIME_ID));
+    Ref only_loaded_code(PyObject_CallMethod(held, method, format, arguments...));
+    if (!only_loaded_code) hand_error_to_program();
+    if (only_loaded_code.get() != Py_True) budget.add(start - nanoseconds(CLOCK_THREAD_CPUTIME_ID));
     --locals.looking;
   }
   busy_ = false;
   return true;
 }
 
+// A line is shared with the comprehensions and classes on it, so the running code may not be its function's.
 void Lookout::find_loop(const Line& line) {
-  FunctionLoops& function = functions_[line.function];
-  if (!function.first) function.first = &line;
-  if (line.hits != 2 || loops.size() >= kMostLoops) return;
   Aside aside;
   RunningFrame frame = RunningFrame::innermost(this_python_thread()), caller = frame.caller();
-  if (!std::exchange(function.read, true)) function.lines = loop_lines(frame.code());
-  bool repeats = std::count(function.lines.begin(), function.lines.end(), line.number);
-  bool is_call = function.first == &line && caller && !session_.measures_lines_of(info_of(caller.code())) &&
+  uint32_t running = session_.recording->track().frames.top()->function->id;
+  if (!functions_.find(running)) functions_[running] = {&line, loop_lines(frame.code())};
+  const FunctionLoops* function = functions_.find(line.function);
+  if (line.hits != 2 || !function || loops.size() >= kMostLoops) return;
+  bool repeats = std::count(function->lines.begin(), function->lines.end(), line.number);
+  bool is_call = function->first == &line && caller && !session_.measures_lines_of(info_of(caller.code())) &&
                  !starts_with(text_of(frame.code()->co_name), "<");
   if (repeats || is_call) loops[line.id] = {{}, &line, !repeats};
 }

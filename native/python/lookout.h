@@ -47,7 +47,6 @@ struct Lookout {
  private:
   struct FunctionLoops {
     const Line* first;
-    bool read = false;
     std::vector<int> lines;
   };
 

@@ -60,6 +60,14 @@ class _Loop:
         self.in_generator = in_generator
         self.searches: dict[int, _Search] = {}  # by allocating line; 0 for small objects
         self.rises_in_small = False
+        self._selves: list[int] = []
+
+    def note_call(self, variables: list[tuple[str, Any, int]]) -> None:
+        self._selves += [id(value) for name, value, _ in variables[:1] if name == "self"]
+
+    def is_of_layers(self) -> bool:
+        """A method that is called on ever new objects runs the layers of one step, not the steps."""
+        return 1 < len(self._selves) == len(set(self._selves))
 
 
 class GrowthTracer:
@@ -74,9 +82,10 @@ class GrowthTracer:
 
     def suspect(self, line: int) -> None:
         hit, is_call, serial, rises = self._session.loop_verdict(line)
-        if line not in self._loops:
-            self._loops[line] = _Loop(bool(self._session.running_frames()[-1][1].co_flags & _GENERATOR))
-        loop = self._loops[line]
+        _, code, *_, variables = self._session.running_frames()[-1]
+        loop = self._loops.setdefault(line, _Loop(bool(code.co_flags & _GENERATOR)))
+        if is_call:
+            loop.note_call(variables)
         rises = _telling(rises)
         loop.rises_in_small = any(signal == "small" for signal, *_ in rises)
         with Arrays() as self._arrays:
@@ -96,11 +105,12 @@ class GrowthTracer:
         sought = {}
         for signal, _, line, _ in rises:
             trail = self._trails.setdefault(line, _Trail())
-            if self._needs_search(trail, serial):
-                if blocks := self._session.blocks_born_after(serial, line, _SOUGHT_BLOCKS):
-                    trail.newest = blocks[0][3]
-                    largest = max(blocks, key=lambda block: block[2])
-                    sought[line] = [largest] if signal == "resized" else blocks[::-1]
+            if not self._needs_search(trail, serial):
+                continue
+            if blocks := self._session.blocks_born_after(serial, line, _SOUGHT_BLOCKS):
+                trail.newest = blocks[0][3]
+                largest = max(blocks, key=lambda block: block[2])
+                sought[line] = [largest] if signal == "resized" else blocks[::-1]
         if sought:
             walk = self._walk(SEARCHED_OBJECTS, graphs=True)
             found = walk.find({block[0] for blocks in sought.values() for block in blocks})
@@ -184,6 +194,8 @@ class GrowthTracer:
     def _rows(self, line: int) -> Iterator[dict[str, Any]]:
         hit, is_call, _, rises = self._session.loop_verdict(line)
         loop, place = self._loops[line], self._session.place_of_line
+        if loop.is_of_layers():
+            return
         groups: dict[tuple[int, Holder | None], list[_Rise]] = {}
         for rise in sorted(_telling(rises), key=lambda rise: -rise[3]):
             if rise[2] in loop.searches:

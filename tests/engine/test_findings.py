@@ -1,0 +1,279 @@
+"""The peak's blocks, savings and growth, with numpy alone: frames are read differently on every Python."""
+
+import signal
+
+import numpy as np
+import pytest
+from memory_programs import check_advice, findings, profile, tagged, with_advice
+from programs import MIB
+
+from proflens.recorder.probes.explainer import growth, peak
+
+NOISE = 4096  # small objects differ by this much between two runs
+HELPERS = """\
+import numpy as np
+def big(mib=8):
+    return np.ones(mib * 2**17)
+def spike(mib=16):
+    return big(mib).sum()
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "program.py"
+
+
+def function(body):
+    lines = "".join(f"    {line}\n" for line in body.split("\n"))
+    return f"{HELPERS}def main():\n{lines}result = main()\n"
+
+
+def test_blocks_at_the_peak_have_the_names_that_they_had_then(path):
+    report = profile(
+        path,
+        """
+        import numpy as np
+        class Cache:
+            def __init__(self):
+                self.tables = {"é": np.ones((3, 2**17))}
+        def work(grid, cache):
+            raw = bytearray(2**21)
+            grid = np.sin(np.ones((5, 2**17)) [::-1]).sum() + grid + len(raw)  # PEAK
+            return grid
+        cache = Cache()
+        other = work(np.ones((256, 1024, 4), "float32"), cache)
+        done = True
+        """,
+    )
+    memory = report["memory"]["cpu"]
+    assert memory["line"] == tagged(path, "PEAK")
+    found = {block["expression"]: block for block in memory["blocks"] if block["bytes"] >= MIB}
+    described = {text: (block["name"], block["dtype"], block["shape"]) for text, block in found.items()}
+    assert described == {
+        "np.ones((5, 2**17))": ("temporary", None, None),
+        "np.sin(np.ones((5, 2**17)) [::-1])": ("temporary", None, None),
+        'np.ones((256, 1024, 4), "float32")': ("grid", "float32", [256, 1024, 4]),
+        "np.ones((3, 2**17))": ("cache.tables['é']", "float64", [3, 2**17]),
+        "bytearray(2**21)": ("raw", None, None),
+    }
+
+
+def test_looking_keeps_nothing_alive_and_runs_no_code_of_the_program(path):
+    report = profile(
+        path,
+        """
+        import weakref, numpy as np
+        touched = []
+        class Touchy:
+            def __getattribute__(self, name):
+                touched.append(name)
+                return object.__getattribute__(self, name)
+            def __len__(self): touched.append("len")
+            def __eq__(self, other): touched.append("eq")
+        class Rows(list):
+            def __iter__(self): touched.append("iter")
+            def __reversed__(self): touched.append("reversed")
+            def __len__(self): touched.append("len")
+        def main():
+            freed, holder, rows = [], Touchy(), Rows()
+            holder.rows = rows
+            for step in range(12):
+                rows.append(np.ones(2**17))
+                block = np.ones((step + 1) * 2**17)
+                reference = weakref.ref(block)
+                del block
+                freed.append(reference() is None)
+            return freed
+        result = main(), touched
+        """,
+    )
+    assert report["result"] == ([True] * 12, [])
+    assert findings(report, "growth")[0]["holder"] == "rows"
+
+
+@pytest.mark.parametrize(
+    ("body", "edit", "mib"),
+    [
+        ("a = big()\na.sum()  # HERE\nspike()", "del a", 8),
+        ("a = big()\nb = a[:5]  # HERE\nspike()", "del a, b", 8),
+        ("b = big()[:5]  # HERE\nspike()", "del b", 8),
+        ("a = big()\nb = big()\n(a[0] +\n b[0])  # HERE\nspike(32)", "del a, b", 16),
+        ("parts = [big(), big()]  # HERE\nspike(32)", "del parts", 16),
+        ("raw = bytes(2**23)  # HERE\nspike()", "del raw", 8),
+        ("spike(22)\na = big()  # HERE\nspike()", "del a", 2),
+        ("for _ in range(3):\n    out = big()\n    out.sum()  # HERE", "del out", 8),
+        ("a = big()\nif not a[0]:\n    return a\nspike()  # HERE", "del a", 8),
+        ("a = big()  # HERE\nspike()\ndel a", "a = None", 8),
+        ("for _ in range(2):\n    a = big(1)\n    a = big()\n    a.sum()  # HERE\nspike()", "del a", 8),
+    ],
+)
+def test_a_saving_is_offered_and_kept(path, body, edit, mib):
+    before = profile(path, function(body))
+    (finding,) = findings(before, "saving")
+    assert (finding["edit"], finding["line"]) == (edit, tagged(path, "HERE"))
+    assert mib * MIB - 128 * 1024 <= finding["bytes"] <= mib * MIB
+    after = profile(path.with_name("edited.py"), with_advice(function(body), finding))
+    assert before["memory"]["cpu"]["peak"] - after["memory"]["cpu"]["peak"] >= finding["bytes"] - NOISE
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = big()\nb = a\nspike()\nb.sum()",
+        "a = big()\nb = a[:5]\nspike()\nb.sum()",
+        "a = big()\nb = memoryview(a)\nspike()\nlen(b)",
+        "a = big()\nkeep = {1: [a]}\nspike()\nlen(keep)",
+        "a = big()\nf = lambda: a\nspike()\nf()",
+        "a = big()\nfor _ in range(2):\n    a.sum()\n    spike()",
+        "a = big()\ntry:\n    spike()\nexcept MemoryError:\n    a.sum()",
+        "a = big()\ntry:\n    return spike()\nfinally:\n    a.sum()",
+        "a = big()\nspike()\neval('a')",
+        "a = big()\nspike()\na += 1",
+        "import weakref\na = big()\nr = weakref.ref(a)\nspike()\nr().sum()",
+        "global kept\nkept = a = big()\nspike()",
+        "a = big()\nfor row in a.reshape(2, -1):\n    spike()",
+        "a = big(); spike()",
+        "spike(40)\na = big()\nspike()",
+    ],
+)
+def test_no_saving_is_offered(path, body):
+    assert findings(profile(path, function(body)), "saving") == []
+
+
+def test_a_global_is_dead_only_if_no_function_reads_it(path):
+    script = HELPERS + "def late():\n    return b.sum()\na = big()\nb = big()\nspike(32)\nlate()\n"
+    assert [finding["variables"] for finding in findings(profile(path, script), "saving")] == [["a"]]
+    assert findings(profile(path, script, __name__="library"), "saving") == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_advice_on_random_programs_saves_what_it_promises(tmp_path, seed):
+    for promised, saved in check_advice(tmp_path, seed, "numpy"):
+        assert saved >= promised - NOISE
+
+
+def loop(setup, body, steps=40):
+    indented = body.replace("\n", "\n    ")
+    return function(f"{setup}\nfor step in range({steps}):\n    {indented}")
+
+
+@pytest.mark.parametrize(
+    ("setup", "body", "holder"),
+    [
+        ("kept = []", "x = big(1)  # ALLOC\nkept.append(x[:4])  # LEAK\ny = 1", "kept"),
+        ("kept = {'a': {}}", "x = big(1)  # ALLOC\nkept['a'][step, 1] = x  # LEAK", "kept['a']"),
+        ("kept = ()", "x = big(1)  # ALLOC\nkept = (kept, x)  # LEAK", "kept"),
+        ("kept = []", "x = big(1)  # ALLOC\nkept = kept + [{'x': x}]  # LEAK", "kept"),
+        ("kept = []", "x = big(1)  # ALLOC\nkept.append(lambda x=x: x)  # LEAK", "kept"),
+        (
+            "class Log:\n    __slots__ = 'rows',\nlog = Log()\nlog.rows = []",
+            "log.rows += [big(1)]  # LEAK",
+            "log.rows",
+        ),
+        (
+            "class Log:\n    rows = []\n    def add(self, x):\n        self.rows.append(x)  # LEAK",
+            "Log().add(big(1))",
+            "Log.rows",
+        ),
+        ("kept = big(1)", "kept = np.concatenate([kept, big(1)])  # LEAK", "kept"),
+    ],
+)
+def test_growth_is_traced_to_its_holder_and_line(path, setup, body, holder):
+    (finding,) = findings(profile(path, loop(setup, body, 20)), "growth")
+    assert (finding["holder"], finding["line"], finding["steps"]) == (holder, tagged(path, "LEAK"), 20)
+    assert finding["bytes"] == pytest.approx(MIB, rel=0.01)
+    assert finding["alarm"]
+
+
+def test_growth_in_plain_objects(path):
+    body = "scratch = [str(n) for n in range(50)]\nrecord = [f'{n}{step}' * 9 for n in range(100)]  # ALLOC\n"
+    source = loop("seen, times = {}, []", body + "times.append(step / 2)\nseen[step] = record  # LEAK", 300)
+    (finding,) = findings(profile(path, source), "growth")
+    assert (finding["holder"], finding["line"]) == ("seen", tagged(path, "LEAK"))
+    assert finding["allocations"][0]["line"] == tagged(path, "ALLOC")
+    assert 8_000 < finding["bytes"] < 14_000
+
+
+def test_growth_is_given_per_step_of_the_inner_loop(path):
+    source = loop("kept = []", "for batch in range(10):\n    kept.append(np.ones(2**13))  # LEAK", 12)
+    (finding,) = findings(profile(path, source), "growth")
+    assert finding["bytes"] == pytest.approx(2**16, rel=0.15)
+
+
+def test_a_loop_inside_a_library(path):
+    source = """
+        import functools, numpy as np
+        kept = []
+        def callback(step):
+            kept.append(np.ones(2**16))  # LEAK
+        drive = functools.singledispatch(callback)
+        list(map(drive, range(20)))
+        """
+    (finding,) = findings(profile(path, source), "growth")
+    assert (finding["holder"], finding["line"], finding["bytes"]) == ("kept", tagged(path, "LEAK"), 2**19)
+
+
+@pytest.mark.parametrize(
+    ("setup", "body"),
+    [
+        ("from collections import deque\nrecent = deque(maxlen=10)", "recent.append(big(1))"),
+        ("cache = {}", "cache.setdefault(step % 15, big(1))"),
+        ("ring = [None] * 30", "ring[step % 30] = big(1)"),
+        ("means = []", "means.append(float(big(1).mean()))"),
+        ("", "batch = np.ones((step + 1) * 2**13)"),
+        ("", "parts = []\nfor _ in range(31):\n    parts.append(np.ones(2**13))"),
+        ("parts = []", "parts.append(big(1))\nif step == 39:\n    break\n\x00"),
+    ],
+)
+def test_no_growth(path, setup, body):
+    source = loop(setup, body).replace("    \x00", "np.stack(parts)")
+    assert findings(profile(path, source), "growth") == []
+
+
+def test_a_deque_that_is_still_filling_is_called_bounded(path):
+    source = loop("from collections import deque\nrecent = deque(maxlen=99)", "recent.append(big(1))", 12)
+    (finding,) = findings(profile(path, source), "growth")
+    assert (finding["bound"], finding["alarm"]) == (99, False)
+    assert "bounded at 99" in finding["message"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("every", [0, 3])
+def test_batches_of_random_size(path, seed, every):
+    body = f"batch = np.ones(rng.integers(2**10, 2**16))\nif {every} and step % 3 == 0:\n    kept.append(batch)  # LEAK"
+    report = profile(path, loop("kept = []", body), rng=np.random.default_rng(seed))
+    assert [f["line"] for f in findings(report, "growth")] == ([tagged(path, "LEAK")] if every else [])
+
+
+def test_a_capped_search_says_so(path, monkeypatch):
+    monkeypatch.setattr(growth, "SEARCHED_OBJECTS", 50)
+    setup = "chain = [[]]\nfor _ in range(99):\n    chain = [chain]\ndef end(link):\n    return end(link[0]) if link[0] else link"
+    (finding,) = findings(profile(path, loop(setup, "end(chain).append(big(1))", 20)), "growth")
+    assert "holder" not in finding
+    assert "the search stopped after 50 objects" in finding["message"]
+
+
+def test_a_failed_look_is_a_notice_and_promises_nothing(path, monkeypatch):
+    monkeypatch.setattr(peak, "_naming", lambda *_: 1 / 0)
+    report = profile(path, function("a = big()\nspike()\nreturn 7"))
+    assert (report["result"], findings(report, "saving")) == (7, [])
+    assert any("ZeroDivisionError" in notice for notice in report["notices"])
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_what_a_signal_handler_raises_during_a_look_reaches_the_program(path, monkeypatch, error):
+    def handler(*_):
+        raise error
+
+    def interrupted(self):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGUSR1)
+
+    monkeypatch.setattr(peak.PeakLooks, "look", interrupted)
+    body = "try:\n    a = big()\n    for _ in range(1000):\n        abs(1)\nexcept BaseException as e:\n    return type(e)"
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        assert profile(path, function(body))["result"] is error
+    finally:
+        signal.signal(signal.SIGUSR1, before)

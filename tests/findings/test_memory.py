@@ -1,0 +1,258 @@
+"""The peak's blocks, savings and growth in programs that use torch."""
+
+import re
+import textwrap
+
+import pytest
+import torch
+from memory_programs import check_advice, findings, profile, tagged
+from programs import MIB, WORKLOADS
+
+from proflens.recorder.probes.explainer import ownership
+
+needs_workloads = pytest.mark.skipif(not WORKLOADS.is_dir(), reason="the sample programs are absent")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "program.py"
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, OpenMP's threads spend their time waiting for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def workload(path, monkeypatch):
+    def run(name, *arguments, edit=lambda source: source):
+        monkeypatch.setattr("sys.argv", [name, *arguments])
+        with torch.random.fork_rng():
+            return profile(path, edit((WORKLOADS / name).read_text()))
+
+    return run
+
+
+def smaller(source):
+    return source.replace("SHAPE = (256, 256, 128)", "SHAPE = (128, 128, 32)")
+
+
+@needs_workloads
+def test_voxel_peak_and_saving(workload, path):
+    report, unit = workload("voxel.py", edit=smaller), 2 * MIB
+    blocks = [block for block in report["memory"]["cpu"]["blocks"] if block["bytes"] >= unit]
+    assert [(b["bytes"] // unit, b["name"], b["dtype"], b["expression"]) for b in blocks] == [
+        (6, "deform", "float64", "torch.tile(bend, (1, 1, SHAPE[2], 3))"),
+        (6, "temporary", "float64", "deform / spacing"),
+        (6, "temporary", "float64", "target + deform / spacing"),
+        (6, "temporary", "float64", "target + deform / spacing"),
+        (3, "target", "float32", "torch.stack([x, y, z], dim=-1) - start"),
+        *[(1, name, "float32", f"{name} + 0.5") for name in "xyz"],
+    ]
+    assert [block["shape"] for block in blocks] == [[128, 128, 32, 3]] * 5 + [[128, 128, 32]] * 3
+    (saving,) = findings(report, "saving")
+    assert (saving["edit"], saving["bytes"]) == ("del x, y, z", 3 * unit)
+    assert (saving["line"], saving["next_line"]) == (tagged(path, "STACK"), tagged(path, "PEAK"))
+    (peak,) = findings(report, "peak")
+    assert "float64 temporaries in float32 work" in peak["message"]
+    assert "`deform` is float64" in peak["advice"]
+
+
+@needs_workloads
+@pytest.mark.parametrize("variant", ["freed", "rewritten"])
+def test_voxel_once_fixed(workload, variant):
+    report = workload("voxel.py", variant, edit=smaller)
+    assert findings(report, "saving") == []
+    assert findings(report, "peak")[0]["alarm"] == (variant == "freed")
+
+
+def saving_cases():
+    source = (WORKLOADS / "savings.py").read_text() if WORKLOADS.is_dir() else ""
+    return [(name, int(mib)) for name, mib in re.findall(r"^  (\w+) +(\d+)$", source, re.MULTILINE)]
+
+
+@pytest.mark.parametrize(("case", "mib"), saving_cases())
+def test_savings(workload, case, mib):
+    promised = max(
+        (finding["bytes"] for finding in findings(workload("savings.py", case), "saving")), default=0
+    )
+    assert promised <= mib * MIB
+    assert promised >= mib * MIB - 128 * 1024 or case == "dead_graph"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_advice_on_random_programs_saves_what_it_promises(tmp_path, seed):
+    for promised, saved in check_advice(tmp_path, seed, "torch"):
+        assert saved >= promised - 4096
+
+
+SPIKE = "import numpy, torch\nkept = [{0}]\na = {1}\ntorch.ones(2**23).sum()\nresult = len(kept)\n"
+
+
+@pytest.mark.parametrize(
+    ("owner", "borrower"),
+    [
+        ("numpy.ones(2**21)", "torch.from_numpy(kept[0])"),
+        ("[[torch.ones(2**22)]]", "torch.from_dlpack(kept[0][0][0])"),
+        ("[[torch.ones(2**22)]]", "kept[0][0][0].numpy()"),
+        ("[[torch.ones(2**22)]]", "torch._lazy_clone(kept[0][0][0])"),
+    ],
+)
+def test_borrowed_memory_is_no_saving(path, owner, borrower):
+    assert findings(profile(path, SPIKE.format(owner, borrower)), "saving") == []
+
+
+def test_unknown_counts_give_a_notice_and_no_advice(path, monkeypatch):
+    source = SPIKE.format("", "torch.ones(2**22)")
+    assert findings(profile(path, source), "saving")
+    monkeypatch.setattr(torch._C, "_storage_Use_Count", lambda address: 1)
+    assert ownership.check_torch() is None
+    report = profile(path, source)
+    assert findings(report, "saving") == []
+    assert any("No savings are offered for tensors" in notice for notice in report["notices"])
+
+
+def test_looks_go_unnoticed_by_modes_subclasses_and_checkpoints(path):
+    source = """
+        import torch
+        from torch.overrides import TorchFunctionMode
+        from torch.utils._python_dispatch import TorchDispatchMode
+        from torch.utils.checkpoint import checkpoint
+        seen = []
+        class Functions(TorchFunctionMode):
+            def __torch_function__(self, function, types, args=(), kwargs=None):
+                seen.append(function.__name__)
+                return function(*args, **(kwargs or {}))
+        class Operators(TorchDispatchMode):
+            def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+                seen.append(str(function))
+                return function(*args, **(kwargs or {}))
+        def layer(x):
+            seen.append("layer")
+            return x.sin().exp()
+        def main():
+            odd = [torch.eye(4).to_sparse(), torch.ones(3, device="meta"), torch.ones(2**16).to_mkldnn()]
+            kept, weight = [], torch.ones(2**18, requires_grad=True)
+            with Functions(), Operators():
+                for _ in range(10):
+                    kept.append(checkpoint(layer, weight * 2, use_reentrant=False).sum())
+        main()
+        result = seen
+        """
+    plain = {}
+    exec(textwrap.dedent(source), plain)
+    report = profile(path, source)
+    assert (report["result"], report["notices"]) == (plain["result"], [])
+
+
+def test_weights_are_named_by_their_path(path):
+    source = """
+        import torch
+        model = torch.nn.ModuleDict({"body": torch.nn.Sequential(torch.nn.Linear(1024, 512))})
+        with torch.inference_mode():
+            model.body(torch.ones(2048, 1024))
+        """
+    blocks = profile(path, source)["memory"]["cpu"]["blocks"]
+    (weight,) = [block for block in blocks if block["bytes"] == 2 * MIB]
+    assert (weight["name"], weight["shape"]) == ("model.body[0].weight", [512, 1024])
+
+
+@needs_workloads
+@pytest.mark.parametrize(
+    ("name", "mib", "way"),
+    [
+        ("leak_total.py", 1.5, "total.grad_fn > "),
+        ("leak_numpy.py", 2, "log.rows[*]"),
+        ("leak_graph_only.py", None, "total.grad_fn"),
+    ],
+)
+def test_leaks(workload, path, name, mib, way):
+    (finding,) = findings(workload(name), "growth")
+    assert (finding["line"], finding["steps"]) == (tagged(path, "LEAK"), 40)
+    assert finding["path"].startswith(way)
+    assert finding["bytes"] == pytest.approx(mib * MIB, rel=0.01) if mib else finding["bytes"] < 64 * 1024
+
+
+@needs_workloads
+def test_a_hidden_holder_is_said_to_be_unknown(workload, path):
+    (finding,) = findings(workload("leak_hidden.py"), "growth")
+    assert (finding["line"], finding["bytes"]) == (tagged(path, "ALLOC"), MIB)
+    assert "holder was not found" in finding["message"]
+
+
+@needs_workloads
+def test_the_leak_in_a_training_run(sandbox):
+    source = (WORKLOADS / "train.py").read_text()
+    report, program = sandbox.run(source.replace("ms=60", "ms=0")), sandbox.folder / "program.py"
+    (finding,) = findings(report, "growth")
+    assert (finding["line"], finding["bytes"], finding["steps"]) == (tagged(program, "LEAK"), 2 * MIB, 10)
+    assert finding["allocations"][0]["line"] == tagged(program, "STASH")
+    assert finding["path"] == "history[*].grad_fn > GateFnBackward > ctx.stash"
+
+
+TRAINING = """
+import torch
+from torch import nn
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(192, 192)
+    def forward(self, x):
+        return x + self.linear(x).relu()
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList()
+        for _ in range(12):
+            self.blocks.append(Block())
+    def forward(self, x):
+        for block in self.blocks:
+            x = block(x)
+        return x
+def main():
+    net, log, total = Net(), {{"loss": []}}, 0
+    optimizer = torch.optim.SGD(net.parameters(), 1e-6, momentum=0.9)
+    for step in range({steps}):
+        out = net(torch.ones(200 + step * 37 % 50, 192))
+        loss = out.mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        {last}  # LEAK
+main()
+"""
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 5, 20])
+def test_healthy_training(path, steps):
+    source = TRAINING.format(steps=steps, last="log['loss'].append(loss.item())")
+    assert findings(profile(path, source), "growth") == []
+
+
+@pytest.mark.parametrize(
+    ("last", "holder"),
+    [
+        ("log['loss'].append(loss)", "log['loss']"),
+        ("total = total + loss", "total"),
+        ("total = 0.9 * total + 0.1 * loss", "total"),
+        ("log[step] = out.detach()[0]", "log"),
+    ],
+)
+def test_leaks_in_training(path, last, holder):
+    (finding,) = findings(profile(path, TRAINING.format(steps=20, last=last)), "growth")
+    assert (finding["holder"], finding["line"], finding["steps"]) == (holder, tagged(path, "LEAK"), 20)
+
+
+def test_a_graph_that_is_built_for_one_backward_pass_is_no_growth(path):
+    source = """
+        import torch
+        state = weight = torch.ones(2**16, requires_grad=True)
+        for _ in range(30):
+            state = (state * weight).tanh()
+        state.sum().backward()
+        """
+    assert findings(profile(path, source), "growth") == []
