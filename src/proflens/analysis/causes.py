@@ -39,10 +39,13 @@ def hottest_line_in(tables: Tables, nodes: list[Node]) -> tuple[Line, int] | Non
     for line in tables.lines:
         key = roles[line.process], line.file, line.function
         if there.get(key) and everywhere[key]:
-            rows[line.file, line.line] = line
-            times[line.file, line.line] += (line.self_ns or 0) * min(there[key] / everywhere[key], 1)
-    place = max(times, key=times.__getitem__, default=None)
-    return (rows[place], round(times[place])) if place else None
+            spins = (line.source or "").strip() == "pass"  # the loop above it is what to look at
+            place = line.file, line.line - spins
+            if not spins:
+                rows[place] = line
+            times[place] += (line.self_ns or 0) * min(there[key] / everywhere[key], 1)
+    hottest = max(rows, key=times.__getitem__, default=None)
+    return (rows[hottest], round(times[hottest])) if hottest else None
 
 
 def borrowed_time(tables: Tables) -> dict[LineKey, int]:

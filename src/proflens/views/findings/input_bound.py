@@ -1,6 +1,6 @@
 """Steps that wait for their input, and the line that makes the input slow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from proflens.analysis.activity import merged_steps
 from proflens.analysis.causes import below, hottest_line_in
@@ -36,6 +36,8 @@ def find(tables: Tables) -> Iterator[Finding]:
     message = f"A step waits {units.duration(each)} for input, {units.share(share)} of its time."
     file, line = None, None
     if in_workers and loading < waited / 2:
+        if not _is_bound(steps, len(tables.steps), waited, _THRESHOLDS[1:]):  # a busy machine does this too
+            return
         message += " The workers load quickly; the time goes to starting them and to passing batches on."
         advice = "Set `persistent_workers=True`, or load in the main process with `num_workers=0`."
     else:
@@ -49,11 +51,13 @@ def find(tables: Tables) -> Iterator[Finding]:
     )
 
 
-def _is_bound(steps: Steps, processes: int, waited: float) -> bool:
+def _is_bound(
+    steps: Steps, processes: int, waited: float, thresholds: Sequence[tuple[float, ...]] = _THRESHOLDS
+) -> bool:
     whole = steps.time_ns - steps.split["input"] + waited
     return any(
         waited >= max(share * whole, each * steps.count, in_all * processes)
-        for share, each, in_all in _THRESHOLDS
+        for share, each, in_all in thresholds
     )
 
 

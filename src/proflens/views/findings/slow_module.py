@@ -31,8 +31,10 @@ def find(tables: Tables) -> Iterator[Finding]:
         if root.role == "main" and all(node.module.device in (None, "cpu") for node in nodes):
             least = max(_LEAST_SHARE * (host_time(root.module) or 0), _LEAST_NS)
             found += [slow for phase in _PASSES for slow in _slow(nodes, phase) if slow[0] >= least]
-    for excess, module, phase, why in sorted(found, key=lambda slow: -slow[0])[:_MOST]:
+    for excess, module, phase, why, has_twins in sorted(found, key=lambda slow: -slow[0])[:_MOST]:
         line = _cause(tables, module, phase, excess)
+        if not (line or has_twins):  # torch's own small operations crawl when its threads lack cores
+            continue
         name = f"{module.path} ({module.class_name})" if module.path else module.class_name
         message = f"{name} takes {units.duration(_per_call(module, phase))} a call in {phase}, {why}."
         if line:
@@ -56,7 +58,7 @@ def _per_call(module: Module, phase: str) -> float:
     return float(max(own - longest, 0) / (module.calls - 1))
 
 
-def _slow(nodes: list[ModuleNode], phase: str) -> Iterator[tuple[float, Module, str, str]]:
+def _slow(nodes: list[ModuleNode], phase: str) -> Iterator[tuple[float, Module, str, str, bool]]:
     groups: dict[Hashable, list[ModuleNode]] = defaultdict(list)
     for node in nodes:
         m = node.module
@@ -74,10 +76,10 @@ def _slow(nodes: list[ModuleNode], phase: str) -> Iterator[tuple[float, Module, 
             if each >= _FACTOR * usual:
                 twins = units.counted(len(group) - 1, f"other {module.class_name}")
                 why = f"against {units.duration(usual)} for {twins} of the same size"
-                yield (each - usual) * (module.calls - 1), module, phase, why
+                yield (each - usual) * (module.calls - 1), module, phase, why, True
             elif (elements := _elements(node, phase)) and each >= _NS_PER_ELEMENT * elements:
                 why = f"to read and write only {units.count(elements)} elements"
-                yield each * (module.calls - 1), module, phase, why
+                yield each * (module.calls - 1), module, phase, why, False
 
 
 def _elements(node: ModuleNode, phase: str) -> int | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections import Counter
-from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from proflens.recorder import _native
@@ -88,7 +88,13 @@ class MemorySplit:
     def _state_of(self, optimizer: Any) -> list[Any]:
         return [t for state in list(optimizer.state.values()) for t in tensors_in(state, self._torch.Tensor)]
 
-    def _label(self, tensors: Iterable[Any], use: int) -> int:
+    def _label(self, tensors: list[Any], use: int) -> int:
+        """How many blocks had no such label. It runs in every step, so ordinary tensors take a short cut."""
+        if set(map(type, tensors)) == {self._torch.Tensor}:
+            with suppress(RuntimeError):
+                fresh, missed = self._watch.label_blocks(list(map(self._torch.Tensor.data_ptr, tensors)), use)
+                if not missed:
+                    return fresh
         local = (_with_storage(tensor) for tensor in tensors)
         return self._watch.label_blocks([_address(t) for t in local if t is not None], use)[0]
 

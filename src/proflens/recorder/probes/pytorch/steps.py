@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import add, sub
 from typing import Any
 
 INPUT, FORWARD, BACKWARD, OPTIMIZER, COMMUNICATION, OTHER = range(6)
@@ -24,7 +25,7 @@ class _Series:
         self._last = self.sums
 
     def mark(self, totals: list[int], *, is_warm_up: bool = False) -> None:
-        step = [now - then for now, then in zip(totals, self._last, strict=True)]
+        step = list(map(sub, totals, self._last))
         self._last = totals[:]
         if is_warm_up or not self.skipped:
             self.skipped += 1
@@ -32,7 +33,7 @@ class _Series:
             self.early.append(step)
         else:
             self.count += 1
-            self.sums = [whole + part for whole, part in zip(self.sums, step, strict=True)]
+            self.sums = list(map(add, self.sums, step))
 
     def steady(self) -> tuple[int, int, list[int]]:
         """The number of steps, of those set aside, and the sums."""
