@@ -96,6 +96,11 @@ def test_hatchet_keeps_ranks_apart_and_loses_no_root(export):
     }
 
 
+def test_hatchet_draws_a_single_rank_that_is_not_the_first(export):
+    alone = built(call(1, None, "step", kind="range", time_ns=MS, self_ns=MS), rank=3)
+    assert "step" in hatchet_frame(export(alone, "timemory")).tree()
+
+
 def timeline(*intervals, **process):
     node = call(1, None, "task", kind="range", timeline=True, time_ns=1, self_ns=1)
     rows = [(n, 0, 1, start, end - start, 0) for n, (start, end) in enumerate(intervals, 1)]

@@ -78,6 +78,7 @@ def test_ranks_name_the_one_that_others_wait_for():
     many = plot(ranks(1000), "ranks")
     assert "1,000 ranks: rank 1 works longest (90.0 ms" in many.texts[0].get_text()
     assert len(many.axes[0].patches) == 2
+    assert many.axes[0].lines[0].get_xydata().tolist() == [[1, 90]]
 
 
 @pytest.mark.parametrize("view", ["lines", "calls", "modules", "operators"])

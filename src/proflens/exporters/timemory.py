@@ -41,7 +41,7 @@ def write(tables: Tables, stream: BinaryIO) -> None:
             trees[component][rank] = _tree(component, root, pids.get(rank, 0))
     if not trees:
         raise no_calls("timemory")
-    size = max(ranks.values()) + 1
+    size = max(by_rank) + 1 if len(by_rank) > 1 else 1  # a rank on its own is like any single process
     document = {component.name: _described(component, found, size) for component, found in trees.items()}
     try:
         stream.write(msgspec.json.encode({"timemory": document}))
@@ -106,7 +106,7 @@ def _tree(component: _Component, root: Entry, pid: int) -> Data:
 
 def _described(component: _Component, trees: dict[int, Data], size: int) -> Data:
     name, (unit, unit_value) = component
-    graphs = [[trees[rank]] if rank in trees else [] for rank in range(size)]
+    graphs = [[trees[rank]] if rank in trees else [] for rank in (range(size) if size > 1 else trees)]
     return {
         "properties": {"enum": name.upper(), "id": name, "ids": [name]},
         "type": name,

@@ -14,7 +14,7 @@ def chart(component: Component, entries: list[Entry]) -> bytes:
     """A PNG of the largest entries, in the order of the table."""
     largest = set(sorted(entries, key=lambda entry: -abs(entry.total))[:_ROWS])
     shown = [entry for entry in entries if entry in largest]
-    title = component.description[:1].upper() + component.description[1:]
+    title = f"{component.name}: {component.description}"
     if len(shown) < len(entries):
         title += f": the largest {len(shown)} of {len(entries):,} entries"
 

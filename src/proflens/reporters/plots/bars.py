@@ -44,10 +44,10 @@ class Panel(NamedTuple):
         return not any(any(values) for values in self.series.values())
 
 
-def shortened(text: str, length: int) -> str:
+def shortened(text: str, length: int, *, keep_end: bool = True) -> str:
     text = visible(text, "utf-8")
-    end = length // 3
-    return text if len(text) <= length else f"{text[: length - end - 1]}…{text[-end:]}"
+    end = length // 3 * keep_end
+    return text if len(text) <= length else f"{text[: length - end - 1]}…{text[len(text) - end :]}"
 
 
 def draw_bars(figure: Any, title: str, rows: Sequence[str], panels: Sequence[Panel]) -> list[Any]:

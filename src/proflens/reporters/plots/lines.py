@@ -44,7 +44,7 @@ def draw(tables: Tables, figure: Any) -> None:
     sources = labels.Sources(tables)
     places = [shortened(sources.place(line.file, line.line) or "", 26) for line in shown]
     rows = [
-        f"{place:<{max(map(len, places))}}  {shortened((line.source or '').strip(), 48)}"
+        f"{place:<{max(map(len, places))}}  {shortened((line.source or '').strip(), 48, keep_end=False)}"
         for place, line in zip(places, shown, strict=True)
     ]
     draw_bars(figure, labels.joined("The costliest lines", labels.role_name(tables, role)), rows, panels)

@@ -41,9 +41,12 @@ def draw(tables: Tables, figure: Any) -> None:
     figure.suptitle(_title(ranks), x=0.012, ha="left", fontsize=10.5, fontweight="bold")
     heights = [2] + [1] * (len(panels) - 1)
     found = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    for axes, panel in zip(found, panels, strict=True):
-        _panel(axes, *panel)
-    found[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, fontsize=8)
+    per_unit = [_panel(axes, *panel) for axes, panel in zip(found, panels, strict=True)]
+    if len(ranks) > _APART and any(rank.working_ns for rank in ranks):  # its bar is too thin to see
+        busiest = max(range(len(ranks)), key=lambda place: ranks[place].working_ns or 0)
+        height = (ranks[busiest].working_ns or 0) / per_unit[0]
+        found[0].plot(busiest, height, "o", color="black", markersize=4, label=f"Rank {ranks[busiest].rank}")
+    found[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0, fontsize=8)
     ticks = MaxNLocator(16, steps=[1, 2, 4, 8, 10], integer=True).tick_values(0, max(len(ranks) - 1, 1))
     places = [int(tick) for tick in ticks if 0 <= tick < len(ranks)]
     found[-1].set_xticks(places, [str(ranks[place].rank) for place in places])
@@ -61,7 +64,8 @@ def _title(ranks: Sequence[Rank]) -> str:
     return f"{title}: rank {busiest} works longest ({most}; the shortest is {least})"
 
 
-def _panel(axes: Any, quantity: str, scale: Scale, stacked: Sequence[_Series]) -> None:
+def _panel(axes: Any, quantity: str, scale: Scale, stacked: Sequence[_Series]) -> int:
+    """Returns the size of the unit on its axis."""
     series = [(name, colour, np.array(values, float)) for name, colour, values in stacked if any(values)]
     places, bottom = np.arange(len(stacked[0][2])), np.zeros(len(stacked[0][2]))
     top = max(float(sum((np.nan_to_num(values) for *_, values in series), bottom).max()), 1)
@@ -82,3 +86,4 @@ def _panel(axes: Any, quantity: str, scale: Scale, stacked: Sequence[_Series]) -
     axes.set_ylabel(f"{quantity} ({unit})")
     axes.grid(axis="y", color=GRID, linewidth=0.5)
     axes.set_axisbelow(True)
+    return size
