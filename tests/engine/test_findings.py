@@ -241,14 +241,16 @@ def test_a_deque_that_is_still_filling_is_called_bounded(path):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("every", [0, 3])
 def test_batches_of_random_size(path, seed, every):
-    body = f"batch = np.ones(rng.integers(2**10, 2**16))\nif {every} and step % 3 == 0:\n    kept.append(batch)  # LEAK"
+    body = "batch = np.ones(rng.integers(2**10, 2**16))\n"
+    body += f"if {every} and step % 3 == 0:\n    kept.append(batch)  # LEAK"
     report = profile(path, loop("kept = []", body), rng=np.random.default_rng(seed))
     assert [f["line"] for f in findings(report, "growth")] == ([tagged(path, "LEAK")] if every else [])
 
 
 def test_a_capped_search_says_so(path, monkeypatch):
     monkeypatch.setattr(growth, "SEARCHED_OBJECTS", 50)
-    setup = "chain = [[]]\nfor _ in range(99):\n    chain = [chain]\ndef end(link):\n    return end(link[0]) if link[0] else link"
+    setup = "chain = [[]]\nfor _ in range(99):\n    chain = [chain]\n"
+    setup += "def end(link):\n    return end(link[0]) if link[0] else link"
     (finding,) = findings(profile(path, loop(setup, "end(chain).append(big(1))", 20)), "growth")
     assert "holder" not in finding
     assert "the search stopped after 50 objects" in finding["message"]
@@ -271,7 +273,8 @@ def test_what_a_signal_handler_raises_during_a_look_reaches_the_program(path, mo
         signal.raise_signal(signal.SIGUSR1)
 
     monkeypatch.setattr(peak.PeakLooks, "look", interrupted)
-    body = "try:\n    a = big()\n    for _ in range(1000):\n        abs(1)\nexcept BaseException as e:\n    return type(e)"
+    body = "try:\n    a = big()\n    for _ in range(1000):\n        abs(1)\n"
+    body += "except BaseException as e:\n    return type(e)"
     before = signal.signal(signal.SIGUSR1, handler)
     try:
         assert profile(path, function(body))["result"] is error

@@ -184,7 +184,7 @@ class Flow:
         raised = leaving([*exits.raised, after] if swallows else exits.raised)
         inner = _Exits(raised, leaving(exits.returned), leaving(exits.broken), leaving(exits.continued))
         return self._node(
-            statement.items, lines, [self._block(statement.body, *leaving([after]), inner)], exits
+            statement.items, lines, [self._block(statement.body, leaving([after])[0], inner)], exits
         )
 
     def _try(self, statement: ast.Try | ast.TryStar, after: Node, exits: _Exits) -> Node:

@@ -145,7 +145,7 @@ class GrowthTracer:
             return
         (earlier, sizes), search.sizes = search.sizes, None
         holder = holders.holder_of_objects(walk, sizes, hit - earlier, rate * (hit - earlier))
-        search.holder, search.capped, search.next_hit = holder and self._known(holder), walk.capped, 8 * hit
+        search.holder, search.capped, search.next_hit = holder and self._known(holder), walk.capped, 2 * hit
 
     def _known(self, holder: Holder) -> Holder:
         return self._holders.setdefault((holder.origin, holder.text), holder)

@@ -63,7 +63,7 @@ def _bound_of(value: Any) -> int | None:
     if type(value) is loaded("_functools", "_lru_cache_wrapper"):
         return value.cache_info().maxsize  # type: ignore[no-any-return]
     if type(value) is loaded("queue", "Queue"):
-        return value.maxsize or None  # type: ignore[no-any-return]
+        return value.maxsize or None
     return None
 
 
@@ -162,7 +162,7 @@ def _weight(walk: heap.Walk, item: Any) -> tuple[int, bool]:
         elif kind is ARRAY:
             size += walk.arrays.array.__sizeof__(part)
         elif not issubclass(type(part), (type, type(sys))):
-            plain = base or (type(part) if type(part) in (str, bytes, bytearray) else object)
+            plain: Any = base or (type(part) if type(part) in (str, bytes, bytearray) else object)
             size += plain.__sizeof__(part) + 16
             fresh = {id(child): child for child in walk.children(part) if id(child) not in seen}
             seen.update(fresh)
