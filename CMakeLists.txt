@@ -13,6 +13,9 @@ python_add_library(_native MODULE WITH_SOABI ${sources})
 target_include_directories(_native PRIVATE native)
 target_compile_features(_native PRIVATE cxx_std_17)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wno-missing-field-initializers -Wno-cast-function-type)
+# Most of the time of a build would go into parsing these again and again.
+target_precompile_headers(_native PRIVATE
+  <algorithm> <atomic> <map> <memory> <mutex> <optional> <set> <string> <vector>)
 set_target_properties(_native PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Other libraries keep pointers to our wrappers, so the extension must never be unloaded.

@@ -153,6 +153,7 @@ inline bool classify_running_frames(PyThreadState* thread) {
     Session::each([&](Session& session) {
       lined |= session.use_of(info_of(code), [&] { return globals.get(); }).function != nullptr;
     });
+    return true;
   });
   return lined;
 }

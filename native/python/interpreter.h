@@ -90,13 +90,13 @@ Text file_system_text_of(PyObject* string);
 // An attribute of a module that is already loaded, found without running any code. Borrowed, or null.
 PyObject* loaded_attribute(const char* module, const char* name);
 
-// Calls visit(frame, code) for every frame that the thread is running.
+// Calls visit(frame, code) for the thread's running frames, innermost first, while it returns true.
 template <typename Visit>
 void each_running_frame(PyThreadState* thread, Visit visit) {
   Ref frame(reinterpret_cast<PyObject*>(PyThreadState_GetFrame(thread)));
   while (auto* current = reinterpret_cast<PyFrameObject*>(frame.get())) {
     Ref code(reinterpret_cast<PyObject*>(PyFrame_GetCode(current)));
-    visit(current, reinterpret_cast<PyCodeObject*>(code.get()));
+    if (!visit(current, reinterpret_cast<PyCodeObject*>(code.get()))) return;
     frame = Ref(reinterpret_cast<PyObject*>(PyFrame_GetBack(current)));
   }
 }

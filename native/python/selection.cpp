@@ -85,7 +85,22 @@ bool Selection::is_generated_by_a_library(PyCodeObject* code, PyObject* globals,
   if (starts_with(name, "<attrs ") || starts_with(name, "<eval_with_key>")) return true;
   PyObject* file = globals ? PyDict_GetItemString(globals, "__file__") : nullptr;
   if (file && PyUnicode_Check(file)) return file_of(file).library;
-  return name == "<string>" && !module.empty() && module != "__main__";  // namedtuple and its like
+  if (module == "__main__") return false;
+  if (!module.empty()) {  // namedtuple and its like, or a module that an import hook made up
+    PyObject* spec = PyDict_GetItemString(globals, "__spec__");
+    return name == "<string>" || (spec && spec != Py_None);
+  }
+  return name == "<string>" && is_run_by_a_library(code);
+}
+
+// Whether the innermost running code that has a file of its own is a library's.
+bool Selection::is_run_by_a_library(PyCodeObject* code) {
+  const File* runner = nullptr;
+  each_running_frame(PyThreadState_Get(), [&](PyFrameObject*, PyCodeObject* running) {
+    if (!runner && running->co_filename != code->co_filename) runner = &file_of(running->co_filename);
+    return !runner;
+  });
+  return runner && runner->library;
 }
 
 Origin Selection::origin_of(PyCodeObject* code, PyObject* globals) {

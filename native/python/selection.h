@@ -41,6 +41,7 @@ class Selection {
   };
 
   File& file_of(PyObject* filename);
+  bool is_run_by_a_library(PyCodeObject* code);
   bool is_generated_by_a_library(PyCodeObject* code, PyObject* globals, const Text& module);
 
   const Rules rules_;

@@ -1,4 +1,7 @@
 import asyncio
+import collections
+import cProfile
+import dataclasses
 import json
 import math
 import sys
@@ -109,6 +112,17 @@ def test_a_library_is_in_the_tree_but_has_lines_only_when_included():
         assert "dumps" in {row["function"] for row in report["lines"]}, included
     report = tree_of(lambda: json.dumps([1]), "time", include=["json"], exclude=["json.encoder"])
     assert {row["file"] for row in report["lines"]} == {__file__, json.__file__}
+
+
+def test_generated_code_is_the_users_only_when_the_user_ran_it():
+    def work():
+        exec("own = 1", {})
+        collections.namedtuple("Pair", "a b")(1, 2)
+        dataclasses.make_dataclass("Point", ["x"])(1)
+        cProfile.Profile().runctx("theirs = 1", {}, {})
+
+    rows = [row for row in tree_of(work, "lines")["lines"] if row["file"] == "<string>"]
+    assert [(row["function"], row["hits"]) for row in rows] == [("<module>", 1)]
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,10 @@ class _Selection:
 
         ranked = sorted(listing.lines, key=heat, reverse=True)
         warm = [line for line in ranked if heat(line) >= _COLD_SHARE] or ranked
-        return {line.line for line in (warm if self._small else warm[:_WARM_LINES])}
+        if not self._small:  # many lines can move much memory, and must not crowd out the slowest
+            slowest = sorted(warm, key=lambda line: line_time(line) or 0, reverse=True)
+            warm = warm[:_WARM_LINES] + slowest[: _WARM_LINES // 2]
+        return {line.line for line in warm}
 
     def _other_functions(self, others: Sequence[Listing], sources: labels.Sources) -> Iterator[Part]:
         listed = others[:_OTHER_FUNCTIONS]
