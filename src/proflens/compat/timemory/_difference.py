@@ -41,7 +41,7 @@ def _read(path: str, component: Component) -> dict[_Path, tuple[int, float]]:
     try:
         with open(path, "rb") as file:
             graph = json.load(file)["timemory"][component.key]["ranks"][0]["graph"]
-        paths = _paths((row["depth"], str(row["prefix"])) for row in graph)
+        paths = _paths((int(row["depth"]), str(row["prefix"])) for row in graph)
         figures = [(int(row["entry"]["laps"]), float(row["entry"]["accum"])) for row in graph]
         return dict(zip(paths, figures, strict=True))
     except OSError as error:
