@@ -290,6 +290,7 @@ def test_a_real_trace(show):
     text, expected = report(profile._tables, format="html"), profile.to_dict()
     assert len(text) < 10**6
     page = show(text)
+    expect(page.locator("main")).not_to_contain_text("RAM peaks at 8 B")
     page.get_by_role("button", name=f"Peak {units.size(expected['memory']['cuda:1']['peak'])}").click()
     expect(page.locator("h3").first).to_contain_text("Alive at the peak")
     page.get_by_role("button", name="ProfilerStep#3").click()
