@@ -103,5 +103,5 @@ def test_a_view_without_data_says_how_to_record_it(view):
 
 def test_without_matplotlib(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(proflens.ProflensError, match=r"pip install 'proflens\[plot\]'"):
+    with pytest.raises(proflens.ProflensError, match=r"pip install matplotlib"):
         plot(handmade.job(), "lines")

@@ -73,5 +73,5 @@ def test_ctest_is_told_of_the_image(sandbox):
 
 def test_without_matplotlib_the_rest_is_written(sandbox):
     sandbox.write("job.py", ALONE + "    sys.modules['matplotlib'] = None\n")
-    assert "pip install 'proflens[plot]'" in sandbox.python("job.py").stderr
+    assert "pip install matplotlib" in sandbox.python("job.py").stderr
     assert (sandbox.folder / "timemory-job-output" / "wall.json").is_file()

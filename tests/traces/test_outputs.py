@@ -124,7 +124,7 @@ def test_reading_needs_no_torch(tmp_path):
     command = [sys.executable, "-c", code, "trace.json"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert json.loads(run.stdout)["memory"]["cuda:0"]["peak"] == 3560
-    assert "proflens[plot]" in run.stderr
+    assert "pip install matplotlib" in run.stderr
 
 
 def test_plot(tmp_path, capsys):

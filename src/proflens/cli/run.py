@@ -107,7 +107,7 @@ def _save_and_report(
     if path != output:
         print(f"proflens: another job saved {output} meanwhile, so this one is in {path}", file=sys.stderr)
     if not arguments.quiet:
-        print(f"\nSaved {path}; `proflens report {path} --view lines` shows every line.", file=sys.stderr)
+        print(f"\nSaved {path}", file=sys.stderr)
     if arguments.html is not None:
         reporters.save_report(tables, arguments.html, format="html")
         if not arguments.quiet:

@@ -27,7 +27,7 @@ def data_frame(tables: Tables, table: str) -> Any:
     try:
         import pandas
     except ImportError:
-        raise ProflensError("to_pandas() needs pandas: pip install 'proflens[pandas]'") from None
+        raise ProflensError("to_pandas() needs pandas: pip install pandas") from None
     pieces = list(_TABLES[table](tables)) if table in _TABLES else [_section(tables, table)]
     frames = [_frame(pandas, piece) for piece in pieces]
     return pandas.concat(frames, ignore_index=True) if frames else pandas.DataFrame()

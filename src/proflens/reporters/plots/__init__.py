@@ -47,7 +47,7 @@ def drawn_by(draw: Callable[[Any], object]) -> Any:
     try:
         import matplotlib
     except ImportError:
-        raise ProflensError("plots need matplotlib: pip install 'proflens[plot]'") from None
+        raise ProflensError("plots need matplotlib: pip install matplotlib") from None
     from proflens.reporters.plots.canvas import Figure
 
     with matplotlib.rc_context(_STYLE):
