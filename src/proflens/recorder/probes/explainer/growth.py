@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SEARCHED_OBJECTS = 60_000
 _GLANCED_OBJECTS = 4_000  # while the growth is too small to matter, unless it is a graph's
 _WORTH_A_SEARCH = 512 << 10  # bytes gained in all
-_SOUGHT_BLOCKS = 256
+_LISTED_BLOCKS, _SOUGHT_BLOCKS = 4096, 256
 _FRUITLESS_SEARCHES = 3
 _FIRST_WATCH = 1000  # events; each further watch is four times as long
 _MOST_WATCHES = 5
@@ -39,7 +39,7 @@ class _Trail:
 
     def __init__(self) -> None:
         self.holder: Holder | None = None
-        self.capped = False
+        self.capped = self.resized = False
         self.newest = self.agreeing = 0
 
     def conclude(self, holder: Holder | None, capped: bool) -> None:
@@ -107,10 +107,12 @@ class GrowthTracer:
             trail = self._trails.setdefault(line, _Trail())
             if not self._needs_search(trail, serial):
                 continue
-            if blocks := self._session.blocks_born_after(serial, line, _SOUGHT_BLOCKS):
-                trail.newest = blocks[0][3]
+            if blocks := self._session.blocks_born_after(serial, line, _LISTED_BLOCKS):
+                trail.newest, trail.resized = blocks[0][3], signal == "resized"
+                # The last step's blocks are still in its own variables, so only older ones are sought.
+                older = [block for block in blocks if 3 * (block[3] - serial) <= 2 * (trail.newest - serial)]
                 largest = max(blocks, key=lambda block: block[2])
-                sought[line] = [largest] if signal == "resized" else blocks[::-1]
+                sought[line] = [largest] if trail.resized else (older or blocks)[:_SOUGHT_BLOCKS][::-1]
         if sought:
             walk = self._walk(SEARCHED_OBJECTS, graphs=True)
             found = walk.find({block[0] for blocks in sought.values() for block in blocks})
@@ -118,7 +120,8 @@ class GrowthTracer:
                 held, holder = [block for block in blocks if block[0] in found], None
                 if 2 * len(held) > len(blocks):
                     positions, size = [found[block[0]] for block in held], held[(len(held) - 1) // 2][2]
-                    holder = self._known(holders.holder_of_blocks(walk, positions, size))
+                    resized = self._trails[line].resized
+                    holder = self._known(holders.holder_of_blocks(walk, positions, size, resized=resized))
                 self._trails[line].conclude(holder, walk.capped)
         for _, _, line, _ in rises:
             search = loop.searches.setdefault(line, _Search())

@@ -114,6 +114,8 @@ class Children:
             return lambda module: _public_values(module) if _is_users(module) else []
         if issubclass(kind, type):
             return _of_class
+        if str(attributes_of(kind).get("__module__")).startswith("proflens."):
+            return lambda own: []
         if kind is _FUNCTION:
             return _of_function
         if self._arrays.torch and is_node(value):
@@ -158,7 +160,8 @@ def _public_values(owner: Any) -> list[Any]:
 
 def _of_class(kind: type) -> list[Any]:
     module = attributes_of(kind).get("__module__")
-    return _public_values(kind) if type(module) is str and _is_users(sys.modules.get(module)) else []
+    is_users = type(module) is str and (module == "__main__" or _is_users(sys.modules.get(module)))
+    return _public_values(kind) if is_users else []
 
 
 def _of_function(function: Any) -> list[Any]:

@@ -67,21 +67,21 @@ def _bound_of(value: Any) -> int | None:
     return None
 
 
-def holder_of_blocks(walk: heap.Walk, found: list[int], size: int) -> Holder:
+def holder_of_blocks(walk: heap.Walk, found: list[int], size: int, *, resized: bool) -> Holder:
     """`found` are the objects that use the blocks of one line, oldest first; `size` is a typical block's."""
     branches: dict[int, set[int]] = {}
     paths = [_before_graph(walk, walk.path(index)) for index in found]
     for path in paths:
         for parent, child in pairwise(path):
             branches.setdefault(parent, set()).add(child)
-    # The newest blocks are also reached through the variables of the current step.
     typical = (len(found) - 1) // 2
     path, whole = paths[typical], walk.path(found[typical])
-    holder = max(path, key=lambda index: len(branches.get(index, ())))
-    if len(branches.get(holder, ())) < 3 and heap.length_of(walk.values[holder]) in (None, 1, 2):
-        holder = path[-1] if path != whole or len(found) == 1 else path[0]
-    elif len(found) == 1:
+    lengths = {index: heap.length_of(walk.values[index]) or 0 for index in path}
+    holder = max(path, key=lambda index: (len(branches.get(index, ())), lengths[index]))
+    if resized:
         holder = path[-1]
+    elif len(branches.get(holder, ())) < 3 and lengths[holder] < 3:  # a chain, which is held by its head
+        holder = path[-1] if path != whole else path[0]
     result = Holder(walk, holder, found[typical])
     result.graph = path != whole
     result.view = not result.graph and heap.is_partial_view(walk.arrays, walk.values[found[typical]], size)
