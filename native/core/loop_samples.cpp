@@ -5,7 +5,7 @@
 namespace proflens {
 namespace {
 
-constexpr size_t kFewestSamples = 7, kFewestForResizing = 14, kMostSamples = 32;
+constexpr size_t kFewestSamples = 7, kFewestForResizing = 14, kFewestToForgive = 5, kMostSamples = 32;
 constexpr double kLeastPerPass = 1024, kLeastSmallPerPass = 100, kLeastInAll = 64 << 10;
 
 Tally tally_of(const Census& census, const Census::Entry& wanted) {
@@ -75,10 +75,23 @@ void LoopSamples::sample(Ledger& ledger, int64_t hit) {
   rises_.clear();
   if (samples_.size() < kFewestSamples) return;
   for (const Census::Entry& entry : samples_.back().census.lines) judge_line(ledger, entry);
-  auto small = [](const Census& census) { return census.small_level; };
-  if (keeps_rising(small) && per_pass(small) >= kLeastSmallPerPass) {
-    rises_.push_back({Signal::kSmall, kCpu, 0, per_pass(small)});
+  if (double rate = small_per_pass(); rate >= kLeastSmallPerPass) {
+    rises_.push_back({Signal::kSmall, kCpu, 0, rate});
   }
+}
+
+// One garbage collection can free more than a slow leak has added, so a single fall is forgiven.
+double LoopSamples::small_per_pass() const {
+  auto small = [](const Census& census) { return census.small_level; };
+  if (keeps_rising(small) && per_pass(small) > 0) return per_pass(small);
+  std::vector<double> rates;
+  for (size_t index = edge_index(0) + 1; index < samples_.size(); ++index) {
+    const Sample &before = samples_[index - 1], &after = samples_[index];
+    rates.push_back(double(small(after.census) - small(before.census)) / (after.hit - before.hit));
+  }
+  std::sort(rates.begin(), rates.end());
+  double median = rates[rates.size() / 2];
+  return rates.size() >= kFewestToForgive && rates[1] >= median / 2 ? median : 0;
 }
 
 }  // namespace proflens

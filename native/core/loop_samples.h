@@ -41,6 +41,7 @@ class LoopSamples {
   bool keeps_rising(Read read) const;
   template <typename Read>
   double per_pass(Read read) const;
+  double small_per_pass() const;
   bool survive(Ledger& ledger, const Census::Entry& entry) const;
   void judge_line(Ledger& ledger, const Census::Entry& entry);
 

@@ -195,6 +195,13 @@ def test_growth_in_plain_objects(path):
     assert 8_000 < finding["bytes"] < 14_000
 
 
+def test_one_large_release_does_not_hide_growth_in_plain_objects(path):
+    setup = "seen, junk = [], [str(n) for n in range(100_000)]"
+    body = "seen.append([f'{n}{step}' * 9 for n in range(400)])  # LEAK\nif step == 33:\n    junk = None"
+    (finding,) = findings(profile(path, loop(setup, body)), "growth")
+    assert (finding["holder"], finding["line"]) == ("seen", tagged(path, "LEAK"))
+
+
 def test_growth_is_given_per_step_of_the_inner_loop(path):
     source = loop("kept = []", "for batch in range(10):\n    kept.append(np.ones(2**13))  # LEAK", 12)
     (finding,) = findings(profile(path, source), "growth")
