@@ -104,6 +104,30 @@ print(json.dumps(profile.to_dict()))
     assert (row["hits"], round(row["memory"]["cpu"]["allocated"], -5), result.stderr) == (2, 3_000_000, "")
 
 
+@pytest.mark.parametrize("order", [("time", "memory"), ("memory", "time"), ("lines", "calls", "memory")])
+def test_measures_that_are_added_later_leave_one_process_with_all_its_time(sandbox, order):
+    program = f"""
+import time, proflens
+@proflens.profile
+def work(size):
+    block = bytearray(size)
+    time.sleep(0.1)
+for number, measure in enumerate({order}):
+    proflens.enable(measure)
+    work(10**7 >> number)
+proflens.disable().save("out.proflens")
+"""
+    sandbox.write("program.py", program)
+    sandbox.python("program.py")
+    report = sandbox.report("out.proflens")
+    (process,) = report["processes"]
+    assert process["wall_ns"] >= len(order) * 10**8
+    assert line(report, "time.sleep")["hits"] == len(order)
+    assert round(report["memory"]["cpu"]["peak"], -5) == 10**7 >> order.index("memory")
+    assert sum("not measured before" in notice for notice in report["notices"]) == len(order) - 1
+    assert "processes" not in sandbox.proflens("report", "out.proflens").stdout
+
+
 @pytest.mark.parametrize(("ending", "status"), [("raise KeyError", 1), ("raise SystemExit(3)", 3)])
 def test_a_program_that_fails_keeps_its_status_and_gets_its_report(library, ending, status):
     program = f"import library\nlibrary.public()\n{ending}"

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 
 from proflens.errors import ProflensError
 from proflens.model.builder import Builder
@@ -11,7 +12,7 @@ from proflens.model.tables import Tables
 from proflens.recorder import job
 from proflens.recorder.job import PARTS_SUFFIX
 from proflens.recorder.survivors import is_alive
-from proflens.storage import log_native, log_processes, profile_file
+from proflens.storage import log_native, log_processes, log_stretches, profile_file
 from proflens.storage.job_parts import Part, changed_at, jobs_in
 from proflens.storage.log_processes import Logged
 from proflens.storage.log_reader import read_logged
@@ -53,6 +54,10 @@ def read_job_files(
         status = None if has_successor(log) else statuses.get(job.host_and_pid(os.path.basename(name)))
         log_processes.settle_ending(log, status, name in still_open and is_running(name))
     kept = [log for log in by_start.values() if not log_processes.is_clutter(log, has_successor)]
+    stretches = [log for name, log in by_start.items() if os.path.basename(name) == job.OWN_LOG]
+    for earlier, later in pairwise([log for log in stretches if log in kept]):
+        later.tables = log_stretches.joined(earlier.tables, later.tables)
+        kept.remove(earlier)
     for log in sorted(kept, key=lambda log: (_ROLE_ORDER[log.process.role], log.process.rank or 0)):
         builder.include(log.tables)
     for sentence in log_native.notices_of_absence(log.life.libraries_called for log in logs.values()):

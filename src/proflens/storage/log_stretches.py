@@ -1,0 +1,87 @@
+"""A switch that adds measures starts a new log. Here the stretches of that process become one again."""
+
+import dataclasses
+from typing import Any
+
+from msgspec import structs
+
+from proflens.model.activity import PHASES, Steps
+from proflens.model.builder import TABLE_TYPES, Builder
+from proflens.model.rows import Process
+from proflens.model.tables import Tables
+
+# Whoever reads these adds up the rows that measure the same thing.
+_ADDED = ("notices", "sources", "functions", "lines", "modules", "module_runs", "collectives", "growth")
+# Each stretch counts live bytes from its own start, so a device has those of the one that peaked highest.
+_OF_THE_PEAK = ("peaks", "blocks", "highs", "memory_splits", "memory_buckets")
+
+
+def joined(earlier: Tables, later: Tables) -> Tables:
+    """Each holds one process. A switch records no timeline, so only the memory curve has to be moved."""
+    (first,), (second,) = earlier.processes, later.processes
+    delay_ns = max((second.started_ns or 0) - (first.started_ns or 0), 0)
+    later = _delayed(later, delay_ns, first_id=max((call.id + 1 for call in earlier.calls), default=0))
+    later_peaks = {peak.device: peak.bytes for peak in later.peaks}
+    early = {peak.device for peak in earlier.peaks if peak.bytes > later_peaks.get(peak.device, -1)}
+
+    rows: dict[str, Any] = {name: getattr(later, name) or getattr(earlier, name) for name in TABLE_TYPES}
+    for name in (*_ADDED, "calls", "out_of_memory"):
+        rows[name] = getattr(earlier, name) + getattr(later, name)
+    for name in _OF_THE_PEAK:
+        rows[name] = (
+            *(row for row in getattr(earlier, name) if row.device in early),
+            *(row for row in getattr(later, name) if row.device not in early),
+        )
+    if earlier.steps and later.steps:
+        rows["steps"] = (_steps(earlier.steps[0], later.steps[0]),)
+    rows["processes"] = (_process(first, second),)
+
+    builder = Builder()
+    builder.include(Tables(**rows))
+    added = ", ".join(f"`{name}`" for name in second.measures if name not in first.measures)
+    builder.notice(
+        f"Switched on {delay_ns / 1e9:.3f} s into the recording, and not measured before: {added}."
+    )
+    return builder.build()
+
+
+def _delayed(tables: Tables, delay_ns: int, first_id: int) -> Tables:
+    def moved(row: Any) -> Any:
+        return row if row.at_ns is None else structs.replace(row, at_ns=row.at_ns + delay_ns)
+
+    return dataclasses.replace(
+        tables,
+        calls=tuple(
+            structs.replace(c, id=c.id + first_id, parent=None if c.parent is None else c.parent + first_id)
+            for c in tables.calls
+        ),
+        peaks=tuple(map(moved, tables.peaks)),
+        out_of_memory=tuple(map(moved, tables.out_of_memory)),
+        memory_buckets=tuple(
+            dataclasses.replace(curve, start_ns=curve.start_ns + delay_ns) for curve in tables.memory_buckets
+        ),
+    )
+
+
+def _sum(first: int | None, second: int | None) -> int | None:
+    return second if first is None else first + (second or 0)
+
+
+def _process(first: Process, second: Process) -> Process:
+    return structs.replace(
+        second,
+        started_ns=first.started_ns,
+        wall_ns=_sum(first.wall_ns, second.wall_ns),
+        overhead_ns=_sum(first.overhead_ns, second.overhead_ns),
+        wait_ns=_sum(first.wait_ns, second.wait_ns),
+    )
+
+
+def _steps(first: Steps, second: Steps) -> Steps:
+    return structs.replace(
+        second,
+        count=first.count + second.count,
+        time_ns=first.time_ns + second.time_ns,
+        split={phase: first.split.get(phase, 0) + second.split.get(phase, 0) for phase in PHASES},
+        warm_up=_sum(first.warm_up, second.warm_up),
+    )
