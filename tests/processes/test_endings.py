@@ -28,7 +28,7 @@ PROGRAM = """
 ENDINGS = [
     ("sys.exit(3)", 3, "exit", True, None),
     ("1 / 0", 1, "exit", True, None),
-    ("os._exit(4)", 4, "exit", True, "exited with status 4"),
+    ("os._exit(4)", 4, "exit", False, "exited with status 4"),
     ("ctypes.CDLL(None).exit(5)", 5, "exit", True, "exited with status 5"),
     ("os.execvp('false', ['false'])", 1, "exec", True, None),
     ("signal.raise_signal(signal.SIGINT)", -2, "SIGINT", True, "interrupted by Ctrl-C"),
@@ -132,6 +132,15 @@ def test_os_exit_still_gives_the_report_of_a_switch(sandbox):
     sandbox.write("program.py", "import os, proflens\n@proflens.profile\ndef f():\n    os._exit(6)\nf()")
     sandbox.python("program.py", env={"PROFLENS": "time", "PROFLENS_SAVE_FILE": "out.proflens"}, status=6)
     assert line(sandbox.report("out.proflens"), "_exit(6)")["hits"] == 1
+
+
+def test_os_exit_cuts_short_only_the_main_program_and_its_line_is_named_without_lines(sandbox):
+    sandbox.write("program.py", "import os\nif not os.fork():\n    os._exit(0)\nos.wait()\nos._exit(0)")
+    sandbox.proflens("run", "--measure", "calls", "program.py")
+    report = sandbox.report("program.proflens")
+    assert (report["complete"], report["processes"][0]["last_line"]) == (False, 5)
+    assert [(found["kind"], found["line"]) for found in report["findings"]] == [("killed", 5)]
+    sandbox.proflens("diff", "program.proflens", "program.proflens", "--fail-over", "time=10%")
 
 
 def test_a_switch_that_saves_a_profile_survives_a_signal(sandbox):

@@ -258,12 +258,13 @@ def _lines_of_last_traceback() -> list[tuple[str, int]]:
 
 def _stop_at_immediate_exit(status: int) -> None:
     lines, frame = [], sys._getframe().f_back
+    is_routine = frame and str(frame.f_globals.get("__name__")).startswith("multiprocessing.")
     while frame:
         lines.append((os.path.abspath(frame.f_code.co_filename), frame.f_lineno))
         frame = frame.f_back
     for recorder in running:
         recorder.tell("ending", ("exit", status & 255))
-        if not recorder.forked:  # for a forked child this is the usual way out
+        if not recorder.forked and not is_routine:  # for a forked child this is the usual way out
             recorder.tell("exited_in", lines[::-1])
     try:
         for function in before_immediate_exit:

@@ -76,7 +76,9 @@ def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
     elif log.life.interrupted is not None:
         log.change(ending="SIGINT")
     elif kind == "exit" or finished:
-        log.change(ending="exit", exit_status=number if kind else status, complete=True)
+        # Nothing is lost at `os._exit`, but the program did not run to its end.
+        cut_short = log.life.exited_in is not None and log.process.role != "worker"
+        log.change(ending="exit", exit_status=number if kind else status, complete=not cut_short)
     elif status is not None:
         log.change(ending="unlogged", exit_status=status)
     elif is_running:
@@ -85,6 +87,8 @@ def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
     for place in log.life.exited_in or log.life.interrupted or ():
         if place in measured:
             log.change(last_file=place[0], last_line=place[1])
+    if log.life.exited_in and not log.process.last_file:  # no line on the stack was measured
+        log.change(last_file=log.life.exited_in[-1][0], last_line=log.life.exited_in[-1][1])
 
 
 def settle_roles(logs: list[Logged]) -> None:

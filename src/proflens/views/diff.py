@@ -74,7 +74,8 @@ def _check_gates(before: Side, after: Side, found: list[Total], limits: dict[str
 def _flaw(side: Side) -> str | None:
     """A run that stopped early is small and quick, and would pass any gate."""
     mains = [process for run in side.runs for process in run.processes if process.role == "main"]
-    if not all(process.complete for process in mains):
+    # Some programs end with `os._exit(0)` to skip a slow shutdown.
+    if not all(process.complete or process.ending == "exit" for process in mains):
         return "it is incomplete, so its figures are too low"
     if status := next((process.exit_status for process in mains if process.exit_status), None):
         return f"its program failed with exit status {status}"
