@@ -152,6 +152,28 @@ def test_a_switch_that_saves_a_profile_survives_a_signal(sandbox):
     assert (endings(report, "main"), report["processes"][0]["last_line"]) == (["SIGTERM"], 4)
 
 
+@pytest.mark.parametrize("number", [0, signal.SIGTERM])
+def test_work_from_before_a_measure_was_added_counts_once_however_it_ends(sandbox, number):
+    source = f"""
+        import multiprocessing, os, proflens
+        @proflens.profile
+        def work():
+            return 1
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            work(), pool.apply(work)
+            proflens.enable("memory")
+        work()
+        os.kill(os.getpid(), {number:d})
+    """
+    sandbox.write("program.py", source)
+    switches = {"PROFLENS": "time", "PROFLENS_SAVE_FILE": "out.proflens"}
+    sandbox.python("program.py", env=switches, status=-number)
+    report = sandbox.report("out.proflens")
+    assert endings(report, "main") == ["SIGTERM" if number else "exit"]
+    assert [(row["role"], row["hits"]) for row in report["lines"]] == [("main", 2), ("worker", 1)]
+    assert any("recorded only until then" in notice for notice in report["notices"])
+
+
 def test_a_log_that_cannot_be_written_stops_the_recording_but_not_the_program(sandbox):
     sandbox.write(
         "program.py",

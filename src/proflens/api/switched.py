@@ -64,8 +64,8 @@ class Switched:
                 self._tell_children(current)
             return
         if current:
-            part = f"part {len(self._earlier)}"  # as a folder, since each part has a log of the same name
-            self._earlier += [(f"{part}/{name}", data) for name, data in recorder.aside(current.stop)]
+            prefix = f"{job.EARLIER}{os.urandom(4).hex()}."  # each stretch has a log of the same name
+            self._earlier += [(prefix + name, data) for name, data in recorder.aside(current.stop)]
         request = Request(wanted, only_decorated=True)
         self._tell_children(recorder.aside(recorder.lead, request, self._chosen))
 
@@ -76,7 +76,7 @@ class Switched:
                 "nothing to disable: neither enable() nor a variable has switched profiling on"
             )
         own: JobFiles = [(job.OWN_LOG, current.snapshot())] if current.logs else []
-        files = self._earlier + own + recorder.aside(current.stop)
+        files = list(dict(recorder.aside(current.stop) + own + self._earlier).items())  # some come twice
         self.__init__()  # type: ignore[misc]
         self._turned_off = True
         return recorder.aside(profile_of, files)
@@ -96,7 +96,7 @@ class Switched:
                 self._save_files[name] = path
         for path in self._save_files.values():
             if current and path.endswith(".proflens"):
-                recorder.aside(current.log_beside, path)
+                recorder.aside(current.log_beside, path, self._earlier)
 
     def report(self) -> None:
         current = self._recorder

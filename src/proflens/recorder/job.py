@@ -24,6 +24,7 @@ OPEN_SUFFIX = ".log.open"  # marks a log that lacks its last checkpoint
 ENDED_SUFFIX = ".ended"  # holds an exit status, or minus a signal, as the process's parent saw it
 READ_SUFFIXES = (LOG_SUFFIX, NOTICE_SUFFIX, OPEN_SUFFIX, ENDED_SUFFIX)
 OWN_LOG = "own.log"  # of a process that leads a job, and keeps its log in memory
+EARLIER = "earlier-"  # starts the names of files from before a switch added measures
 CLOSED = "closed"  # the job takes no more data
 SEAT = "seat"  # says which larger job this folder is a part of
 

@@ -76,7 +76,7 @@ class Recorder:
         if self.logs and self.session.log_to(job.new_file(LOG_SUFFIX)):
             self.stop()
 
-    def log_beside(self, output: str) -> None:
+    def log_beside(self, output: str, earlier: list[tuple[str, bytes | bytearray]]) -> None:
         """Has a leader and its children keep logs where `report` finds them, in case it is killed."""
         if self.logs or self._spare_log or not self.job:
             return
@@ -85,6 +85,9 @@ class Recorder:
             if os.listdir(self.job.folder):  # children are writing there already
                 return
             os.makedirs(folder)
+            for name, content in earlier:
+                with open(os.path.join(folder, name), "wb") as file:
+                    file.write(content)
             os.rmdir(self.job.folder)
         except OSError:
             return

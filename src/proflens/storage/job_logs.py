@@ -54,10 +54,14 @@ def read_job_files(
         status = None if has_successor(log) else statuses.get(job.host_and_pid(os.path.basename(name)))
         log_processes.settle_ending(log, status, name in still_open and is_running(name))
     kept = [log for log in by_start.values() if not log_processes.is_clutter(log, has_successor)]
-    stretches = [log for name, log in by_start.items() if os.path.basename(name) == job.OWN_LOG]
-    for earlier, later in pairwise([log for log in stretches if log in kept]):
+    before = [log for name, log in by_start.items() if os.path.basename(name).startswith(job.EARLIER)]
+    leaders = {(log.process.host, log.process.pid) for log in before if not log.life.lineage.parent}
+    stretches = [log for log in kept if (log.process.host, log.process.pid) in leaders]
+    for earlier, later in pairwise(stretches):
         later.tables = log_stretches.joined(earlier.tables, later.tables)
         kept.remove(earlier)
+    if any(log.process.ending == "outlived" for log in before):
+        builder.notice("Workers that were running when a measure was added are recorded only until then.")
     for log in sorted(kept, key=lambda log: (_ROLE_ORDER[log.process.role], log.process.rank or 0)):
         builder.include(log.tables)
     for sentence in log_native.notices_of_absence(log.life.libraries_called for log in logs.values()):

@@ -34,7 +34,7 @@ def joined(earlier: Tables, later: Tables) -> Tables:
         )
     if earlier.steps and later.steps:
         rows["steps"] = (_steps(earlier.steps[0], later.steps[0]),)
-    rows["processes"] = (_process(first, second),)
+    rows["processes"] = (_process(first, second, delay_ns),)
 
     builder = Builder()
     builder.include(Tables(**rows))
@@ -67,12 +67,13 @@ def _sum(first: int | None, second: int | None) -> int | None:
     return second if first is None else first + (second or 0)
 
 
-def _process(first: Process, second: Process) -> Process:
+def _process(first: Process, second: Process, delay_ns: int) -> Process:
+    restart_ns = max(delay_ns - (first.wall_ns or 0), 0)
     return structs.replace(
         second,
         started_ns=first.started_ns,
-        wall_ns=_sum(first.wall_ns, second.wall_ns),
-        overhead_ns=_sum(first.overhead_ns, second.overhead_ns),
+        wall_ns=(first.wall_ns or 0) + restart_ns + (second.wall_ns or 0),
+        overhead_ns=(first.overhead_ns or 0) + restart_ns + (second.overhead_ns or 0),
         wait_ns=_sum(first.wait_ns, second.wait_ns),
     )
 
