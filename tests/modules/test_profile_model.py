@@ -1,5 +1,8 @@
+import collections
 import copy
+import dataclasses
 import random
+import types
 
 import numpy as np
 import pytest
@@ -160,3 +163,54 @@ def test_bad_arguments(arguments, message):
 def test_what_is_no_module():
     with pytest.raises(ProflensError, match="not the class Linear"):
         profile_model(nn.Linear, leaf())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("convert", [torch.jit.script, lambda model: torch.jit.trace(model, leaf())])
+def test_torchscript_is_one_row(convert):
+    report = profile_model(convert(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))), leaf()).to_dict()
+    (row,) = report["modules"]
+    assert (row["class"], row["compiled"], row["parameters"], row["calls"]) == ("Sequential", True, 28, 1)
+    assert report["notices"] == []
+
+
+def test_state_outside_buffers_is_left_as_it_was():
+    def forward(m, x):
+        m.history["sizes"].append(len(x))
+        m.steps += 1
+        if not m.is_built:
+            m.register_buffer("mask", torch.ones(4), persistent=False)
+            m.scale, m.act, m.is_built = nn.Parameter(torch.ones(4)), nn.ReLU(), True
+        return m.act(m.fc(x) * m.mask * m.scale) + torch.randn(1, generator=m.noise) + m.jitter.random()
+
+    model = Net(forward, fc=nn.Linear(4, 4))
+    model.history, model.steps, model.is_built = {"sizes": [9]}, torch.zeros(1), False
+    model.noise, model.jitter = torch.Generator().manual_seed(1), np.random.default_rng(1)
+    profile_model(model, leaf())
+    assert (model.history, model.steps.item()) == ({"sizes": [9]}, 0)
+    assert not any(hasattr(model, name) for name in ("mask", "scale", "act"))
+    assert torch.equal(model.noise.get_state(), torch.Generator().manual_seed(1).get_state())
+    assert model.jitter.random() == np.random.default_rng(1).random()
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    x: torch.Tensor
+
+
+class Fields(dict):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Batch, Fields, collections.UserDict, types.SimpleNamespace])
+def test_tensors_in_a_batch_object_are_neither_changed_nor_differentiated(kind):
+    def forward(m, batch):
+        assert type(batch) is kind
+        return m.fc((batch.x if hasattr(batch, "x") else batch.pop("x")).mul_(2))
+
+    source = leaf()
+    x = source * source
+    report = profile_model(Net(forward, fc=nn.Linear(4, 4)), kind(x=x)).to_dict()
+    assert torch.equal(x, source * source) and source.grad is None
+    x.sum().backward()  # its graph has not been freed
+    assert report["modules"][0]["input_shapes"] == [list(x.shape)]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from proflens.api.model_state import Gradients, preserved
+from proflens.api.model_state import Gradients, fresh_copy, preserved
 from proflens.api.profile import Profile
 from proflens.errors import ProflensError
 from proflens.model.modules import Module
@@ -127,7 +127,7 @@ class _Passes:
         return any(gpu_events.card_of(str(tensor.device)) is not None for tensor in held)
 
     def run(self) -> None:
-        args, kwargs = recorder.aside(self._fresh_inputs)
+        args, kwargs = recorder.aside(fresh_copy, self.torch, self.inputs)
         output = self.model(*args, **kwargs)
         if self.backward and (loss := self._loss_of(output)) is not None:
             if not self.knows_leaves:
@@ -135,19 +135,6 @@ class _Passes:
                 self.knows_leaves = True
             loss.backward()
         self.gradients.clear()
-
-    def _fresh_inputs(self) -> Any:
-        """Copies, since a model may write into its input, and a gradient must not flow on behind it."""
-        copies: dict[int, Any] = {}  # attention asks whether its query is its key
-
-        def copy(value: Any) -> Any:
-            if not isinstance(value, self.torch.Tensor):
-                return value
-            if id(value) not in copies:
-                copies[id(value)] = value.detach().requires_grad_(value.requires_grad).clone()
-            return copies[id(value)]
-
-        return self.torch.utils._pytree.tree_map(copy, self.inputs)
 
     def _loss_of(self, output: Any) -> Any:
         tensor_type = self.torch.Tensor

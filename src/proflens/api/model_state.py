@@ -1,9 +1,13 @@
-"""Running a model, and leaving no trace of it in the model or in the random generators."""
+"""Running a model, and leaving no trace of it in the model, its inputs or the random generators."""
 
+import copy
 import random
 import sys
-from collections.abc import Iterator
+from collections import OrderedDict, UserDict, defaultdict, deque
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields
+from types import SimpleNamespace
 from typing import Any
 
 from proflens.recorder.probes.pytorch.tensors import tensors_in
@@ -34,10 +38,17 @@ def _keep_modules(torch: Any, model: Any, undo: ExitStack) -> None:
     """The passes get copies of the buffers, so that even a graph that has saved the real ones stays valid."""
     is_lazy = torch.nn.parameter.is_lazy
     copies: dict[int, Any] = {}
+    seen: set[int] = set()
+    torchs_own = vars(torch.nn.Module()).keys()
     for module in model.modules():
         if any(map(is_lazy, [*module.parameters(recurse=False), *module.buffers(recurse=False)])):
             continue  # its first call builds it, for good
         undo.callback(_refill, vars(module), dict(vars(module)))
+        for name, value in vars(module).items():
+            if name not in torchs_own:
+                _keep_contents(torch, value, undo, seen)
+            elif name in ("_parameters", "_buffers", "_modules") and isinstance(value, dict):
+                undo.callback(_drop_new_keys, value, set(value))
         for name, buffer in list(module._buffers.items()):
             undo.callback(module._buffers.__setitem__, name, buffer)
             if buffer is not None:
@@ -50,9 +61,76 @@ def _keep_modules(torch: Any, model: Any, undo: ExitStack) -> None:
             )  # an Embedding rescales it
 
 
-def _refill(attributes: dict[str, Any], earlier: dict[str, Any]) -> None:
-    attributes.clear()
-    attributes.update(earlier)
+def _keep_contents(torch: Any, value: Any, undo: ExitStack, seen: set[int]) -> None:
+    """Of an attribute that a pass can change in place: a cache, a counter or a generator."""
+    if isinstance(value, int | float | str) or id(value) in seen:
+        return
+    seen.add(id(value))
+    numpy_random = sys.modules.get("numpy.random")
+    if type(value) in (dict, OrderedDict, defaultdict, list, deque, set, tuple):
+        if not isinstance(value, tuple):
+            undo.callback(_refill, value, value.copy())
+        for item in value.values() if isinstance(value, dict) else value:
+            _keep_contents(torch, item, undo, seen)
+    elif type(value) is torch.Tensor and not value.requires_grad and not value.is_inference():
+        undo.callback(_rewrite, value, value.clone(), value._version)
+    elif isinstance(value, torch.Generator) or (numpy_random and isinstance(value, numpy_random.RandomState)):
+        undo.callback(value.set_state, value.get_state())
+    elif numpy_random and isinstance(value, numpy_random.Generator):
+        undo.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
+    elif type(value) is random.Random:
+        undo.callback(value.setstate, value.getstate())
+
+
+def _refill(container: Any, earlier: Any) -> None:
+    container.clear()
+    (container.extend if isinstance(container, list | deque) else container.update)(earlier)
+
+
+def _drop_new_keys(registry: dict[str, Any], earlier: set[str]) -> None:
+    for name in registry.keys() - earlier:
+        del registry[name]
+
+
+def _rewrite(tensor: Any, earlier: Any, version: int) -> None:
+    if tensor._version != version:
+        if tensor.grad_fn is not None:
+            tensor.detach_()
+        (tensor if tensor.shape == earlier.shape else tensor.resize_as_(earlier)).copy_(earlier)
+
+
+def fresh_copy(torch: Any, inputs: Any) -> Any:
+    """A model may write into its input, and a gradient must not flow on behind it."""
+    copies: dict[int, Any] = {}  # attention asks whether its query is its key
+
+    def of_tree(tree: Any) -> Any:
+        return torch.utils._pytree.tree_map(of_leaf, tree)
+
+    def of_leaf(value: Any) -> Any:
+        if id(value) in copies:
+            return copies[id(value)]
+        if isinstance(value, torch.Tensor):
+            copies[id(value)] = value.detach().requires_grad_(value.requires_grad).clone()
+        elif next(tensors_in(value, torch.Tensor), None) is not None:  # a batch of a class that torch lacks
+            copies[id(value)] = _with_items(value, of_tree, copies)
+        return copies.get(id(value), value)
+
+    return of_tree(inputs)
+
+
+def _with_items(batch: Any, convert: Callable[[Any], Any], copies: dict[int, Any]) -> Any:
+    if isinstance(batch, tuple):
+        return batch  # there is no telling how to build another
+    twin = copies[id(batch)] = copy.copy(batch)  # known before its items are, which may lead back to it
+    if isinstance(batch, dict | UserDict | list):
+        for key, item in enumerate(batch) if isinstance(batch, list) else batch.items():
+            twin[key] = convert(item)
+    else:
+        is_namespace = isinstance(batch, SimpleNamespace)
+        for name in vars(batch) if is_namespace else [field.name for field in fields(batch)]:
+            if hasattr(batch, name):
+                object.__setattr__(twin, name, convert(getattr(batch, name)))
+    return twin
 
 
 class Gradients:

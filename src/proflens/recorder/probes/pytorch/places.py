@@ -136,7 +136,9 @@ class Places:
         place.module, place.kind = weakref.ref(module), _class_name(module)
         place.compiled = _is_compiled(module)
         self._by_identity[id(module)] = place
-        own = [tensor for tensor in vars(module)["_parameters"].values() if tensor is not None]
+        registered = vars(module).get("_parameters")  # a traced module keeps all of its own elsewhere
+        found = module.parameters() if registered is None else registered.values()
+        own = [tensor for tensor in found if tensor is not None]
         sizes = {id(tensor): self._size(tensor) for tensor in own}
         devices = [str(tensor.device) for tensor in own[:1]]
         for name, child in _children(module):

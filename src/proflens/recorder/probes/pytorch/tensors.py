@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import UserDict
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 _DEEPEST = 6
@@ -11,13 +13,17 @@ _saved_names: dict[type, list[str]] = {}  # of each kind of autograd node
 
 
 def tensors_in(value: Any, tensor_type: type, depth: int = 0) -> Iterator[Any]:
-    """Looks into lists, tuples, dicts and dataclasses."""
+    """Looks into lists, tuples, dicts, namespaces and dataclasses."""
     if isinstance(value, tensor_type):
         yield value
         return
     items: list[Any] = []
     if isinstance(value, dict):
         items = list(value.values())
+    elif isinstance(value, UserDict):  # what tokenizers return
+        items = list(value.data.values())
+    elif isinstance(value, SimpleNamespace):
+        items = list(vars(value).values())
     elif isinstance(value, list | tuple):
         items = list(value[:_MOST_ITEMS] if type(value) in (list, tuple) else value)
     elif hasattr(type(value), "__dataclass_fields__"):
