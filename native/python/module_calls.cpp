@@ -88,19 +88,21 @@ PyObject* call_watched(const Call& call, size_t position) {
   uint32_t node = find_node(*watch, *own, back, call.module());
   if (!node) return call_hidden(call, position, *own);
 
-  auto tell_inputs = [&](const char* method, PyObject* last) {
+  auto tell_inputs = [&](const char* method) {
     return watch->aside(*own, kMeasure, [&] {
       Ref inputs = call.inputs();
-      return inputs ? watch->tell(method, "IOO", node, inputs.get(), last) : Ref();
+      return inputs ? watch->tell(method, "IOO", node, inputs.get(), call.module()) : Ref();
     });
   };
   bool is_root = back.idle(), forward = back.phase == Phase::kForward;
   if (is_root) {
-    long treatment = tell_inputs("root_begins", call.module());
+    long treatment = tell_inputs("root_begins");
     if (treatment == kIgnore) return call_hidden(call, position, *own);
     own->surveying = treatment == kSurvey;
   }
   bool first = forward && tree.nodes[node].calls++ == 0;
+  bool surveyed = first || (forward && own->surveying);
+  if (surveyed) tell_inputs("survey_inputs");  // now, since a module may change what it is given
   Windows outer = tree.enter(*own, {{node, back.line}, forward ? Phase::kForward : Phase::kRecomputing});
   watch->announce_move(*own);
 
@@ -110,7 +112,7 @@ PyObject* call_watched(const Call& call, size_t position) {
   tree.leave(*own, back, std::move(outer));
   watch->announce_move(*own);
   PyObject* output = result ? result : Py_None;
-  if (first || (forward && own->surveying)) tell_inputs("survey_call", output);
+  if (surveyed) watch->ask(*own, 0, "survey_call", "IO", node, output);
   if (is_root) {
     own->surveying = false;
     watch->ask(*own, 0, "root_ends", "IO", node, output);

@@ -36,6 +36,7 @@ def test_every_call_counts_once_even_where_the_interpreter_has_specialised_it(ad
     listener = SimpleNamespace(
         place=lambda caller, module: (1 if module is outer else 2, False),
         root_begins=lambda *_: 1,
+        survey_inputs=ignore,
         survey_call=ignore,
         root_ends=ignore,
     )

@@ -213,6 +213,17 @@ def test_shapes_are_found_in_keywords_dicts_and_dataclasses():
     assert root["backward_ns"] is root["saved_bytes"] is None
 
 
+def test_input_shapes_are_those_before_a_module_changes_its_input():
+    def head(_, levels):
+        levels[0] = levels[0].t()
+        return levels.pop().unsqueeze_(0)
+
+    with proflens.record("modules") as run:
+        Net(head)([torch.ones(2, 4), torch.ones(3)])
+    root = by_path(run.profile)[""]
+    assert (root["input_shapes"], root["output_shapes"]) == ([[2, 4], [3]], [[1, 3]])
+
+
 def test_memory_includes_temporaries_and_what_is_saved():
     def wasteful(_, x):
         torch.empty(8 * MIB, dtype=torch.uint8)

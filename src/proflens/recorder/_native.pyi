@@ -38,7 +38,7 @@ class Session:
         """A whole log of all that has been recorded so far."""
     def ranges_left_open(self) -> list[str]: ...
     def open_range(self, name: str, metrics: int, /) -> int:
-        """A range in this session alone, with these built-in metrics alone. Returns what `close_range` takes."""
+        """A range in this session only, with just these built-in metrics. `close_range` takes the result."""
     def close_range(self, identity: int, /) -> None: ...
     def progress(self) -> tuple[int, int]:
         """The id of the newest node, and the serial of the newest timeline event."""
@@ -76,7 +76,8 @@ class TorchWatch:
     - `place(caller's row, module)` gives its row and whether it hides its inside, or None to ignore it.
     - `root_begins(node, inputs, module)` and `backward_begins()` give 0 to ignore, 1 to measure, 2 to survey.
       `root_ends(node, output)` and `backward_ends()` follow unless ignored, also after an error.
-    - `survey_call(node, inputs, output)` and `survey_graph([(autograd node, node that made it)])`.
+    - `survey_inputs(node, inputs, module)` before a surveyed call, and `survey_call(node, output)` after it.
+    - `survey_graph([(autograd node, node that made it)])`.
     - After `time_gpu`: `moved(thread, node or -1)` and `range_changed(identity, call's id, opens)`.
     """
 

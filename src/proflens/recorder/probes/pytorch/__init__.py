@@ -86,9 +86,13 @@ class Probe(BaseProbe):
             self._training.forward_begins(module if treatment == _SURVEY else None)
         return treatment
 
-    def survey_call(self, node: int, inputs: tuple[Any, ...], output: Any) -> None:
+    def survey_inputs(self, node: int, inputs: tuple[Any, ...], module: Any) -> None:
         if self.modules:
-            self.modules.survey_call(node, inputs, output)
+            self.modules.survey_inputs(node, inputs)
+
+    def survey_call(self, node: int, output: Any) -> None:
+        if self.modules:
+            self.modules.survey_call(node, output)
 
     def root_ends(self, node: int, output: Any) -> None:
         if self._training:

@@ -166,14 +166,20 @@ class Modules:
         if node:
             self._watch.run_aside(add)
 
-    def survey_call(self, node: int, inputs: tuple[Any, ...], output: Any) -> None:
+    def survey_inputs(self, node: int, inputs: tuple[Any, ...]) -> None:
+        survey, shapes = self._surveys.setdefault(node, _Survey()), self._shapes(inputs)
+        if not survey.inputs and not survey.outputs:
+            survey.inputs = shapes
+        survey.varied |= shapes != survey.inputs and self._root_calls[node] > 1
+
+    def survey_call(self, node: int, output: Any) -> None:
         survey = self._surveys.setdefault(node, _Survey())
         survey.calls += self._counting and self._watch.is_surveying()
+        survey.outputs = survey.outputs or self._shapes(output)
+
+    def _shapes(self, value: Any) -> list[tuple[int, ...]]:
         with self._torch._C.DisableTorchFunction():
-            shapes = tensors.shapes_in(inputs, self._torch)[:_MOST_SHAPES]
-            if not survey.inputs and not survey.outputs:
-                survey.inputs, survey.outputs = shapes, tensors.shapes_in(output, self._torch)[:_MOST_SHAPES]
-        survey.varied |= shapes != survey.inputs and self._root_calls[node] > 1
+            return tensors.shapes_in(value, self._torch)[:_MOST_SHAPES]
 
     def backward_begins(self) -> int:
         compiled_autograd = sys.modules.get("torch._dynamo.compiled_autograd")
