@@ -89,6 +89,18 @@ def test_a_model_from_before_the_recording_is_in_the_maxima_alone():
     assert (memory["split"]["parameters"], memory["maxima"]["parameters"]) == (0, WEIGHTS)
 
 
+def test_weights_that_are_mapped_from_a_file_are_said_to_be_left_out(tmp_path):
+    torch.save(net().state_dict(), tmp_path / "weights.pt")
+    with proflens.record("memory", "modules") as run:
+        model = net()
+        model.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+        model(torch.ones(4096, WIDTH))
+    assert run.profile.to_dict()["memory"]["cpu"]["uncounted"] == {"parameters": WEIGHTS}
+    assert "The peak leaves out 768 KiB of parameters" in str(run.profile)
+    assert ["768", "KiB", "parameters"] in map(str.split, str(run.profile).splitlines())
+    assert memory_of(lambda: net()(torch.ones(1, WIDTH)))["uncounted"] is None
+
+
 def test_no_model_is_no_split():
     assert memory_of(lambda: torch.ones(2**20))["split"] is None
 

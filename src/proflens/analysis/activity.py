@@ -50,6 +50,12 @@ def memory_split(tables: Tables, peak: Peak) -> tuple[dict[str, int] | None, dic
     return None, None
 
 
+def uncounted(tables: Tables, peak: Peak) -> dict[str, int]:
+    """The bytes of each use that are no part of the peak, though the program had them."""
+    own = (split for split in tables.memory_splits if split.process == peak.process)
+    return next((dict(split.uncounted or {}) for split in own if split.device == peak.device), {})
+
+
 def collectives_by_rank(tables: Tables) -> list[tuple[int | None, Collective]]:
     """By rank, then the longest first."""
     ranks = {process.id: process.rank for process in tables.processes}

@@ -41,6 +41,7 @@ class MemorySplit(Row, kw_only=True):
     peak: int  # as it was when the split was taken; a killed process may have gone higher
     at_peak: dict[str, int]
     maxima: dict[str, int]  # each at its own moment
+    uncounted: dict[str, int] | None = None  # not in the total: mapped, or older than the recording
 
 
 class Collective(Row, kw_only=True):

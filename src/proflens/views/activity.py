@@ -2,7 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
-from proflens.analysis.activity import collectives_by_rank, memory_split, merged_operators, merged_steps
+from proflens.analysis.activity import (
+    collectives_by_rank,
+    memory_split,
+    merged_operators,
+    merged_steps,
+    uncounted,
+)
 from proflens.analysis.hotspots import highest_peaks
 from proflens.model.activity import GpuUse, Operator, OutOfMemory
 from proflens.model.tables import Tables
@@ -88,8 +94,16 @@ def split_parts(tables: Tables) -> Iterator[Part]:
         yield Heading(f"{labels.memory_name(peak.device)} by use", "the maxima fall at different moments")
         columns = [Column("At peak", "size"), Column("Share", "share"), Column("Maximum", "size")]
         sizes: Mapping[str, int | None] = at_peak or dict.fromkeys(maxima)
+        outside = uncounted(tables, peak)
+        sizes = {use: size or None if use in outside else size for use, size in sizes.items()}
         rows = [Row([size, fraction(size, peak.bytes), maxima.get(use), use]) for use, size in sizes.items()]
         yield Table([*columns, Column("Use", "label")], rows).measured()
+        if outside:
+            amounts = " and ".join(f"{units.size(size)} of {use}" for use, size in outside.items())
+            yield Paragraph(
+                f"The peak leaves out {amounts.replace('optimizer', 'optimizer state')}: RAM totals do not "
+                "count what is mapped from a file, shared between processes, or older than the recording."
+            )
 
 
 def gpu_parts(tables: Tables, limit: int = _JOB_ROWS) -> Iterator[Part]:

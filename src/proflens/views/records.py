@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from proflens.analysis import hotspots
-from proflens.analysis.activity import memory_split
+from proflens.analysis.activity import memory_split, uncounted
 from proflens.analysis.merge import deviation, mean, merged_functions, merged_lines, overall
 from proflens.analysis.trees import Node, call_tree
 from proflens.model.rows import Memory, Spread
@@ -99,6 +99,7 @@ def memory(tables: Tables) -> dict[str, Record]:
             "rank": by_id[peak.process].rank,
             "role": by_id[peak.process].role,
             **dict(zip(("split", "maxima"), memory_split(tables, peak), strict=True)),
+            "uncounted": uncounted(tables, peak) or None,
             **record(peak, "device", "bytes"),
             "blocks": [record(block, "device") for block in hotspots.blocks_at(tables, peak)],
         }

@@ -29,7 +29,7 @@ class MemorySplit:
         self._steps: Counter[int] = Counter()  # of each optimizer
         self._replacing: set[int] = set()  # optimizers that make new state in each step
         self._most: Counter[tuple[str, int]] = Counter()  # by device and use
-        self._older: dict[tuple[str, int], int] = {}  # what was there before the recording
+        self._older: dict[tuple[str, int], int] = {}  # there before the recording, or mapped from a file
         self._censuses = 0
         self._next_census = 0.0
 
@@ -117,6 +117,9 @@ class MemorySplit:
                 dict(zip(_USES[1:], sizes[1:], strict=True)) for sizes in (at_peak, most)
             )
             rows.append({"device": device, "peak": peak, "at_peak": at_peak_by_use, "maxima": maxima})
+            if device == "cpu":
+                unlisted = {name: self._older.get((device, use)) for use, name in enumerate(_USES)}
+                rows[-1]["uncounted"] = {name: size for name, size in unlisted.items() if size}
         return rows
 
 
