@@ -46,7 +46,13 @@ def test_a_slow_start_does_not_take_the_blame():
     assert of_kind(job, "straggler")[0].line == 2
 
 
+def test_a_straggler_is_found_where_every_rank_waits_long():
+    (finding,) = of_kind(handmade.together(rank(0, 100, 4500), rank(1, 1600, 3000)), "straggler")
+    assert (finding.rank, finding.line, finding.time_ns) == (1, 2, 1500 * MS)
+
+
 def test_ranks_that_all_wait_have_no_straggler():
+    assert not of_kind(handmade.together(rank(0, 3000, 4500), rank(1, 4500, 3000)), "straggler")
     assert not of_kind(handmade.together(rank(0, 100, 1500), rank(1, 400, 1200)), "straggler")
     assert not of_kind(handmade.together(rank(0, 100, 20), rank(1, 120, 0)), "straggler")
 

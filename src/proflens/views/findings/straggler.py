@@ -15,6 +15,7 @@ from proflens.views import labels, units
 _LEAST_SHARE = 0.15  # of the time, that the others wait more than it does
 _LEAST_NS, _LEAST_NS_PER_STEP = 200e6, 3e6
 _CAUSE_SHARE = 0.4  # of that wait, which one line must explain
+_PROOF_SHARE = 0.8  # of that line's time, which the others must not spend there if all ranks wait long
 
 
 def find(tables: Tables) -> Iterator[Finding]:
@@ -26,10 +27,13 @@ def find(tables: Tables) -> Iterator[Finding]:
     others = sorted(ns for other, ns in waits.items() if other != rank)
     usual = others[len(others) // 2]
     lost = usual - waits[rank]
-    if lost < max(_LEAST_SHARE * whole, _LEAST_NS, _LEAST_NS_PER_STEP * steps, usual / 2):
+    if lost < max(_LEAST_SHARE * whole, _LEAST_NS, _LEAST_NS_PER_STEP * steps):
         return
     victims = [other for other, ns in waits.items() if ns >= waits[rank] + lost / 2]
     line, excess = _cause(tables, rank, victims, steps)
+    # A slow network or a busy machine makes every rank wait, and unevenly. Then only a line is proof.
+    if lost < usual / 2 and not (line and excess >= max(lost / 2, _PROOF_SHARE * hotspots.self_time(line))):
+        return
     if excess < _CAUSE_SHARE * lost:
         if not steps:  # the wait may be no more than a slow start
             return
