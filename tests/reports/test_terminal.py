@@ -3,13 +3,13 @@ import io
 import re
 
 import pytest
-from handmade import FILE, MIB, MS, built, call, job, line, ram, report, row_with
+from handmade import FILE, MIB, MS, built, call, job, line, ram, report, row_with, together
 from rich.cells import cell_len
 
 from proflens.model import rows
 from proflens.model.tables import Tables
 from proflens.reporters import write_report
-from proflens.views import VIEWS, units
+from proflens.views import VIEWS, findings, units
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +58,27 @@ def test_an_import_inside_a_library_call_is_named():
         call(4, 3, "import lazy", time_ns=300 * MS),
     )
     assert "300 ms in main was a one-time `import lazy` by a library." in report(tables)
+
+
+def test_a_librarys_import_module_is_named_and_summed_over_ranks():
+    def rank(number):
+        return built(
+            line(12, "main", 11, time_ns=1000 * MS),
+            call(1, None, "main", file=FILE, time_ns=1000 * MS),
+            call(2, 1, "Wrapper", library=True, time_ns=400 * MS),
+            call(3, 2, "import_module", library=True, time_ns=300 * MS),
+            call(4, 3, "import lazy", time_ns=300 * MS),
+            rank=number,
+        )
+
+    assert "600 ms in main was a one-time `import lazy`" in report(together(rank(0), rank(1)))
+
+
+def test_a_negligible_peak_is_no_answer():
+    sizes = {"cpu": 8, "cuda:0": 2**30}
+    tables = built(*(rows.Peak(process=0, device=device, bytes=size) for device, size in sizes.items()))
+    assert "peaks at 1.00 GiB" in report(tables) and "8 B" not in report(tables)
+    assert [finding.device for finding in findings.ranked(tables)] == ["cuda:0"]
 
 
 def test_a_recursive_line_has_its_share_of_the_function():

@@ -5,12 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from proflens.analysis.hotspots import device_order
+from proflens.analysis.hotspots import NEGLIGIBLE, device_order
 from proflens.model.rows import Peak
 from proflens.model.streams import ABSENT, Column, MemoryBuckets, MemoryEvents
 from proflens.model.tables import Tables
-
-_NEGLIGIBLE = 1e-5  # of the highest peak
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -69,7 +67,7 @@ def leading_curves(tables: Tables) -> list[Curve]:
 def notable(curves: list[Curve]) -> list[Curve]:
     """Without the likes of the few bytes that a GPU job allocates on the CPU."""
     highest = max((int(curve.allocated.max()) for curve in curves), default=0)
-    return [curve for curve in curves if highest <= 0 or curve.allocated.max() >= highest * _NEGLIGIBLE]
+    return [curve for curve in curves if highest <= 0 or curve.allocated.max() >= highest * NEGLIGIBLE]
 
 
 def thinned(curve: Curve, stretches: int) -> Curve:

@@ -8,6 +8,7 @@ from proflens.analysis.processes import role_of
 from proflens.model.rows import Block, Call, Line, Peak, Role
 from proflens.model.tables import Tables
 
+NEGLIGIBLE = 1e-5  # of the highest peak
 _IMPORT = re.compile(r"\s*(import\s|from\s+\S+\s+import\b)|.*\b(import_module|__import__)\(")
 
 
@@ -34,7 +35,7 @@ def deferred_imports(tables: Tables, role: Role) -> list[tuple[Call, Call]]:
         caller = callers.get((call.process, call.parent))
         if call.kind == "function" and call.name.startswith("import "):
             found += [(call, caller)] if caller else []
-        elif call.library and call.name != "import_module":  # whose line already counts as an import
+        elif call.library and (caller or call.name != "import_module"):  # such a line counts as an import
             callers[call.process, call.id] = caller or own.get((call.process, call.parent))
     return sorted(found, key=lambda pair: -(pair[0].time_ns or 0))
 
@@ -63,6 +64,13 @@ def highest_peaks(peaks: Iterable[Peak]) -> dict[str, Peak]:
     for peak in sorted(peaks, key=lambda peak: (device_order(peak.device), -peak.bytes)):
         highest.setdefault(peak.device, peak)
     return highest
+
+
+def notable_peaks(peaks: Iterable[Peak]) -> list[Peak]:
+    """The highest of each device, without the few bytes that a GPU job allocates on the CPU."""
+    highest = highest_peaks(peaks).values()
+    least = NEGLIGIBLE * max((peak.bytes for peak in highest), default=0)
+    return [peak for peak in highest if peak.bytes >= least]
 
 
 def rise_at(tables: Tables, peak: Peak) -> int | None:

@@ -99,8 +99,10 @@ def _imports(sources: labels.Sources, imports: Sequence[Line], whole: int) -> It
 
 def _deferred_import(tables: Tables, role: Role, whole: int) -> Iterator[Part]:
     """Or the line that first calls `torch.optim.Adam` looks like work worth tuning."""
-    for call, caller in hotspots.deferred_imports(tables, role)[:1]:
-        time_ns = net(call.time_ns, call.overhead_ns) or 0
+    imports = hotspots.deferred_imports(tables, role)
+    for call, caller in imports[:1]:
+        in_each_process = (c for c, by in imports if (c.name, by.name) == (call.name, caller.name))
+        time_ns = sum(net(c.time_ns, c.overhead_ns) or 0 for c in in_each_process)
         if time_ns >= _DEFERRED_SHARE * whole:
             yield Paragraph(
                 f"{units.duration(time_ns)} in {labels.function_name(caller.name)} was a one-time "

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from proflens.analysis.hotspots import blocks_at, device_order, highest_peaks, rise_at
+from proflens.analysis.hotspots import blocks_at, device_order, notable_peaks, rise_at
 from proflens.analysis.processes import ROLES, role_of
 from proflens.model.rows import AllocatorStat, Peak
 from proflens.model.tables import Tables
@@ -37,11 +37,12 @@ _STAT_NAMES = {
 def peak_parts(tables: Tables) -> Iterator[Part]:
     sources, roles = labels.Sources(tables), role_of(tables)
     for role in ROLES:
-        peaks = list(highest_peaks(peak for peak in tables.peaks if roles[peak.process] == role).values())
+        peaks = notable_peaks(peak for peak in tables.peaks if roles[peak.process] == role)
         gpus = sorted((peak for peak in peaks if peak.device != "cpu"), key=lambda peak: -peak.bytes)
         for peak in peaks:
             yield peak_heading(tables, sources, peak)
-            if peak not in gpus[_DETAILED_GPUS:] and (role == "main" or peak.bytes >= _SMALL_BYTES):
+            matters = role == "main" or (role == "worker" and peak.bytes >= _SMALL_BYTES)
+            if matters and peak not in gpus[_DETAILED_GPUS:]:
                 if text := sources.line(peak.file, peak.line):
                     yield Table([Column("", "code")], [Row([Code([text.strip()], 0)], "strong")])
                 if (rise := rise_at(tables, peak)) is not None and rise < peak.bytes / 100:

@@ -2,9 +2,8 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import replace
 
-from proflens.analysis.curves import devices_with_curves, leading_curves, notable
+from proflens.analysis.curves import devices_with_curves
 from proflens.analysis.ranks import ranks_of
 from proflens.model.findings import Finding
 from proflens.model.tables import Tables
@@ -25,7 +24,6 @@ def report(tables: Tables, first_view: str) -> Record:
     lead = list(itertools.takewhile(lambda part: not (isinstance(part, Heading) and part.level > 1), opening))
     facts = [part.text for part in lead if isinstance(part, Paragraph)]
     sources = labels.Sources(tables)
-    worth_telling = _without_negligible_peaks(tables)
     sections = (section for section in summary.SECTIONS if section not in _SHOWN_OTHERWISE)
     return {
         "kind": "profile",
@@ -34,8 +32,8 @@ def report(tables: Tables, first_view: str) -> Record:
         "firstView": "modules" if first_view == "summary" and leads(tables) else first_view,
         "summary": {
             "warnings": encoded(opening[len(lead) :]),
-            "findings": [_finding(sources, finding) for finding in findings.ranked(worth_telling)],
-            "parts": encoded(part for section in sections for part in section(worth_telling)),
+            "findings": [_finding(sources, finding) for finding in findings.ranked(tables)],
+            "parts": encoded(part for section in sections for part in section(tables)),
             "notices": encoded(overview.notices(tables)),
         },
         "lines": _lines(tables),
@@ -52,13 +50,6 @@ def report(tables: Tables, first_view: str) -> Record:
 
 def comparison(parts: Iterable[Part]) -> Record:
     return {"kind": "diff", "title": "What changed", "facts": "", "parts": encoded(parts)}
-
-
-def _without_negligible_peaks(tables: Tables) -> Tables:
-    """Or the few bytes that a GPU job allocates on the CPU would open the page."""
-    curves = leading_curves(tables)
-    negligible = {curve.device for curve in curves} - {curve.device for curve in notable(curves)}
-    return replace(tables, peaks=tuple(peak for peak in tables.peaks if peak.device not in negligible))
 
 
 def _view(tables: Tables, name: str) -> list[Record]:

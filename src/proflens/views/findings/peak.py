@@ -15,10 +15,10 @@ _WIDENED_SHARE = 0.1
 
 
 def find(tables: Tables) -> Iterator[Finding]:
-    for device, peak in hotspots.highest_peaks(tables.peaks).items():
+    for peak in sorted(hotspots.notable_peaks(tables.peaks), key=lambda peak: -peak.bytes):
         blocks = [b for b in hotspots.blocks_at(tables, peak) if b.bytes >= _WORTH_NAMING * peak.bytes]
         where = f", in {labels.place(peak.file, peak.line)}" if peak.file else ""
-        message = f"{labels.memory_name(device)} peaks at {units.size(peak.bytes)}{where}."
+        message = f"{labels.memory_name(peak.device)} peaks at {units.size(peak.bytes)}{where}."
         advice = None
         if widened := _widened(peak, blocks):
             first = f", such as `{widened[0].expression}`" if widened[0].expression else ""
@@ -39,7 +39,7 @@ def find(tables: Tables) -> Iterator[Finding]:
             alarm=bool(widened),
             bytes=peak.bytes,
             variables=tuple(names)[:_NAMED] or None,
-            device=device,
+            device=peak.device,
         )
 
 
