@@ -141,6 +141,21 @@ def test_no_saving_is_offered(path, body):
     assert findings(profile(path, function(body)), "saving") == []
 
 
+def test_a_peak_that_only_sinks_stays_in_its_function(path):
+    source = """
+        import numpy as np
+        def work():
+            a = np.ones(2**20)
+            b = a * 2
+            c = np.ones(2**21)  # PEAK
+            return c.sum() + b.sum()
+        for _ in range(7):
+            work()
+        """
+    (finding,) = findings(profile(path, source), "saving")
+    assert finding["next_line"] - tagged(path, "PEAK") in (0, 1)
+
+
 def test_a_global_is_dead_only_if_no_function_reads_it(path):
     script = HELPERS + "def late():\n    return b.sum()\na = big()\nb = big()\nspike(32)\nlate()\n"
     assert [finding["variables"] for finding in findings(profile(path, script), "saving")] == [["a"]]
@@ -236,6 +251,37 @@ def test_a_loop_inside_a_library(path):
 def test_no_growth(path, setup, body):
     source = loop(setup, body).replace("    \x00", "np.stack(parts)")
     assert findings(profile(path, source), "growth") == []
+
+
+@pytest.mark.parametrize(
+    ("use", "lines"), [("scores = past @ past[:1].T", 0), ("rows = past.shape, len(past), past[-1]", 1)]
+)
+def test_a_block_that_each_step_computes_with_is_no_growth(path, use, lines):
+    body = f"past = np.concatenate([past, np.ones((1, 2**14))])\n{use}"
+    assert len(findings(profile(path, loop("past = np.ones((1, 2**14))", body, 20)), "growth")) == lines
+
+
+@pytest.mark.parametrize(
+    ("use", "alarm"),
+    [
+        ("np.mean(log.rows, axis=0)", False),
+        ("[row.sum() for row in log.rows]", False),
+        ("len(log.rows), log.rows[-1], log", True),
+    ],
+)
+def test_what_is_read_after_the_loop_is_no_alarm(path, use, alarm):
+    body = f"class Log:\n    rows = []\nlog = Log()\nfor _ in range(12):\n    log.rows.append(big(1))\n{use}"
+    assert [finding["alarm"] for finding in findings(profile(path, function(body)), "growth")] == [alarm]
+
+
+def test_a_loop_of_imports_is_no_growth(path, monkeypatch):
+    for number in range(20):
+        (path.parent / f"plug_in_{number}.py").write_text("table = [str(n) for n in range(20_000)]")
+    monkeypatch.syspath_prepend(path.parent)
+    # Kept where no search looks, as a library's modules are.
+    body = "sys.tables.append(vars(__import__(f'plug_in_{step}')).pop('table'))"
+    monkeypatch.setattr("sys.tables", [], raising=False)
+    assert findings(profile(path, loop("import sys", body, 20)), "growth") == []
 
 
 def test_a_deque_that_is_still_filling_is_called_bounded(path):

@@ -247,6 +247,20 @@ def test_leaks_in_training(path, last, holder):
     assert (finding["holder"], finding["line"], finding["steps"]) == (holder, tagged(path, "LEAK"), 20)
 
 
+def test_a_loss_from_one_line_is_traced_through_its_graph(path):
+    source = """
+        import torch
+        model, losses = torch.nn.Linear(256, 256), []
+        for _ in range(30):
+            loss = model(torch.randn(512, 256)).square().mean()
+            losses.append(loss)
+        mean = sum(losses) / 30
+        """
+    (finding,) = findings(profile(path, source), "growth")
+    assert finding["path"].startswith("losses[*].grad_fn > ")
+    assert finding["alarm"] and ".item()" in finding["advice"]
+
+
 def test_a_graph_that_is_built_for_one_backward_pass_is_no_growth(path):
     source = """
         import torch

@@ -6,13 +6,25 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from proflens.analysis import scopes
+from proflens.analysis import hotspots, scopes
 from proflens.model.evidence import Growth
 from proflens.model.tables import Tables
 
 _MIB = 2**20
 _JOINS = re.compile(r"stack|cat$|concat|array$|tensor$|Dataset|DataLoader|DataFrame|Sequential|ModuleList")
 _BUILDERS = ("__init__", "__post_init__", "forward")  # their loops make a model, or run its layers
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_GLANCES = {
+    "len",
+    "print",
+    "bool",
+    "append",
+    "clear",
+    "shape",
+    "size",
+    "numel",
+    "nbytes",
+}  # they need no item
 _GRADIENTS = re.compile(r"\.backward\(|autograd\.grad\(")
 
 
@@ -67,19 +79,46 @@ class Judge:
         if function in _BUILDERS[: 2 if growth.loop_kind == "call" else None]:
             return True
         if not growth.holder:
+            if self._is_of_imports(growth):
+                return True
             # What a caller collects, in a comprehension or in C, is in no variable yet.
             calls = loop and self._calls.get((loop.process, loop.file, loop.function_line, loop.function))
             return growth.loop_kind != "loop" or growth.signal == "resized" or (calls or 0) > 2
         if growth.signal == "resized":
-            return not self._extends_itself(growth)
+            return not self._extends_itself(growth) or self._is_working_state(growth)
         if growth.graph:
             return self._feeds_one_backward(growth)
         return not growth.view and any(_consumes(parent, use) for parent, use in self._later_uses(growth))
 
     def is_a_result(self, growth: Growth) -> bool:
-        """Whether the loop's function returns the holder, which then is probably collected on purpose."""
-        returned = any(isinstance(parent, ast.Return) for parent, _ in self._later_uses(growth))
-        return returned and not growth.graph and not growth.view and growth.holder == growth.variable
+        """Whether the holder is read or returned after the loop, and so is probably collected on purpose."""
+        file, line = growth.loop
+        module = self._module(file)
+        if not module or growth.loop_kind == "call" or growth.graph or growth.view:
+            return False
+        scope = scopes.scope_at(module, line)
+        end = min((loop.end_lineno or 0 for loop in _loops_around(scope, line)), default=line)
+        later = (read for read in _reads(scope) if read.lineno > end)
+        return growth.signal != "resized" and any(_names(read, growth.holder or "") for read in later)
+
+    def _is_of_imports(self, growth: Growth) -> bool:
+        """A loop that loads plug-ins gains a module with each pass."""
+        lines = (line for line in self._tables.lines if line.process == growth.process)
+        repeated = (line for line in lines if 2 * line.hits >= growth.steps and hotspots.is_import(line))
+        gained = sum(line.memory[growth.device].net for line in repeated if growth.device in line.memory)
+        return gained >= total(growth) / 4
+
+    def _is_working_state(self, growth: Growth) -> bool:
+        """Each step computes with all of it, as attention does with its keys and values."""
+        file, line, _ = growth.allocations[0]
+        if not (module := self._module(file)):
+            return False
+        scope = scopes.scope_at(module, line)
+        step = min(_loops_around(scope, line), key=lambda loop: -loop.lineno, default=scope)
+        statements = (node for node in ast.walk(step) if isinstance(node, ast.Assign | ast.AugAssign))
+        own = {part for node in statements if _spans(node, line) for part in ast.walk(node)}
+        name = re.findall(r"\w+", growth.holder or "")[-1]
+        return any(_last_word(read) == name for read in _reads(step) if read not in own)
 
     def _extends_itself(self, growth: Growth) -> bool:
         """`x = cat([x, new])` does. Batches that are sorted by size only get larger."""
@@ -100,13 +139,43 @@ class Judge:
         file, line = growth.loop
         if growth.loop_kind == "call" or not (module := self._module(file)):
             return
-        nodes = list(scopes.own_nodes(*scopes.scope_at(module, line).body))
-        loops = (node for node in nodes if isinstance(node, ast.For | ast.AsyncFor | ast.While))
-        end = min((n.end_lineno or 0 for n in loops if n.lineno <= line <= (n.end_lineno or 0)), default=line)
-        for parent in nodes:
+        scope = scopes.scope_at(module, line)
+        end = min((loop.end_lineno or 0 for loop in _loops_around(scope, line)), default=line)
+        for parent in scopes.own_nodes(*scope.body):
             if getattr(parent, "lineno", 0) > end:
                 near = ast.walk(parent) if isinstance(parent, ast.For | ast.While) else _operands(parent)
                 yield from ((parent, n) for n in near if isinstance(n, ast.Name) and n.id == growth.variable)
+
+
+def _spans(statement: ast.stmt, line: int) -> bool:
+    return statement.lineno <= line <= (statement.end_lineno or 0)
+
+
+def _loops_around(scope: scopes.Scope, line: int) -> list[ast.stmt]:
+    return [node for node in scopes.own_nodes(*scope.body) if isinstance(node, _LOOPS) and _spans(node, line)]
+
+
+def _last_word(node: ast.AST) -> str | None:
+    return getattr(node, "attr", None) or getattr(node, "id", None)
+
+
+def _names(read: ast.expr, holder: str) -> bool:
+    """An attribute can be reached through other variables than the search took."""
+    return (
+        holder.endswith(f".{read.attr}") if isinstance(read, ast.Attribute) else ast.unparse(read) == holder
+    )
+
+
+def _reads(root: ast.AST) -> Iterator[ast.expr]:
+    """The expressions whose whole value is used: not only its length, or one item of it."""
+    for parent in ast.walk(root):
+        if _last_word(parent.func if isinstance(parent, ast.Call) else parent) in _GLANCES:
+            continue
+        if isinstance(parent, ast.Subscript | ast.If | ast.FormattedValue):
+            continue
+        for child in ast.iter_child_nodes(parent):
+            if isinstance(child, ast.expr) and isinstance(getattr(child, "ctx", None), ast.Load):
+                yield child
 
 
 def _operands(node: ast.AST) -> Iterator[ast.AST]:
@@ -117,7 +186,7 @@ def _operands(node: ast.AST) -> Iterator[ast.AST]:
 def _consumes(parent: ast.AST, use: ast.Name) -> bool:
     """Whether this use shows that the items were collected on purpose: they are joined, or looped over."""
     if isinstance(parent, ast.Call):
-        return bool(_JOINS.search(getattr(parent.func, "attr", None) or getattr(parent.func, "id", "")))
+        return bool(_JOINS.search(_last_word(parent.func) or ""))
     if not isinstance(parent, ast.For | ast.While):
         return False
     reads = (

@@ -10,6 +10,7 @@ from proflens.model.rows import Peak
 from proflens.model.tables import Tables
 
 _PAGE = 4096  # promises are rounded down to it, since small objects differ from run to run
+_TIE = 16 * _PAGE
 _MOST_GAPS = 40  # that are tried in one function
 _NEGLIGIBLE = 0.01  # of a saving: a variable that adds no more is left out
 
@@ -88,7 +89,10 @@ class _Options:
         level, index = peak_without(names)
         deletable = all(self._flow.can_delete(gap, name) for name in names)
         saved = (self._top.bytes - level) // _PAGE * _PAGE
-        return Saving(self._key[0], gap, tuple(sorted(names)), deletable, saved, self._highs[index])
+        # If the peak only sinks, a few small objects must not move it to another line.
+        released = sum(block.bytes for block in self._top.owned if self._releases(gap, block, names))
+        then = self._top if released - saved <= _TIE else self._highs[index]
+        return Saving(self._key[0], gap, tuple(sorted(names)), deletable, saved, then)
 
     def _releases(self, gap: Gap, block: Owned, names: set[str]) -> bool:
         return all(

@@ -112,6 +112,9 @@ class GrowthTracer:
                 # The last step's blocks are still in its own variables, so only older ones are sought.
                 older = [block for block in blocks if 3 * (block[3] - serial) <= 2 * (trail.newest - serial)]
                 largest = max(blocks, key=lambda block: block[2])
+                # A line can make a scalar loss too, whose path would not show the graph that holds the rest.
+                floor = sum(block[2] for block in older) / max(len(older), 1) / 16
+                older = [block for block in older if block[2] >= floor]
                 sought[line] = [largest] if trail.resized else (older or blocks)[:_SOUGHT_BLOCKS][::-1]
         if sought:
             walk = self._walk(SEARCHED_OBJECTS, graphs=True)
