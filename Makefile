@@ -9,12 +9,13 @@ NATIVE = $(wildcard native/*/*.h native/*/*.cpp)
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
 
+# Not under xdist, whose own thread would show up in the recordings that tests compare.
 test: install $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto --dist loadfile $(TESTS)
+	$(BIN)/python -m pytest $(TESTS)
 
 # The part that differs between Python versions, which needs no torch.
 test-engine: install $(VENV)/has-engine
-	$(BIN)/python -m pytest -n auto --dist worksteal tests/engine
+	$(BIN)/python -m pytest tests/engine
 
 # Needs no network, CMake or pip: only a compiler, and a Python that has torch, pytest and the dependencies.
 test-gpu:

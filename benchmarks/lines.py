@@ -54,7 +54,8 @@ from proflens import profile
 def function(): pass
 assert profile(function) is function
 spent = time.perf_counter_ns() - start
-print(spent, len({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names) - 1)
+loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+print(spent, len(loaded - sys.stdlib_module_names - {"proflens"}))
 """
     runs = [subprocess.check_output([sys.executable, "-c", program]).split() for _ in range(7)]
     spent, foreign = min((int(spent), int(foreign)) for spent, foreign in runs)

@@ -25,7 +25,7 @@ def work():
     for _ in range({_CALLS}): tiny()
 if sys.argv[1] == "ours":
     import proflens
-    proflens.record("calls").start().stop().save(sys.argv[2])  # loads the libraries, as the peer's import does
+    proflens.record("calls").start().stop().save(sys.argv[2])  # loads its libraries first
     tool = proflens.record("calls", timeline=True)
     save = lambda: tool.stop().save(sys.argv[2])
 else:

@@ -1,5 +1,16 @@
+import os
+import signal
+
 import pytest
 from programs import Sandbox
+
+# Spinning OpenMP threads make torch crawl where cores are few.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+# A background job or nohup starts with these ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture

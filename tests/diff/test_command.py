@@ -149,7 +149,8 @@ def test_folders_of_repeats_decide_what_single_runs_cannot(tmp_path, diff):
             saved(tmp_path / side / f"{n}.proflens", wall_ns=(ms + 5 * n) * MS)
     single = diff(tmp_path / "old/0.proflens", tmp_path / "new/0.proflens", "--fail-over", "time=10%")
     assert "10%: cannot tell" in single
-    assert "(6 runs)" in diff(tmp_path / "old", tmp_path / "new", "--fail-over", "time=10%", status=1)
+    text = diff(tmp_path / "old", tmp_path / "new", "--fail-over", "time=10%", status=1)
+    assert "(6 runs)" in " ".join(text.split())  # where it wraps depends on the length of the path
     (tmp_path / "new/0.proflens").write_bytes((tmp_path / "new/0.proflens").read_bytes()[:3000])
     assert "0.proflens" in diff(tmp_path / "old", tmp_path / "new", status=2)
 

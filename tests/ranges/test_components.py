@@ -178,7 +178,8 @@ def test_callables_are_components_of_calls_too():
 
 
 def test_callables_that_come_and_go_never_run_out():
-    with proflens.record("ranges") as run:
+    namesake = Range("kept", metrics=lambda: 0)
+    with proflens.record("ranges") as run, namesake:
         for _ in range(100):
             with Range("work", metrics=lambda: 1):
                 pass

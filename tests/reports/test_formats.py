@@ -71,7 +71,7 @@ def test_a_markdown_parser_reads_users_text_back(view):
     assert not pieces & {"html_inline", "em_open", "link_open"}
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [name for name in FORMATS if name != "html"])  # its data is compressed
 def test_an_ascii_stream_gets_placeholders_and_a_file_gets_utf8(tmp_path, format):
     tables = named("größe\udcff" * 3)
     stream = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)

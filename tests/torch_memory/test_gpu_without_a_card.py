@@ -114,6 +114,7 @@ def test_polling_gives_sums_and_record_peaks_and_the_report_ends_with_the_summar
     report = run.profile.to_dict()
     assert line(report, "(10, 30")["memory"] == {"cuda:1": figures(40, 10, 42, 40, 64)}
     assert line(report, "(4, -4")["memory"] == {"cuda:1": figures(5, 1, 13, 1, 64)}
-    assert ["polled" in notice for notice in report["notices"]] == [True]
+    polled, host_times = report["notices"]
+    assert "polled" in polled and "the host's" in host_times
     summary = str(run.profile).rpartition("Stand-in")[2]
     assert "42.0 MiB" in summary and "Allocated" in summary

@@ -160,6 +160,7 @@ def test_split_of_a_step_and_its_collectives(tmp_path):
     assert report["steps"] == {
         "count": 1,
         "time_ns": 200_000,
+        "warm_up": None,
         "split": {k: v * 1000 for k, v in split.items()},
     }
     assert report["communication"] == [

@@ -34,7 +34,7 @@ class Process(Row, kw_only=True):
     wait_ns: int | None = None  # the part of wall_ns that its first thread was blocked in communication
     peak_rss: int | None = None
     complete: bool = True
-    # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None where it is not known
+    # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None if unknown
     ending: str | None = None
     exit_status: int | None = None
     last_file: str | None = None  # the line that was running, unless it ran to its end

@@ -27,6 +27,7 @@ ALIASES = {
 _names_and_units: list[tuple[str, str]] = []
 _built_in: dict[str, int] = {}
 _custom: dict[int, ReferenceType[Custom]] = {}
+_asked_as: dict[int, tuple[str, str]] = {}  # before a number was added to tell namesakes apart
 _unreadable: dict[str, bool] = {}  # and whether anyone has asked for it
 
 
@@ -97,13 +98,14 @@ def _take_position(name: str, unit: str) -> int:
     _positions()
     free = [position for position, reference in _custom.items() if reference() is None]
     for position in free:
-        if _names_and_units[position] == (name, unit):
+        if _asked_as[position] == (name, unit):
             return position
     position = len(_names_and_units)
     if free and not _native.status()["sessions"]:
         position = free[0]
     if position == _MAX_COMPONENTS:
         raise ProflensError("too many different callables in metrics=; define each once and reuse it")
+    _asked_as[position] = name, unit
     taken = {known for at, (known, _) in enumerate(_names_and_units) if at != position}
     names = (name if number == 1 else f"{name}_{number}" for number in range(1, _MAX_COMPONENTS + 2))
     _names_and_units[position : position + 1] = [(next(new for new in names if new not in taken), unit)]

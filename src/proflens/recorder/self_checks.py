@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from proflens.recorder.recorder import Recorder
 
 HOST_TIMES = (
-    "This program uses a GPU, and these times are the host's: queued work is charged to whatever waits for it "
-    "later. Add the `gpu_time` measure for the GPU's own times."
+    "This program uses a GPU, and these times are the host's: queued work is charged to whatever waits "
+    "for it later. Add the `gpu_time` measure for the GPU's own times."
 )
 
 

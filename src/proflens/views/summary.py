@@ -49,7 +49,13 @@ def parts(tables: Tables) -> Iterator[Part]:
     yield from overview.opening(tables)
     body = [part for section in SECTIONS for part in section(tables)]
     yield from body or (Heading("Nothing was measured"), Paragraph(lines.NO_LINES))
-    needs = {"lines": "lines", "calls": "calls", "modules": "modules", "memory": "peaks", "operators": "operators"}
+    needs = {
+        "lines": "lines",
+        "calls": "calls",
+        "modules": "modules",
+        "memory": "peaks",
+        "operators": "operators",
+    }
     if more := [view for view, table in needs.items() if getattr(tables, table)]:
         yield Paragraph(f"More: `proflens report FILE --view {'|'.join(more)}`", "faint")
     yield from overview.notices(tables)

@@ -93,8 +93,8 @@ class Probe(BaseProbe):
             return
         if statistics and self._polls:
             self.recorder.notice(
-                "GPU memory was polled between lines, because this allocator reports no events: a peak inside "
-                "a line is seen only when it is the highest so far."
+                "GPU memory was polled between lines, because this allocator reports no events: a peak "
+                "inside a line is seen only when it is the highest so far."
             )
         if not statistics and "gpu_memory" in self.recorder.request.asked:
             self.recorder.tell("without_gpu", f"GPU memory was not measured: {self._why_no_gpu()}.")
