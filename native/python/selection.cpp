@@ -83,14 +83,13 @@ bool Selection::is_generated_by_a_library(PyCodeObject* code, PyObject* globals,
   Text name = file_system_text_of(code->co_filename);
   if (starts_with(text_of(code->co_qualname), "__create_fn__")) return true;  // dataclasses
   if (starts_with(name, "<attrs ") || starts_with(name, "<eval_with_key>")) return true;
+  bool is_body = text_of(code->co_name) == "<module>";
+  if (name == "<string>" && is_body && is_run_by_a_library(code)) return true;
   PyObject* file = globals ? PyDict_GetItemString(globals, "__file__") : nullptr;
   if (file && PyUnicode_Check(file)) return file_of(file).library;
-  if (module == "__main__") return false;
-  if (!module.empty()) {  // namedtuple and its like, or a module that an import hook made up
-    PyObject* spec = PyDict_GetItemString(globals, "__spec__");
-    return name == "<string>" || (spec && spec != Py_None);
-  }
-  return name == "<string>" && is_run_by_a_library(code);
+  if (module.empty() || module == "__main__") return false;
+  PyObject* spec = PyDict_GetItemString(globals, "__spec__");
+  return name == "<string>" || (spec && spec != Py_None);  // namedtuple, or a module that a hook made up
 }
 
 // Whether the innermost running code that has a file of its own is a library's.
@@ -100,7 +99,7 @@ bool Selection::is_run_by_a_library(PyCodeObject* code) {
     if (!runner && running->co_filename != code->co_filename) runner = &file_of(running->co_filename);
     return !runner;
   });
-  return runner && runner->library;
+  return runner && runner->library && !lies_in(runner->path, rules_.own_folder, '/');
 }
 
 Origin Selection::origin_of(PyCodeObject* code, PyObject* globals) {

@@ -125,6 +125,12 @@ def test_generated_code_is_the_users_only_when_the_user_ran_it():
     assert [(row["function"], row["hits"]) for row in rows] == [("<module>", 1)]
 
 
+def test_a_command_line_program_is_the_users(sandbox):
+    program = "import proflens\nwith proflens.record() as run:\n  x = 1\nrun.profile.save('c.proflens')"
+    sandbox.python("-c", program)
+    assert [row["hits"] for row in sandbox.report("c.proflens")["lines"] if row["line"] == 3] == [1]
+
+
 @pytest.mark.parametrize(
     ("variable", "timeline"), [("PROFLENS_MAX_NODES", False), ("PROFLENS_MAX_EVENTS", True)]
 )
