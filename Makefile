@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+GPU_PYTHON ?= 3.12
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --disable-pip-version-check --quiet
 NATIVE = $(wildcard native/*/*.h native/*/*.cpp)
 
-.PHONY: example test test-engine test-gpu lint format bench install
+.PHONY: example test test-engine test-gpu gpu-wheels lint format bench install
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -17,10 +18,16 @@ test: install $(VENV)/has-test
 test-engine: install $(VENV)/has-engine
 	$(BIN)/python -m pytest tests/engine
 
-# Needs no network, CMake or pip: only a compiler, and a Python that has torch, pytest and the dependencies.
+# For a machine with no network: run this where there is one, and bring .whl along.
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --python-version $(GPU_PYTHON) \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 --dest .whl msgspec cssselect
+
+# Needs no network and no CMake: only a compiler, and a Python that has torch, pytest, numpy and rich.
 test-gpu:
 	rm -rf build/gpu && mkdir -p build/gpu && cp -r src/proflens build/gpu/
 	rm -f build/gpu/proflens/recorder/*.so
+	for wheel in $(wildcard .whl/*.whl); do $(PYTHON) -m zipfile -e $$wheel build/gpu; done
 	$(CXX) -std=c++17 -O2 -shared -fPIC -fvisibility=hidden -pthread -Inative \
 		-I$$($(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))") $(filter %.cpp,$(NATIVE)) \
 		-Wl,-z,nodelete,-z,now,--version-script=native/exports.map -ldl -o build/gpu/proflens/recorder/_native.so

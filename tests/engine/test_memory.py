@@ -1,5 +1,6 @@
 import asyncio
 import ctypes
+import gc
 import mmap
 import subprocess
 import threading
@@ -42,6 +43,7 @@ def test_small_objects_agree_with_tracemalloc():
     def build():
         return [(number + 0.5, str(number) * 5) for number in range(100_000)]
 
+    gc.collect()  # or a collection during a build would free what other tests left
     tracemalloc.start()
     objects = build()
     requested = tracemalloc.get_traced_memory()[0]

@@ -57,12 +57,19 @@ def test_coverage_sees_the_same_lines(sandbox, core):
     assert line(sandbox.report("outer.proflens"), "total +=")["hits"] == 3
 
 
-def test_pdb_gives_the_same_transcript(sandbox):
-    sandbox.write("tool.py", MEASURED.replace("total = 0", "total = 0; breakpoint()"))
-    commands = "next\nnext\nstep\nreturn\nbreak 16\ncontinue\np total\ncontinue\n"
-    alone = sandbox.python("tool.py", input=commands).stdout
+@pytest.mark.parametrize("how", ["from outside", "breakpoint()"])
+def test_pdb_gives_the_same_transcript(sandbox, how):
+    words, commands = ["tool.py"], "next\nnext\nstep\nreturn\nbreak 16\ncontinue\ncontinue\n"
+    if how == "from outside":
+        sandbox.write("tool.py", MEASURED)
+        words, commands = ["-m", "pdb", *words], f"break 5\ncontinue\n{commands}quit\n"
+    elif sys.version_info[:2] == (3, 13):
+        pytest.skip("beside any other tool's line events, 3.13 stops one line after breakpoint()")
+    else:
+        sandbox.write("tool.py", MEASURED.replace("total = 0", "total = 0; breakpoint()"))
+    alone = sandbox.python(*words, input=commands).stdout
     assert "tool.py(16)" in alone
-    assert sandbox.python("tool.py", input=commands, env=SAVED).stdout == alone
+    assert sandbox.python(*words, input=commands, env=SAVED).stdout == alone
     assert line(sandbox.report("saved.proflens"), "total +=")["hits"] == 3
 
 

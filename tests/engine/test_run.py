@@ -3,6 +3,7 @@
 import linecache
 import os
 import signal
+import sys
 
 import pytest
 from programs import calls, line
@@ -46,7 +47,8 @@ def test_the_programs_own_modules_and_sitecustomize_are_not_hidden(sandbox):
     *_, first, second, third = sandbox.proflens("run", "code/tool.py", env=environment).stdout.splitlines()
     assert [first, second, third.split()[0]] == [*plain.splitlines()[:2], plain.splitlines()[2].split()[0]]
     added = set(eval(third.split(" ", 1)[1])) - set(eval(plain.splitlines()[2].split(" ", 1)[1]))
-    assert {name.partition(".")[0] for name in added} <= {"proflens", "__future__", "atexit"}
+    can_be_hidden = {name.partition(".")[0] for name in added} - set(sys.builtin_module_names)
+    assert can_be_hidden <= {"proflens", "__future__"}
 
 
 @pytest.mark.parametrize(
