@@ -61,6 +61,7 @@ void Recording::stop() {
 }
 
 Track& Recording::switch_track(Share& share) {
+  Track::last_timed = {};
   if (ledger && running_) share_highs();
   if (share.epoch != epoch_) {
     auto reused = std::find_if(tracks.begin(), tracks.end(), [&](auto& track) { return track->has(share); });

@@ -112,12 +112,13 @@ class Track {
     return true;
   }
 
-  // The frame of the last line event, while it stays on top and one recording times lines alone.
+  // The frame of the last line event, while it stays on top, its thread runs and one recording is open.
   // Frames of different threads have different addresses, so a match needs no look at the thread.
   static inline struct {
     const void* frame;
     Track* track;
     OpenFrame* open;
+    bool with_memory;
   } last_timed{};
 
   // A label of 0 records nothing. `awaits` says that the frame can be suspended with ranges open.

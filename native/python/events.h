@@ -104,23 +104,29 @@ PROFLENS_INLINE void each_measuring(const Frame& frame, Visit visit) {
   });
 }
 
+PROFLENS_INLINE void hit_line(Track& track, OpenFrame& open, int line) {
+  if (PROFLENS_UNLIKELY(track.hit_line(open, line, now()))) look_around(track, *open.line);
+}
+
+__attribute__((noinline)) inline void hit_line_with_memory(int line) {
+  hit_line(*Track::last_timed.track, *Track::last_timed.open, line);
+}
+
 // The usual line event of a tight loop. False if on_line() must take it.
 PROFLENS_INLINE bool on_line_of_same_frame(const void* frame, int line) {
   auto& last = Track::last_timed;
-  return frame == last.frame && last.track->hit_known_line(*last.open, line);
-}
-
-PROFLENS_INLINE void hit_line(Track& track, OpenFrame& open, int line) {
-  if (PROFLENS_UNLIKELY(track.hit_line(open, line, now()))) look_around(track, *open.line);
+  if (frame != last.frame) return false;
+  return last.with_memory ? (hit_line_with_memory(line), true) : last.track->hit_known_line(*last.open, line);
 }
 
 template <typename Frame>
 PROFLENS_INLINE void on_line(const Frame& frame, int line) {
   each_measuring(frame, [&](Track& track, OpenFrame& open) __attribute__((always_inline)) {
-    hit_line(track, open, line);
-    if (Session::running_count == 1 && !Session::running[0]->recording->ledger) {
-      Track::last_timed = {frame.address, &track, &open};
+    const Session& first = *Session::running[0];
+    if (Session::running_count == 1 && !first.device_poller) {
+      Track::last_timed = {frame.address, &track, &open, first.recording->ledger != nullptr};
     }
+    hit_line(track, open, line);
   });
 }
 

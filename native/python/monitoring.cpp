@@ -81,7 +81,8 @@ __attribute__((noinline)) void on_any_line(PyObject* code, PyObject* line) {
 }
 
 PyObject* on_new_line(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
-  bool done = Track::last_timed.frame &&
+  bool needs_discount = Track::last_timed.with_memory && size_of_number(arguments[1]);
+  bool done = Track::last_timed.frame && !needs_discount &&
               on_line_of_same_frame(running_frame(this_python_thread()), as_int(arguments[1]));
   if (!done) on_any_line(arguments[0], arguments[1]);
   Py_RETURN_NONE;

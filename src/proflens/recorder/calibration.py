@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
     Loop = Callable[[list[int]], None]
 
-# Many short rounds, of which the fastest counts: taking out too much is worse than too little.
-_ROUNDS = 12
+# Many short rounds. The fastest is quicker than any real loop, and the slow ones were interrupted or cold;
+# taking out too much is worse than too little.
+_ROUNDS, _COUNTED = 12, 4
 _PASSES = [1] * 200  # small numbers, so that only `_allocate` allocates
 _KINDS_OF_EVENT = ("lines", "calls", "c_calls", "cpu_memory", "gpu_memory", "only_chosen")
 
@@ -95,10 +96,10 @@ def _calibrate(real: Settings) -> Costs:
 
 def _time_loops() -> dict[Loop, float]:
     """Ticks for each pass."""
-    fastest: dict[Loop, float] = dict.fromkeys(_LOOPS, float("inf"))
+    rounds: dict[Loop, list[int]] = {loop: [] for loop in _LOOPS}
     for _ in range(_ROUNDS):
         for loop in _LOOPS:
             start = _native.ticks()
             loop(_PASSES)
-            fastest[loop] = min(fastest[loop], (_native.ticks() - start) / len(_PASSES))
-    return fastest
+            rounds[loop].append(_native.ticks() - start)
+    return {loop: sorted(ticks)[_COUNTED] / len(_PASSES) for loop, ticks in rounds.items()}
