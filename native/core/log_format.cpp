@@ -30,6 +30,8 @@ class Payload {
     (cell(cells), ...);
   }
 
+  void short_cell(uint16_t value) { bytes_.append(reinterpret_cast<const char*>(&value), sizeof value); }
+
   // A table is its number of rows, and then the rows; `fill` writes them and returns how many.
   template <typename Fill>
   void table(Fill fill) {
@@ -172,7 +174,12 @@ void add_device(Payload& totals, Ledger& ledger, int device) {
   totals.table([&] {
     size_t rows = 0, index = 0;
     for (const Curve::Bucket& bucket : state.curve.buckets()) {
-      if (!bucket.empty()) totals.row(index, bucket.low, bucket.high, bucket.last, bucket.reserved), ++rows;
+      if (!bucket.empty()) {  // they are most of what a long run adds to its log, so they are kept narrow
+        totals.short_cell(index);
+        totals.row(bucket.low, bucket.high, bucket.last);
+        if (device != kCpu) totals.row(bucket.reserved);
+        ++rows;
+      }
       ++index;
     }
     return rows;

@@ -123,7 +123,7 @@ template <typename Frame>
 PROFLENS_INLINE void on_line(const Frame& frame, int line) {
   each_measuring(frame, [&](Track& track, OpenFrame& open) __attribute__((always_inline)) {
     const Session& first = *Session::running[0];
-    if (Session::running_count == 1 && !first.device_poller) {
+    if (Session::running_count == 1 && !first.polls) {
       Track::last_timed = {frame.address, &track, &open, first.recording->ledger != nullptr};
     }
     hit_line(track, open, line);

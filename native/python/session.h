@@ -57,7 +57,10 @@ class Session {
   uint32_t label_of_range(PyObject* name);
   uint32_t label_of_built_in(PyObject* callable, const PyMethodDef* definition);
   void poll_devices();
-  void update_polling() { polls = device_poller || (lookout && lookout->watching); }
+  void update_polling() {
+    polls = device_poller || (lookout && lookout->watching);
+    Track::last_timed = {};  // its short cut does not poll
+  }
 
   const std::unique_ptr<Recording> recording;
   Measures measures;

@@ -225,7 +225,6 @@ PyObject* progress(Session& session, PyObject*) {
 PyObject* poll_with(Session& session, PyObject* arguments) {
   PyObject* poller;
   if (!PyArg_ParseTuple(arguments, "O", &poller)) return nullptr;
-  Track::last_timed = {};
   session.device_poller = Ref::borrow(poller == Py_None ? nullptr : poller);
   session.update_polling();
   return Py_NewRef(Py_None);

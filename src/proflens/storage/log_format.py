@@ -48,7 +48,8 @@ _EVENTS = {
 _OPEN = _columns("thread id start")
 _MEMORY = _columns("owner id device allocated net peak rise reserved_peak")
 _BLOCKS = _columns("size line")
-_CURVE = _columns("index low high last reserved")
+_CPU_CURVE = _columns("index:u2 low high last")
+_GPU_CURVE = _columns("index:u2 low high last reserved")
 _METRICS = _columns("node metric samples sum:f8 min:f8 max:f8 squares:f8 weight:f8")
 _NODES = _columns("parent label scope count self overhead wait samples time min max squares:f8")
 _LINES = _columns("function number hits time overhead self_correction self_overhead_correction wait")
@@ -239,6 +240,11 @@ def _stories(cells: _Cells) -> list[Story]:
     ]
 
 
+def _device(cells: _Cells, curve: np.dtype[np.void]) -> DeviceTotals:
+    figures = cells.numbers("qqqqqq")
+    return DeviceTotals._make([*figures, cells.table(_BLOCKS), _stories(cells), cells.table(curve)])
+
+
 def _totals(cells: _Cells) -> Totals:
     return Totals(
         summary=Summary(*cells.numbers("qqqdqqqqq")),
@@ -246,12 +252,7 @@ def _totals(cells: _Cells) -> Totals:
         open_lines=cells.table(_OPEN),
         open_nodes=cells.table(_OPEN),
         memory=cells.table(_MEMORY),
-        devices=[
-            DeviceTotals._make(
-                [*cells.numbers("qqqqqq"), cells.table(_BLOCKS), _stories(cells), cells.table(_CURVE)]
-            )
-            for _ in range(cells.number())
-        ],
+        devices=[_device(cells, _GPU_CURVE if place else _CPU_CURVE) for place in range(cells.number())],
         metrics=cells.table(_METRICS),
         nodes=cells.table(_NODES),
         lines=cells.table(_LINES),

@@ -46,7 +46,7 @@ def read_memory(context: LogContext) -> Iterator[Peak | Block | MemoryBuckets | 
             process=context.process,
             device=device,
             width_ns=max(context.ns(totals.bucket_width), 1),
-            start_ns=context.ns_column(curve["index"] * totals.bucket_width),
+            start_ns=context.ns_column(curve["index"].astype(np.int64) * totals.bucket_width),
             low=np.maximum(curve["low"], 0),
             high=np.maximum(curve["high"], 0),
             last=np.maximum(curve["last"], 0),
