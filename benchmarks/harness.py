@@ -17,19 +17,28 @@ class Row(NamedTuple):
     met: bool | None
 
 
-def fastest(work: Callable[[], object], tools: Mapping[str, Tool], rounds: int = 15) -> dict[str, float]:
+def fastest(
+    work: Callable[[], object],
+    tools: Mapping[str, Tool],
+    rounds: int = 15,
+    *,
+    warm_up: int = 1,
+    runs: int = 1,
+) -> dict[str, float]:
     """Nanoseconds of this thread's CPU time under each tool, and under "plain".
 
-    Starting and stopping a tool, and one run to warm up, are outside the timed part.
+    Starting and stopping a tool, and the runs that warm it up, are outside the timed part.
     """
     best = dict.fromkeys(["plain", *tools], float("inf"))
     for _ in range(rounds):
         for name, tool in {"plain": nullcontext, **tools}.items():
             with tool():
-                work()
-                start = time.thread_time_ns()
-                work()
-                best[name] = min(best[name], time.thread_time_ns() - start)
+                for _ in range(warm_up):
+                    work()
+                for _ in range(runs):
+                    start = time.thread_time_ns()
+                    work()
+                    best[name] = min(best[name], time.thread_time_ns() - start)
     return best
 
 

@@ -10,8 +10,8 @@ from torch import nn
 
 import proflens
 
-# As many steps warm up as are timed. The first counts FLOPs, and a few later ones take shapes again.
-_STEPS, _SLOW_STEPS = 40, 3
+# The first steps of a recording also count FLOPs, take shapes and name blocks, so they only warm up.
+_STEPS, _SLOW_WARM_UP = 40, 5
 
 
 def _encoder(width: int, batch: int, length: int, steps: int) -> tuple[nn.Module, Callable[[], None]]:
@@ -54,15 +54,16 @@ def rows() -> list[Row]:
         "torch": _torch_profiler,
     }
     quick = fastest(small, tools, rounds=7)
-    large = _encoder(256, 4, 128, _SLOW_STEPS)[1]
-    slow = fastest(large, {"default": proflens.record, "torch": _torch_profiler}, rounds=10)
+    large = _encoder(256, 4, 128, 1)[1]
+    both = {"default": proflens.record, "torch": _torch_profiler}
+    slow = fastest(large, both, rounds=7, warm_up=_SLOW_WARM_UP, runs=5)
 
     def ratio(times: dict[str, float], tool: str) -> float:
         return times[tool] / times["plain"]
 
     short, long = (
         f"{quick['plain'] / _STEPS / 1e6:.1f} ms step",
-        f"{slow['plain'] / _SLOW_STEPS / 1e6:.0f} ms step",
+        f"{slow['plain'] / 1e6:.0f} ms step",
     )
     peer = "torch.profiler with memory, stacks and shapes"
     return [

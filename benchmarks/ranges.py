@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import nvtx
@@ -51,13 +51,17 @@ def _cost_of(region: Callable[[str], AbstractContextManager[object]], tool: Call
             with region("x"):
                 pass
 
-    return (fastest(regions, {"on": tool}, 7)["on"] - fastest(empty, {}, 7)["plain"]) / count
+    return (fastest(regions, {"on": tool}, 1)["on"] - fastest(empty, {}, 1)["plain"]) / count
 
 
 def range_cost() -> list[Row]:
-    ours = _cost_of(proflens.Range, partial(proflens.record, "ranges"), 50_000)
-    recorded = _cost_of(torch.profiler.record_function, torch.profiler.profile, 1_000)
-    idle = _cost_of(nvtx.annotate, partial(memoryview, b""), 50_000)
+    contenders = [
+        (proflens.Range, partial(proflens.record, "ranges"), 20_000),
+        (torch.profiler.record_function, torch.profiler.profile, 1_000),
+        (nvtx.annotate, nullcontext, 20_000),
+    ]
+    rounds = [[_cost_of(*contender) for contender in contenders] for _ in range(25)]
+    ours, recorded, idle = map(min, zip(*rounds, strict=True))
     work = '`with Range("x")`, recording'
     return [
         beside(8, work, ours, "record_function", recorded, 40),
