@@ -128,7 +128,7 @@ def operators(*names):
 def everything():
     tables = replace(timeline(), modules=model(), operators=operators("aten::mm", "aten::add", "aten::sum"))
     return together(
-        replace(tables, processes=job(rank=0, wait_ns=0).processes), job(rank=1, wait_ns=400 * MS)
+        replace(tables, processes=job(rank=0, waiting_ns=0).processes), job(rank=1, waiting_ns=400 * MS)
     )
 
 
@@ -274,7 +274,7 @@ def test_a_straggler_shows_among_two_ranks_and_among_a_thousand(show):
     figures = ["1.00 s working, 0 ns waiting", "600 ms working, 400 ms waiting"]
     expect(page.locator(".rank-rows small")).to_have_text(figures)
 
-    ranks = together(*(job(rank=n, wait_ns=(20 if n == 617 else 400) * MS) for n in range(1000)))
+    ranks = together(*(job(rank=n, waiting_ns=(20 if n == 617 else 400) * MS) for n in range(1000)))
     text = report(ranks, view="ranks", format="html")
     assert len(text) < 10**6
     page = show(text)

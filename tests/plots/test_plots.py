@@ -38,7 +38,7 @@ def module(path, forward, backward, **fields):
 
 def ranks(count):
     def rank(n):
-        return built(rank=n, wall_ns=100 * MS, wait_ns=(10 if n == 1 else 70) * MS, peak_rss=2**30)
+        return built(rank=n, wall_ns=100 * MS, waiting_ns=(10 if n == 1 else 70) * MS, peak_rss=2**30)
 
     return handmade.together(*map(rank, range(count)))
 

@@ -246,7 +246,7 @@ def test_what_a_stand_in_for_the_cuda_allocator_refuses_is_reported(sandbox):
         allocator.refuse()
     report = run.profile.to_dict()
     (failure,) = report["out_of_memory"]
-    assert [failure[key] for key in ("device", "requested", "allocated", "reserved")] == [
+    assert [failure[key] for key in ("device", "requested", "live", "reserved")] == [
         "cuda:2",
         900,
         700,

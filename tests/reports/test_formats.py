@@ -27,9 +27,9 @@ def named(text):
 
 @pytest.mark.parametrize("tables", [Tables(), job()])
 def test_json_always_has_every_key(tables):
-    keys = "schema complete notices processes functions lines calls modules steps memory allocator operators"
+    keys = "schema complete notices processes functions lines calls modules steps memory gpus operators"
     found = json.loads(report(tables, format="json"))
-    assert found.keys() >= {*keys.split(), "communication", "findings"}
+    assert found.keys() >= {*keys.split(), "allocator_stats", "communication", "findings"}
     assert found == proflens.Profile(tables).to_dict()
     assert (found["schema"], found["steps"], found["modules"]) == (1, None, [])
 

@@ -151,8 +151,8 @@ def test_steps_are_found_inside_the_trainer_of_transformers(sandbox):
     sandbox.write("program.py", source)
     printed = sandbox.proflens("run", "-q", "program.py", env={"HF_HUB_OFFLINE": "1"}).stdout
     report = sandbox.report("program.proflens")
-    steps, maxima = report["steps"], report["memory"]["cpu"]["maxima"]
-    assert steps["count"] + steps["warm_up"] == 8
+    steps, maxima = report["steps"], report["memory"]["cpu"]["split_maxima"]
+    assert steps["count"] + steps["warmup"] == 8
     assert all(steps["split"][phase] > 0 for phase in ("input", "forward", "backward", "optimizer"))
     assert maxima["parameters"] == maxima["gradients"] == int(printed.split()[-1])
     assert not in_report(report, "input_bound")

@@ -39,7 +39,9 @@ def test_a_peak_in_backward_has_what_was_saved_in_that_very_step():
     memory = memory_of(run)
     saved = 3 * 8192 * WIDTH * FLOAT  # the input, and the output of each ReLU
     expected = {"parameters": WEIGHTS, "optimizer": 2 * WEIGHTS + 3 * FLOAT}
-    assert memory["maxima"] == pytest.approx(expected | {"gradients": WEIGHTS, "activations": saved}, abs=64)
+    assert memory["split_maxima"] == pytest.approx(
+        expected | {"gradients": WEIGHTS, "activations": saved}, abs=64
+    )
     assert memory["split"]["activations"] == pytest.approx(saved, abs=64)
     assert {use: memory["split"][use] for use in expected} == expected
 
@@ -86,7 +88,7 @@ def test_a_forward_pass_that_never_reaches_backward_holds_activations():
 def test_a_model_from_before_the_recording_is_in_the_maxima_alone():
     model = net()
     memory = memory_of(lambda: train(model, torch.optim.SGD(model.parameters()), [64] * 3))
-    assert (memory["split"]["parameters"], memory["maxima"]["parameters"]) == (0, WEIGHTS)
+    assert (memory["split"]["parameters"], memory["split_maxima"]["parameters"]) == (0, WEIGHTS)
 
 
 def test_weights_that_are_mapped_from_a_file_are_said_to_be_left_out(tmp_path):
@@ -95,10 +97,10 @@ def test_weights_that_are_mapped_from_a_file_are_said_to_be_left_out(tmp_path):
         model = net()
         model.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
         model(torch.ones(4096, WIDTH))
-    assert run.profile.to_dict()["memory"]["cpu"]["uncounted"] == {"parameters": WEIGHTS}
+    assert run.profile.to_dict()["memory"]["cpu"]["split_uncounted"] == {"parameters": WEIGHTS}
     assert "The peak leaves out 768 KiB of parameters" in str(run.profile)
     assert ["768", "KiB", "parameters"] in map(str.split, str(run.profile).splitlines())
-    assert memory_of(lambda: net()(torch.ones(1, WIDTH)))["uncounted"] is None
+    assert memory_of(lambda: net()(torch.ones(1, WIDTH)))["split_uncounted"] is None
 
 
 def test_no_model_is_no_split():
@@ -120,4 +122,4 @@ def test_sparse_lazy_and_meta_tensors_are_passed_over_and_nothing_is_kept_alive(
         assert reference() is None
     report = run.profile.to_dict()
     assert report["notices"] == []
-    assert report["memory"]["cpu"]["maxima"]["parameters"] == (40 + 8 + 2) * FLOAT
+    assert report["memory"]["cpu"]["split_maxima"]["parameters"] == (40 + 8 + 2) * FLOAT

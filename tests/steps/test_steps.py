@@ -107,7 +107,7 @@ def source_of(report, finding):
 def test_a_step_is_split_and_warm_up_is_set_aside(report):
     found = report(train, net(Gate(10, 20, once=5000)), Samples(10, 2))
     assert per_step(found) == (9, {"input": 2, "forward": 10, "backward": 20, "optimizer": 3, "other": 1})
-    assert found["steps"]["warm_up"] == 1
+    assert found["steps"]["warmup"] == 1
     assert not [finding for finding in found["findings"] if finding["kind"] == "input_bound"]
 
 
@@ -238,13 +238,13 @@ def test_a_quick_loader_beside_a_tiny_model_is_no_alarm(report):
 def test_slow_module_names_the_odd_twin_and_its_line(report):
     found = report(train, net(Gate(1, 1), Gate(1, 60), Gate(1, 1)), Samples(6, 0))
     (finding,) = findings(found, "slow_module")
-    assert (finding["module"], finding["pass"], finding["time_ns"]) == ("2", "backward", 360 * MS)
+    assert (finding["module"], finding["phase"], finding["time_ns"]) == ("2", "backward", 360 * MS)
     assert "IN BACKWARD" in source_of(found, finding)
 
 
 def test_slow_module_names_one_that_does_next_to_nothing_slowly(report):
     (finding,) = findings(report(train, net(Gate(30, 0)), Samples(6, 0)), "slow_module")
-    assert (finding["module"], finding["pass"]) == ("1", "forward")
+    assert (finding["module"], finding["phase"]) == ("1", "forward")
 
 
 def test_warm_up_and_large_layers_are_not_slow_modules(report):

@@ -16,7 +16,7 @@ import proflens
 from proflens import Profile, ProflensError
 from proflens.model import rows, streams
 from proflens.model.builder import TABLE_TYPES
-from proflens.storage import columns
+from proflens.storage import columns, versions
 from proflens.storage.profile_file import read_profile, write_profile
 
 
@@ -96,10 +96,23 @@ def test_a_file_from_before_a_table_or_column_existed_opens(saved):
     assert (tables.lines[0].time_ns, tables.calls) == (100 * MS, with_streams().calls)
 
 
+def test_an_old_format_is_upgraded_step_by_step_and_the_file_stays_as_it_was(saved, monkeypatch):
+    expected = contents(read_profile(saved))
+    sql(saved, "ALTER TABLE lines RENAME COLUMN hits TO oldest")
+    before = saved.read_bytes()
+    steps = ["ALTER TABLE lines RENAME oldest TO older", "ALTER TABLE lines RENAME older TO hits"]
+    monkeypatch.setattr(versions, "UPGRADES", steps)
+    tables = read_profile(saved)
+    assert (contents(tables), saved.read_bytes()) == (expected, before)
+    write_profile(tables, saved)
+    assert (sql(saved, "PRAGMA user_version"), contents(read_profile(saved))) == ([(3,)], expected)
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
         ("PRAGMA user_version = 2", "written by a newer proflens"),
+        ("PRAGMA user_version = 0", "an SQLite database, but not a proflens profile"),
         ("PRAGMA application_id = 0", "an SQLite database, but not a proflens profile"),
         ("UPDATE lines SET hits = 'many'", "damaged"),
         ("ALTER TABLE lines DROP COLUMN hits", "damaged"),

@@ -75,7 +75,7 @@ def test_devices_do_not_share_addresses(tmp_path):
 
 def test_peak_with_its_blocks(tmp_path):
     peak = load(tmp_path, EVENTS).to_dict()["memory"]["cuda:0"]
-    assert (peak["peak"], peak["reserved"], peak["earlier"], peak["operator"]) == (
+    assert (peak["peak"], peak["reserved_peak"], peak["earlier"], peak["operator"]) == (
         3560,
         4096,
         1000,
@@ -117,7 +117,7 @@ def test_old_stacks_give_the_users_line(tmp_path):
 def test_a_failed_request_is_no_allocation(tmp_path):
     profile = load(tmp_path, [*EVENTS, memory(175, 10**6, None, 3204, name="[OutOfMemory]")])
     (failure,) = profile.to_dict()["out_of_memory"]
-    assert (failure["requested"], failure["allocated"], failure["operator"]) == (10**6, 3204, "aten::relu")
+    assert (failure["requested"], failure["live"], failure["operator"]) == (10**6, 3204, "aten::relu")
     assert profile.memory_events() == load(tmp_path, EVENTS).memory_events()
 
 
@@ -160,7 +160,7 @@ def test_split_of_a_step_and_its_collectives(tmp_path):
     assert report["steps"] == {
         "count": 1,
         "time_ns": 200_000,
-        "warm_up": None,
+        "warmup": None,
         "split": {k: v * 1000 for k, v in split.items()},
     }
     assert report["communication"] == [

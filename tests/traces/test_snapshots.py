@@ -88,7 +88,7 @@ def test_peak_blocks_and_failed_request(tmp_path):
         (256, None, None, None),
     ]
     (failure,) = report["out_of_memory"]
-    assert [failure[key] for key in ("requested", "allocated", "reserved", "free", "line")] == [
+    assert [failure[key] for key in ("requested", "live", "reserved", "free", "line")] == [
         2560,
         3584,
         6144,
@@ -111,7 +111,7 @@ def test_peak_blocks_and_failed_request(tmp_path):
 def test_without_history(tmp_path, content):
     profile = load(tmp_path, pickle.dumps(content))
     peak = profile.to_dict()["memory"]["cuda:0"]
-    assert (peak["peak"], peak["reserved"], [b["line"] for b in peak["blocks"]]) == (1536, 6144, [10, 5])
+    assert (peak["peak"], peak["reserved_peak"], [b["line"] for b in peak["blocks"]]) == (1536, 6144, [10, 5])
     assert "_record_memory_history" in notices(profile)
 
 

@@ -293,7 +293,7 @@ def test_run_files_calls_under_their_line_and_tells_who_waited(mpi, sandbox):
     assert caller["self_ns"] == pytest.approx(caller["time_ns"] - broadcast["time_ns"], abs=10)
     rows = {row["rank"]: row for row in report["communication"] if row["name"] == "MPI_Bcast"}
     assert [rows[rank]["bytes"] for rank in (0, 1)] == [100, 100]
-    waited = {process.rank: process.wait_ns for process in profile._tables.processes}
+    waited = {process.rank: process.waiting_ns for process in profile._tables.processes}
     assert waited[0] >= rows[0]["time_ns"] > 0.2e9
     assert not any("Wrapping" in notice for notice in report["notices"])
 

@@ -27,7 +27,7 @@ def recorded(case):
     with proflens.record("time") as run:
         result = case()
     (process,) = run.profile._tables.processes
-    found[case.__name__] = run.profile.to_dict() | {"result": result, "wait_ns": process.wait_ns}
+    found[case.__name__] = run.profile.to_dict() | {"result": result, "waiting_ns": process.waiting_ns}
 
 def train():
     torch.manual_seed(0)
@@ -142,7 +142,7 @@ def time_of(report, name):
 
 def test_nothing_is_registered_before_there_is_a_group(ranks):
     assert ranks[0]["has_kernel"]["result"] is False
-    assert ranks[0]["has_kernel"]["wait_ns"] is None
+    assert ranks[0]["has_kernel"]["waiting_ns"] is None
 
 
 def test_counts_and_bytes_of_every_collective(ranks):
@@ -182,14 +182,14 @@ def test_the_rank_that_is_on_time_waits_in_backward(ranks):
     report = ranks[0]["straggler"]
     (blocked,) = calls(report, "c10d::Reducer::finalize_backward")
     assert min(time_of(report, "all_reduce"), blocked["time_ns"]) > 0.2e9
-    assert report["wait_ns"] >= blocked["time_ns"]
+    assert report["waiting_ns"] >= blocked["time_ns"]
 
 
 def test_a_collective_that_runs_beside_the_program_is_not_waiting(ranks):
     report = ranks[0]["overlapped"]
     (loop,) = [row for row in report["lines"] if "sleep(0.01)" in row["source"]]
     assert time_of(report, "all_reduce") > 0.2e9
-    assert report["wait_ns"] <= report["processes"][0]["wall_ns"] - loop["time_ns"]
+    assert report["waiting_ns"] <= report["processes"][0]["wall_ns"] - loop["time_ns"]
 
 
 def test_an_error_reaches_the_program_as_it_was(ranks):

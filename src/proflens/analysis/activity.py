@@ -36,7 +36,7 @@ def merged_steps(tables: Tables) -> Steps | None:
         count=sum(steps.count for steps in tables.steps),
         time_ns=sum(steps.time_ns for steps in tables.steps),
         split={phase: sum(steps.split.get(phase, 0) for steps in tables.steps) for phase in PHASES},
-        warm_up=_measured_sum(steps.warm_up for steps in tables.steps),
+        warmup=_measured_sum(steps.warmup for steps in tables.steps),
     )
 
 
@@ -60,7 +60,7 @@ def collectives_by_rank(tables: Tables) -> list[tuple[int | None, Collective]]:
     """By rank, then the longest first."""
     ranks = {process.id: process.rank for process in tables.processes}
     groups = defaultdict(list)
-    for row in tables.collectives:
+    for row in tables.communication:
         groups[ranks[row.process], row.backend, row.name].append(row)
     merged = []
     for (rank, _, _), rows in groups.items():

@@ -121,7 +121,7 @@ def _with_small_blocks(curve: Curve, buckets: MemoryBuckets, peak: Peak | None) 
     rough = rough.only(np.flatnonzero(before == until))
     points = [np.stack([part.time_ns, part.allocated, part.reserved]) for part in (curve, rough)]
     if peak and peak.at_ns is not None and peak.bytes > curve.allocated.max():
-        points.append(np.array([[peak.at_ns], [peak.bytes], [peak.reserved or ABSENT]]))
+        points.append(np.array([[peak.at_ns], [peak.bytes], [peak.reserved_peak or ABSENT]]))
     time, allocated, reserved = np.concatenate(points, axis=1)
     merged = replace(curve, time_ns=time, allocated=allocated, reserved=reserved)
     return merged.only(np.argsort(time, kind="stable"))

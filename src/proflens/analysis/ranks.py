@@ -40,7 +40,7 @@ def ranks_of(tables: Tables) -> list[Rank]:
             processes[ranked[process.id]].append(process)
     waits: dict[int, list[int | None]] = defaultdict(list)
     traced = {p.id for p in tables.processes if p.origin == "trace"}  # which tell only how long each took
-    for collective in tables.collectives:
+    for collective in tables.communication:
         if collective.process in ranked and collective.process in traced:
             waits[ranked[collective.process]].append(collective.time_ns)
     peaks: dict[int, dict[str, int]] = defaultdict(dict)
@@ -51,7 +51,7 @@ def ranks_of(tables: Tables) -> list[Rank]:
     found = []
     for rank, own in sorted(processes.items()):
         time = total(net(p.wall_ns, p.overhead_ns) for p in own)
-        waiting = total([*waits[rank], *(p.wait_ns for p in own)])
+        waiting = total([*waits[rank], *(p.waiting_ns for p in own)])
         working = None
         if time is not None and waiting is not None:
             waiting = min(waiting, time)  # collectives can overlap

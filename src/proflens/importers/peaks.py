@@ -23,7 +23,7 @@ def peak_and_blocks(events: MemoryEvents, calls: Sequence[Call]) -> Iterator[Pea
         process=events.process,
         device=events.device,
         bytes=max(total, 0),
-        reserved=reserved if reserved > 0 else None,  # the CPU has no caching allocator, and reports 0
+        reserved_peak=reserved if reserved > 0 else None,  # the CPU has no caching allocator, and reports 0
         at_ns=int(events.time_ns[row]),
         relative=events.relative,
         earlier=max(total - int(events.bytes[alive].sum()), 0) if addressed else None,
@@ -40,7 +40,7 @@ def out_of_memory(events: MemoryEvents, row: int, requested: int, free: int | No
         process=events.process,
         device=events.device,
         requested=requested,
-        allocated=None if events.relative else int(events.allocated[row]),
+        live=None if events.relative else int(events.allocated[row]),
         reserved=None if reserved == ABSENT else reserved,
         free=free,
         at_ns=int(events.time_ns[row]),

@@ -30,7 +30,7 @@ class Steps(Row, kw_only=True):
     count: int
     time_ns: int
     split: dict[str, int]  # by PHASES; adds up to time_ns
-    warm_up: int | None = None  # how many more steps were set aside
+    warmup: int | None = None  # how many more steps were set aside
 
 
 class MemorySplit(Row, kw_only=True):
@@ -76,7 +76,7 @@ class OutOfMemory(Row, kw_only=True):
     process: int
     device: str
     requested: int
-    allocated: int | None = None
+    live: int | None = None
     reserved: int | None = None
     free: int | None = None  # what the driver had left
     at_ns: int | None = None

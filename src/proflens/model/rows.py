@@ -31,7 +31,7 @@ class Process(Row, kw_only=True):
     clock_base_ns: int = 0  # started_ns, less this, is the start on the clock of an imported trace
     wall_ns: int | None = None
     overhead_ns: int | None = None  # the profiler's estimated part of wall_ns
-    wait_ns: int | None = None  # the part of wall_ns that its first thread was blocked in communication
+    waiting_ns: int | None = None  # the part of wall_ns that its first thread was blocked in communication
     peak_rss: int | None = None
     complete: bool = True
     # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None if unknown
@@ -136,7 +136,7 @@ class Peak(Row, kw_only=True):
     process: int
     device: str
     bytes: int
-    reserved: int | None = None  # the highest reserved total
+    reserved_peak: int | None = None  # the highest reserved total, at whatever moment
     at_ns: int | None = None
     file: str | None = None
     line: int | None = None

@@ -25,7 +25,7 @@ class Tables:
     operators: tuple[activity.Operator, ...] = ()
     steps: tuple[activity.Steps, ...] = ()
     memory_splits: tuple[activity.MemorySplit, ...] = ()
-    collectives: tuple[activity.Collective, ...] = ()
+    communication: tuple[activity.Collective, ...] = ()
     gpu_use: tuple[activity.GpuUse, ...] = ()
     out_of_memory: tuple[activity.OutOfMemory, ...] = ()
     call_events: tuple[streams.CallEvents, ...] = ()

@@ -37,7 +37,7 @@ def _tables(log: log_format.Log) -> Tables:
     builder = Builder()
     context = LogContext(log, process=0)
     native = log_native.read_rows(context)
-    builder.add_process(**_process_fields(context), wait_ns=log_native.waiting_time(native))
+    builder.add_process(**_process_fields(context), waiting_ns=log_native.waiting_time(native))
     builder.extend(log_lines.read_lines(context))
     builder.extend(log_calls.read_calls(context, native))
     builder.extend(log_native.read_collectives(context, native))

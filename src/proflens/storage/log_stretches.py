@@ -11,7 +11,7 @@ from proflens.model.rows import Process
 from proflens.model.tables import Tables
 
 # Whoever reads these adds up the rows that measure the same thing.
-_ADDED = ("notices", "sources", "functions", "lines", "modules", "module_runs", "collectives", "growth")
+_ADDED = ("notices", "sources", "functions", "lines", "modules", "module_runs", "communication", "growth")
 # Each stretch counts live bytes from its own start, so a device has those of the one that peaked highest.
 _OF_THE_PEAK = ("peaks", "blocks", "highs", "memory_splits", "memory_buckets")
 
@@ -74,7 +74,7 @@ def _process(first: Process, second: Process, delay_ns: int) -> Process:
         started_ns=first.started_ns,
         wall_ns=(first.wall_ns or 0) + restart_ns + (second.wall_ns or 0),
         overhead_ns=(first.overhead_ns or 0) + restart_ns + (second.overhead_ns or 0),
-        wait_ns=_sum(first.wait_ns, second.wait_ns),
+        waiting_ns=_sum(first.waiting_ns, second.waiting_ns),
     )
 
 
@@ -84,5 +84,5 @@ def _steps(first: Steps, second: Steps) -> Steps:
         count=first.count + second.count,
         time_ns=first.time_ns + second.time_ns,
         split={phase: first.split.get(phase, 0) + second.split.get(phase, 0) for phase in PHASES},
-        warm_up=_sum(first.warm_up, second.warm_up),
+        warmup=_sum(first.warmup, second.warmup),
     )

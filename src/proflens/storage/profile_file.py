@@ -15,9 +15,9 @@ from proflens.errors import ProflensError
 from proflens.files import StrPath, replace_whole
 from proflens.model.builder import TABLE_TYPES
 from proflens.model.tables import Tables
+from proflens.storage import versions
 from proflens.storage.sql_tables import read_table, write_table
 
-VERSION = 1
 APPLICATION_ID = int.from_bytes(b"PLNS")
 
 _MAGIC = b"SQLite format 3\0"
@@ -49,7 +49,7 @@ def _build(tables: Tables, path: str) -> None:
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;"
-            f"PRAGMA user_version = {VERSION}; PRAGMA application_id = {APPLICATION_ID};"
+            f"PRAGMA user_version = {versions.current()}; PRAGMA application_id = {APPLICATION_ID};"
         )
         for name, kind in TABLE_TYPES.items():
             write_table(database, name, kind, getattr(tables, name))
@@ -63,10 +63,13 @@ def is_profile(path: str, head: bytes) -> bool:
 
 def read_profile(path: StrPath) -> Tables:
     name = os.fspath(path)
-    _check_header(name)
+    version = _checked_version(name)
     address = f"file://{quote(os.fsencode(os.path.realpath(name)))}?mode=ro&immutable=1"
     try:
-        with closing(sqlite3.connect(address, uri=True)) as database:
+        with (
+            closing(sqlite3.connect(address, uri=True)) as file,
+            versions.upgraded(file, version) as database,
+        ):
             if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'processes'").fetchone() is None:
                 raise ValueError("it has no table of processes")
             tables = Tables(
@@ -79,7 +82,7 @@ def read_profile(path: StrPath) -> Tables:
     return tables
 
 
-def _check_header(name: str) -> None:
+def _checked_version(name: str) -> int:
     try:
         with open(name, "rb") as stream:
             head, size = stream.read(_HEADER.size), os.fstat(stream.fileno()).st_size
@@ -92,15 +95,16 @@ def _check_header(name: str) -> None:
     if len(head) < _HEADER.size:
         raise ProflensError(f"{name} is cut short: it has only {size} bytes")
     _, page_size, pages, version, application = _HEADER.unpack(head)
-    if application != APPLICATION_ID:
+    if application != APPLICATION_ID or version < 1:
         raise ProflensError(f"{name} is an SQLite database, but not a proflens profile")
-    if version > VERSION:
+    if version > versions.current():
         raise ProflensError(
-            f"{name} was written by a newer proflens (format {version}; this one reads {VERSION}): "
-            "upgrade proflens to open it"
+            f"{name} was written by a newer proflens (format {version}; this one reads up to "
+            f"{versions.current()}): upgrade proflens to open it"
         )
     if size < pages * page_size:
         raise ProflensError(f"{name} is cut short: it has {size:,} of its {pages * page_size:,} bytes")
+    return int(version)
 
 
 def _check_references(tables: Tables) -> None:

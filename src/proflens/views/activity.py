@@ -10,12 +10,12 @@ from proflens.analysis.activity import (
     uncounted,
 )
 from proflens.analysis.hotspots import highest_peaks
-from proflens.model.activity import GpuUse, Operator, OutOfMemory
+from proflens.model.activity import Operator
 from proflens.model.tables import Tables
 from proflens.views import failures, labels, units
 from proflens.views.columns import fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
-from proflens.views.records import Record, record
+from proflens.views.records import Record, origins, record
 
 _BRIEF = 8  # rows of each table in the summary
 _JOB_ROWS = 32  # of tables that have rows for each rank
@@ -36,17 +36,25 @@ def collective_records(tables: Tables) -> list[Record]:
 
 
 def gpu_records(tables: Tables) -> list[Record]:
-    return _with_rank(tables, tables.gpu_use)
+    models = {(row.process, row.device): row for row in tables.devices}
+    uses = {(row.process, row.device): row for row in tables.gpu_use}
+    origin_of, rows = origins(tables), []
+    for process, device in {**uses, **models}:
+        model, use = models.get((process, device)), uses.get((process, device))
+        rows.append(
+            origin_of[process]
+            | {"device": device, "name": model and model.name, "capacity": model and model.capacity}
+            | {"busy_ns": use and use.busy_ns, "idle_ns": use and use.idle_ns}
+        )
+    return rows
 
 
 def failure_records(tables: Tables) -> list[Record]:
-    rows = _with_rank(tables, tables.out_of_memory)
-    return [row | {"blocks": [record(block) for block in row["blocks"]]} for row in rows]
-
-
-def _with_rank(tables: Tables, rows: tuple[GpuUse | OutOfMemory, ...]) -> list[Record]:
-    by_id = {process.id: process for process in tables.processes}
-    return [{"pid": by_id[row.process].pid, "rank": by_id[row.process].rank, **record(row)} for row in rows]
+    origin_of = origins(tables)
+    return [
+        origin_of[row.process] | record(row) | {"blocks": [record(block) for block in row.blocks]}
+        for row in tables.out_of_memory
+    ]
 
 
 def failure_parts(tables: Tables) -> Iterator[Part]:
@@ -59,11 +67,11 @@ def failure_parts(tables: Tables) -> Iterator[Part]:
             failure.operator,
             labels.place(failure.file, failure.line),
         )
-        levels = {"allocated": failure.allocated, "reserved": failure.reserved, "free": failure.free}
+        levels = {"allocated": failure.live, "reserved": failure.reserved, "free": failure.free}
         state = labels.joined(*(f"{units.size(n)} {name}" for name, n in levels.items() if n is not None))
         sentence = f"A request for {units.size(failure.requested)} on {failure.device} failed"
         sentence += (f" ({who})" if who else "") + (f", with {state}." if state else ".")
-        if (unused := (failure.reserved or 0) - (failure.allocated or 0)) >= failure.requested > 0:
+        if (unused := (failure.reserved or 0) - (failure.live or 0)) >= failure.requested > 0:
             sentence += f" The allocator held {units.size(unused)} unused, but no piece of it could serve."
         yield Paragraph(sentence, "warning")
     if tables.out_of_memory:
@@ -73,7 +81,7 @@ def failure_parts(tables: Tables) -> Iterator[Part]:
 def step_parts(tables: Tables) -> Iterator[Part]:
     if steps := merged_steps(tables):
         over = f" over {len(tables.steps)} processes" if len(tables.steps) > 1 else ""
-        over += f", after {steps.warm_up:,} of warm-up" if steps.warm_up else ""
+        over += f", after {steps.warmup:,} of warm-up" if steps.warmup else ""
         mean = units.duration(steps.time_ns / max(steps.count, 1))
         yield Heading(f"A step takes {mean}", f"mean of {units.counted(steps.count, 'step')}{over}")
         rows = [

@@ -12,7 +12,7 @@ from proflens.model.spans import Spans
 from proflens.model.streams import ABSENT, Column
 from proflens.model.tables import Tables
 from proflens.views import document, memory
-from proflens.views.records import Record, flattened, record
+from proflens.views.records import Record, flattened, origins, record
 
 # Rows of the JSON report, or the columns of one process and device at a time.
 Piece = list[Record] | dict[str, Any]
@@ -57,11 +57,6 @@ def _section(tables: Tables, name: str) -> list[Record]:
     return [found] if isinstance(found, dict) else found
 
 
-def _origin(tables: Tables, process: int) -> Record:
-    found = next(candidate for candidate in tables.processes if candidate.id == process)
-    return {"pid": found.pid, "rank": found.rank}
-
-
 def _looked_up(values: Sequence[Any], rows: Any) -> list[Any]:
     return [values[row] if row >= 0 else None for row in rows.tolist()]
 
@@ -75,15 +70,15 @@ def _place_columns(places: Sequence[tuple[str, int]], rows: Any) -> Record:
 
 
 def _blocks(tables: Tables) -> Iterator[Piece]:
-    origins = {process.id: _origin(tables, process.id) for process in tables.processes}
-    yield [{**origins[block.process], **record(block)} for block in tables.blocks]
+    origin_of = origins(tables)
+    yield [{**origin_of[block.process], **record(block)} for block in tables.blocks]
 
 
 def _memory_events(tables: Tables) -> Iterator[Piece]:
     for events in tables.memory_events:
         blocks = blocks_in(events, Window())
         yield {
-            **_origin(tables, events.process),
+            **origins(tables)[events.process],
             "device": events.device,
             "operator": owner_names(tables, events, blocks.allocation),
             "bytes": blocks.bytes,
@@ -95,7 +90,7 @@ def _memory_events(tables: Tables) -> Iterator[Piece]:
 
 def _memory_stats(tables: Tables) -> Iterator[Piece]:
     for events in tables.memory_events:
-        origin = {**_origin(tables, events.process), "device": events.device}
+        origin = {**origins(tables)[events.process], "device": events.device}
         yield [{**origin, **row._asdict()} for row in operator_memory(tables, events, Window())]
 
 
@@ -104,7 +99,7 @@ def _kernels(tables: Tables) -> Iterator[Piece]:
     for kernels in tables.kernels:
         spans = spans_of[kernels.process]
         yield {
-            **_origin(tables, kernels.process),
+            **origins(tables)[kernels.process],
             "device": kernels.device,
             "stream": kernels.stream,
             **_labels(kernels.labels, kernels.label),

@@ -20,7 +20,7 @@ SECTIONS: dict[str, Callable[[Tables], Any]] = {
     "outside_modules": modules.outside_records,
     "steps": activity.step_record,
     "memory": records.memory,
-    "allocator": records.allocator,
+    "allocator_stats": records.allocator_stats,
     "out_of_memory": activity.failure_records,
     "operators": activity.operator_records,
     "gpus": activity.gpu_records,

@@ -16,7 +16,7 @@ def alive_parts(tables: Tables, failure: OutOfMemory) -> Iterator[Part]:
     by_place = defaultdict(list)
     for block in failure.blocks:
         by_place[block.file, block.line].append(block.bytes)
-    sources, whole = labels.Sources(tables), failure.allocated or 0
+    sources, whole = labels.Sources(tables), failure.live or 0
     rows: list[Row] = []
     for place, sizes in sorted(by_place.items(), key=lambda item: -sum(item[1]))[:_PLACES]:
         if rows and sum(sizes) < whole / 100:

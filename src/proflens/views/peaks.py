@@ -59,7 +59,7 @@ def peak_heading(tables: Tables, sources: labels.Sources, peak: Peak) -> Heading
         peak.operator,
         labels.process_name(tables, process),
         None if peak.at_ns is None else f"after {units.duration(peak.at_ns)}",
-        None if peak.reserved is None else f"{units.size(peak.reserved)} reserved",
+        None if peak.reserved_peak is None else f"{units.size(peak.reserved_peak)} reserved",
         f"of {units.size(device.capacity)}" if device and device.capacity else None,
     )
     return Heading(f"{labels.memory_name(peak.device)} peaks at {units.size(peak.bytes)}{where}", detail)

@@ -37,7 +37,10 @@ def parts(tables: Tables, listed: int = _RANKS) -> Iterator[Part]:
 
 
 def records(tables: Tables) -> list[Record]:
-    return [rank._asdict() for rank in ranks_of(tables)]
+    rows = [rank._asdict() for rank in ranks_of(tables)]
+    for row in rows:
+        row["memory"] = {device: {"peak": peak} for device, peak in row.pop("peaks").items()}
+    return rows
 
 
 def _spread(by_rank: Mapping[int, int]) -> list[Any]:

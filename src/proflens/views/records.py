@@ -42,8 +42,13 @@ def _memory(memory: Memory) -> Record:
     return {name: value for name, value in structs.asdict(memory).items() if value is not None}
 
 
+def origins(tables: Tables) -> dict[int, Record]:
+    """By process id, the keys that open a row which belongs to one process."""
+    return {process.id: {"pid": process.pid, "rank": process.rank} for process in tables.processes}
+
+
 def processes(tables: Tables) -> list[Record]:
-    return [record(process, "id") for process in tables.processes]
+    return [record(process, "id", "clock_base_ns") for process in tables.processes]
 
 
 def functions(tables: Tables) -> list[Record]:
@@ -98,8 +103,8 @@ def memory(tables: Tables) -> dict[str, Record]:
             "pid": by_id[peak.process].pid,
             "rank": by_id[peak.process].rank,
             "role": by_id[peak.process].role,
-            **dict(zip(("split", "maxima"), memory_split(tables, peak), strict=True)),
-            "uncounted": uncounted(tables, peak) or None,
+            **dict(zip(("split", "split_maxima"), memory_split(tables, peak), strict=True)),
+            "split_uncounted": uncounted(tables, peak) or None,
             **record(peak, "device", "bytes"),
             "blocks": [record(block, "device") for block in hotspots.blocks_at(tables, peak)],
         }
@@ -107,9 +112,6 @@ def memory(tables: Tables) -> dict[str, Record]:
     }
 
 
-def allocator(tables: Tables) -> list[Record]:
-    by_id = {process.id: process for process in tables.processes}
-    return [
-        {"pid": by_id[stat.process].pid, "rank": by_id[stat.process].rank, **record(stat)}
-        for stat in tables.allocator_stats
-    ]
+def allocator_stats(tables: Tables) -> list[Record]:
+    origin_of = origins(tables)
+    return [origin_of[stat.process] | record(stat) for stat in tables.allocator_stats]

@@ -43,7 +43,8 @@ def find(tables: Tables) -> Iterator[Finding]:
                 "holder": growth.holder,
                 "path": growth.path,
                 "bound": growth.bound,
-                "loop": {"file": growth.loop[0], "line": growth.loop[1]},
+                "loop_file": growth.loop[0],
+                "loop_line": growth.loop[1],
                 "allocations": [
                     dict(zip(("file", "line", "bytes"), a, strict=True)) for a in growth.allocations
                 ],

@@ -48,7 +48,7 @@ def find(tables: Tables) -> Iterator[Finding]:
             gain=excess / max(sum(row.time_ns for row in tables.steps) or wall_time(tables, "main"), excess),
             time_ns=getattr(module, f"{phase}_self_ns"),
             module=module.path,
-            details={"pass": phase},
+            details={"phase": phase},
         )
 
 

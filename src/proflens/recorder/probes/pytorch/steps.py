@@ -107,5 +107,5 @@ class StepClock:
             count, skipped, sums = series.steady()
             if count >= _LEAST_STEPS[sign]:
                 split = {name: round(ticks * ns_per_tick) for name, ticks in zip(_PHASES, sums, strict=True)}
-                return {"count": count, "time_ns": sum(split.values()), "split": split, "warm_up": skipped}
+                return {"count": count, "time_ns": sum(split.values()), "split": split, "warmup": skipped}
         return None
