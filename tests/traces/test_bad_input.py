@@ -14,7 +14,8 @@ from tracing import EVENTS, load, memory, notices, operators, results, span, tex
 
 from proflens import ProflensError
 from proflens.cli import main
-from proflens.importers import source, splitter
+from proflens.importers import source
+from proflens.importers.trace import splitter
 
 TEXT = text_of()
 

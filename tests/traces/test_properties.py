@@ -13,7 +13,7 @@ from tracing import EVENTS, annotation, launch, load, notices, operators, span, 
 
 from proflens import ProflensError
 from proflens.analysis.curves import Curve, thinned
-from proflens.importers.splitter import Splitter
+from proflens.importers.trace.splitter import Splitter
 from proflens.model.nesting import covered, parents_of, union
 from proflens.reporters import write_report
 

@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from proflens import importers
 from proflens.api.profile import Profile
@@ -15,23 +14,6 @@ from proflens.model.tables import Tables
 from proflens.storage import job_logs, profile_file
 
 _HEAD = 4096
-
-
-class Format(NamedTuple):
-    name: str
-    recognises: Callable[
-        [str, bytes], bool
-    ]  # a path and its first bytes: none for a folder or a missing file
-    read: Callable[[str], Tables]
-
-
-# The first that recognises a path reads it.
-FORMATS = [
-    Format("a proflens profile", job_logs.is_unmerged, job_logs.read_unmerged),
-    Format("a proflens profile", profile_file.is_profile, profile_file.read_profile),
-    Format("a CUDA memory snapshot", importers.is_snapshot, importers.read_snapshot),
-    Format("a PyTorch trace", importers.is_trace, importers.read_trace),
-]
 
 
 def load(*paths: StrPath) -> Profile:
@@ -81,8 +63,8 @@ def _read(path: str) -> list[Tables]:
     try:
         if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
             return _read_pipe(path)
-        if known := _format_of(path):
-            return [known.read(path)]
+        if read := _reader_of(path):
+            return [read(path)]
         if os.path.isdir(path):
             return list(_read_folder(path))
         empty = os.stat(path).st_size == 0
@@ -91,12 +73,16 @@ def _read(path: str) -> list[Tables]:
     raise ProflensError(f"{path} is empty" if empty else f"{path} is not {_format_names()}")
 
 
-def _format_of(path: str) -> Format | None:
+def _reader_of(path: str) -> Callable[[str], Tables] | None:
     head = b""
     if os.path.isfile(path):
         with open(path, "rb") as stream:
             head = stream.read(_HEAD)
-    return next((known for known in FORMATS if known.recognises(path, head)), None)
+    if job_logs.is_unmerged(path, head):
+        return job_logs.read_unmerged
+    if profile_file.is_profile(path, head):
+        return profile_file.read_profile
+    return importers.reader_of(head) if head else None
 
 
 def _read_pipe(path: str) -> list[Tables]:
@@ -109,7 +95,7 @@ def _read_pipe(path: str) -> list[Tables]:
         head = pipe.read(_HEAD)
         copy.write(head)
         copy.flush()
-        if _format_of(copy.name):  # else it may be a device that never ends
+        if _reader_of(copy.name):  # else it may be a device that never ends
             shutil.copyfileobj(pipe, copy)
             copy.flush()
         try:
@@ -124,8 +110,8 @@ def _read_folder(folder: str) -> Iterator[Tables]:
     for name in sorted(os.listdir(folder)):
         path = os.path.join(folder, name)
         try:
-            if not name.startswith(".") and os.path.isfile(path) and (known := _format_of(path)):
-                yield known.read(path)
+            if not name.startswith(".") and os.path.isfile(path) and (read := _reader_of(path)):
+                yield read(path)
                 read_any = True
         except (ProflensError, OSError) as error:
             errors.append(str(error))
@@ -136,5 +122,5 @@ def _read_folder(folder: str) -> Iterator[Tables]:
 
 
 def _format_names() -> str:
-    *others, last = dict.fromkeys(known.name for known in FORMATS)
-    return f"{', '.join(others)} or {last}" if others else last
+    *others, last = "a proflens profile", *importers.IMPORTERS.values()
+    return f"{', '.join(others)} or {last}"

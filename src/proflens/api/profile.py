@@ -22,7 +22,7 @@ class Profile:
 
     def save(self, path: StrPath) -> None:
         """Writes a file that `load` opens, or the report for `.html`, `.json`, `.csv`, `.md` or `.txt`."""
-        reporters.save_report(self._tables, path, format=reporters.format_of(path) or reporters.PROFILE)
+        reporters.save_profile(self._tables, path)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
@@ -99,9 +99,9 @@ class Profile:
         printer.text(repr(self) if len(printer.stack) > 1 else str(self))
 
     def _repr_html_(self) -> str:
-        from proflens.reporters import html_format
+        from proflens.reporters import html
 
-        return html_format.inline(self._tables)
+        return html.inline(self._tables)
 
     def __reduce__(self) -> tuple[type["Profile"], tuple[Tables]]:
         return Profile, (self._tables,)

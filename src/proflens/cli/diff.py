@@ -4,8 +4,8 @@ import argparse
 
 from proflens.analysis.diff.totals import GATES, parse_limits
 from proflens.api.loading import load_runs
-from proflens.cli.report import standard_output
-from proflens.reporters import html_format, json_format, markdown_format, text_format
+from proflens.cli.outputs import standard_output
+from proflens.reporters import reporter
 from proflens.views import diff
 
 
@@ -28,8 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     comparison = diff.compare(before, after, limits)
     with standard_output() as stream:
         if arguments.format == "json":
-            json_format.write_document(diff.document(comparison), stream)
+            reporter("json").write_document(diff.document(comparison), stream)
         else:
-            writer = {"text": text_format, "markdown": markdown_format, "html": html_format}[arguments.format]
-            writer.write_parts(diff.parts(comparison), stream)
+            reporter(arguments.format).write_parts(diff.parts(comparison), stream)
     return 1 if comparison.failed else 0

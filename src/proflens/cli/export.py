@@ -3,7 +3,8 @@
 import argparse
 
 from proflens import exporters
-from proflens.cli.inputs import add_inputs, check_output, read_inputs
+from proflens.cli.inputs import add_inputs, read_inputs
+from proflens.cli.outputs import check_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

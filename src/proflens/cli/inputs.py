@@ -1,12 +1,9 @@
-"""What the commands that turn profiles into one other file have in common."""
+"""The files that `report`, `plot` and `export` read, and `--rank`."""
 
 import argparse
-import os
 
 from proflens.analysis.processes import only_rank
 from proflens.api.loading import load
-from proflens.errors import ProflensError
-from proflens.files import check_writable
 from proflens.model.tables import Tables
 
 
@@ -18,10 +15,3 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 def read_inputs(arguments: argparse.Namespace) -> Tables:
     tables = load(*arguments.files)._tables
     return tables if arguments.rank is None else only_rank(tables, arguments.rank)
-
-
-def check_output(output: str, inputs: list[str]) -> None:
-    """Before a long load, not after."""
-    check_writable(output)
-    if os.path.isfile(output) and any(os.path.exists(i) and os.path.samefile(i, output) for i in inputs):
-        raise ProflensError(f"-o {output} would replace a file that the report is made from")

@@ -2,7 +2,8 @@
 
 import argparse
 
-from proflens.cli.inputs import add_inputs, check_output, read_inputs
+from proflens.cli.inputs import add_inputs, read_inputs
+from proflens.cli.outputs import check_output
 from proflens.reporters import plots
 
 

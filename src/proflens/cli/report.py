@@ -1,15 +1,10 @@
 """`proflens report`"""
 
 import argparse
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TextIO
 
 from proflens import reporters
-from proflens.cli.inputs import add_inputs, check_output, read_inputs
-from proflens.errors import ProflensError
+from proflens.cli.inputs import add_inputs, read_inputs
+from proflens.cli.outputs import check_output, standard_output
 from proflens.views import VIEWS
 
 
@@ -43,15 +38,3 @@ def run(arguments: argparse.Namespace) -> int:
     with standard_output() as stream:
         reporters.write_report(tables, stream, view=arguments.view, format=arguments.format or "text")
     return 0
-
-
-@contextmanager
-def standard_output() -> Iterator[TextIO]:
-    try:
-        yield sys.stdout
-        sys.stdout.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
-        raise ProflensError(f"cannot write the report: {str(error.strerror).lower()}") from None

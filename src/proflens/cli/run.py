@@ -97,7 +97,7 @@ def _save_and_report(
             reporters.write_report(tables, sys.stderr)
     try:
         with logs.place_for_profile() as path:
-            reporters.save_report(tables, path, format=reporters.format_of(path) or reporters.PROFILE)
+            reporters.save_profile(tables, path)
     except (ProflensError, OSError) as error:
         raise ProflensError(
             f"{error}; `proflens report {output}.parts` reads the logs, which are kept"

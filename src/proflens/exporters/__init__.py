@@ -1,8 +1,12 @@
-"""A profile in the formats of other tools. A format is a module with `write(tables, stream)`."""
+"""A profile in the formats of other tools.
+
+A format is a module here with `write(tables, stream)`, and `TAKES_GZIP = True` if its readers do.
+"""
 
 import gzip
 import importlib
 import os
+from types import ModuleType
 
 from proflens.errors import ProflensError
 from proflens.files import StrPath, replace_whole
@@ -14,22 +18,25 @@ EXPORTS = {
     "pstats": "the file that cProfile writes",
     "timemory": "timemory's JSON tree, which Hatchet reads",
 }
-_READ_COMPRESSED = ("perfetto", "speedscope")
 
 
 def check_name(format: str, path: StrPath) -> None:
-    if _is_compressed(path) and format not in _READ_COMPRESSED:
+    if _is_compressed(path) and not getattr(_exporter(format), "TAKES_GZIP", False):
         raise ProflensError(f"cannot write {os.fspath(path)}: readers of {format} files do not take gzip")
 
 
 def export(tables: Tables, format: str, path: StrPath) -> None:
-    write = importlib.import_module(f"proflens.exporters.{format}").write
+    write = _exporter(format).write
     with replace_whole(path) as stream:
         if _is_compressed(path):
             with gzip.GzipFile("", "wb", 3, stream, mtime=0) as compressed:
                 write(tables, compressed)
         else:
             write(tables, stream)
+
+
+def _exporter(format: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{format}")
 
 
 def _is_compressed(path: StrPath) -> bool:

@@ -8,13 +8,15 @@ import msgspec
 
 from proflens.analysis.curves import curve_of, devices_with_curves
 from proflens.errors import ProflensError
-from proflens.exporters.tracks import Track, text, title_of, tracks_of
+from proflens.exporters.names import text, title_of
+from proflens.exporters.tracks import Track, tracks_of
 from proflens.model.rows import Process
 from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
 from proflens.views import labels
 
 Event = dict[str, Any]
+TAKES_GZIP = True
 _BATCH = 10_000  # events in memory at a time
 
 

@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 from proflens.analysis.merge import net
 from proflens.analysis.trees import self_times
+from proflens.exporters.names import frame_of
 from proflens.exporters.totals import measured_tree
-from proflens.exporters.tracks import frame_of
 from proflens.model.rows import Call
 from proflens.model.tables import Tables
 

@@ -12,9 +12,9 @@ import msgspec
 
 from proflens.analysis.span_trees import with_span_trees
 from proflens.errors import ProflensError
+from proflens.exporters.names import frame_of
 from proflens.exporters.timemory_tree import Data, Entry, Unit, tree
 from proflens.exporters.totals import no_calls
-from proflens.exporters.tracks import frame_of
 from proflens.model.rows import Call, Spread
 from proflens.model.tables import Tables
 

@@ -4,21 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from proflens.exporters.names import Frame, frame_of, text
 from proflens.model.nesting import Index
-from proflens.model.rows import Call, Process
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
-from proflens.reporters.escaping import visible
-from proflens.views import labels
 
 _ROUNDING_NS = 2  # starts and durations are converted from clock ticks separately
-
-
-class Frame(NamedTuple):
-    name: str
-    kind: str
-    file: str | None = None
-    line: int | None = None
 
 
 class Slice(NamedTuple):
@@ -32,21 +23,6 @@ class Track(NamedTuple):
     name: str
     slices: list[Slice]  # by start, callers first
     on_gpu: bool = False
-
-
-def text(name: str) -> str:
-    return visible(name, "utf-8")
-
-
-def frame_of(call: Call) -> Frame:
-    if call.kind != "function":  # a range or a native call is the same, wherever it was entered
-        return Frame(text(call.name), call.kind)
-    return Frame(text(labels.function_name(call.name)), call.kind, call.file and text(call.file), call.line)
-
-
-def title_of(tables: Tables, process: Process) -> str:
-    alone = process.command or "main" if process.rank is None else f"rank {process.rank}"
-    return text(labels.process_name(tables, process) or alone)
 
 
 def tracks_of(tables: Tables, process: int) -> Iterator[Track]:

@@ -14,19 +14,19 @@ from proflens.importers.frames import Places, is_native, is_own_code
 from proflens.importers.peaks import out_of_memory, peak_and_blocks
 from proflens.importers.plain_pickle import unpickle
 from proflens.importers.ranges import range_tree
-from proflens.importers.schema import Small
-from proflens.importers.source import Source
-from proflens.importers.trace_memory import or_absent
+from proflens.importers.source import InputFile, unzipped_head
 from proflens.model.builder import Builder
-from proflens.model.nesting import NONE, parents_of, pick
+from proflens.model.nesting import NONE, or_absent, parents_of, pick
 from proflens.model.rows import AllocatorStat
 from proflens.model.spans import Spans
 from proflens.model.streams import ABSENT, MemoryEvents
 from proflens.model.tables import Tables
 
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**56)]
+_Device = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31)]
 _Microseconds = Annotated[int, msgspec.Meta(ge=0, le=4 * 10**15)]
 
+_PICKLE = re.compile(rb"\x80[\x02-\x05]|\(dp0\n|\}q\x00|c[\w.]+\n\w+\n[(pq]")
 _RESERVES = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 _ATEN = re.compile(r"at::_ops::(\w+)::(?:call|redispatch)")
 
@@ -44,7 +44,7 @@ class _Segment(msgspec.Struct, gc=False):
     total_size: _Size
     blocks: list[_Block]
     address: int = 0
-    device: Small = 0
+    device: _Device = 0
 
 
 class _Entry(msgspec.Struct, gc=False):
@@ -84,8 +84,13 @@ class _Row(NamedTuple):
     place: int
 
 
+def recognises(head: bytes) -> bool:
+    """True of any pickle: `read` can say best why one is refused."""
+    return bool(_PICKLE.match(unzipped_head(head)))
+
+
 def read(path: str) -> Tables:
-    with Source(path) as source:
+    with InputFile(path) as source:
         content = unpickle(b"".join(source.pieces()), path)
     if isinstance(content, list) and content:  # the older torch.cuda.memory_snapshot()
         content = {"segments": content}

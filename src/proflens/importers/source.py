@@ -10,16 +10,25 @@ import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
-from proflens.importers import GZIP_MAGIC
-
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+GZIP_MAGIC = b"\x1f\x8b"
 PIECE = 1 << 19  # the events of one piece still fit the processor's cache
 _PATIENCE = 0.7  # seconds before a bar appears
 
 
-class Source:
+def unzipped_head(head: bytes) -> bytes:
+    """The first bytes of a file's content, from those of the file. Empty where its gzip data is damaged."""
+    if not head.startswith(GZIP_MAGIC):
+        return head
+    try:
+        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, 4096)
+    except zlib.error:
+        return b""
+
+
+class InputFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self.damage: str | None = None  # what is wrong with the gzip stream, once that is known

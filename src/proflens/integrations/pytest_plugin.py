@@ -29,6 +29,6 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 def _activate(config: pytest.Config) -> None:
     if not config.pluginmanager.has_plugin(_NAME):
-        from proflens.integrations.pytest_recorder import Recorder
+        from proflens.integrations.pytest_recorder import RecordingPlugin
 
-        config.pluginmanager.register(Recorder(config), _NAME)
+        config.pluginmanager.register(RecordingPlugin(config), _NAME)

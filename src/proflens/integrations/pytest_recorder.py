@@ -24,7 +24,7 @@ _NAME_BYTES = 200  # file systems take 255
 _BUDGET = pytest.StashKey[dict[str, int]]()
 
 
-class Recorder:
+class RecordingPlugin:
     def __init__(self, config: pytest.Config) -> None:
         given = config.getoption("proflens")
         self._folder = None if given is None else _prepared(given, config.invocation_params.dir)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from proflens.model.streams import Column
+from proflens.model.streams import ABSENT, Column
 
 Index = NDArray[np.int32]  # row numbers, half the size of a Column
 Mask = NDArray[np.bool_]
@@ -99,3 +99,10 @@ def covered(intervals: tuple[Column, Column], start: Column, end: Column) -> int
         return before[begun] - to_come  # type: ignore[no-any-return]
 
     return int((until(end) - until(start)).sum())
+
+
+def or_absent(rows: Index) -> Column:
+    """Row numbers as a stream's column."""
+    if (rows == NONE).all():
+        return np.broadcast_to(np.int64(ABSENT), len(rows))  # takes no memory
+    return np.where(rows == NONE, ABSENT, rows.astype(np.int64))

@@ -1,11 +1,13 @@
 """Views rendered as terminal text, JSON, HTML, CSV and Markdown.
 
-A format is a module with `write(tables, view, stream)`.
+A format is a module here with `write(tables, view, stream)`. One that `diff` offers also has
+`write_parts(parts, stream)`.
 """
 
 import codecs
 import importlib
 import os
+from types import ModuleType
 from typing import TextIO, cast
 
 from proflens.errors import ProflensError
@@ -24,9 +26,13 @@ PROFILE = "proflens"  # the file that holds everything, rather than a report
 
 
 def write_report(tables: Tables, stream: TextIO, *, view: str = "summary", format: str = "text") -> None:
+    reporter(format).write(tables, find_view(view), stream)
+
+
+def reporter(format: str) -> ModuleType:
     if format not in FORMATS:
         raise ProflensError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
-    importlib.import_module(f"proflens.reporters.{format}_format").write(tables, find_view(view), stream)
+    return importlib.import_module(f"{__name__}.{format}")
 
 
 def format_of(path: StrPath) -> str | None:
@@ -34,6 +40,11 @@ def format_of(path: StrPath) -> str | None:
     name = os.fspath(path).lower()
     extensions = {**FORMATS, PROFILE: ".proflens"}
     return next((format for format, extension in extensions.items() if name.endswith(extension)), None)
+
+
+def save_profile(tables: Tables, path: StrPath) -> None:
+    """As `save_report`, but an unknown extension gets the profile itself."""
+    save_report(tables, path, format=format_of(path) or PROFILE)
 
 
 def save_report(tables: Tables, path: StrPath, *, view: str = "summary", format: str | None = None) -> None:

@@ -4,27 +4,27 @@ import inspect
 import os
 from types import FrameType
 
-from proflens.compat.timemory._scopes import Call
+from proflens.compat.timemory._scopes import Invocation
 
 MODES = ("defer", "blank", "basic", "full")
 
 
-def label_of(place: FrameType | Call, key: str, add_args: bool, mode: str) -> str:
-    if isinstance(place, Call):
+def label_of(place: FrameType | Invocation, key: str, add_args: bool, mode: str) -> str:
+    if isinstance(place, Invocation):
         name = getattr(place.function, "__name__", type(place.function).__name__)
         code = getattr(place.function, "__code__", None)
         line = code and code.co_firstlineno
     else:
         name, code, line = place.f_code.co_name, place.f_code, place.f_lineno
     arguments = _arguments(place) if add_args else ""
-    if mode == "blank" or (mode == "defer" and not isinstance(place, Call)):
+    if mode == "blank" or (mode == "defer" and not isinstance(place, Invocation)):
         return f"{key}{arguments}".strip("/")
     where = f"@{os.path.basename(code.co_filename)}:{line}" if mode == "full" and code else ""
     return f"{name}{arguments}{where}/{key}".strip("/")
 
 
-def _arguments(place: FrameType | Call) -> str:
-    if isinstance(place, Call):
+def _arguments(place: FrameType | Invocation) -> str:
+    if isinstance(place, Invocation):
         try:
             bound = inspect.signature(place.function).bind(*place.args, **place.kwargs)
         except (TypeError, ValueError):  # the call itself will say what is wrong

@@ -19,7 +19,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 Closer = Callable[[], None]
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     """A call of a decorated function."""
 
     function: Callable[..., Any]
@@ -31,7 +31,7 @@ class Measurement:
     def __init__(self) -> None:
         self._closers: dict[tuple[int, int], list[Closer]] = defaultdict(list)  # by thread and task
 
-    def _opener(self, place: FrameType | Call) -> Callable[[], Closer]:
+    def _opener(self, place: FrameType | Invocation) -> Callable[[], Closer]:
         """What begins a measurement there, and in turn returns what ends it. It must not keep `place`."""
         raise NotImplementedError
 
@@ -63,7 +63,7 @@ class Measurement:
             return cast(_Function, type(function)(self(function.__func__)))
 
         def opener(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Scope:
-            return _Scope(_native.call_unrecorded(lambda: self._opener(Call(function, args, kwargs))))
+            return _Scope(_native.call_unrecorded(lambda: self._opener(Invocation(function, args, kwargs))))
 
         return cast(_Function, _native.call_unrecorded(wrap, function, opener))
 
@@ -95,7 +95,7 @@ class Nothing(Measurement):
     def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__()
 
-    def _opener(self, place: FrameType | Call) -> Callable[[], Closer]:
+    def _opener(self, place: FrameType | Invocation) -> Callable[[], Closer]:
         return lambda: do_nothing
 
     def __call__(self, function: _Function) -> _Function:

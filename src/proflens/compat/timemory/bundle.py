@@ -7,7 +7,7 @@ from types import FrameType
 from proflens.compat.timemory._components import WALL_CLOCK, catalogue, names_in
 from proflens.compat.timemory._labels import MODES, label_of
 from proflens.compat.timemory._recording import recording
-from proflens.compat.timemory._scopes import Call, Closer, Measurement
+from proflens.compat.timemory._scopes import Closer, Invocation, Measurement
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import unsupported_options, warn_once
 from proflens.recorder import _native, components
@@ -35,7 +35,7 @@ class marker(Measurement):
         self._components, self._prints = components, report_at_exit
         self._label = partial(label_of, key=key, add_args=add_args, mode=mode if mode in MODES else "defer")
 
-    def _opener(self, place: FrameType | Call) -> Callable[[], Closer]:
+    def _opener(self, place: FrameType | Invocation) -> Callable[[], Closer]:
         return partial(self._open, self._label(place))
 
     def _open(self, label: str) -> Closer:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from proflens.compat.timemory._components import WALL_CLOCK, names_in
 from proflens.compat.timemory._config import Config
 from proflens.compat.timemory._recording import Block, recording
-from proflens.compat.timemory._scopes import Call, Closer, Nothing, Runner, do_nothing
+from proflens.compat.timemory._scopes import Closer, Invocation, Nothing, Runner, do_nothing
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import unsupported_options
 
@@ -39,7 +39,7 @@ class Profiler(Runner):
         """From now on, a block records only if this returns True when it is entered."""
         Profiler._condition = predicate
 
-    def _opener(self, place: FrameType | Call) -> Callable[[], Closer]:
+    def _opener(self, place: FrameType | Invocation) -> Callable[[], Closer]:
         return self._open
 
     def _open(self) -> Closer:

@@ -8,7 +8,7 @@ from typing import Any
 from proflens.compat.timemory._components import WALL_CLOCK, names_in
 from proflens.compat.timemory._config import Config
 from proflens.compat.timemory._recording import recording
-from proflens.compat.timemory._scopes import Call, Closer, Nothing, Runner
+from proflens.compat.timemory._scopes import Closer, Invocation, Nothing, Runner
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._tracing import tracing
 from proflens.compat.timemory._warn import unsupported, unsupported_options
@@ -26,7 +26,7 @@ class Tracer(Runner):
         self._components = components
         unsupported_options("trace", (name for name, value in options.items() if value or name != "debug"))
 
-    def _opener(self, place: FrameType | Call) -> Callable[[], Closer]:
+    def _opener(self, place: FrameType | Invocation) -> Callable[[], Closer]:
         return self._open
 
     def _open(self) -> Closer:

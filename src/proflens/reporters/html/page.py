@@ -38,7 +38,7 @@ _PAGE = """\
 _FRAME_STYLE = "width:100%;height:640px;resize:vertical;border:1px solid #8884;border-radius:8px"
 
 
-def page(data: Record) -> str:
+def whole(data: Record) -> str:
     """All ASCII, so that it survives any stream's encoding."""
     data = _shown(data) | {"licenses": _asset("LICENSES.txt")}
     packed = gzip.compress(msgspec.json.encode(data, enc_hook=_plain), compresslevel=6, mtime=0)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from proflens.importers.collector import Collector, Columns
 from proflens.importers.peaks import out_of_memory
+from proflens.importers.trace.collector import Collector, Columns
 from proflens.model.activity import OutOfMemory
-from proflens.model.nesting import NONE, Index, nearest, pick, slices
+from proflens.model.nesting import NONE, Index, nearest, or_absent, pick, slices
 from proflens.model.spans import Spans
 from proflens.model.streams import ABSENT, Column, MemoryEvents
 
@@ -24,12 +24,6 @@ def memory_events(
             yield from (out_of_memory(events, row, int(size)) for row, size in enumerate(events.bytes))
         else:
             yield events
-
-
-def or_absent(rows: Index) -> Column:
-    if (rows == NONE).all():
-        return np.broadcast_to(np.int64(ABSENT), len(rows))  # takes no memory
-    return np.where(rows == NONE, ABSENT, rows.astype(np.int64))
 
 
 class _Owners:

@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from proflens.importers.collectives import message_bytes
 from proflens.importers.frames import Places
-from proflens.importers.schema import Args, Event, ExactTime
-from proflens.importers.splitter import Batch
+from proflens.importers.trace.collectives import message_bytes
+from proflens.importers.trace.schema import Args, Event, ExactTime
+from proflens.importers.trace.splitter import Batch
 from proflens.model.nesting import NONE
 from proflens.model.spans import KernelKind, SpanKind
 from proflens.model.streams import ABSENT, Column

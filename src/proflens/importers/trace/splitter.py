@@ -14,8 +14,8 @@ import msgspec
 import numpy as np
 
 from proflens.errors import ProflensError
-from proflens.importers.repair import repair
-from proflens.importers.schema import Event, Header
+from proflens.importers.trace.repair import repair
+from proflens.importers.trace.schema import Event, Header
 
 MAX_EVENT = 16 << 20  # bytes; also the most that may stand before or after the list of events
 MAX_DEPTH = 200

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from proflens.importers.collectives import communicates
+from proflens.importers.trace.collectives import communicates
 from proflens.model.activity import PHASES, Steps
 from proflens.model.nesting import NONE, Index, covered, nearest, pick, slices, union
 from proflens.model.spans import Kernels, SpanKind, Spans

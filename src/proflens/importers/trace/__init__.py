@@ -1,6 +1,7 @@
 """Reads a trace of torch.profiler."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,15 +9,15 @@ from contextlib import contextmanager
 import numpy as np
 
 from proflens.errors import ProflensError
-from proflens.importers import operators
-from proflens.importers.collectives import collectives
-from proflens.importers.collector import Collector
 from proflens.importers.peaks import peak_and_blocks
 from proflens.importers.ranges import range_tree
-from proflens.importers.source import Source
-from proflens.importers.splitter import Splitter
-from proflens.importers.steps import steps
-from proflens.importers.trace_memory import memory_events
+from proflens.importers.source import GZIP_MAGIC, InputFile
+from proflens.importers.trace import operators
+from proflens.importers.trace.collectives import collectives
+from proflens.importers.trace.collector import Collector
+from proflens.importers.trace.memory import memory_events
+from proflens.importers.trace.splitter import Splitter
+from proflens.importers.trace.steps import steps
 from proflens.model.builder import Builder
 from proflens.model.nesting import NONE, Index, Mask, nearest, parents_of, pick, slices
 from proflens.model.rows import Call, Device
@@ -25,9 +26,15 @@ from proflens.model.streams import Column, MemoryEvents
 from proflens.model.tables import Tables
 
 
+def recognises(head: bytes) -> bool:
+    """True of any JSON or gzip file: `read` can say best why one is refused."""
+    text = head.decode(json.detect_encoding(head), "replace").lstrip(" \t\r\n\ufeff")
+    return head.startswith(GZIP_MAGIC) or text[:1] in ("{", "[", "")
+
+
 def read(path: str) -> Tables:
     found = Collector()
-    with Source(path) as source:
+    with InputFile(path) as source:
         splitter = Splitter(source.utf8(), path)
         try:
             for batch in splitter.batches():
@@ -46,7 +53,7 @@ def _has_events(found: Collector) -> bool:
     return bool(found.spans or found.kernels or found.memory or found.windows)
 
 
-def _why_no_events(source: Source, splitter: Splitter, found: Collector) -> str:
+def _why_no_events(source: InputFile, splitter: Splitter, found: Collector) -> str:
     if source.damage:
         return f"has no whole event: {source.damage}"
     if not splitter.closed and found.seen + splitter.skipped < 100:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import numpy as np
 
-from proflens.importers.schema import Args, Size
+from proflens.importers.trace.schema import Args, Size
 from proflens.model.activity import Collective
 from proflens.model.nesting import Mask, nearest, pick, sums
 from proflens.model.spans import Kernels, Spans
