@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from proflens.analysis import scopes
-from proflens.analysis.liveness import Flow, Gap
+from proflens.analysis.flow import Gap
+from proflens.analysis.liveness import Liveness
 from proflens.model.evidence import High, Owned, Variable
 from proflens.model.rows import Peak
 from proflens.model.tables import Tables
@@ -38,7 +39,7 @@ def savings_at(tables: Tables, peak: Peak) -> list[Saving]:
     for key in dict.fromkeys(_function_of(variable) for block in top.owned for variable in block.variables):
         module = scopes.parse(texts.get(key[0]))
         if scope := module and scopes.find_scope(module, key[2], key[1]):
-            options = _Options(Flow(scope, texts[key[0]].split("\n")), key, highs, top)
+            options = _Options(Liveness(scope, texts[key[0]].split("\n")), key, highs, top)
             found += sorted(options.savings(), key=_preference)[:1]
     return sorted(found, key=lambda saving: -saving.bytes)
 
@@ -52,20 +53,20 @@ def _preference(saving: Saving) -> tuple[int, bool, bool, int]:
 
 
 class _Options:
-    def __init__(self, flow: Flow, key: FunctionKey, highs: Sequence[High], top: High) -> None:
-        self._flow, self._key, self._highs, self._top = flow, key, highs, top
+    def __init__(self, liveness: Liveness, key: FunctionKey, highs: Sequence[High], top: High) -> None:
+        self._liveness, self._key, self._highs, self._top = liveness, key, highs, top
         self._at_top = [v for block in top.owned for v in block.variables if _function_of(v) == key]
 
     def savings(self) -> Iterator[Saving]:
         names, lines = {v.name for v in self._at_top}, {v.line for v in self._at_top}
         gaps = [
             gap
-            for gap in self._flow.gaps
+            for gap in self._liveness.gaps
             if gap.follows & names
             or (gap.side == "before" and any(gap.line <= n <= (gap.statement.end_lineno or 0) for n in lines))
         ]
         for gap in sorted(gaps, key=lambda gap: abs(gap.line - min(lines)))[:_MOST_GAPS]:
-            if saving := self._at(gap, {name for name in names if self._flow.is_dead(gap, name)}):
+            if saving := self._at(gap, {name for name in names if self._liveness.is_dead(gap, name)}):
                 yield saving
 
     def _at(self, gap: Gap, names: set[str]) -> Saving | None:
@@ -87,7 +88,7 @@ class _Options:
             if peak_without(names - {name})[0] - lowest <= _NEGLIGIBLE * (self._top.bytes - lowest):
                 names = names - {name}
         level, index = peak_without(names)
-        deletable = all(self._flow.can_delete(gap, name) for name in names)
+        deletable = all(self._liveness.can_delete(gap, name) for name in names)
         saved = (self._top.bytes - level) // _PAGE * _PAGE
         # If the peak only sinks, a few small objects must not move it to another line.
         released = sum(block.bytes for block in self._top.owned if self._releases(gap, block, names))
@@ -96,6 +97,8 @@ class _Options:
 
     def _releases(self, gap: Gap, block: Owned, names: set[str]) -> bool:
         return all(
-            _function_of(v) == self._key and v.name in names and self._flow.has_released(gap, v.name, v.line)
+            _function_of(v) == self._key
+            and v.name in names
+            and self._liveness.has_released(gap, v.name, v.line)
             for v in block.variables
         )
