@@ -4,34 +4,21 @@ import dataclasses
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
-from msgspec import structs
-
+from proflens.analysis.passes import per_pass
 from proflens.api.model_state import Gradients, fresh_copy, preserved
 from proflens.api.profile import Profile
 from proflens.errors import ProflensError
-from proflens.model.modules import Module
-from proflens.model.rows import Function, Line
 from proflens.model.tables import Tables
-from proflens.recorder import code_objects, recorder, self_checks
+from proflens.recorder import self_checks
+from proflens.recorder.active import aside
 from proflens.recorder.probes import pytorch
 from proflens.recorder.probes.pytorch import gpu_events
 from proflens.recorder.probes.pytorch.tensors import tensors_in
+from proflens.recorder.recorder import Recorder
 from proflens.recorder.request import Request
 from proflens.storage.job_logs import read_job_files
-
-Totals = TypeVar("Totals", Module, Line, Function)
-
-_SURVEYED = (
-    "flops",
-    "input_shapes",
-    "output_shapes",
-    "memory",
-    "backward_memory",
-    "saved_bytes",
-    "parameters",
-)
 
 
 def profile_model(
@@ -75,7 +62,8 @@ def profile_model(
         notices.append(
             f"The model changes its own parameters as it runs ({changed[0]}); that was not undone."
         )
-    return Profile(_per_pass(timed, surveyed, repeat, notices))
+    notices += [said for said in timed.notices + surveyed.notices if said != self_checks.HOST_TIMES]
+    return Profile(per_pass(timed, surveyed, repeat, notices))
 
 
 def _versions(torch: Any, model: Any) -> dict[str, int]:
@@ -103,17 +91,17 @@ class _Passes:
     def record(self, count: int, *, survey: bool) -> Tables:
         memory = "memory,gpu_memory" if self._is_on_gpu() else "memory"
         request = Request(["modules", memory if survey else "lines"])
-        running = recorder.aside(self._start, request, survey)
+        running = aside(self._start, request, survey)
         try:
             for _ in range(count):
                 self.run()
         finally:
-            files = recorder.aside(running.stop)
-        return recorder.aside(read_job_files, files)
+            files = aside(running.stop)
+        return aside(read_job_files, files)
 
-    def _start(self, request: Request, survey: bool) -> recorder.Recorder:
-        running = recorder.Recorder(request, None, code_objects.CodeSet(), role="main", logs=False)
-        (probe,) = (probe for probe in running._probes if isinstance(probe, pytorch.Probe))
+    def _start(self, request: Request, survey: bool) -> Recorder:
+        running = Recorder(request)
+        (probe,) = (probe for probe in running.probes if isinstance(probe, pytorch.Probe))
         probe.ignore_training()
         if probe.modules:
             probe.modules.surveys_calls = survey
@@ -127,11 +115,11 @@ class _Passes:
         return any(gpu_events.card_of(str(tensor.device)) is not None for tensor in held)
 
     def run(self) -> None:
-        args, kwargs = recorder.aside(fresh_copy, self.torch, self.inputs)
+        args, kwargs = aside(fresh_copy, self.torch, self.inputs)
         output = self.model(*args, **kwargs)
         if self.backward and (loss := self._loss_of(output)) is not None:
             if not self.knows_leaves:
-                recorder.aside(self.gradients.set_aside_behind, loss)
+                aside(self.gradients.set_aside_behind, loss)
                 self.knows_leaves = True
             loss.backward()
         self.gradients.clear()
@@ -158,47 +146,3 @@ class _Passes:
 
 def _real_sum(tensor: Any) -> Any:
     return (tensor.real + tensor.imag if tensor.is_complex() else tensor).sum()
-
-
-def _per_pass(timed: Tables, surveyed: Tables, repeat: int, notices: list[str]) -> Tables:
-    surveys = {(module.model, module.path): module for module in surveyed.modules}
-
-    def completed(module: Module) -> Module:
-        survey = surveys.get((module.model, module.path), module)
-        return structs.replace(_mean(module, repeat), **{name: getattr(survey, name) for name in _SURVEYED})
-
-    runs = [
-        structs.replace(
-            run,
-            backward_passes=-(-run.backward_passes // repeat),
-            outside_backward_ns=run.outside_backward_ns and run.outside_backward_ns // repeat,
-            outside_saved_bytes=survey.outside_saved_bytes,
-            averaged_passes=repeat,
-        )
-        for run, survey in zip(timed.module_runs, surveyed.module_runs, strict=False)
-    ]
-    said = (*notices, *timed.notices, *surveyed.notices)
-    return Tables(
-        notices=tuple(notice for notice in dict.fromkeys(said) if notice != self_checks.HOST_TIMES),
-        processes=tuple(
-            structs.replace(p, wall_ns=(p.wall_ns or 0) // repeat, overhead_ns=(p.overhead_ns or 0) // repeat)
-            for p in timed.processes
-        ),
-        sources=timed.sources,
-        functions=tuple(_mean(function, repeat) for function in timed.functions),
-        lines=tuple(_mean(line, repeat) for line in timed.lines),
-        devices=surveyed.devices,
-        modules=tuple(map(completed, timed.modules)),
-        module_runs=tuple(runs),
-    )
-
-
-def _mean(row: Totals, passes: int) -> Totals:
-    """Counts are rounded up, so that what ran in only some passes does not read as never."""
-    means = {}
-    for name, value in structs.asdict(row).items():
-        if value is not None and name.endswith("_ns"):
-            means[name] = value // passes
-        elif name in ("calls", "hits"):
-            means[name] = -(-value // passes)
-    return structs.replace(row, **means)

@@ -8,7 +8,7 @@ import sys
 
 from proflens.api.recording import profile_of
 from proflens.errors import ProflensError
-from proflens.recorder import code_objects, job, launchers, measures, recorder
+from proflens.recorder import active, code_objects, exits, job, launchers, measures, recorder
 from proflens.recorder.request import Request
 
 TYPE_CHECKING = False
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from types import CodeType
 
     from proflens.api.profile import Profile
-    from proflens.api.recording import JobFiles
+    from proflens.recorder.job import JobFiles
 
 
 class Switched:
@@ -33,10 +33,10 @@ class Switched:
     @property
     def _recorder(self) -> recorder.Recorder | None:
         """Looked up, because a forked child has one of its own."""
-        return next((found for found in recorder.running if found.chosen is self._chosen), None)
+        return next((found for found in active.running if found.chosen is self._chosen), None)
 
     def decorate(self, codes: list[CodeType], everywhere: frozenset[str], here: frozenset[str]) -> None:
-        recorder.choose(codes, code_objects.decorated)
+        active.choose(codes, code_objects.decorated)
         if not self._recorder and not self._turned_off:
             self._join_parent()
         if (everywhere or here) and not self._turned_off:
@@ -65,9 +65,9 @@ class Switched:
             return
         if current:
             prefix = f"{job.EARLIER}{os.urandom(4).hex()}."  # each stretch has a log of the same name
-            self._earlier += [(prefix + name, data) for name, data in recorder.aside(current.stop)]
+            self._earlier += [(prefix + name, data) for name, data in active.aside(current.stop)]
         request = Request(wanted, only_decorated=True)
-        self._tell_children(recorder.aside(recorder.lead, request, self._chosen))
+        self._tell_children(active.aside(recorder.lead, request, self._chosen))
 
     def turn_off(self) -> Profile:
         current = self._recorder
@@ -76,10 +76,10 @@ class Switched:
                 "nothing to disable: neither enable() nor a variable has switched profiling on"
             )
         own: JobFiles = [(job.OWN_LOG, current.snapshot())] if current.logs else []
-        files = list(dict(recorder.aside(current.stop) + own + self._earlier).items())  # some come twice
+        files = list(dict(active.aside(current.stop) + own + self._earlier).items())  # some come twice
         self.__init__()  # type: ignore[misc]
         self._turned_off = True
-        return recorder.aside(profile_of, files)
+        return active.aside(profile_of, files)
 
     def note_save_files(self, variables: Iterable[str]) -> None:
         """Resolved and checked now: the program may change its folder, and its end is too late to object."""
@@ -96,7 +96,7 @@ class Switched:
                 self._save_files[name] = path
         for path in self._save_files.values():
             if current and path.endswith(".proflens"):
-                recorder.aside(current.log_beside, path, self._earlier)
+                active.aside(current.log_beside, path, self._earlier)
 
     def report(self) -> None:
         current = self._recorder
@@ -120,7 +120,7 @@ class Switched:
 
     def _choose(self, codes: list[CodeType]) -> None:
         self._chosen.update(codes)
-        recorder.choose(codes, self._chosen)
+        active.choose(codes, self._chosen)
 
     def _tell_children(self, current: recorder.Recorder) -> None:
         if current.job:
@@ -138,5 +138,5 @@ class Switched:
 
 
 switched = Switched()
-recorder.before_immediate_exit.append(switched.report)
-atexit.register(lambda: recorder.aside(switched.report))
+exits.before_immediate_exit.append(switched.report)
+atexit.register(lambda: active.aside(switched.report))

@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from proflens.recorder import imports
+from proflens.recorder.active import notify_all
 from proflens.recorder.ranges import Range, exact_text, mark
-from proflens.recorder.recorder import notify_all
 
 __all__ = ["Mark", "RandMark", "RandRangePop", "RandRangePush", "RangePop", "RangePush"]
 

@@ -6,6 +6,8 @@ from _weakref import ref
 
 from proflens.errors import ProflensError
 from proflens.recorder import _native
+from proflens.recorder.active import notify_all
+from proflens.recorder.lists import as_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,8 +50,6 @@ class Custom:
 
 def parse(given: object) -> list[str | Custom]:
     """Names, comma lists of names, and callables that take nothing and return a number."""
-    from proflens.recorder.request import as_list
-
     parsed: list[str | Custom] = []
     for item in as_list(given):
         if isinstance(item, Custom) or callable(item):
@@ -117,8 +117,6 @@ def _read(position: int) -> float:
     try:
         return float(custom.read() if custom else "nan")
     except Exception as error:
-        from proflens.recorder.recorder import notify_all
-
         name = _names_and_units[position][0]
         notify_all(
             f"The component {name} is missing from some calls: it raised {error!r}.", f"component {name}"

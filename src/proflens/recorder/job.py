@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
     from proflens.recorder.launchers import Rank
 
+    JobFiles = list[tuple[str, bytes | bytearray]]  # the name and content of each
+
 VARIABLE = "PROFLENS_INHERITED"
 BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
 PARTS_SUFFIX = ".parts"  # after the name of the profile, for the folder that holds those of its jobs
@@ -81,6 +83,42 @@ class Job:
                 file.write(sentence)
         except OSError:
             return
+
+    def move_beside(self, output: str, files: JobFiles) -> bool:
+        """Takes a folder in `<output>.parts`, with these files in it. Not once children are writing."""
+        folder = os.path.join(output + PARTS_SUFFIX, os.urandom(8).hex())
+        try:
+            if os.listdir(self.folder):
+                return False
+            os.makedirs(folder)
+            for name, content in files:
+                with open(os.path.join(folder, name), "wb") as file:
+                    file.write(content)
+            os.rmdir(self.folder)
+        except OSError:
+            return False
+        self.withdraw(os.environ)
+        self.folder = folder
+        self.publish(os.environ)
+        return True
+
+    def take_files(self) -> JobFiles:
+        """Reads the folder, and removes it."""
+        files: JobFiles = []
+        taken = f"{self.folder}.done"  # renamed first, so that a living child adds nothing more
+        try:
+            os.rename(self.folder, taken)
+            for name in sorted(os.listdir(taken)):
+                if name.endswith(READ_SUFFIXES):
+                    with open(os.path.join(taken, name), "rb") as file:
+                        files.append((name, file.read()))
+                os.unlink(os.path.join(taken, name))
+            os.rmdir(taken)
+            if (parts := os.path.dirname(taken)).endswith(PARTS_SUFFIX) and not os.listdir(parts):
+                os.rmdir(parts)
+        except OSError as error:
+            files.append((NOTICE_SUFFIX, f"Logs of child processes were lost: {error}.".encode()))
+        return files
 
     def publish(self, environment: MutableMapping[str, str]) -> None:
         _store([*(job for job in inherited(environment) if job.folder != self.folder), self], environment)

@@ -1,25 +1,29 @@
-"""The names of what can be measured."""
+"""What can be measured, and the probes that each measure starts."""
 
 from __future__ import annotations
 
 from proflens.errors import ProflensError
+from proflens.recorder.lists import names_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-_ALL = ("lines", "calls", "memory", "gpu_memory", "gpu_time", "modules")
+# The modules of `probes/` that each measure needs, beside the native recorder.
+PROBES = {
+    "lines": [],
+    "calls": ["collectives"],
+    "c_calls": [],
+    "ranges": ["ranks", "libraries"],  # part of every recording
+    "memory": ["explainer"],
+    "gpu_memory": ["cuda_memory", "explainer"],
+    "gpu_time": ["pytorch"],
+    "modules": ["pytorch"],
+}
 _MEANINGS = {
-    "time": ("lines", "calls"),
-    "lines": ("lines",),
-    "calls": ("calls",),
-    "c_calls": ("calls", "c_calls"),
-    "ranges": (),
-    "memory": ("memory",),
-    "gpu_memory": ("gpu_memory",),
-    "gpu_time": ("gpu_time",),
-    "modules": ("modules",),
-    "all": _ALL,
+    "time": ["lines", "calls"],
+    **{name: ["calls", name] if name == "c_calls" else [name] for name in PROBES},
+    "all": [name for name in PROBES if name != "c_calls"],
 }
 NAMES = tuple(_MEANINGS)
 
@@ -28,14 +32,11 @@ ONCE_USED = frozenset({"gpu_memory", "modules"})  # added to the default, silent
 
 
 def parse(given: Iterable[object], origin: str = "") -> frozenset[str]:
-    """Each item may be a comma list, in any letter case. `origin` names the variable that held them."""
+    """`origin` names the variable that held them."""
     measures: set[str] = set()
-    for item in given:
-        for name in item.split(",") if isinstance(item, str) else [item]:
-            meaning = _MEANINGS.get(name.strip().lower()) if isinstance(name, str) else None
-            if meaning is not None:
-                measures.update(meaning, ["ranges"])
-            elif not isinstance(name, str) or name.strip():
-                where = f" in {origin}" if origin else ""
-                raise ProflensError(f"unknown measure {name!r}{where}; choose from {', '.join(NAMES)}")
+    for name, written in names_in(given, NAMES):
+        if name is None:
+            where = f" in {origin}" if origin else ""
+            raise ProflensError(f"unknown measure {written!r}{where}; choose from {', '.join(NAMES)}")
+        measures.update(_MEANINGS[name], ["ranges"])
     return frozenset(measures)

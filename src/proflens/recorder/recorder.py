@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 import time
 
 from proflens.errors import ProflensError
-from proflens.recorder import _native, calibration, code_objects, components, launchers, probes, self_checks
-from proflens.recorder.job import LOG_SUFFIX, NOTICE_SUFFIX, OWN_LOG, PARTS_SUFFIX, READ_SUFFIXES, Job
+from proflens.recorder import (
+    _native,
+    calibration,
+    code_objects,
+    components,
+    exits,
+    launchers,
+    probes,
+    self_checks,
+)
+from proflens.recorder.active import aside, running
+from proflens.recorder.job import LOG_SUFFIX, OWN_LOG, Job
 from proflens.recorder.request import Request
 from proflens.recorder.settings import Settings
 from proflens.recorder.survivors import close_job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from types import CodeType
-    from typing import Any, TypeVar
+    from typing import Any
 
-    T = TypeVar("T")
-
-running: list[Recorder] = []
-before_immediate_exit: list[Callable[[], None]] = []  # `os._exit` runs these, as it runs no `atexit` function
+    from proflens.recorder.job import JobFiles
 
 _JOB_IS_OVER = 125  # ECANCELED; `errno` is not imported at start-up
 
@@ -38,15 +42,15 @@ class Recorder:
     def __init__(
         self,
         request: Request,
-        job: Job | None,
-        chosen: code_objects.CodeSet,
+        job: Job | None = None,
+        chosen: code_objects.CodeSet | None = None,
         *,
-        role: str,
-        logs: bool,
+        role: str = "main",
+        logs: bool = False,
         forked: bool = False,
     ) -> None:
-        self.request, self.job, self.chosen, self.role, self.logs = request, job, chosen, role, logs
-        self.forked = forked
+        self.request, self.job, self.role, self.logs, self.forked = request, job, role, logs, forked
+        self.chosen = chosen or code_objects.CodeSet()
         self._spare_log: str | None = None
         self.settings = Settings(request)
         if _started_by_multiprocessing():  # its `python -c` line is not the user's code
@@ -59,10 +63,10 @@ class Recorder:
             raise ProflensError(f"cannot record: {error}") from None
         running.append(self)
         self.session.choose(request.exclude.codes, False)
-        self.session.choose(request.include.codes + chosen.alive(), True)
+        self.session.choose(request.include.codes + self.chosen.alive(), True)
         self.session.adopt_running_frames()
         self._describe_process()
-        self._probes = probes.start_all(self)
+        self.probes = probes.start_all(self)
         if job:
             self._take_place_in(job)
 
@@ -72,30 +76,16 @@ class Recorder:
         self.tell("lineage", {"name": name, "parent": job.parent, "rank": own_rank, "forked": self.forked})
         job.has_main, job.parent, job.rank = True, name, rank
         job.publish(os.environ)
-        _native.watch_endings(_stop_at_immediate_exit, _stop_unlogged, job.file_of("", ""), self.logs)
+        exits.watch(job, signals=self.logs)
         if self.logs and self.session.log_to(job.new_file(LOG_SUFFIX)):
             self.stop()
 
-    def log_beside(self, output: str, earlier: list[tuple[str, bytes | bytearray]]) -> None:
+    def log_beside(self, output: str, earlier: JobFiles) -> None:
         """Has a leader and its children keep logs where `report` finds them, in case it is killed."""
-        if self.logs or self._spare_log or not self.job:
+        if self.logs or self._spare_log or not self.job or not self.job.move_beside(output, earlier):
             return
-        folder = os.path.join(output + PARTS_SUFFIX, os.urandom(8).hex())
-        try:
-            if os.listdir(self.job.folder):  # children are writing there already
-                return
-            os.makedirs(folder)
-            for name, content in earlier:
-                with open(os.path.join(folder, name), "wb") as file:
-                    file.write(content)
-            os.rmdir(self.job.folder)
-        except OSError:
-            return
-        self.job.withdraw(os.environ)
-        self.job.folder = folder
-        self.job.publish(os.environ)
         self._spare_log = self.job.new_file(LOG_SUFFIX)
-        _native.watch_endings(_stop_at_immediate_exit, _stop_unlogged, self.job.file_of("", ""), True)
+        exits.watch(self.job, signals=True)
         self.session.log_to(self._spare_log)
 
     def notice(self, sentence: str) -> None:
@@ -113,13 +103,13 @@ class Recorder:
         self.tell("components", components.names_and_units())
         return self.session.snapshot()
 
-    def stop(self) -> list[tuple[str, bytes | bytearray]]:
+    def stop(self) -> JobFiles:
         """Returns the name and content of each file of a job that it leads."""
         if self not in running:
             return []
         running.remove(self)
         self.session.stop()
-        for probe in self._probes:
+        for probe in self.probes:
             probe.stop()
         for sentence in self_checks.notices(self, self._status_at_start):
             self.notice(sentence)
@@ -154,42 +144,21 @@ class Recorder:
             except OSError:
                 return
 
-    def _take_job_files(self) -> list[tuple[str, bytes | bytearray]]:
+    def _take_job_files(self) -> JobFiles:
         if not self.job:
             return []
         self.job.withdraw(os.environ)
         self.session.finish_log()
         close_job(self.job.folder)
-        files: list[tuple[str, bytes | bytearray]] = []
-        taken = f"{self.job.folder}.done"  # renamed first, so that a living child adds nothing more
-        try:
-            os.rename(self.job.folder, taken)
-            for name in sorted(os.listdir(taken)):
-                if name.endswith(READ_SUFFIXES) and name != os.path.basename(self._spare_log or ""):
-                    with open(os.path.join(taken, name), "rb") as file:
-                        files.append((name, file.read()))
-                os.unlink(os.path.join(taken, name))
-            os.rmdir(taken)
-            if self._spare_log and not os.listdir(os.path.dirname(taken)):
-                os.rmdir(os.path.dirname(taken))
-        except OSError as error:
-            files.append((NOTICE_SUFFIX, f"Logs of child processes were lost: {error}.".encode()))
-        return files
-
-
-def aside(function: Callable[..., T], *arguments: object) -> T:
-    """Runs the recorder's own work where no recording sees it, and torch.compile does not trace it."""
-    if "torch._dynamo.decorators" in sys.modules and hasattr(sys.modules["torch._dynamo"], "disable"):
-        untraced = _native.call_unrecorded(sys.modules["torch._dynamo"].disable, _native.call_unrecorded)
-        return _native.call_unrecorded(untraced, function, *arguments)  # type: ignore[no-any-return]
-    return _native.call_unrecorded(function, *arguments)
+        spare = os.path.basename(self._spare_log or "")
+        return [(name, content) for name, content in self.job.take_files() if name != spare]
 
 
 def lead(request: Request, chosen: code_objects.CodeSet = code_objects.decorated) -> Recorder:
     """Starts a recording of this process and of those that it starts."""
     job = Job.in_temporary_folder(request.portable())
     try:
-        recorder = Recorder(request, job, chosen, role="main", logs=False)
+        recorder = Recorder(request, job, chosen)
     except BaseException:
         if job:
             os.rmdir(job.folder)
@@ -208,10 +177,8 @@ def join(job: Job, chosen: code_objects.CodeSet = code_objects.decorated) -> Non
     is_new_rank = rank not in (None, job.rank) and not _started_by_multiprocessing()
     if is_new_rank and (seat := launchers.seat_of_node(os.environ)):
         job.take_seat(seat)
-    request, role = (
-        Request.from_portable(job.request),
-        "worker" if job.has_main and not is_new_rank else "main",
-    )
+    request = Request.from_portable(job.request)
+    role = "worker" if job.has_main and not is_new_rank else "main"
     aside(lambda: Recorder(request, job, chosen, role=role, logs=True))
 
 
@@ -220,67 +187,15 @@ def _started_by_multiprocessing() -> bool:
     return any(start in word for word in sys.orig_argv for start in starts)
 
 
-def choose(codes: list[CodeType], chosen: code_objects.CodeSet) -> None:
-    """Tells the recordings that follow `chosen` of newly decorated code."""
-    for recorder in running:
-        if recorder.chosen is chosen:
-            recorder.session.choose(codes, True)
-
-
-def notify_all(sentence: str, topic: str | None = None) -> None:
-    """A notice for every running recording. A later one on the same topic replaces it."""
-    for recorder in running:
-        recorder.tell(f"notice:{topic or sentence}", sentence)
-
-
 def _continue_in_child() -> None:
     """The child starts from nothing, so that the parent's earlier work counts once."""
     parents, running[:] = running[:], []
     _native.after_fork_in_child()
     for parent in parents:
-        for probe in parent._probes:
+        for probe in parent.probes:
             probe.abandon()
         if parent.job and parent.job.is_open:
             Recorder(parent.request, parent.job, parent.chosen, role="worker", logs=True, forked=True)
-
-
-def _stop_at_exit() -> None:
-    for recorder in reversed(running[:]):
-        if getattr(sys, "last_type", None) is KeyboardInterrupt:
-            recorder.tell("interrupted", _lines_of_last_traceback())
-        aside(recorder.stop)
-
-
-def _lines_of_last_traceback() -> list[tuple[str, int]]:
-    lines, entry = [], getattr(sys, "last_traceback", None)
-    while entry:
-        lines.append((os.path.abspath(entry.tb_frame.f_code.co_filename), entry.tb_lineno))
-        entry = entry.tb_next
-    return lines
-
-
-def _stop_at_immediate_exit(status: int) -> None:
-    lines, frame = [], sys._getframe().f_back
-    is_routine = frame and str(frame.f_globals.get("__name__")).startswith("multiprocessing.")
-    while frame:
-        lines.append((os.path.abspath(frame.f_code.co_filename), frame.f_lineno))
-        frame = frame.f_back
-    for recorder in running:
-        recorder.tell("ending", ("exit", status & 255))
-        if not recorder.forked and not is_routine:  # for a forked child this is the usual way out
-            recorder.tell("exited_in", lines[::-1])
-    try:
-        for function in before_immediate_exit:
-            function()
-    finally:
-        _stop_at_exit()
-
-
-def _stop_unlogged() -> None:
-    """The disk is full, or the job is over: the program runs on at full speed."""
-    for recorder in running[:]:
-        if recorder.logs and recorder.session.log_error():
-            recorder.stop()
 
 
 os.register_at_fork(
@@ -288,4 +203,3 @@ os.register_at_fork(
     after_in_parent=_native.after_fork_in_parent,
     after_in_child=lambda: _native.call_unrecorded(_continue_in_child),
 )
-atexit.register(_stop_at_exit)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from proflens.errors import ProflensError
-from proflens.recorder import code_objects, measures, wrappers
+from proflens.recorder import code_objects, components, measures, wrappers
+from proflens.recorder.lists import as_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,8 +67,6 @@ class Request:
         max_depth: int | None = None,
         only_decorated: bool = False,
     ) -> None:
-        from proflens.recorder import components
-
         self.asked = measures.parse(asked)
         self.include = Targets(include, "include")
         self.exclude = Targets(exclude, "exclude")
@@ -103,14 +102,6 @@ class Request:
             targets.names = fields[option]["names"] + fields[option]["code_names"]
             targets.paths = fields[option]["paths"]
         return request
-
-
-def as_list(given: object) -> list[Any]:
-    """One item may stand for a list of it."""
-    if given is None:
-        return []
-    is_collection = isinstance(given, list | tuple | set | frozenset) or hasattr(type(given), "__next__")
-    return list(given) if is_collection else [given]  # type: ignore[call-overload]
 
 
 def _limit(variable: str, default: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from proflens.errors import ProflensError
+from proflens.recorder.lists import names_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,14 +15,11 @@ TORCH_COLLECTIVES, TORCH_WAITS = len(NAMES), len(NAMES) + 1
 
 
 def parse(given: Iterable[object]) -> list[str]:
-    """Each item may be a comma list, in any letter case."""
     chosen = set()
-    for item in given:
-        for name in item.split(",") if isinstance(item, str) else [item]:
-            tidy = name.strip().lower() if isinstance(name, str) else None
-            if tidy not in (*NAMES, ""):
-                raise ProflensError(f"cannot wrap {name!r}; choose from {', '.join(NAMES)}")
-            chosen.add(tidy)
+    for name, written in names_in(given, NAMES):
+        if name is None:
+            raise ProflensError(f"cannot wrap {written!r}; choose from {', '.join(NAMES)}")
+        chosen.add(name)
     return [name for name in NAMES if name in chosen]
 
 

@@ -1,36 +1,34 @@
-"""Sources of data that need Python. Each is a module whose `Probe` class is made with the recorder."""
+"""Sources of data that need Python. Each is a module with a `Probe` class, named in `measures.PROBES`."""
 
 from __future__ import annotations
+
+from proflens.recorder.measures import PROBES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from proflens.recorder.recorder import Recorder
 
-# By the measure that needs them; `ranges` is part of every recording.
-_MODULES = {
-    "ranges": ["ranks", "libraries"],
-    "calls": ["collectives"],
-    "memory": ["explainer"],
-    "gpu_memory": ["cuda_memory", "explainer"],
-    "modules": ["pytorch"],
-    "gpu_time": ["pytorch"],
-}
-
 
 class BaseProbe:
+    """Made in every process as its recording starts. It reports by `add_rows` and `notice`."""
+
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
 
     def stop(self) -> None:
         """Removes its hooks and hands its rows to the recorder. Must not raise."""
+        self.abandon()
 
     def abandon(self) -> None:
-        """Removes its hooks in a forked child, where the parent's recording is gone."""
+        """Only removes its hooks, as in a forked child, where the parent's recording is gone."""
 
 
 def start_all(recorder: Recorder) -> list[BaseProbe]:
-    wanted = (
-        name for measure, names in _MODULES.items() if measure in recorder.request.measures for name in names
-    )
-    modules = [__import__(f"{__name__}.{name}", fromlist=["Probe"]) for name in dict.fromkeys(wanted)]
-    return [module.Probe(recorder) for module in modules]
+    asked = recorder.request.measures
+    names = dict.fromkeys(name for measure, names in PROBES.items() if measure in asked for name in names)
+    return [__import__(f"{__name__}.{name}", fromlist=["Probe"]).Probe(recorder) for name in names]
+
+
+def device_name(gpu: int) -> str:
+    """The ledger numbers the CPU as -1."""
+    return "cpu" if gpu < 0 else f"cuda:{gpu}"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 
-from proflens.recorder import _native, recorder, wrappers
+from proflens.recorder import _native, active, wrappers
 from proflens.recorder.probes import ranks
 
 TYPE_CHECKING = False
@@ -102,8 +102,7 @@ def _describe(
             first = first[0]
         return f"{group._get_backend(first.device).name()}:{name}", size
     except Exception as error:
-        for running in recorder.running:
-            running.notice(f"Some calls of torch.distributed's {name} were not recorded: {error!r}.")
+        active.notify_all(f"Some calls of torch.distributed's {name} were not recorded: {error!r}.")
         return None
 
 

@@ -6,7 +6,7 @@ It only reads statistics: it never starts CUDA, synchronises, empties the cache 
 from __future__ import annotations
 
 from proflens.recorder import _native, imports
-from proflens.recorder.probes import BaseProbe
+from proflens.recorder.probes import BaseProbe, device_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class Probe(BaseProbe):
 
     def _device_row(self, index: int) -> dict[str, Any]:
         properties = self._torch.cuda.get_device_properties(index)
-        return {"device": f"cuda:{index}", "name": properties.name, "capacity": properties.total_memory}
+        return {"device": device_name(index), "name": properties.name, "capacity": properties.total_memory}
 
     def _why_no_gpu(self) -> str:
         if self._torch is None:
@@ -118,4 +118,4 @@ class Probe(BaseProbe):
 def _summary_rows(index: int, stats: dict[str, Any]) -> list[dict[str, Any]]:
     rows = [{"name": name, **stats[name]["all"]} for name in _SUMMARY if name in stats]
     rows += [{"name": name, "current": stats[name]} for name in _COUNTS if name in stats]
-    return [row | {"device": f"cuda:{index}"} for row in rows]
+    return [row | {"device": device_name(index)} for row in rows]

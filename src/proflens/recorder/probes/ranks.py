@@ -32,9 +32,6 @@ class Probe(BaseProbe):
         if hasattr(group, "rank"):
             self.recorder.tell("group", (group.rank(), group.size()))
 
-    def stop(self) -> None:
-        self.abandon()
-
     def abandon(self) -> None:
         _listening.remove(self)
         imports.stop_waiting(_MODULE, self._attach)

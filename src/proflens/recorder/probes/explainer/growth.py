@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from proflens.recorder.probes import device_name
 from proflens.recorder.probes.explainer import heap, holders
 from proflens.recorder.probes.explainer.arrays import Arrays
 
@@ -209,7 +210,7 @@ class GrowthTracer:
         for (device, holder), group in groups.items():
             signal, _, largest, _ = group[0]
             row: dict[str, Any] = {
-                "device": heap.device_name(device),
+                "device": device_name(device),
                 "signal": signal,
                 "loop": place(line),
                 "loop_kind": "call" if is_call else "generator" if loop.in_generator else "loop",

@@ -6,7 +6,7 @@ import sys
 from _collections import deque  # type: ignore[import-not-found]
 from itertools import pairwise
 
-from proflens.recorder.probes.explainer import heap
+from proflens.recorder.probes.explainer import heap, references
 from proflens.recorder.probes.explainer.arrays import ARRAY, TENSOR, Arrays, loaded
 
 TYPE_CHECKING = False
@@ -39,14 +39,14 @@ class Holder:
         """A number that changes when it takes more. None while it is out of reach."""
         address, scope, name = self.origin
         root = loaded(scope, name) if isinstance(scope, str) else session.frame_variable(address, scope, name)
-        value = heap.follow(arrays, root, self.steps)
+        value = references.follow(arrays, root, self.steps)
         if arrays.kind(value) is TENSOR and (node := arrays.node_of(value)) is not None:
             return int(node._sequence_nr())
         if type(value) in (bytes, bytearray, str):
             return len(value)
         if arrays.kind(value) in (TENSOR, ARRAY):
             return arrays.layout(value)[0]
-        length = heap.length_of(value)
+        length = references.length_of(value)
         # A short container or a plain object is a link of a chain, which grows by a new head.
         return (
             None
@@ -76,7 +76,7 @@ def holder_of_blocks(walk: heap.Walk, found: list[int], size: int, *, resized: b
             branches.setdefault(parent, set()).add(child)
     typical = (len(found) - 1) // 2
     path, whole = paths[typical], walk.path(found[typical])
-    lengths = {index: heap.length_of(walk.values[index]) or 0 for index in path}
+    lengths = {index: references.length_of(walk.values[index]) or 0 for index in path}
     holder = max(path, key=lambda index: (len(branches.get(index, ())), lengths[index]))
     if resized:
         holder = path[-1]
@@ -84,13 +84,15 @@ def holder_of_blocks(walk: heap.Walk, found: list[int], size: int, *, resized: b
         holder = path[-1] if path != whole else path[0]
     result = Holder(walk, holder, found[typical])
     result.graph = path != whole
-    result.view = not result.graph and heap.is_partial_view(walk.arrays, walk.values[found[typical]], size)
-    result.of_model = any(heap.is_model_part(walk.values[index]) for index in path[path.index(holder) + 1 :])
+    result.view = not result.graph and _is_partial_view(walk.arrays, walk.values[found[typical]], size)
+    result.of_model = any(_is_model_part(walk.values[index]) for index in path[path.index(holder) + 1 :])
     return result
 
 
 def _before_graph(walk: heap.Walk, path: list[int]) -> list[int]:
-    nodes = (at for at, index in enumerate(path) if walk.arrays.torch and heap.is_node(walk.values[index]))
+    nodes = (
+        at for at, index in enumerate(path) if walk.arrays.torch and references.is_node(walk.values[index])
+    )
     return path[: max(next(nodes, len(path)), 1)]
 
 
@@ -104,11 +106,11 @@ def sizes_in(walk: heap.Walk) -> tuple[Sizes, dict[int | str, int]]:
     positions: dict[int | str, int] = {}
     carried = 0
     for index, value in walk:
-        if length := heap.length_of(value):
+        if length := references.length_of(value):
             sizes[id(value)], positions[id(value)] = (length, 0), index
         elif walk.arrays.kind(value) is TENSOR and carried < _MOST_CARRIED:
             parent = walk.parents[index]
-            in_a_list = parent >= 0 and heap.container_type(walk.values[parent]) in (list, deque)
+            in_a_list = parent >= 0 and references.container_type(walk.values[parent]) in (list, deque)
             if not in_a_list and (node := walk.arrays.node_of(value)) is not None:
                 carried += 1
                 sizes[walk.text(index)], positions[walk.text(index)] = _oldest_chain(node), index
@@ -146,7 +148,7 @@ def holder_of_objects(walk: heap.Walk, before: Sizes, passes: int, gained: float
             best, most = Holder(walk, positions[key]), weight
             best.graph = graph
             best.path += ("" if isinstance(key, str) else "[*]") + (".grad_fn" if graph else "")
-            best.of_model = not isinstance(key, str) and heap.is_model_part(newest)
+            best.of_model = not isinstance(key, str) and _is_model_part(newest)
     return best
 
 
@@ -154,7 +156,7 @@ def _weight(walk: heap.Walk, item: Any) -> tuple[int, bool]:
     """Roughly the bytes of an item with its parts, and whether a graph is among them."""
     parts, seen, size, graph = [item], {id(item)}, 0, False
     for _, part in zip(range(_MOST_PARTS), parts, strict=False):
-        kind, base = walk.arrays.kind(part), heap.container_type(part)
+        kind, base = walk.arrays.kind(part), references.container_type(part)
         if kind is TENSOR:
             node = walk.arrays.node_of(part)
             size += _NODE_BYTES * (1 + (4 * _oldest_chain(node)[0] if node is not None else 0))
@@ -168,3 +170,12 @@ def _weight(walk: heap.Walk, item: Any) -> tuple[int, bool]:
             seen.update(fresh)
             parts += fresh.values()
     return size, graph
+
+
+def _is_model_part(value: object) -> bool:
+    kinds = (loaded("torch.nn", "Module"), loaded("torch.nn", "Parameter"))
+    return any(kind and type.__subclasscheck__(kind, type(value)) for kind in kinds)
+
+
+def _is_partial_view(arrays: Arrays, value: Any, size: int) -> bool:
+    return arrays.kind(value) in (TENSOR, ARRAY) and 0 < arrays.layout(value)[0] <= size / 2

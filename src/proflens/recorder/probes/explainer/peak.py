@@ -5,9 +5,10 @@ from __future__ import annotations
 
 import time
 
+from proflens.recorder.probes import device_name
 from proflens.recorder.probes.explainer import ownership
 from proflens.recorder.probes.explainer.arrays import TENSOR, Arrays
-from proflens.recorder.probes.explainer.heap import Walk, device_name, roots_of
+from proflens.recorder.probes.explainer.heap import Walk, roots_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

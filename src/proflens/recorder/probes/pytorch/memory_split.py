@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from proflens.recorder import _native
+from proflens.recorder.probes import device_name
 from proflens.recorder.probes.pytorch.tensors import tensors_in
 
 _USES = ("other", "parameters", "gradients", "optimizer", "activations")
@@ -102,7 +103,7 @@ class MemorySplit:
         """`most_saved` is what a surveyed graph held. A graph that is retained releases nothing."""
         rows = []
         splits = self._watch.memory_splits()
-        names = ["cpu" if gpu < 0 else f"cuda:{gpu}" for gpu, *_ in splits]
+        names = [device_name(gpu) for gpu, *_ in splits]
         homes = [name for name in names if self._most[name, _PARAMETERS]]
         for device, (_, peak, listed, released) in zip(names, splits, strict=True):
             if not (device in homes or released) or not any(listed):  # a polled GPU lists no block

@@ -1,0 +1,66 @@
+"""The tables of one pass through a model, from recordings of several."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from msgspec import structs
+
+from proflens.model.modules import Module
+from proflens.model.rows import Function, Line
+from proflens.model.tables import Tables
+
+Totals = TypeVar("Totals", Module, Line, Function)
+
+_SURVEYED = (
+    "flops",
+    "input_shapes",
+    "output_shapes",
+    "memory",
+    "backward_memory",
+    "saved_bytes",
+    "parameters",
+)
+
+
+def per_pass(timed: Tables, surveyed: Tables, repeat: int, notices: Iterable[str]) -> Tables:
+    """`timed` holds `repeat` passes, and `surveyed` one more, which gives all but the times."""
+    surveys = {(module.model, module.path): module for module in surveyed.modules}
+
+    def completed(module: Module) -> Module:
+        survey = surveys.get((module.model, module.path), module)
+        return structs.replace(_mean(module, repeat), **{name: getattr(survey, name) for name in _SURVEYED})
+
+    runs = [
+        structs.replace(
+            run,
+            backward_passes=-(-run.backward_passes // repeat),
+            outside_backward_ns=run.outside_backward_ns and run.outside_backward_ns // repeat,
+            outside_saved_bytes=survey.outside_saved_bytes,
+            averaged_passes=repeat,
+        )
+        for run, survey in zip(timed.module_runs, surveyed.module_runs, strict=False)
+    ]
+    return Tables(
+        notices=tuple(dict.fromkeys(notices)),
+        processes=tuple(
+            structs.replace(p, wall_ns=(p.wall_ns or 0) // repeat, overhead_ns=(p.overhead_ns or 0) // repeat)
+            for p in timed.processes
+        ),
+        sources=timed.sources,
+        functions=tuple(_mean(function, repeat) for function in timed.functions),
+        lines=tuple(_mean(line, repeat) for line in timed.lines),
+        devices=surveyed.devices,
+        modules=tuple(map(completed, timed.modules)),
+        module_runs=tuple(runs),
+    )
+
+
+def _mean(row: Totals, passes: int) -> Totals:
+    """Counts are rounded up, so that what ran in only some passes does not read as never."""
+    means = {}
+    for name, value in structs.asdict(row).items():
+        if value is not None and name.endswith("_ns"):
+            means[name] = value // passes
+        elif name in ("calls", "hits"):
+            means[name] = -(-value // passes)
+    return structs.replace(row, **means)

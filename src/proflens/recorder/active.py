@@ -1,0 +1,41 @@
+"""The recordings that are running in this process, and how to work unseen by them."""
+
+from __future__ import annotations
+
+import sys
+
+from proflens.recorder import _native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType
+    from typing import TypeVar
+
+    from proflens.recorder.code_objects import CodeSet
+    from proflens.recorder.recorder import Recorder
+
+    T = TypeVar("T")
+
+running: list[Recorder] = []
+
+
+def aside(function: Callable[..., T], *arguments: object) -> T:
+    """Runs the recorder's own work where no recording sees it, and torch.compile does not trace it."""
+    if "torch._dynamo.decorators" in sys.modules and hasattr(sys.modules["torch._dynamo"], "disable"):
+        untraced = _native.call_unrecorded(sys.modules["torch._dynamo"].disable, _native.call_unrecorded)
+        return _native.call_unrecorded(untraced, function, *arguments)  # type: ignore[no-any-return]
+    return _native.call_unrecorded(function, *arguments)
+
+
+def choose(codes: list[CodeType], chosen: CodeSet) -> None:
+    """Tells the recordings that follow `chosen` of newly decorated code."""
+    for recorder in running:
+        if recorder.chosen is chosen:
+            recorder.session.choose(codes, True)
+
+
+def notify_all(sentence: str, topic: str | None = None) -> None:
+    """A notice for every running recording. A later one on the same topic replaces it."""
+    for recorder in running:
+        recorder.tell(f"notice:{topic or sentence}", sentence)
