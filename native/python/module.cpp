@@ -166,17 +166,17 @@ PyMethodDef functions[] = {
     {},
 };
 
-PyModuleDef definition{PyModuleDef_HEAD_INIT, "proflens.recorder._native", nullptr, -1, functions};
-
 bool add_type(PyObject* module, const char* name, PyObject* type) {
-  return PyModule_AddObjectRef(module, name, Ref(type)) == 0;
+  return PyModule_AddObjectRef(module, name, type) == 0;
 }
 
-}  // namespace
-}  // namespace proflens
-
-PyMODINIT_FUNC PyInit__native() {
-  using namespace proflens;
+// The hooks and the extra slot of code objects serve one interpreter. Unlike the entry point below,
+// this runs for every import, in the interpreter that asks.
+int fill_module(PyObject* module) {
+  if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
+    PyErr_SetString(PyExc_ImportError, "proflens does not record in a subinterpreter");
+    return -1;
+  }
   if (!host.runs_python) {
     host = {thread_runs_python, task_is_running, read_custom_metric};
     story_host = {instruction_of, span_of};
@@ -184,9 +184,25 @@ PyMODINIT_FUNC PyInit__native() {
     // At the level of libc, since C code forks too, and the child allocates before Python's own hooks run.
     pthread_atfork(nullptr, nullptr, Session::forget_all_after_fork);
   }
-  Ref module(PyModule_Create(&definition));
-  bool made = module && add_type(module, "Session", make_session_type()) &&
-              add_type(module, "TorchWatch", make_torch_watch_type()) &&
-              add_type(module, "Range", make_range_type());
-  return made ? module.release() : nullptr;
+  static PyObject *session = make_session_type(), *torch_watch = make_torch_watch_type(),
+                  *range = make_range_type();
+  bool made = add_type(module, "Session", session) && add_type(module, "TorchWatch", torch_watch) &&
+              add_type(module, "Range", range);
+  return made ? 0 : -1;
 }
+
+PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, reinterpret_cast<void*>(fill_module)},
+#ifdef Py_MOD_PER_INTERPRETER_GIL_SUPPORTED
+    // So that every kind of subinterpreter gets the refusal above.
+    {Py_mod_multiple_interpreters, Py_MOD_PER_INTERPRETER_GIL_SUPPORTED},
+#endif
+    {},
+};
+
+PyModuleDef definition{PyModuleDef_HEAD_INIT, "proflens.recorder._native", nullptr, 0, functions, slots};
+
+}  // namespace
+}  // namespace proflens
+
+PyMODINIT_FUNC PyInit__native() { return PyModuleDef_Init(&proflens::definition); }

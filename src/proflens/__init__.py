@@ -44,12 +44,16 @@ _HOMES = {
     "record": "proflens.api.recording",
     "switch": "proflens.api.switches",
 }
+_NEED_THE_EXTENSION = ("Range", "mark", "profile_model", "record")
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'proflens' has no attribute {name!r}")
-    value = globals()[name] = getattr(__import__(_HOMES[name], fromlist=[name]), name)
+    from proflens.recorder import extension
+
+    home = "proflens.api.inert" if name in _NEED_THE_EXTENSION and extension.obstacle() else _HOMES[name]
+    value = globals()[name] = getattr(__import__(home, fromlist=[name]), name)
     return value
 
 

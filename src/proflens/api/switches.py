@@ -6,7 +6,7 @@ import os
 import sys
 
 from proflens.errors import ProflensError
-from proflens.recorder import code_objects, job
+from proflens.recorder import code_objects, extension, job
 from proflens.recorder.measures import parse as parse_measures
 
 TYPE_CHECKING = False
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _VARIABLE = "PROFLENS"
 _OFF = ("", "0", "off")
 _variables = {_VARIABLE}  # of every switch that has decorated something
+_said: set[str] = set()
 
 
 def profile(target: T) -> T:
@@ -44,6 +45,7 @@ def switch(variable: str) -> Callable[[T], T]:
 
 def enable(*measures: str) -> None:
     """Measures every `@profile` function from now on, and reports at exit unless `disable()` comes first."""
+    extension.require()
     from proflens.api.switched import switched
 
     switched.turn_on(parse_measures(measures), everything=True)
@@ -52,6 +54,7 @@ def enable(*measures: str) -> None:
 
 def disable() -> Profile:
     """Ends what `enable()` or a variable began, and returns its profile instead of reporting it at exit."""
+    extension.require()
     from proflens.api.switched import switched
 
     return switched.turn_off()
@@ -65,11 +68,22 @@ def _decorate(target: T, variable: str) -> T:
     code_objects.decorated.update(codes)
     _variables.add(variable)
     if everywhere or here or job.VARIABLE in os.environ or "proflens.recorder.recorder" in sys.modules:
+        if reason := extension.obstacle():
+            if everywhere or here:
+                _say_once(f"proflens: @profile measures nothing: {reason}")
+            return target
         from proflens.api.switched import switched
 
         switched.decorate(codes, everywhere, here)
         switched.note_save_files(_variables)
     return target
+
+
+def _say_once(sentence: str) -> None:
+    """Not a warning, which the program may have turned into an error."""
+    if sentence not in _said and sys.stderr:
+        _said.add(sentence)
+        print(sentence, file=sys.stderr)
 
 
 def _measures_in(variable: str) -> frozenset[str]:

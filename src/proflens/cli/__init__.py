@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import proflens
 from proflens.errors import ProflensError
+from proflens.recorder import extension
 
 COMMANDS = {
     "run": "profile a program, save the profile and print its report",
@@ -51,6 +52,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         if argv[:1] == [name]:  # the other commands' imports would only slow this one down
             if name in ("report", "plot", "export"):  # they start no program; numpy's idle threads cost CPU
                 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+            if name in ("run", "doctor"):
+                extension.require()
             command = importlib.import_module(f"proflens.cli.{name}")
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)

@@ -38,7 +38,7 @@ def _join(package_folder: str) -> None:
 
             join(job)
         except Exception as error:
-            job.leave_notice("A process of " + sys.executable + " was not recorded: " + str(error) + ".")
+            job.leave_notice("An interpreter (" + sys.executable + ") was not recorded: " + str(error) + ".")
 
 
 _start()

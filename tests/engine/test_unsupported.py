@@ -1,0 +1,77 @@
+"""Where the extension does not load, a library that uses proflens still works."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import proflens
+
+LIBRARY = """
+    import pickle
+    from proflens import Range, mark, profile, record, switch
+
+    @profile
+    @Range("work", metrics=["cpu_clock"])
+    def work():
+        with Range("inner"):
+            mark("here")
+        by_hand = pickle.loads(pickle.dumps(Range("by hand")))
+        by_hand.start()
+        by_hand.stop()
+        return by_hand.name
+
+    @switch("LIB_PROFILE")
+    class Layer:
+        def forward(self):
+            with Range():
+                raise KeyError
+
+    layer = Range(methods="forward", append_method_name=True)(Layer())
+    try:
+        layer.forward()
+    except KeyError:
+        print(work(), flush=True)
+"""
+
+CAUSES = {"missing": "not built for this Python", "damaged": "does not load"}
+
+
+@pytest.fixture(params=CAUSES)
+def cause(request, sandbox):
+    """Puts a copy of proflens without a working extension into the sandbox."""
+    copy = shutil.copytree(Path(proflens.__file__).parent, sandbox.folder / "proflens")
+    for extension in copy.glob("recorder/_native*.so"):
+        extension.unlink() if request.param == "missing" else extension.write_text("not a library")
+    sandbox.write("library.py", LIBRARY)
+    return CAUSES[request.param]
+
+
+def test_annotations_do_nothing_and_a_switch_says_why_once(sandbox, cause):
+    off = sandbox.python("-Werror", "library.py")
+    on = sandbox.python("-Werror", "library.py", env={"PROFLENS": "time"})
+    assert (off.stdout, off.stderr, on.stdout) == ("by hand\n", "", "by hand\n")
+    assert on.stderr.count("\n") == 1 and cause in on.stderr
+
+
+def test_asking_for_a_recording_is_a_clear_error(sandbox, cause):
+    program = """
+from proflens import ProflensError, disable, enable, profile_model, record
+for ask in record, enable, disable, lambda: profile_model(None):
+    try:
+        ask()
+    except ProflensError as error:
+        print(error)
+"""
+    assert [cause in row for row in sandbox.python("-c", program).stdout.splitlines()] == [True] * 4
+    for command in (["run", "library.py"], ["doctor"]):
+        error = sandbox.proflens(*command, status=2).stderr
+        assert error.count("\n") == 1 and cause in error
+
+
+@pytest.mark.parametrize("cause", ["missing"], indirect=True)
+def test_saved_profiles_still_open(sandbox, cause):
+    with proflens.record() as run, proflens.Range("saved elsewhere"):
+        pass
+    run.profile.save(sandbox.folder / "saved.proflens")
+    assert "saved elsewhere" in sandbox.proflens("report", "saved.proflens", "--view", "calls").stdout
