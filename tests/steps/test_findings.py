@@ -28,7 +28,7 @@ def rank(number, loading, waiting, *, stepped=True, start_up=0):
     wait = call(1, None, "c10d::Work::wait", kind="native", file=handmade.FILE, line=3, time_ns=waiting * MS)
     lines = timed(1, start_up, hits=1), timed(2, loading), timed(3, 200 + waiting)
     wall_ns = (start_up + loading + waiting + 200) * MS
-    return handmade.built(*steps, wait, *lines, rank=number, wall_ns=wall_ns, wait_ns=waiting * MS)
+    return handmade.built(*steps, wait, *lines, rank=number, wall_ns=wall_ns, waiting_ns=waiting * MS)
 
 
 @pytest.mark.parametrize("stepped", [True, False])

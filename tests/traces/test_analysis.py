@@ -206,7 +206,7 @@ def test_ranks_of_a_folder(tmp_path):
         profile.memory_stats(rank=2)
 
 
-@pytest.mark.parametrize("analysis", ["range_tree", "memory_events", "steps", "collectives"])
+@pytest.mark.parametrize("analysis", ["range_tree", "memory_events", "step_rows", "collective_rows"])
 def test_one_failing_analysis_keeps_the_others(tmp_path, monkeypatch, analysis):
     monkeypatch.setattr(trace, analysis, lambda *arguments: [][0])
     profile = load(tmp_path, EVENTS)

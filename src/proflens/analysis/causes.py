@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from proflens.analysis import hotspots
-from proflens.analysis.merge import net
-from proflens.analysis.processes import role_of
 from proflens.analysis.trees import Node, call_tree
+from proflens.model.figures import net_time
 from proflens.model.rows import Call, Line
 from proflens.model.tables import Tables
 
@@ -27,17 +26,18 @@ def below(tables: Tables, is_top: Callable[[Call], bool]) -> list[tuple[Node, bo
 
 def hottest_line_in(tables: Tables, nodes: list[Node]) -> tuple[Line, int] | None:
     """With its self time in those calls, as measured. Its function may have other callers too."""
-    roles = role_of(tables)
     there: dict[tuple[str, str | None, str], int] = defaultdict(int)
     for node in nodes:
         there[node.role, node.call.file, node.call.name] += node.call.time_ns or 0
     everywhere: dict[tuple[str, str | None, str], int] = defaultdict(int)
     for function in tables.functions:
-        everywhere[roles[function.process], function.file, function.name] += function.time_ns or 0
+        everywhere[tables.process(function.process).role, function.file, function.name] += (
+            function.time_ns or 0
+        )
     times: dict[tuple[str, int], float] = defaultdict(float)
     rows = {}
     for line in tables.lines:
-        key = roles[line.process], line.file, line.function
+        key = tables.process(line.process).role, line.file, line.function
         if there.get(key) and everywhere[key]:
             spins = (line.source or "").strip() == "pass"  # the loop above it is what to look at
             place = line.file, line.line - spins
@@ -65,9 +65,9 @@ def borrowed_time(tables: Tables) -> dict[LineKey, int]:
     in_library = set()
     for call in tables.calls:
         lines = callers.get((call.process, call.parent), [])
-        late_import = call.name.startswith("import ") and (call.process, call.parent) in in_library
+        late_import = call.is_import and (call.process, call.parent) in in_library
         if late_import or (has_workers and call.name in _LOADER_CALLS):
-            time_ns = net(call.time_ns, call.overhead_ns) or 0
+            time_ns = net_time(call) or 0
             if holder := _holder(lines, time_ns, once=late_import):
                 borrowed[holder.process, holder.file, holder.line] += time_ns
             continue

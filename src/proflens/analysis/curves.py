@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from proflens.analysis.hotspots import NEGLIGIBLE, device_order
+from proflens.analysis.peaks import NEGLIGIBLE, device_order, peak_of
 from proflens.model.rows import Peak
 from proflens.model.streams import ABSENT, Column, MemoryBuckets, MemoryEvents
 from proflens.model.tables import Tables
@@ -47,10 +47,6 @@ def curve_of(tables: Tables, process: int, device: str) -> Curve | None:
         return _from_buckets(buckets) if buckets else None
     curve = _from_events(events)
     return _with_small_blocks(curve, buckets, peak_of(tables, process, device)) if buckets else curve
-
-
-def peak_of(tables: Tables, process: int, device: str) -> Peak | None:
-    return next((peak for peak in tables.peaks if (peak.process, peak.device) == (process, device)), None)
 
 
 def leading_curves(tables: Tables) -> list[Curve]:

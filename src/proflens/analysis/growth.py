@@ -14,17 +14,8 @@ _MIB = 2**20
 _JOINS = re.compile(r"stack|cat$|concat|array$|tensor$|Dataset|DataLoader|DataFrame|Sequential|ModuleList")
 _BUILDERS = ("__init__", "__post_init__", "forward")  # their loops make a model, or run its layers
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_GLANCES = {
-    "len",
-    "print",
-    "bool",
-    "append",
-    "clear",
-    "shape",
-    "size",
-    "numel",
-    "nbytes",
-}  # they need no item
+# These need none of the items.
+_GLANCES = {"len", "print", "bool", "append", "clear", "shape", "size", "numel", "nbytes"}
 _GRADIENTS = re.compile(r"\.backward\(|autograd\.grad\(")
 
 

@@ -1,6 +1,5 @@
 """Rows of several processes as one: counts, times and `allocated` add up; levels take the maximum."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
@@ -8,9 +7,9 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from proflens.analysis.processes import ROLES, role_of
+from proflens.model.figures import pooled, total
 from proflens.model.modules import Module
-from proflens.model.rows import Call, Function, Line, Memory, Role, Spread
+from proflens.model.rows import ROLES, Call, Function, Line, Memory, Role
 from proflens.model.tables import Tables
 
 Totals = TypeVar("Totals", Line, Function, Call, Module)
@@ -36,10 +35,9 @@ def merged_functions(tables: Tables) -> dict[Role, list[Function]]:
 def _by_role(
     tables: Tables, rows: Iterable[Totals], key: Callable[[Totals], Any]
 ) -> dict[Role, list[Totals]]:
-    roles = role_of(tables)
     groups: dict[Role, dict[Hashable, list[Totals]]] = {role: defaultdict(list) for role in ROLES}
     for row in rows:
-        groups[roles[row.process]][key(row)].append(row)
+        groups[tables.process(row.process).role][key(row)].append(row)
     return {
         role: [combined(found[key]) for key in sorted(found)]  # type: ignore[type-var]
         for role, found in groups.items()
@@ -87,52 +85,3 @@ def _memory(found: list[tuple[int, Memory]]) -> Memory:
         rise=max(memory.rise for _, memory in found),
         reserved_peak=max((m.reserved_peak for _, m in found if m.reserved_peak is not None), default=None),
     )
-
-
-def total(values: Iterable[int | None]) -> int | None:
-    """The sum of what was measured; None if nothing was."""
-    measured = [value for value in values if value is not None]
-    return sum(measured) if measured else None
-
-
-def net(time_ns: int | None, overhead_ns: int | None) -> int | None:
-    """A time without the profiler's part, whose estimate can overshoot."""
-    return None if time_ns is None else max(0, time_ns - (overhead_ns or 0))
-
-
-def pooled(spreads: Iterable[Spread | None]) -> Spread | None:
-    known = [spread for spread in spreads if spread is not None]
-    sampled = [spread for spread in known if spread.samples]
-    if not sampled:
-        return known[0] if known else None
-    return Spread(
-        samples=sum(spread.samples for spread in sampled),
-        sum=sum(spread.sum for spread in sampled),
-        min=min(spread.min for spread in sampled),
-        max=max(spread.max for spread in sampled),
-        squares=sum(spread.squares for spread in sampled),
-        unit=sampled[0].unit,
-        weight=sum(map(_weight, sampled)) if any(spread.weight for spread in sampled) else None,
-    )
-
-
-def _weight(spread: Spread) -> float:
-    return spread.weight or spread.samples
-
-
-def mean(spread: Spread) -> float:
-    return spread.sum / _weight(spread)
-
-
-def overall(spread: Spread) -> float:
-    """The figure for all samples together: their sum or, for a rate or a level, their mean."""
-    return mean(spread) if spread.weight else spread.sum
-
-
-def deviation(spread: Spread) -> float:
-    """The sample standard deviation; 0 for one sample."""
-    if spread.samples < 2:
-        return 0.0
-    variance = (spread.squares - spread.sum * mean(spread)) / _weight(spread)
-    variance *= spread.samples / (spread.samples - 1)
-    return math.sqrt(max(variance, 0.0)) if math.isfinite(variance) else math.nan

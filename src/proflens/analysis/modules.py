@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from proflens.analysis.merge import combined, total
-from proflens.analysis.processes import ROLES, role_of
+from proflens.analysis.merge import combined
+from proflens.model.figures import total
 from proflens.model.modules import Module
-from proflens.model.rows import Role
+from proflens.model.rows import ROLES, Role
 from proflens.model.tables import Tables
 
 
@@ -38,10 +38,9 @@ class ModuleNode:
 
 def module_trees(tables: Tables) -> list[ModuleNode]:
     """Within a role, the model with the most parameters comes first."""
-    roles = role_of(tables)
     groups: dict[tuple[Role, str, str], list[Module]] = defaultdict(list)
     for row in tables.modules:
-        groups[roles[row.process], row.model, row.path].append(row)
+        groups[tables.process(row.process).role, row.model, row.path].append(row)
     nodes = {key: ModuleNode(combined(rows), key[0]) for key, rows in groups.items()}
     roots: list[ModuleNode] = []
     for (role, model, path), node in nodes.items():

@@ -4,14 +4,8 @@ from typing import Any
 
 from proflens.errors import ProflensError
 from proflens.model.builder import TABLE_TYPES
-from proflens.model.rows import Process, Role
+from proflens.model.rows import Process
 from proflens.model.tables import Tables
-
-ROLES: tuple[Role, ...] = ("main", "worker", "launcher")
-
-
-def role_of(tables: Tables) -> dict[int, Role]:
-    return {process.id: process.role for process in tables.processes}
 
 
 def only_rank(tables: Tables, rank: int) -> Tables:

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import NamedTuple, TypeVar
 
 from proflens.analysis.hotspots import self_time
-from proflens.analysis.merge import net, total
+from proflens.model.figures import net, net_time, total
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
 
@@ -90,7 +90,7 @@ def range_times(tables: Tables) -> dict[str, ByRank]:
             continue
         names = inside.get((call.process, call.parent), frozenset())
         if call.kind == "range" and call.name not in names:
-            _add(times, call.name, ranked[call.process], net(call.time_ns, call.overhead_ns) or 0)
+            _add(times, call.name, ranked[call.process], net_time(call) or 0)
             names |= {call.name}
         if names:
             inside[call.process, call.id] = names

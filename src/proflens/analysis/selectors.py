@@ -12,7 +12,6 @@ from cssselect import parser
 from msgspec import structs
 
 from proflens.analysis.modules import ModuleNode, all_nodes, module_trees
-from proflens.analysis.processes import role_of
 from proflens.errors import ProflensError
 from proflens.model.tables import Tables
 
@@ -48,11 +47,10 @@ def select(tables: Tables, selector: str) -> Tables:
             misses.append(f"{text.strip()!r}{_suggestions(compiled.names, nodes)}")
     if not chosen:
         raise ProflensError(f"no module matches {' or '.join(misses)}")
-    roles = role_of(tables)
     return dataclasses.replace(
         tables,
         modules=tuple(
-            structs.replace(row, selected=(roles[row.process], row.model, row.path) in chosen)
+            structs.replace(row, selected=(tables.process(row.process).role, row.model, row.path) in chosen)
             for row in tables.modules
         ),
         notices=(

@@ -5,12 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from msgspec import Struct, structs
 
-from proflens.analysis.merge import combined, net
-from proflens.analysis.processes import ROLES, role_of
+from proflens.analysis.merge import combined
 from proflens.analysis.timeline import Event, Timeline
-from proflens.model.rows import Call, Role
+from proflens.model.figures import net, net_time
+from proflens.model.rows import ROLES, Call, Role
 from proflens.model.tables import Tables
 
+Thread = tuple[Role, str]
 OVERFLOW = "(more calls)"  # the node that takes the calls past the recorder's cap
 
 
@@ -80,15 +81,17 @@ def call_tree(tables: Tables, *, timeline: bool = True, limit: int | None = None
     by_process: dict[int, dict[int, Call]] = defaultdict(dict)
     for call in tables.calls:
         by_process[call.process][call.id] = call
-    forest, roles = _Forest(), role_of(tables)
+    forest = _Forest()
     for process, calls in by_process.items():
         if timeline and any(call.timeline for call in calls.values()):
             found = Timeline(tables, process, calls)
-            _add_timeline(forest, found, found.events(limit), roles[process], calls.values())
+            _add_timeline(forest, found, found.events(limit), tables.process(process).role, calls.values())
             continue
         placed: dict[int | None, int] = {}
         for call in calls.values():
-            placed[call.id] = forest.add(_Branch(roles[process], [call], placed.get(call.parent), (process,)))
+            placed[call.id] = forest.add(
+                _Branch(tables.process(process).role, [call], placed.get(call.parent), (process,))
+            )
     return forest.nodes()
 
 
@@ -140,6 +143,29 @@ def without_library_frames(nodes: Sequence[Node]) -> list[Node]:
     return folded(nodes, hidden)
 
 
+def by_thread(nodes: Sequence[Node]) -> dict[Thread, list[int]]:
+    """The indices of each thread's nodes. A node belongs to the thread of its root."""
+    threads = defaultdict(list)
+    for index, node in enumerate(nodes):
+        if node.parent is None:
+            thread = node.role, node.call.thread
+        threads[thread].append(index)
+    return threads
+
+
+def with_callers(nodes: Sequence[Node], wanted: Iterable[int], limit: int | None) -> set[int]:
+    """The wanted nodes and all above them, taken in order until there are `limit`."""
+    kept: set[int] = set()
+    for first in wanted:
+        if limit is not None and len(kept) >= limit:
+            break
+        index: int | None = first
+        while index is not None and index not in kept:
+            kept.add(index)
+            index = nodes[index].parent
+    return kept
+
+
 def self_overheads(nodes: Sequence[Node]) -> list[int]:
     """The profiler's part of each node's self time."""
     own = [node.call.overhead_ns or 0 for node in nodes]
@@ -160,21 +186,19 @@ def self_times(nodes: Sequence[Node]) -> list[int | None]:
     found = []
     for node, overhead in zip(nodes, self_overheads(nodes), strict=True):
         own = net(node.call.self_ns, overhead)
-        found.append(own and min(own, net(node.call.time_ns, node.call.overhead_ns) or 0))
+        found.append(own and min(own, net_time(node.call) or 0))
     return found
 
 
 def time_weights(nodes: Sequence[Node]) -> list[int]:
     """Net times. Flat nodes overlap, so only their self times can stand side by side."""
     return [
-        (own if node.call.flat else net(node.call.time_ns, node.call.overhead_ns)) or 0
+        (own if node.call.flat else net_time(node.call)) or 0
         for node, own in zip(nodes, self_times(nodes), strict=True)
     ]
 
 
-def side_by_side(
-    nodes: Sequence[Node], weights: Sequence[int]
-) -> dict[tuple[Role, str], list[tuple[int, int, int]]]:
+def side_by_side(nodes: Sequence[Node], weights: Sequence[int]) -> dict[Thread, list[tuple[int, int, int]]]:
     """Each thread's tree as a flame graph: a node's index, start and end. Parents span their children."""
     widths, inside = list(weights), [0] * len(nodes)
     for index in reversed(range(len(nodes))):

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from proflens.analysis.merge import net
 from proflens.analysis.trees import self_times
 from proflens.exporters.names import frame_of
 from proflens.exporters.totals import measured_tree
+from proflens.model.figures import net_time
 from proflens.model.rows import Call
 from proflens.model.tables import Tables
 
@@ -27,7 +27,7 @@ class _Sums:
         self.self_ns += self_ns
         if is_outermost:
             self.outermost += call.count
-            self.time_ns += net(call.time_ns, call.overhead_ns) or 0
+            self.time_ns += net_time(call) or 0
 
     @property
     def seconds(self) -> tuple[float, float]:

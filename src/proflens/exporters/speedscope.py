@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 import proflens
-from proflens.analysis.hotspots import device_order
+from proflens.analysis.peaks import device_order
 from proflens.analysis.trees import Node, side_by_side, time_weights
 from proflens.exporters.names import Frame, frame_of, text, title_of
 from proflens.exporters.totals import measured_tree, no_calls

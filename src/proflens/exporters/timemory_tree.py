@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from proflens.analysis import merge
+from proflens.model.figures import deviation, mean, overall, pooled
 from proflens.model.rows import Spread
 
 Data = dict[str, Any]
@@ -36,7 +36,7 @@ class Entry:
         return self.children[key]
 
     def add(self, spread: Spread | None) -> None:
-        self.spread = merge.pooled([self.spread, spread]) if self.spread else spread
+        self.spread = pooled([self.spread, spread]) if self.spread else spread
 
     def descendants(self, max_depth: int) -> Iterator[Entry]:
         """In pre-order."""
@@ -58,7 +58,7 @@ class Entry:
 
     @property
     def total(self) -> float:
-        return merge.overall(self.spread) if self.spread else 0
+        return overall(self.spread) if self.spread else 0
 
     @property
     def exclusive(self) -> float | None:
@@ -73,7 +73,7 @@ class Entry:
         if spread := self.spread:
             squares = spread.squares * (spread.samples / spread.weight if spread.weight else 1) / unit
             figures = {"min": spread.min, "max": spread.max, "sqr": squares}
-            figures |= {"mean": merge.mean(spread), "stddev": merge.deviation(spread)}
+            figures |= {"mean": mean(spread), "stddev": deviation(spread)}
         shown = {name: None if math.isnan(value) else value / unit for name, value in figures.items()}
         return {"sum": self.total / unit, "count": self.laps, **shown}
 

@@ -60,9 +60,10 @@ def excess(tables: Tables, budget: Mapping[str, int]) -> str:
 
 
 def _culprits(tables: Tables, quantity: str, device: str, whole: int) -> Iterator[str]:
-    from proflens.analysis.hotspots import blocks_at, highest_peaks
+    from proflens.analysis.peaks import blocks_at, highest_peaks
     from proflens.reporters.escaping import visible
-    from proflens.views import labels, units
+    from proflens.views import units
+    from proflens.views.sources import Sources
 
     if quantity == "peak":
         heading = "Alive at the peak, by the line that allocated it:"
@@ -74,7 +75,7 @@ def _culprits(tables: Tables, quantity: str, device: str, whole: int) -> Iterato
     for file, line, size in sizes:
         by_line[file, line] = by_line.get((file, line), 0) + size
     largest = sorted(by_line.items(), key=lambda item: -item[1])[:_CULPRITS]
-    sources = labels.Sources(tables)
+    sources = Sources(tables)
     for position, (place, size) in enumerate(item for item in largest if item[1] >= _SMALL_SHARE * whole):
         if not position:
             yield heading

@@ -1,1 +1,1 @@
-"""The tables of a profile, their units and merge rules, and the builder that fills them."""
+"""The tables of a profile, their units, and the builder that fills them."""

@@ -1,4 +1,4 @@
-"""An answer drawn from a profile, and the evidence that the recorder gathers for some."""
+"""An answer drawn from a profile."""
 
 from msgspec import field
 

@@ -39,8 +39,6 @@ class ModuleRun(Row, kw_only=True):
 
     process: int
     backward_passes: int
-    outside_backward_ns: int | None = (
-        None  # backward time that belongs to no module, such as a loss function's
-    )
+    outside_backward_ns: int | None = None  # of no module, such as a loss function's
     outside_saved_bytes: int | None = None
     averaged_passes: int | None = None  # from `profile_model`: all figures are the mean of so many passes

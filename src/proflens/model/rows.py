@@ -4,11 +4,12 @@ Times are integer nanoseconds and sizes are bytes. `None` means "not measured" a
 Devices are `cpu`, `cuda:0`, ... A `process` field holds a `Process.id`.
 """
 
-from typing import Literal, dataclass_transform
+from typing import Literal, dataclass_transform, get_args
 
 from msgspec import Struct
 
 Role = Literal["main", "worker", "launcher"]
+ROLES: tuple[Role, ...] = get_args(Role)  # in the order of reports
 CallKind = Literal["function", "range", "native"]
 
 
@@ -23,7 +24,7 @@ class Process(Row, kw_only=True):
     host: str | None = None
     rank: int | None = None
     role: Role = "main"
-    origin: Literal["recording", "trace", "snapshot"] = "recording"
+    origin: str = "recording"  # or the name of an importer: trace, snapshot
     command: str | None = None
     python: str | None = None
     measures: tuple[str, ...] = ()
@@ -128,6 +129,11 @@ class Call(Row, kw_only=True):
     gpu_time_ns: int | None = None
     memory: dict[str, Memory] = {}
     metrics: dict[str, Spread] = {}
+
+    @property
+    def is_import(self) -> bool:
+        """The recorder makes each import one node."""
+        return self.kind == "function" and self.name.startswith("import ")
 
 
 class Peak(Row, kw_only=True):

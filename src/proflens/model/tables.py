@@ -1,6 +1,7 @@
 """Everything that a profile holds. Storage and the builder find the tables by reading these fields."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from proflens.model import activity, evidence, rows, spans, streams
 from proflens.model.modules import Module, ModuleRun
@@ -39,3 +40,17 @@ class Tables:
     @property
     def complete(self) -> bool:
         return all(process.complete for process in self.processes)
+
+    def process(self, id: int) -> rows.Process:
+        return self._processes[id]
+
+    def device(self, process: int, name: str) -> rows.Device | None:
+        return self._devices.get((process, name))
+
+    @cached_property
+    def _processes(self) -> dict[int, rows.Process]:
+        return {process.id: process for process in self.processes}
+
+    @cached_property
+    def _devices(self) -> dict[tuple[int, str], rows.Device]:
+        return {(row.process, row.device): row for row in self.devices}

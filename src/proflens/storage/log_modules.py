@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from proflens.model.figures import total
 from proflens.model.modules import Module, ModuleRun
 from proflens.model.rows import Memory
 from proflens.storage.log_context import LogContext
@@ -94,7 +95,7 @@ class _Reader:
             backward_self_ns=self._ns([self._nodes[id].backward for id in own]) if differentiated else None,
             forward_outlier_ns=self._longest([self._nodes[id].forward for id in own]),
             backward_outlier_ns=self._longest([self._nodes[id].backward for id in own]),
-            gpu_time_ns=_sum([self._gpu[id] for id in within if id in self._gpu]),
+            gpu_time_ns=total(map(self._gpu.get, within)),
             flops=self._flops(within),
             input_shapes=tuple(map(tuple, shapes[0])) if shapes else None,
             output_shapes=tuple(map(tuple, shapes[1])) if shapes else None,
@@ -123,7 +124,7 @@ class _Reader:
             if node.calls and (not surveyed or flops is None or self._places[node.place].compiled):
                 return None
             counts.append((flops or 0) * node.calls // max(surveyed, 1))
-        return _sum(counts)
+        return total(counts)
 
     def _memory(self, totals: list[_Totals]) -> dict[str, Memory]:
         found = {}
@@ -134,7 +135,3 @@ class _Reader:
                     max(sum(allocated), 0), sum(net), max(peak), max(rise), max(reserved) if index else None
                 )
         return found
-
-
-def _sum(values: list[int]) -> int | None:
-    return sum(values) if values else None

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from proflens.model.activity import PHASES, Steps
 from proflens.model.builder import TABLE_TYPES, Builder
+from proflens.model.figures import total
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
 
@@ -63,10 +64,6 @@ def _delayed(tables: Tables, delay_ns: int, first_id: int) -> Tables:
     )
 
 
-def _sum(first: int | None, second: int | None) -> int | None:
-    return second if first is None else first + (second or 0)
-
-
 def _process(first: Process, second: Process, delay_ns: int) -> Process:
     restart_ns = max(delay_ns - (first.wall_ns or 0), 0)
     return structs.replace(
@@ -74,7 +71,7 @@ def _process(first: Process, second: Process, delay_ns: int) -> Process:
         started_ns=first.started_ns,
         wall_ns=(first.wall_ns or 0) + restart_ns + (second.wall_ns or 0),
         overhead_ns=(first.overhead_ns or 0) + restart_ns + (second.overhead_ns or 0),
-        waiting_ns=_sum(first.waiting_ns, second.waiting_ns),
+        waiting_ns=total((first.waiting_ns, second.waiting_ns)),
     )
 
 
@@ -84,5 +81,5 @@ def _steps(first: Steps, second: Steps) -> Steps:
         count=first.count + second.count,
         time_ns=first.time_ns + second.time_ns,
         split={phase: first.split.get(phase, 0) + second.split.get(phase, 0) for phase in PHASES},
-        warmup=_sum(first.warmup, second.warmup),
+        warmup=total((first.warmup, second.warmup)),
     )

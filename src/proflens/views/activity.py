@@ -1,25 +1,17 @@
-"""Steps, GPU use, collectives, operators and failed requests: as parts of reports, and as JSON."""
+"""Steps, GPU use, collectives and operators: as parts of reports, and as JSON."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from proflens.analysis.activity import (
-    collectives_by_rank,
-    memory_split,
-    merged_operators,
-    merged_steps,
-    uncounted,
-)
-from proflens.analysis.hotspots import highest_peaks
+from proflens.analysis.activity import collectives_by_rank, merged_operators, merged_steps
 from proflens.model.activity import Operator
 from proflens.model.tables import Tables
-from proflens.views import failures, labels, units
+from proflens.views import units
 from proflens.views.columns import fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record, origins, record
 
 _BRIEF = 8  # rows of each table in the summary
 _JOB_ROWS = 32  # of tables that have rows for each rank
-_FAILURES = 3
 
 
 def operator_records(tables: Tables) -> list[Record]:
@@ -49,35 +41,6 @@ def gpu_records(tables: Tables) -> list[Record]:
     return rows
 
 
-def failure_records(tables: Tables) -> list[Record]:
-    origin_of = origins(tables)
-    return [
-        origin_of[row.process] | record(row) | {"blocks": [record(block) for block in row.blocks]}
-        for row in tables.out_of_memory
-    ]
-
-
-def failure_parts(tables: Tables) -> Iterator[Part]:
-    if tables.out_of_memory:
-        yield Heading("Out of memory", units.counted(len(tables.out_of_memory), "failed request"))
-    by_id = {process.id: process for process in tables.processes}
-    for failure in tables.out_of_memory[-_FAILURES:]:
-        who = labels.joined(
-            labels.process_name(tables, by_id[failure.process]),
-            failure.operator,
-            labels.place(failure.file, failure.line),
-        )
-        levels = {"allocated": failure.live, "reserved": failure.reserved, "free": failure.free}
-        state = labels.joined(*(f"{units.size(n)} {name}" for name, n in levels.items() if n is not None))
-        sentence = f"A request for {units.size(failure.requested)} on {failure.device} failed"
-        sentence += (f" ({who})" if who else "") + (f", with {state}." if state else ".")
-        if (unused := (failure.reserved or 0) - (failure.live or 0)) >= failure.requested > 0:
-            sentence += f" The allocator held {units.size(unused)} unused, but no piece of it could serve."
-        yield Paragraph(sentence, "warning")
-    if tables.out_of_memory:
-        yield from failures.alive_parts(tables, tables.out_of_memory[-1])
-
-
 def step_parts(tables: Tables) -> Iterator[Part]:
     if steps := merged_steps(tables):
         over = f" over {len(tables.steps)} processes" if len(tables.steps) > 1 else ""
@@ -92,26 +55,6 @@ def step_parts(tables: Tables) -> Iterator[Part]:
         yield Table(
             [Column("Per step", "duration"), Column("Share", "share"), Column("Phase", "label")], rows
         )
-
-
-def split_parts(tables: Tables) -> Iterator[Part]:
-    """For the device that holds most of a model."""
-    found = [(peak, *memory_split(tables, peak)) for peak in highest_peaks(tables.peaks).values()]
-    if split := [(peak, at_peak, maxima) for peak, at_peak, maxima in found if maxima]:
-        peak, at_peak, maxima = max(split, key=lambda entry: sum(entry[2].values()))
-        yield Heading(f"{labels.memory_name(peak.device)} by use", "the maxima fall at different moments")
-        columns = [Column("At peak", "size"), Column("Share", "share"), Column("Maximum", "size")]
-        sizes: Mapping[str, int | None] = at_peak or dict.fromkeys(maxima)
-        outside = uncounted(tables, peak)
-        sizes = {use: size or None if use in outside else size for use, size in sizes.items()}
-        rows = [Row([size, fraction(size, peak.bytes), maxima.get(use), use]) for use, size in sizes.items()]
-        yield Table([*columns, Column("Use", "label")], rows).measured()
-        if outside:
-            amounts = " and ".join(f"{units.size(size)} of {use}" for use, size in outside.items())
-            yield Paragraph(
-                f"The peak leaves out {amounts.replace('optimizer', 'optimizer state')}: RAM totals do not "
-                "count what is mapped from a file, shared between processes, or older than the recording."
-            )
 
 
 def gpu_parts(tables: Tables, limit: int = _JOB_ROWS) -> Iterator[Part]:
@@ -177,7 +120,6 @@ def _short(kernel: str) -> str:
 
 
 def summary_parts(tables: Tables) -> Iterator[Part]:
-    yield from split_parts(tables)
     yield from step_parts(tables)
     yield from gpu_parts(tables, _BRIEF)
     yield from operator_parts(tables, _BRIEF)

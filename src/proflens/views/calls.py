@@ -6,14 +6,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from proflens.analysis.hotspots import wall_time
-from proflens.analysis.merge import deviation, net, overall, total
-from proflens.analysis.trees import OVERFLOW, Node, call_tree, self_overheads, without_library_frames
+from proflens.analysis.trees import (
+    OVERFLOW,
+    Node,
+    by_thread,
+    call_tree,
+    self_times,
+    with_callers,
+    without_library_frames,
+)
+from proflens.model.figures import deviation, net_time, overall, total
 from proflens.model.rows import Call, Spread
 from proflens.model.tables import Tables
 from proflens.views import labels, overview, units
 from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import calls as records
+from proflens.views.sources import Sources
 
 __all__ = ["parts", "records", "tree_parts"]
 
@@ -82,20 +91,15 @@ def tree_parts(
 class _Trees:
     def __init__(self, tables: Tables, nodes: Sequence[Node]) -> None:
         self._nodes = nodes
-        self._sources = labels.Sources(tables)
-        self._times = [net(node.call.time_ns, node.call.overhead_ns) for node in nodes]
-        self._self_overheads = self_overheads(nodes)
-        self.threads = defaultdict(list)
-        in_roots: dict[tuple[str, str], int] = defaultdict(int)
-        for index, node in enumerate(nodes):
-            if node.parent is None:
-                thread = node.role, node.call.thread
-                # Flat nodes overlap, so their times do not add up.
-                in_roots[thread] += 0 if node.call.flat else self._times[index] or 0
-            self.threads[thread].append(index)
+        self._sources = Sources(tables)
+        self._times = [net_time(node.call) for node in nodes]
+        self._self_times = self_times(nodes)
+        self.threads = by_thread(nodes)
         self._whole = {role: wall_time(tables, role) for role, _ in self.threads}
-        for role, name in self.threads:
-            self._whole[role] = max(self._whole[role], in_roots[role, name])
+        for (role, _), members in self.threads.items():
+            # Flat nodes overlap, so their times do not add up.
+            roots = (n for n in members if nodes[n].parent is None and not nodes[n].call.flat)
+            self._whole[role] = max(self._whole[role], sum(self._times[n] or 0 for n in roots))
 
     def _share(self, index: int) -> float | None:
         return fraction(self._times[index], self._whole[self._nodes[index].role])
@@ -109,15 +113,7 @@ class _Trees:
         named = (n for n in by_time if nodes[n].call.kind == "range" or nodes[n].call.name == OVERFLOW)
         singles = (n for n, node in enumerate(nodes) if node.start_ns is not None)
         chosen += [*itertools.islice(named, rows), *itertools.islice(singles, rows)]
-        kept: set[int] = set()
-        for first in chosen or by_time[:rows]:
-            if hard_limit and len(kept) >= rows:
-                break
-            index: int | None = first
-            while index is not None and index not in kept:
-                kept.add(index)
-                index = nodes[index].parent
-        return kept
+        return with_callers(nodes, chosen or by_time[:rows], rows if hard_limit else None)
 
     def _housekeeping(self) -> set[int]:
         """Brief library calls that the program did not make: the interpreter's start and exit hooks."""
@@ -158,9 +154,7 @@ class _Trees:
     def _row(self, index: int, memory: MemoryColumns, metrics: Sequence[str]) -> Row:
         node = self._nodes[index]
         call = node.call
-        self_ns = net(call.self_ns, self._self_overheads[index])
-        if self_ns is not None and call.time_ns is not None:
-            self_ns = min(self_ns, self._times[index] or 0)
+        self_ns = self._self_times[index]
         cells: list[object] = [_name(node), node.start_ns, call.count or None, self._times[index], self_ns]
         cells += [self._share(index), call.wait_ns or None, call.gpu_time_ns, *_laps(call)]
         cells += [*memory.cells(call.memory), *(_metric(call.metrics.get(name)) for name in metrics)]
@@ -180,8 +174,7 @@ class _Trees:
 def _name(node: Node) -> str:
     resumed = node.start_ns is not None and node.call.count == 0
     folded = f" [+{node.folded}]" if node.folded and node.call.library else ""
-    name = labels.function_name(node.call.name) if node.call.kind == "function" else node.call.name
-    return f"{name}{' (resumed)' if resumed else ''}{folded}"
+    return f"{labels.call_name(node.call)}{' (resumed)' if resumed else ''}{folded}"
 
 
 def _laps(call: Call) -> list[float | None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from proflens.analysis.hotspots import device_order
+from proflens.analysis.peaks import device_order
 from proflens.model.rows import Memory
 from proflens.views.labels import device_name
 from proflens.views.parts import Column

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from proflens.model.tables import Tables
-from proflens.views import activity, findings, modules, records
+from proflens.views import activity, failures, findings, modules, records
 
 SCHEMA = 1
 
@@ -21,7 +21,7 @@ SECTIONS: dict[str, Callable[[Tables], Any]] = {
     "steps": activity.step_record,
     "memory": records.memory,
     "allocator_stats": records.allocator_stats,
-    "out_of_memory": activity.failure_records,
+    "out_of_memory": failures.records,
     "operators": activity.operator_records,
     "gpus": activity.gpu_records,
     "communication": activity.collective_records,

@@ -1,30 +1,25 @@
-"""The lines and functions that matter most, in a bounded number of rows."""
+"""The lines that matter most, in a bounded number of rows."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from proflens.analysis import hotspots
-from proflens.analysis.merge import merged_functions, merged_lines, net
+from proflens.analysis.merge import merged_lines
+from proflens.model.figures import net_time
 from proflens.model.rows import Line, Role
 from proflens.model.tables import Tables
 from proflens.views import labels, units
 from proflens.views.columns import MemoryColumns, fraction
-from proflens.views.listing import Listing, line_time, listing_parts, listings
 from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
+from proflens.views.sources import Sources
 
 _HOT_LINES = 8
 _WAITING_LINES = 3
 _COLD_SHARE = 0.01
 _DEFERRED_SHARE = 0.05
-_COLD_BYTES = 64 * 1024
-_SMALL_PROFILE = 60  # measured lines; up to here every function is listed
-_SHORT_FUNCTION = 12  # lines; in a small profile it is listed whole
-_LISTING_ROWS = 50
-_WARM_LINES = 8  # of one function, in a large profile
-_OTHER_FUNCTIONS = 6
 
 
-def hottest_parts(tables: Tables) -> Iterator[Part]:
-    sources = labels.Sources(tables)
+def parts(tables: Tables) -> Iterator[Part]:
+    sources = Sources(tables)
     for role, lines in merged_lines(tables).items():
         whole = hotspots.whole_time(tables, role, lines)
         name = labels.role_name(tables, role)
@@ -39,29 +34,25 @@ def hottest_parts(tables: Tables) -> Iterator[Part]:
             yield _ranking(sources, hot, Column("Self", "duration"), hotspots.self_time, whole)
             yield from _imports(sources, [line for line in ranked if hotspots.is_import(line)], whole)
             yield from _deferred_import(tables, role, whole)
-        elif growing := sorted(filter(_rise, lines), key=_rise, reverse=True):
+        elif growing := sorted(filter(hotspots.rise, lines), key=hotspots.rise, reverse=True):
             yield Heading("Largest rises of memory", labels.joined(name, "callees included"))
             yield _ranking(
                 sources, growing[:_HOT_LINES], Column("Hits", "count"), lambda line: line.hits, None
             )
         waiting = sorted(
-            (line for line in lines if _wait(line) > _COLD_SHARE * whole), key=_wait, reverse=True
+            (line for line in lines if hotspots.wait_time(line) > _COLD_SHARE * whole),
+            key=hotspots.wait_time,
+            reverse=True,
         )
         if waiting:
             yield Heading("Longest waits", labels.joined(name, "suspended at an await, summed over tasks"))
-            yield _ranking(sources, waiting[:_WAITING_LINES], Column("Wait", "duration"), _wait, None)
-
-
-def _wait(line: Line) -> int:
-    return line.wait_ns or 0
-
-
-def _rise(line: Line) -> int:
-    return max((memory.rise for memory in line.memory.values()), default=0)
+            yield _ranking(
+                sources, waiting[:_WAITING_LINES], Column("Wait", "duration"), hotspots.wait_time, None
+            )
 
 
 def _ranking(
-    sources: labels.Sources,
+    sources: Sources,
     lines: Sequence[Line],
     column: Column,
     figure: Callable[[Line], int],
@@ -76,17 +67,16 @@ def _ranking(
     ]
     rows = []
     for line in lines:
-        text = line.source
         hits = None if column.title == "Hits" else line.hits
         figures = [figure(line), fraction(figure(line), whole), hits, *memory.cells(line.memory)]
-        code = Code([text.strip()], 0) if text else None
+        code = Code.alone(line.source)
         rows.append(
             Row([*figures, sources.place(line.file, line.line), labels.function_name(line.function), code])
         )
     return Table(columns, rows)
 
 
-def _imports(sources: labels.Sources, imports: Sequence[Line], whole: int) -> Iterator[Part]:
+def _imports(sources: Sources, imports: Sequence[Line], whole: int) -> Iterator[Part]:
     time_ns = sum(map(hotspots.self_time, imports))
     if imports and time_ns >= _COLD_SHARE * whole:
         slowest = imports[0]
@@ -102,105 +92,9 @@ def _deferred_import(tables: Tables, role: Role, whole: int) -> Iterator[Part]:
     imports = hotspots.deferred_imports(tables, role)
     for call, caller in imports[:1]:
         in_each_process = (c for c, by in imports if (c.name, by.name) == (call.name, caller.name))
-        time_ns = sum(net(c.time_ns, c.overhead_ns) or 0 for c in in_each_process)
+        time_ns = sum(net_time(c) or 0 for c in in_each_process)
         if time_ns >= _DEFERRED_SHARE * whole:
             yield Paragraph(
                 f"{units.duration(time_ns)} in {labels.function_name(caller.name)} was a one-time "
                 f"`{call.name}` by a library."
             )
-
-
-def function_parts(tables: Tables) -> Iterator[Part]:
-    sources, functions, roles = labels.Sources(tables), merged_functions(tables), merged_lines(tables)
-    for role, lines in roles.items():
-        if name := labels.role_name(tables, role):
-            yield Heading("Functions", name)
-        found = listings(functions.get(role, ()), lines)
-        yield from _Selection(tables, role, lines).parts(found, sources, _LISTING_ROWS // len(roles))
-    if tables.lines and any(line.memory for line in tables.lines):
-        yield Paragraph("Rise: the highest climb within one hit. Net: what all hits left behind.", "faint")
-
-
-class _Selection:
-    """Which functions of a role get a listing, and which of their lines."""
-
-    def __init__(self, tables: Tables, role: Role, lines: Sequence[Line]) -> None:
-        self._small = len(lines) <= _SMALL_PROFILE
-        work = [line for line in lines if not hotspots.is_import(line)]
-        self._work_ns = sum(map(hotspots.self_time, work))
-        self._top_rise = max(map(_rise, work), default=0)
-        processes = {process.id for process in tables.processes if process.role == role}
-        peaks = hotspots.highest_peaks(peak for peak in tables.peaks if peak.process in processes)
-        self._peak_lines = {
-            (peak.file, peak.line)
-            for peak in peaks.values()
-            if (hotspots.rise_at(tables, peak) or 0) >= _COLD_SHARE * peak.bytes
-        }
-
-    def parts(self, found: Sequence[Listing], sources: labels.Sources, rows: int) -> Iterator[Part]:
-        ranked = sorted(found, key=self._weight, reverse=True)
-        others = []
-        for position, listing in enumerate(ranked):
-            weight = self._weight(listing)
-            # Whoever measures a few functions wants to see each; a module body is mostly definitions.
-            asked_for = self._small and not listing.function.name.endswith(">")
-            if position and not asked_for and (rows <= 0 or weight < 2 * _COLD_SHARE):
-                others.append(listing)
-                continue
-            shown = self._warm_lines(listing)
-            length = listing.function.last_line - listing.function.first_line
-            fold = length + 2 if asked_for and length < _SHORT_FUNCTION else 3 if self._small else 2
-            parts = list(listing_parts(listing, sources, shown, fold, brief=True))
-            rows -= sum(len(part.rows) + 3 for part in parts if isinstance(part, Table))
-            yield from parts
-        if not self._small and others:
-            yield from self._other_functions(others, sources)
-
-    def _weight(self, listing: Listing) -> float:
-        work = [line for line in listing.lines if not hotspots.is_import(line)]
-        has_peak = any((line.file, line.line) in self._peak_lines for line in work)
-        if self._work_ns:
-            return sum(map(hotspots.self_time, work)) / self._work_ns + has_peak / 4
-        return max(map(_rise, work), default=0) / (self._top_rise or 1) + has_peak
-
-    def _warm_lines(self, listing: Listing) -> set[int]:
-        whole, wait_ns = listing.lines_ns, sum(map(_wait, listing.lines))
-
-        def heat(line: Line) -> float:
-            moved = max((max(m.rise, abs(m.net)) for m in line.memory.values()), default=0)
-            return max(
-                fraction(line_time(line), whole) or 0,
-                _wait(line) / (wait_ns + (whole or 0) or 1),
-                moved / max(self._top_rise, moved) if moved >= _COLD_BYTES else 0,
-                2.0 * ((line.file, line.line) in self._peak_lines),
-            )
-
-        ranked = sorted(listing.lines, key=heat, reverse=True)
-        warm = [line for line in ranked if heat(line) >= _COLD_SHARE] or ranked
-        if not self._small:  # many lines can move much memory, and must not crowd out the slowest
-            slowest = sorted(warm, key=lambda line: line_time(line) or 0, reverse=True)
-            warm = warm[:_WARM_LINES] + slowest[: _WARM_LINES // 2]
-        return {line.line for line in warm}
-
-    def _other_functions(self, others: Sequence[Listing], sources: labels.Sources) -> Iterator[Part]:
-        listed = others[:_OTHER_FUNCTIONS]
-        some = f"the first {len(listed)} of {len(others):,}" if len(others) > len(listed) else ""
-        yield Heading("Other functions", some, level=2)
-        memory = MemoryColumns((listing.function.memory for listing in listed), rise_only=True)
-        columns = [Column("Self", "duration"), Column("Total", "duration"), Column("Calls", "count")]
-        columns += [*memory.columns, Column("Function", "place"), Column("Where", "place")]
-        rows = []
-        for listing in listed:
-            function = listing.function
-            own = listing.time_ns and min(listing.time_ns, sum(map(hotspots.self_time, listing.lines)))
-            figures = [own, listing.time_ns, function.calls or None, *memory.cells(function.memory)]
-            rows.append(
-                Row(
-                    [
-                        *figures,
-                        labels.function_name(function.name),
-                        sources.place(function.file, function.first_line),
-                    ]
-                )
-            )
-        yield Table(columns, rows)

@@ -9,6 +9,7 @@ from proflens.views import labels, overview
 from proflens.views.listing import listing_parts, listings
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import lines as records
+from proflens.views.sources import Sources
 
 __all__ = ["NO_LINES", "parts", "records"]
 
@@ -24,7 +25,7 @@ def parts(tables: Tables) -> Iterator[Part]:
     if not tables.lines:
         yield Heading("Lines")
         yield Paragraph(NO_LINES)
-    sources, functions = labels.Sources(tables), merged_functions(tables)
+    sources, functions = Sources(tables), merged_functions(tables)
     for role, lines in merged_lines(tables).items():
         yield Heading("Lines", labels.joined(labels.role_name(tables, role), "the hottest function first"))
         found = listings(functions.get(role, ()), lines)

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from proflens.analysis.merge import combined, key_of, net, total
+from proflens.analysis.merge import combined, key_of
+from proflens.model.figures import net_time, total
 from proflens.model.rows import Function, Line
 from proflens.views import labels, units
 from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Code, Column, Heading, Part, Row, Table, Tone
+from proflens.views.sources import Sources
 
 _STRONG_SHARE = 0.2
 _OVERLAP = 1.02  # the lines' sum over their function's time, beyond rounding
@@ -36,7 +38,7 @@ class Listing:
 
     @property
     def time_ns(self) -> int | None:
-        return net(self.function.time_ns, self.function.overhead_ns)
+        return net_time(self.function)
 
     @property
     def lines_ns(self) -> int | None:
@@ -44,11 +46,7 @@ class Listing:
         measured = total(line.time_ns for line in self.lines)
         if measured and self.function.time_ns and measured > _OVERLAP * self.function.time_ns:
             return self.time_ns
-        return total(map(line_time, self.lines))
-
-
-def line_time(line: Line) -> int | None:
-    return net(line.time_ns, line.overhead_ns)
+        return total(map(net_time, self.lines))
 
 
 def listings(functions: Sequence[Function], lines: Sequence[Line]) -> list[Listing]:
@@ -75,7 +73,7 @@ def _made_from(lines: Sequence[Line]) -> Function:
 
 def listing_parts(
     listing: Listing,
-    sources: labels.Sources,
+    sources: Sources,
     shown: Collection[int],
     shortest_fold: int,
     *,
@@ -102,7 +100,7 @@ def listing_parts(
         source = Code(code, number - numbers.start) if number in found else None
         if (line := measured.get(number)) is None:
             return Row([number, *blank, source], "faint")
-        time_ns = line_time(line)
+        time_ns = net_time(line)
         share = fraction(time_ns, whole)
         per_hit = time_ns / line.hits if line.hits and time_ns is not None else None
         figures = [line.hits, time_ns, per_hit, share, line.wait_ns or None]
@@ -121,7 +119,7 @@ def listing_parts(
             continue
         if signature is not None and run[-1] < min(measured):
             continue  # decorators, parameters and the docstring
-        time_ns = total(line_time(measured[n]) for n in run if n in measured)
+        time_ns = total(net_time(measured[n]) for n in run if n in measured)
         figures = [None, None, time_ns, None, fraction(time_ns, whole), *blank[4:]]
         rows.append(Row([*figures, f"... lines {run[0]}-{run[-1]}"], "faint"))
     yield Table(columns, rows)

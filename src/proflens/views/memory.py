@@ -4,20 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from proflens.analysis.allocations import Window, operator_memory
-from proflens.analysis.curves import (
-    Curve,
-    curve_of,
-    devices_with_curves,
-    leading_curves,
-    notable,
-    peak_of,
-    thinned,
-)
+from proflens.analysis.curves import Curve, curve_of, devices_with_curves, leading_curves, notable, thinned
+from proflens.analysis.peaks import peak_of
 from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
-from proflens.views import activity, chart, labels, overview, peaks, units
+from proflens.views import allocator, chart, failures, labels, overview, peaks, units
 from proflens.views.parts import Column, Drawing, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record
+from proflens.views.sources import Sources
 
 _STRETCHES = 4096  # many to a column of any terminal
 _HOLDERS = 12
@@ -40,7 +34,7 @@ def why_no_memory(tables: Tables) -> str:
 
 def parts(tables: Tables) -> Iterator[Part]:
     yield from overview.opening(tables)
-    yield from activity.failure_parts(tables)
+    yield from failures.parts(tables)
     curves = leading_curves(tables)
     curves.sort(key=lambda curve: -int(curve.allocated.max()))
     for curve in curves:
@@ -49,18 +43,17 @@ def parts(tables: Tables) -> Iterator[Part]:
         yield Paragraph("Each device shows its fullest process; `--rank N` shows another.", "faint")
     if not curves:
         yield from list(peaks.peak_parts(tables)) or (Heading("No memory"), Paragraph(why_no_memory(tables)))
-    yield from activity.split_parts(tables)
-    yield from peaks.allocator_parts(tables)
+    yield from peaks.split_parts(tables)
+    yield from allocator.parts(tables)
     yield from overview.notices(tables)
 
 
 def records(tables: Tables) -> list[Record]:
     """Every point of every curve."""
-    by_id = {process.id: process for process in tables.processes}
     return [
         {
-            "pid": by_id[process].pid,
-            "rank": by_id[process].rank,
+            "pid": tables.process(process).pid,
+            "rank": tables.process(process).rank,
             "device": device,
             "at_ns": time_ns,
             "live": allocated,
@@ -85,7 +78,7 @@ def caveat(curve: Curve) -> str | None:
 
 
 def device_parts(tables: Tables, curve: Curve, in_detail: bool) -> Iterator[Part]:
-    sources, peak = labels.Sources(tables), peak_of(tables, curve.process, curve.device)
+    sources, peak = Sources(tables), peak_of(tables, curve.process, curve.device)
     yield peaks.peak_heading(tables, sources, peak) if peak else Heading(labels.memory_name(curve.device))
     if not in_detail:
         return

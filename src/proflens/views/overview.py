@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from proflens.analysis.hotspots import highest_peaks
+from proflens.analysis.peaks import highest_peaks
 from proflens.model.tables import Tables
-from proflens.views import labels, units
+from proflens.views import endings, labels, units
 from proflens.views.parts import Heading, Paragraph, Part
+from proflens.views.sources import Sources
 
 _UNFINISHED = 4  # processes that are named one by one
 _COMMAND = 100  # characters
@@ -54,7 +55,7 @@ def opening(tables: Tables) -> Iterator[Part]:
     # Nothing of these was lost, but their figures are those of a shorter run.
     stopped = [p for p in mains if p.complete and p.ending not in (None, "exec", "outlived")]
     for process in [p for p in stopped if p.ending != "exit" or p.last_file][:_UNFINISHED]:
-        yield Paragraph(labels.unfinished(tables, process), "warning")
+        yield Paragraph(endings.unfinished(tables, process), "warning")
 
 
 def _unfinished(tables: Tables) -> Iterator[Part]:
@@ -62,10 +63,10 @@ def _unfinished(tables: Tables) -> Iterator[Part]:
     if not processes:
         return
     yield Heading("This profile is incomplete", level=2)
-    sources = labels.Sources(tables)
+    sources = Sources(tables)
     for process in processes[:_UNFINISHED]:
         text = sources.line(process.last_file, process.last_line)
-        sentence = labels.unfinished(tables, process)
+        sentence = endings.unfinished(tables, process)
         yield Paragraph(f"{sentence[:-1]}: {text.strip()}" if text else sentence, "warning")
     if more := len(processes[_UNFINISHED:]):
         yield Paragraph(f"{units.counted(more, 'more process', 'more processes')} did not finish.", "warning")

@@ -61,6 +61,10 @@ class Code:
     text: Sequence[str]
     number: int  # an index into `text`
 
+    @staticmethod
+    def alone(line: str | None) -> "Code | None":
+        return Code([line.strip()], 0) if line else None
+
     def __str__(self) -> str:
         return self.text[self.number]
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from proflens.analysis.hotspots import device_order
+from proflens.analysis.peaks import device_order
 from proflens.analysis.ranks import ByRank, Place, Rank, line_times, range_times, ranks_of
 from proflens.model.tables import Tables
 from proflens.views import labels, overview, units
-from proflens.views.parts import Code, Column, Heading, Kind, Paragraph, Part, Row, Table
+from proflens.views.parts import Column, Heading, Kind, Paragraph, Part, Row, Table
 from proflens.views.records import Record
+from proflens.views.sources import Sources
 
 _RANKS = 16  # listed one by one; of more, those that work most and least
 _LINES = 12
@@ -86,7 +87,7 @@ def _one_by_one(ranks: Sequence[Rank], listed: int) -> Iterator[Part]:
 
 
 def _differences(tables: Tables, ranks: Sequence[Rank]) -> Iterator[Part]:
-    sources = labels.Sources(tables)
+    sources = Sources(tables)
     smallest = _SMALL_SHARE * max(rank.time_ns or 0 for rank in ranks)
 
     def widest(times: Iterable[tuple[Any, ByRank]], limit: int) -> list[tuple[Any, list[Any]]]:
@@ -101,10 +102,7 @@ def _differences(tables: Tables, ranks: Sequence[Rank]) -> Iterator[Part]:
     functions = {(line.file, line.line): labels.function_name(line.function) for line in tables.lines}
 
     def line_row(place: Place, spread: list[Any]) -> Row:
-        text = sources.line(*place)
-        return Row(
-            [*spread, sources.place(*place), functions[place], Code([text.strip()], 0) if text else None]
-        )
+        return Row([*spread, sources.place(*place), functions[place], sources.code(*place)])
 
     columns = [*_spread_columns("duration"), Column("Line", "place"), Column("Function", "name")]
     columns.append(Column("Source", "code", clip=True))

@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from proflens.analysis import hotspots
-from proflens.analysis.activity import memory_split, uncounted
-from proflens.analysis.merge import deviation, mean, merged_functions, merged_lines, overall
+from proflens.analysis.merge import merged_functions, merged_lines
+from proflens.analysis.peaks import blocks_at, highest_peaks, memory_split, uncounted
 from proflens.analysis.trees import Node, call_tree
+from proflens.model.figures import deviation, mean, overall
 from proflens.model.rows import Memory, Spread
 from proflens.model.tables import Tables
 
@@ -96,19 +96,18 @@ def _number(value: float) -> float | None:
 
 
 def memory(tables: Tables) -> dict[str, Record]:
-    by_id = {process.id: process for process in tables.processes}
     return {
         device: {
             "peak": peak.bytes,
-            "pid": by_id[peak.process].pid,
-            "rank": by_id[peak.process].rank,
-            "role": by_id[peak.process].role,
+            "pid": tables.process(peak.process).pid,
+            "rank": tables.process(peak.process).rank,
+            "role": tables.process(peak.process).role,
             **dict(zip(("split", "split_maxima"), memory_split(tables, peak), strict=True)),
             "split_uncounted": uncounted(tables, peak) or None,
             **record(peak, "device", "bytes"),
-            "blocks": [record(block, "device") for block in hotspots.blocks_at(tables, peak)],
+            "blocks": [record(block, "device") for block in blocks_at(tables, peak)],
         }
-        for device, peak in hotspots.highest_peaks(tables.peaks).items()
+        for device, peak in highest_peaks(tables.peaks).items()
     }
 
 

@@ -4,7 +4,19 @@ from collections.abc import Callable, Iterable, Iterator
 
 from proflens.analysis.trees import call_tree, folded, without_library_frames
 from proflens.model.tables import Tables
-from proflens.views import activity, calls, findings, hot_lines, lines, modules, overview, peaks
+from proflens.views import (
+    activity,
+    allocator,
+    calls,
+    failures,
+    findings,
+    hot_functions,
+    hot_lines,
+    lines,
+    modules,
+    overview,
+    peaks,
+)
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 
@@ -30,15 +42,16 @@ def _tree(tables: Tables) -> Iterator[Part]:
 
 # In the order of the report. Each yields nothing for a profile without its data.
 SECTIONS: list[Callable[[Tables], Iterable[Part]]] = [
-    activity.failure_parts,
+    failures.parts,
     findings.parts,
-    hot_lines.hottest_parts,
+    hot_lines.parts,
     peaks.peak_parts,
+    peaks.split_parts,
     activity.summary_parts,
     modules.summary_parts,
     _tree,
-    hot_lines.function_parts,
-    peaks.allocator_parts,
+    hot_functions.parts,
+    allocator.parts,
 ]
 
 

@@ -96,7 +96,7 @@ def call_items(run: Tables) -> Items:
     for node, overhead in zip(nodes, self_overheads(nodes), strict=True):
         call = node.call
         item = Item(call.name, node.role, call.file, call.line)
-        if not totals.is_import(call):
+        if not call.is_import:
             item = items.setdefault((node.role, call.kind, call.name), item)
         owners.append(item)
         sizes = {totals.on_device("allocated", device): m.allocated for device, m in call.memory.items()}

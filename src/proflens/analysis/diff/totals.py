@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Literal, NamedTuple
 
-from proflens.analysis import hotspots
 from proflens.analysis.activity import merged_steps
 from proflens.analysis.diff.estimates import Estimate, of_amounts, of_times
-from proflens.analysis.merge import net
+from proflens.analysis.peaks import highest_peaks
 from proflens.errors import ProflensError
+from proflens.model.figures import net
 from proflens.model.rows import Call
 from proflens.model.tables import Tables
 
@@ -91,7 +91,7 @@ def compare_totals(
 
 
 def run_figures(run: Tables) -> dict[str, int]:
-    peaks = hotspots.highest_peaks(run.peaks)
+    peaks = highest_peaks(run.peaks)
     figures = {on_device("peak", device): peak.bytes for device, peak in peaks.items()}
     figures |= {on_device("allocated", device): size for device, size in _allocated(run).items()}
     mains = [process for process in run.processes if process.role == "main"] or run.processes
@@ -126,17 +126,13 @@ def _allocated(run: Tables) -> dict[str, int]:
     return devices
 
 
-def is_import(call: Call) -> bool:
-    return call.kind == "function" and call.name.startswith("import ")
-
-
 def _imports(run: Tables) -> list[Call]:
     """Not those of the user's own modules, which have calls below them."""
     parents = {(call.process, call.parent) for call in run.calls}
-    return [call for call in run.calls if is_import(call) and (call.process, call.id) not in parents]
+    return [call for call in run.calls if call.is_import and (call.process, call.id) not in parents]
 
 
 def _held_by_imports(run: Tables) -> int:
-    process = hotspots.highest_peaks(run.peaks)["cpu"].process
+    process = highest_peaks(run.peaks)["cpu"].process
     own = (call.memory.get("cpu") for call in _imports(run) if call.process == process)
     return sum(memory.net for memory in own if memory)

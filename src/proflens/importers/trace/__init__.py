@@ -13,11 +13,11 @@ from proflens.importers.peaks import peak_and_blocks
 from proflens.importers.ranges import range_tree
 from proflens.importers.source import GZIP_MAGIC, InputFile
 from proflens.importers.trace import operators
-from proflens.importers.trace.collectives import collectives
+from proflens.importers.trace.collectives import collective_rows
 from proflens.importers.trace.collector import Collector
 from proflens.importers.trace.memory import memory_events
 from proflens.importers.trace.splitter import Splitter
-from proflens.importers.trace.steps import steps
+from proflens.importers.trace.steps import step_rows
 from proflens.model.builder import Builder
 from proflens.model.nesting import NONE, Index, Mask, nearest, parents_of, pick, slices
 from proflens.model.rows import Call, Device
@@ -121,9 +121,9 @@ class _Import:
         with self._on_its_own("GPU busy times"):
             add(operators.gpu_use(gpus, self._wall_ns))
         with self._on_its_own("steps"):
-            add(steps(spans, gpus))
+            add(step_rows(spans, gpus))
         with self._on_its_own("collectives"):
-            add(collectives(spans, gpus, sizes))
+            add(collective_rows(spans, gpus, sizes))
         return self._builder.build()
 
     @contextmanager

@@ -48,7 +48,7 @@ def communicates(kernels: Kernels) -> Mask:
     return np.array([bool(_KERNEL.match(name)) for _, name in kernels.labels], bool)[kernels.label]
 
 
-def collectives(spans: Spans, gpus: Sequence[Kernels], sizes: dict[int, int]) -> Iterator[Collective]:
+def collective_rows(spans: Spans, gpus: Sequence[Kernels], sizes: dict[int, int]) -> Iterator[Collective]:
     """A collective that launched kernels takes as long as they do: its own span only queues them."""
     is_collective = spans.of_kind("collective")
     rows = np.flatnonzero(is_collective)

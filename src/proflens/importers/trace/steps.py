@@ -26,7 +26,7 @@ _PASSES = (_BACKWARD, _FORWARD)
 _BY_PRIORITY = (_INPUT, _OPTIMIZER, _BACKWARD, _FORWARD, _COMMUNICATION)
 
 
-def steps(spans: Spans, gpus: Sequence[Kernels]) -> Iterator[Steps]:
+def step_rows(spans: Spans, gpus: Sequence[Kernels]) -> Iterator[Steps]:
     is_step = spans.of_kind("step")
     if not is_step.any():
         return

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from proflens.analysis.allocations import owner_names
-from proflens.analysis.curves import Curve, curve_of, devices_with_curves, leading_curves, peak_of, thinned
+from proflens.analysis.curves import Curve, curve_of, devices_with_curves, leading_curves, thinned
+from proflens.analysis.peaks import peak_of
 from proflens.model.lifetimes import lifetimes
 from proflens.model.nesting import NONE, pick
 from proflens.model.streams import ABSENT, Column, MemoryEvents
@@ -13,6 +14,7 @@ from proflens.model.tables import Tables
 from proflens.reporters.html import parts
 from proflens.views import labels, memory, units
 from proflens.views.records import Record
+from proflens.views.sources import Sources
 
 _CURVES = 16
 # The first curve gets this many, and the others share as many again.
@@ -31,13 +33,13 @@ def curves(tables: Tables) -> list[Record]:
     )
     more = (curve_of(tables, *key) for key in others[: max(_CURVES - len(leading), 0)])
     chosen = [*leading, *(curve for curve in more if curve)]
-    sources = labels.Sources(tables)
+    sources = Sources(tables)
     return [_curve(tables, sources, curve, len(chosen) - 1 if n else 1) for n, curve in enumerate(chosen)]
 
 
-def _curve(tables: Tables, sources: labels.Sources, whole: Curve, sharing: int) -> Record:
+def _curve(tables: Tables, sources: Sources, whole: Curve, sharing: int) -> Record:
     curve = thinned(whole, _POINTS // 4 // sharing)
-    process = next(process for process in tables.processes if process.id == curve.process)
+    process = tables.process(curve.process)
     key = curve.process, curve.device
     events = next((e for e in tables.memory_events if (e.process, e.device) == key and len(e.bytes)), None)
     end_ns = max(process.wall_ns or 0, int(curve.time_ns[-1]), 1000)
@@ -64,7 +66,7 @@ def _steps(column: Column) -> Column:
     return np.diff(column, prepend=0)
 
 
-def _peak(tables: Tables, sources: labels.Sources, curve: Curve) -> Record:
+def _peak(tables: Tables, sources: Sources, curve: Curve) -> Record:
     row = curve.allocated.argmax()
     peak = peak_of(tables, curve.process, curve.device)
     size = peak.bytes if peak else int(curve.allocated[row])
@@ -98,7 +100,7 @@ def _traced_ranges(tables: Tables, process: int, limit: int) -> Iterator[tuple[i
 def _recorded_calls(tables: Tables, process: int, kind: str, limit: int) -> Iterator[tuple[int, int, str]]:
     calls = (call for call in tables.calls if call.process == process and call.kind == kind)
     names = {
-        call.id: call.name if kind == "range" else labels.function_name(call.name)
+        call.id: labels.call_name(call)
         for call in calls
         if kind == "range" or not (call.library or call.name == "<module>")
     }
@@ -112,9 +114,7 @@ def _largest(values: Column, rows: Column, limit: int) -> Column:
     return np.sort(rows[np.argsort(-values[rows], kind="stable")[:limit]])
 
 
-def _blocks(
-    tables: Tables, sources: labels.Sources, events: MemoryEvents, end_ns: int, limit: int
-) -> Record | None:
+def _blocks(tables: Tables, sources: Sources, events: MemoryEvents, end_ns: int, limit: int) -> Record | None:
     allocation, release, lost_at = lifetimes(events)
     if not len(allocation):
         return None

@@ -3,17 +3,17 @@
 from proflens.analysis.modules import ModuleNode
 from proflens.model.tables import Tables
 from proflens.reporters.html.parts import encoded, table
-from proflens.views import modules
+from proflens.views import module_tree
 from proflens.views.parts import Row, Table
 from proflens.views.records import Record
 
 
 def trees(tables: Tables) -> list[Record]:
     """One for each role."""
-    return [_tree(tree) for tree in modules.unfolded(tables)]
+    return [_tree(tree) for tree in module_tree.unfolded(tables)]
 
 
-def _tree(tree: modules.Unfolded) -> Record:
+def _tree(tree: module_tree.Unfolded) -> Record:
     rows: dict[ModuleNode | None, int] = {node: row for row, node in enumerate(tree.times)}
     nodes = [
         {

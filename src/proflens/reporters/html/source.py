@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from proflens.analysis.hotspots import self_time, whole_time
 from proflens.analysis.merge import merged_lines
+from proflens.model.figures import net_time
 from proflens.model.rows import Line, Role
 from proflens.model.tables import Tables
 from proflens.reporters.html import parts
 from proflens.views import labels, units
 from proflens.views.columns import MemoryColumns, fraction
-from proflens.views.listing import line_time
 from proflens.views.parts import Column, Row, Table
 from proflens.views.records import Record
+from proflens.views.sources import Sources
 
 _COLUMNS = (
     Column("Hits", "count", spare=1),
@@ -26,13 +27,13 @@ _COLUMNS = (
 
 def files(tables: Tables) -> list[Record]:
     """Roles apart, and the hottest file first."""
-    sources = labels.Sources(tables)
+    sources = Sources(tables)
     return [
         file for role, lines in merged_lines(tables).items() for file in _files(tables, sources, role, lines)
     ]
 
 
-def _files(tables: Tables, sources: labels.Sources, role: Role, lines: Sequence[Line]) -> Iterator[Record]:
+def _files(tables: Tables, sources: Sources, role: Role, lines: Sequence[Line]) -> Iterator[Record]:
     whole = whole_time(tables, role, lines)
     by_file = defaultdict(list)
     for line in lines:
@@ -54,7 +55,7 @@ def _files(tables: Tables, sources: labels.Sources, role: Role, lines: Sequence[
         }
 
 
-def _text(sources: labels.Sources, path: str, last_measured: int) -> list[str]:
+def _text(sources: Sources, path: str, last_measured: int) -> list[str]:
     text: list[str] = []
     while (line := sources.line(path, len(text) + 1)) is not None or len(text) < last_measured:
         text.append((line or "").expandtabs(4))
@@ -66,12 +67,12 @@ def _figures(lines: Sequence[Line]) -> Table:
     rows = []
     for line in lines:
         own = None if line.time_ns is None else self_time(line)
-        times = [line_time(line), own, line.wait_ns or None, line.backward_ns, line.gpu_time_ns]
+        times = [net_time(line), own, line.wait_ns or None, line.backward_ns, line.gpu_time_ns]
         rows.append(Row([line.hits, *times, *memory.cells(line.memory)]))
     return Table([*_COLUMNS, *memory.columns], rows)
 
 
-def _line(sources: labels.Sources, line: Line) -> Record:
+def _line(sources: Sources, line: Line) -> Record:
     edited = line.source is not None and line.source.rstrip() != sources.line(line.file, line.line)
     return {
         "number": line.line,

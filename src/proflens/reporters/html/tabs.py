@@ -9,21 +9,31 @@ from proflens.model.findings import Finding
 from proflens.model.tables import Tables
 from proflens.reporters.html import flames, memory, modules, source
 from proflens.reporters.html.parts import encoded
-from proflens.views import activity, find_view, findings, hot_lines, labels, overview, peaks, ranks, summary
+from proflens.views import (
+    activity,
+    allocator,
+    find_view,
+    findings,
+    hot_functions,
+    overview,
+    ranks,
+    summary,
+)
 from proflens.views.lines import NO_LINES
 from proflens.views.modules import leads
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
+from proflens.views.sources import Sources
 
 _OPERATORS = 1000
-_SHOWN_OTHERWISE = (findings.parts, hot_lines.function_parts)  # as cards, and as whole files
+_SHOWN_OTHERWISE = (findings.parts, hot_functions.parts)  # as cards, and as whole files
 
 
 def report(tables: Tables, first_view: str) -> Record:
     opening = list(overview.opening(tables))
     lead = list(itertools.takewhile(lambda part: not (isinstance(part, Heading) and part.level > 1), opening))
     facts = [part.text for part in lead if isinstance(part, Paragraph)]
-    sources = labels.Sources(tables)
+    sources = Sources(tables)
     sections = (section for section in summary.SECTIONS if section not in _SHOWN_OTHERWISE)
     return {
         "kind": "profile",
@@ -62,7 +72,7 @@ def _body(tables: Tables, parts: Iterable[Part]) -> list[Record]:
     return encoded(part for part in parts if not (isinstance(part, Heading | Paragraph) and part in shared))
 
 
-def _finding(sources: labels.Sources, finding: Finding) -> Record:
+def _finding(sources: Sources, finding: Finding) -> Record:
     return {
         "kind": finding.kind,
         "alarm": finding.alarm,
@@ -82,7 +92,7 @@ def _memory(tables: Tables) -> Record:
     curves = memory.curves(tables)
     if not curves:
         return {"curves": [], "measured": bool(tables.peaks), "parts": _view(tables, "memory")}
-    parts = list(peaks.allocator_parts(tables))
+    parts = list(allocator.parts(tables))
     if (total := len(devices_with_curves(tables))) > len(curves):
         hint = f"These are {len(curves)} of {total:,} curves; `proflens report --rank N` shows any other."
         parts.insert(0, Paragraph(hint, "faint"))

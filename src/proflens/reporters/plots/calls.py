@@ -5,10 +5,10 @@ from typing import Any
 
 from matplotlib.patches import Patch
 
-from proflens.analysis.merge import net
 from proflens.analysis.span_trees import with_span_trees
 from proflens.analysis.trees import Node, call_tree, side_by_side, time_weights, without_library_frames
 from proflens.errors import ProflensError
+from proflens.model.figures import net_time
 from proflens.model.rows import Call
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import visible
@@ -16,6 +16,7 @@ from proflens.reporters.plots.bars import SIZE, TIME
 from proflens.views import labels
 from proflens.views.calls import NO_CALLS
 
+_KINDS = {"function": "Your code", "range": "Range", "library": "Library", "native": "Native"}
 _COLOURS = {"Your code": "#A6D1EC", "Range": "#F5CF7A", "Library": "#D9D9D9", "Native": "#9FDCC9"}
 _WIDTH, _ROW_INCHES = 10, 0.25
 _CHARACTERS = 155  # that fit across the plot
@@ -29,7 +30,7 @@ _SMALL_THREAD = 0.05  # of the first
 def draw(tables: Tables, figure: Any) -> None:
     nodes = without_library_frames(call_tree(with_span_trees(tables), timeline=False))
     quantity, scale, weights = "Time", TIME, time_weights(nodes)
-    if not any(net(node.call.time_ns, node.call.overhead_ns) for node in nodes):
+    if not any(net_time(node.call) for node in nodes):
         quantity, scale = "Allocated", SIZE
         weights = [0 if n.call.flat else sum(m.allocated for m in n.call.memory.values()) for n in nodes]
     threads = side_by_side(nodes, weights)
@@ -50,7 +51,11 @@ def draw(tables: Tables, figure: Any) -> None:
     found = figure.subplots(len(shown), sharex=True, squeeze=False, height_ratios=depths)[:, 0]
     for axes, (role, thread), depth in zip(found, shown, depths, strict=True):
         for node, start, end in drawn[role, thread]:
-            box = {"color": _COLOURS[_kind(node.call)], "edgecolor": "white", "linewidth": 0.4}
+            box = {
+                "color": _COLOURS[_KINDS[labels.call_kind(node.call)]],
+                "edgecolor": "white",
+                "linewidth": 0.4,
+            }
             axes.barh(node.depth, (end - start) / size, 1, start / size, **box)
             text = _label(node.call, scale.write(end - start), int((end - start) / top * _CHARACTERS) - 1)
             axes.text((start + top * 0.003) / size, node.depth, text, va="center_baseline", **_FONT)
@@ -59,7 +64,7 @@ def draw(tables: Tables, figure: Any) -> None:
         title = f"Calls in {labels.joined(thread, labels.role_name(tables, role))}"
         axes.set_title(visible(title, "utf-8")[:100], loc="left", fontweight="bold")
     found[-1].set_xlabel(f"{quantity}, summed over calls ({unit})")
-    kinds = {_kind(node.call) for boxes in drawn.values() for node, _, _ in boxes}
+    kinds = {_KINDS[labels.call_kind(node.call)] for boxes in drawn.values() for node, _, _ in boxes}
     handles = [Patch(color=colour, label=kind) for kind, colour in _COLOURS.items() if kind in kinds]
     figure.legend(handles=handles, loc="outside lower right", ncols=4, fontsize=8)
 
@@ -70,12 +75,6 @@ def _visible(
     for index, start, end in boxes:
         if end - start >= _NARROWEST * top and nodes[index].depth < _DEPTH:
             yield nodes[index], start, end
-
-
-def _kind(call: Call) -> str:
-    if call.kind != "function":
-        return call.kind.capitalize()
-    return "Library" if call.library or call.name.startswith("import ") else "Your code"
 
 
 def _label(call: Call, figure: str, room: int) -> str:

@@ -3,14 +3,15 @@
 from itertools import zip_longest
 from typing import Any
 
-from proflens.analysis.hotspots import device_order, hottest, self_time, whole_time
+from proflens.analysis.hotspots import hottest, rise, self_time, whole_time
 from proflens.analysis.merge import merged_lines
+from proflens.analysis.peaks import device_order
 from proflens.errors import ProflensError
-from proflens.model.rows import Line
 from proflens.model.tables import Tables
 from proflens.reporters.plots.bars import SIZE, TIME, Panel, draw_bars, shortened
 from proflens.views import labels, units
 from proflens.views.lines import NO_LINES
+from proflens.views.sources import Sources
 
 _ROWS = 16
 _DEVICES = 3
@@ -22,14 +23,14 @@ def draw(tables: Tables, figure: Any) -> None:
     if not lines:
         raise ProflensError(NO_LINES)
     timed = hottest(lines)
-    rising = sorted(filter(_rise, lines), key=_rise, reverse=True)
+    rising = sorted(filter(rise, lines), key=rise, reverse=True)
     rankings = (
         [line for line in timed if self_time(line) >= _COLD_SHARE * self_time(timed[0])],
-        [line for line in rising if _rise(line) >= _COLD_SHARE * _rise(rising[0])],
+        [line for line in rising if rise(line) >= _COLD_SHARE * rise(rising[0])],
     )
     in_turn = {id(line): line for pair in zip_longest(*rankings) for line in pair if line}
     shown = (list(in_turn.values()) or lines)[:_ROWS]
-    shown.sort(key=lambda line: (self_time(line), _rise(line)), reverse=True)
+    shown.sort(key=lambda line: (self_time(line), rise(line)), reverse=True)
 
     panels = []
     if timed or not rising:
@@ -41,14 +42,10 @@ def draw(tables: Tables, figure: Any) -> None:
         rises = [line.memory[device].rise if device in line.memory else None for line in shown]
         panels.append(Panel(f"{labels.device_name(device)} rise, with callees", SIZE, {"": rises}))
 
-    sources = labels.Sources(tables)
+    sources = Sources(tables)
     places = [shortened(sources.place(line.file, line.line) or "", 26) for line in shown]
     rows = [
         f"{place:<{max(map(len, places))}}  {shortened((line.source or '').strip(), 48, keep_end=False)}"
         for place, line in zip(places, shown, strict=True)
     ]
     draw_bars(figure, labels.joined("The costliest lines", labels.role_name(tables, role)), rows, panels)
-
-
-def _rise(line: Line) -> int:
-    return max((memory.rise for memory in line.memory.values()), default=0)

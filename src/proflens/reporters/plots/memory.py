@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from proflens.analysis.curves import Curve, leading_curves, notable, peak_of, thinned
+from proflens.analysis.curves import Curve, leading_curves, notable, thinned
+from proflens.analysis.peaks import peak_of
 from proflens.errors import ProflensError
 from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
@@ -73,8 +74,8 @@ def _panel(tables: Tables, axes: Any, whole: Curve, end_ns: int, per_time: int) 
 
 
 def _title(tables: Tables, curve: Curve) -> str:
-    process = next(process for process in tables.processes if process.id == curve.process)
-    device = next((d for d in tables.devices if (d.process, d.device) == (curve.process, curve.device)), None)
+    process = tables.process(curve.process)
+    device = tables.device(curve.process, curve.device)
     details = labels.joined(
         device.name if device else None,
         labels.process_name(tables, process) if process.rank is None else f"rank {process.rank}",

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from proflens.model.findings import Finding
 from proflens.model.tables import Tables
-from proflens.views import labels, units
+from proflens.views import units
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record, record
+from proflens.views.sources import Sources
 
 KINDS = (
     "killed",
@@ -48,7 +49,7 @@ def parts(tables: Tables) -> Iterator[Part]:
     if not alarms:
         return
     yield Heading("Findings")
-    sources = labels.Sources(tables)
+    sources = Sources(tables)
     for number, finding in enumerate(alarms[:_SHOWN], 1):
         yield Paragraph(f"{number}. {finding.message}", "strong", indent=3, hanging=True)
         if text := sources.line(finding.file, finding.line):

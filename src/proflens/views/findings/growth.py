@@ -17,10 +17,9 @@ def find(tables: Tables) -> Iterator[Finding]:
         return
     judge = Judge(tables)
     peaks = {(peak.process, peak.device): peak.bytes for peak in tables.peaks}
-    processes = {process.id: process for process in tables.processes}
     mains = sum(process.role == "main" for process in tables.processes)
     for growth in judge.growths():
-        process = processes[growth.process]
+        process = tables.process(growth.process)
         file, line = growth.retained or (growth.allocations[0][:2] if growth.allocations else growth.loop)
         is_result = judge.is_a_result(growth)
         is_alone = process.role == "main" and mains == 1

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from proflens.analysis import hotspots
 from proflens.analysis.causes import borrowed_time
 from proflens.analysis.merge import merged_lines
-from proflens.analysis.processes import role_of
 from proflens.analysis.ranks import line_times
 from proflens.model.findings import Finding
 from proflens.model.rows import Line
@@ -20,10 +19,9 @@ _QUICK_HIT_NS = 5_000
 
 
 def find(tables: Tables) -> Iterator[Finding]:
-    roles = role_of(tables)
     not_work: Counter[tuple[str, str, int]] = Counter()
     for (process, file, number), ns in borrowed_time(tables).items():
-        not_work[roles[process], file, number] += ns
+        not_work[tables.process(process).role, file, number] += ns
     for place, by_rank in line_times(tables)[1].items():
         not_work["main", *place] += sum(by_rank.values())
     for role, rows in merged_lines(tables).items():

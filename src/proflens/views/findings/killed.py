@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from proflens.model.findings import Finding
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
-from proflens.views import labels, units
+from proflens.views import endings, units
 
-_CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
 _MOST = 8  # a job that loses one rank soon loses all
 
 
@@ -19,7 +18,7 @@ def find(tables: Tables) -> Iterator[Finding]:
     for process in stopped[:_MOST]:
         peaks = (peak.bytes for peak in tables.peaks if (peak.process, peak.device) == (process.id, "cpu"))
         peak = next(peaks, None)
-        message = labels.unfinished(tables, process)
+        message = endings.unfinished(tables, process)
         if process.wall_ns:
             message += f" It had run for {units.duration(process.wall_ns)}"
             message += f", and its RAM had reached {units.size(peak)}." if peak else "."
@@ -48,6 +47,6 @@ def _advice(process: Process) -> str | None:
             "If you did not stop it, look for the out-of-memory killer in `dmesg`, or a limit in the "
             "scheduler's log. `--view memory` shows what was alive."
         )
-    if process.ending in _CRASHES:
+    if process.ending in endings.CRASHES:
         return "Native code failed below that line; `python -X faulthandler` prints the whole stack."
     return None

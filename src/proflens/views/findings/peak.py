@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from proflens.analysis import hotspots
+from proflens.analysis.peaks import blocks_at, notable_peaks
 from proflens.model.findings import Finding
 from proflens.model.rows import Block, Peak
 from proflens.model.tables import Tables
@@ -15,8 +15,8 @@ _WIDENED_SHARE = 0.1
 
 
 def find(tables: Tables) -> Iterator[Finding]:
-    for peak in sorted(hotspots.notable_peaks(tables.peaks), key=lambda peak: -peak.bytes):
-        blocks = [b for b in hotspots.blocks_at(tables, peak) if b.bytes >= _WORTH_NAMING * peak.bytes]
+    for peak in sorted(notable_peaks(tables.peaks), key=lambda peak: -peak.bytes):
+        blocks = [b for b in blocks_at(tables, peak) if b.bytes >= _WORTH_NAMING * peak.bytes]
         where = f", in {labels.place(peak.file, peak.line)}" if peak.file else ""
         message = f"{labels.memory_name(peak.device)} peaks at {units.size(peak.bytes)}{where}."
         advice = None

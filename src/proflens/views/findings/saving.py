@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from proflens.analysis import hotspots
+from proflens.analysis.peaks import highest_peaks
 from proflens.analysis.savings import Saving, savings_at
 from proflens.model.findings import Finding
 from proflens.model.rows import Peak
@@ -15,7 +15,7 @@ _ALARMING_SHARE = 0.05
 
 
 def find(tables: Tables) -> Iterator[Finding]:
-    for peak in hotspots.highest_peaks(tables.peaks).values():
+    for peak in highest_peaks(tables.peaks).values():
         for saving in savings_at(tables, peak):
             if saving.bytes >= max(_LEAST_BYTES, _LEAST_SHARE * peak.bytes):
                 yield _finding(saving, peak)

@@ -79,13 +79,12 @@ def _waiting(tables: Tables) -> tuple[dict[int, float], float, int]:
 
 def _cause(tables: Tables, rank: int, victims: list[int], steps: int) -> tuple[Line | None, float]:
     """The line on which the rank and its workers spend the most beyond what the victims do."""
-    processes = {process.id: process for process in tables.processes}
     borrowed, waiting = borrowed_time(tables), line_times(tables)[1]
     times: dict[tuple[str, int], Counter[int | None]] = {}
     rows: dict[tuple[str, int], Line] = {}
     for line in tables.lines:
         if line.hits and not hotspots.is_import(line):
-            place, owner = (line.file, line.line), processes[line.process].rank
+            place, owner = (line.file, line.line), tables.process(line.process).rank
             own = hotspots.self_time(line) - borrowed.get((line.process, *place), 0)
             times.setdefault(place, Counter())[owner] += own
             if owner == rank:
