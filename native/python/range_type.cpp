@@ -35,6 +35,10 @@ void close_range(uint64_t identity) {
 
 namespace {
 
+// Python 3.14 runs signal handlers between a native __enter__ and the block, where an exception skips
+// __exit__.
+#define PROFLENS_WITH_CAN_SKIP_EXIT (PY_MINOR_VERSION == 14)
+
 struct Range {
   PyObject base;
   PyObject* name;      // None, or an exact str
@@ -43,6 +47,9 @@ struct Range {
   uint64_t identity;
   int open_count;
   bool resumed;  // a later step of a generator, which counts once
+#if PROFLENS_WITH_CAN_SKIP_EXIT
+  struct BoundExit* newest_exit;  // until the __enter__ that follows it
+#endif
 };
 
 template <typename... Arguments>
@@ -127,6 +134,79 @@ PyObject* leave(Range* self, PyObject* const*, Py_ssize_t) {
   return stop(self, nullptr);
 }
 
+#if PROFLENS_WITH_CAN_SKIP_EXIT
+
+// A `with` statement fetches __exit__ just before it calls __enter__, and drops it however the block ends.
+// One that is dropped without having been called closes the range.
+struct BoundExit {
+  PyObject base;
+  vectorcallfunc call;
+  Range* range;
+  bool owed;
+};
+
+PyObject* enter(Range* self, PyObject*) {
+  BoundExit* exit = std::exchange(self->newest_exit, nullptr);
+  Ref keeping = Ref::borrow(exit ? &exit->base : nullptr);
+  PyObject* result = start(self, nullptr);
+  if (result && exit) exit->owed = true;
+  return result;
+}
+
+PyObject* call_exit(PyObject* object, PyObject* const*, size_t, PyObject*) {
+  auto* self = reinterpret_cast<BoundExit*>(object);
+  self->owed = false;
+  return leave(self->range, nullptr, 0);
+}
+
+void drop_exit(BoundExit* self) {
+  if (self->range->newest_exit == self) self->range->newest_exit = nullptr;
+  if (PROFLENS_UNLIKELY(self->owed)) {
+    Aside aside;
+    Ref ignored(leave(self->range, nullptr, 0));
+  }
+  Py_DECREF(self->range);
+  PyObject_Free(self);
+}
+
+PyTypeObject bound_exit_type{PyVarObject_HEAD_INIT(nullptr, 0) "proflens.BoundExit", sizeof(BoundExit)};
+PyObject* plain_exit = nullptr;  // the method, which the class itself still shows
+
+PyObject* bind_exit(PyObject*, PyObject* object, PyObject* type) {
+  if (!object || !PyObject_TypeCheck(object, PyDescr_TYPE(plain_exit))) {
+    return Py_TYPE(plain_exit)->tp_descr_get(plain_exit, object, type);
+  }
+  BoundExit* exit = PyObject_New(BoundExit, &bound_exit_type);
+  if (!exit) return nullptr;
+  exit->call = call_exit;
+  exit->range = reinterpret_cast<Range*>(Py_NewRef(object));
+  exit->owed = false;
+  return &(exit->range->newest_exit = exit)->base;
+}
+
+bool guard_exit(PyTypeObject& range_type) {
+  static PyTypeObject binder_type{PyVarObject_HEAD_INIT(nullptr, 0) "proflens.ExitBinder", sizeof(PyObject)};
+  if (plain_exit) return true;
+  binder_type.tp_descr_get = bind_exit;
+  bound_exit_type.tp_flags = Py_TPFLAGS_HAVE_VECTORCALL;
+  bound_exit_type.tp_vectorcall_offset = offsetof(BoundExit, call);
+  bound_exit_type.tp_call = PyVectorcall_Call;
+  bound_exit_type.tp_dealloc = reinterpret_cast<destructor>(drop_exit);
+  if (PyType_Ready(&binder_type) != 0 || PyType_Ready(&bound_exit_type) != 0) return false;
+  plain_exit = Py_NewRef(PyDict_GetItemString(range_type.tp_dict, "__exit__"));
+  Ref binder(PyObject_New(PyObject, &binder_type));
+  bool replaced = binder && PyDict_SetItemString(range_type.tp_dict, "__exit__", binder) == 0;
+  PyType_Modified(&range_type);
+  return replaced;
+}
+
+#else
+
+constexpr auto enter = start;
+bool guard_exit(PyTypeObject&) { return true; }
+
+#endif
+
 // Each call of an annotated function has a range of its own, so that it can close no other call's.
 template <bool kResumed>
 PyObject* copy(Range* self, PyObject* const*, Py_ssize_t) {
@@ -153,7 +233,7 @@ PyObject* reduce(Range* self, PyObject*) { return call_python_half("reduce", "(O
 PyObject* represent(Range* self) { return PyUnicode_FromFormat("Range(%R)", self->name); }
 
 PyMethodDef methods[] = {
-    {"__enter__", reinterpret_cast<PyCFunction>(start), METH_NOARGS, nullptr},
+    {"__enter__", reinterpret_cast<PyCFunction>(enter), METH_NOARGS, nullptr},
     {"__exit__", reinterpret_cast<PyCFunction>(leave), METH_FASTCALL, nullptr},
     {"start", reinterpret_cast<PyCFunction>(start), METH_NOARGS, "start($self, /)\n--\n\nOpens the range."},
     {"stop", reinterpret_cast<PyCFunction>(stop), METH_NOARGS, "stop($self, /)\n--\n\nCloses the range."},
@@ -184,7 +264,7 @@ PyObject* make_range_type() {
   type.tp_methods = methods;
   type.tp_members = members;
   type.tp_getset = properties;
-  return PyType_Ready(&type) == 0 ? Py_NewRef(&type) : nullptr;
+  return PyType_Ready(&type) == 0 && guard_exit(type) ? Py_NewRef(&type) : nullptr;
 }
 
 }  // namespace proflens

@@ -1,9 +1,11 @@
 import asyncio
 import collections
+import contextlib
 import cProfile
 import dataclasses
 import json
 import math
+import signal
 import sys
 
 import pytest
@@ -190,3 +192,43 @@ def test_another_task_can_stop_a_range(advance, measures):
     assert [(row["count"], row["time_ns"]) for row in calls(report, "request")] == [(1, 25)]
     assert report["notices"] == []
     assert all(row["self_ns"] == 5 for row in calls(report, "answer"))
+
+
+def test_a_signal_handler_that_raises_leaves_no_range_open():
+    armed = []
+
+    def interrupt(*_):
+        if armed:
+            raise armed.pop()
+
+    def work():
+        for _ in range(200):
+            with contextlib.suppress(TimeoutError):
+                armed.append(TimeoutError)
+                while True:
+                    with proflens.Range("pass"):
+                        pass
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+    try:
+        report = tree_of(work, "ranges")
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert ([row["name"] for row in report["calls"]], report["notices"]) == (["pass"], [])
+
+
+def test_a_range_can_be_entered_and_left_by_hand(advance):
+    def work():
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(proflens.Range("stacked"))
+            manual = proflens.Range("manual")
+            assert callable(manual.__exit__)
+            manual.__enter__()
+            advance(5)
+            manual.__exit__(None, None, None)
+            advance(7)
+
+    rows = tree_of(work, "ranges")["calls"]
+    assert [(row["name"], row["time_ns"]) for row in rows] == [("stacked", 12), ("manual", 5)]
