@@ -260,3 +260,54 @@ def test_the_decorator_returns_the_function_and_keeps_nothing_alive():
     del function
     assert code() is None
     assert proflens.disable().to_dict()["lines"][0]["hits"] == 1
+
+
+def checked(function):
+    def wrapper(value):
+        return function(undecorated(value))
+
+    return wrapper
+
+
+class Counted:
+    def __init__(self, function):
+        self.counted = function
+
+    def __call__(self, value):
+        return self.counted(value)
+
+
+def undecorated(value):
+    return value
+
+
+def test_a_decorator_without_wraps_is_seen_through_but_helpers_are_not():
+    @proflens.profile
+    @checked
+    @checked
+    def twice_wrapped(value):
+        return value
+
+    @proflens.profile
+    @Counted
+    def in_an_object(value):
+        return value
+
+    def make(callback):
+        def beside(value):
+            return callback(value)
+
+        @proflens.profile
+        def closure(value):
+            return callback(beside(value))
+
+        return closure
+
+    closure = make(undecorated)
+    proflens.enable("time")
+    try:
+        closure(in_an_object(twice_wrapped(1)))
+    finally:
+        report = proflens.disable().to_dict()
+    measured = {name.rpartition(".")[2] for name in functions(report)}
+    assert measured == {"twice_wrapped", "wrapper", "in_an_object", "__call__", "closure"}

@@ -27,13 +27,22 @@ def code_of(target: object) -> list[CodeType]:
 def functions_of(target: object) -> list[FunctionType]:
     if not isinstance(target, type):
         found = _unwrapped(target)
-        return found if found or not callable(target) else _unwrapped(type(target).__call__)
+        return found if found or not callable(target) else _of_callable_object(target)
     found = []
     for member in list(vars(target).values()):
         if not isinstance(member, type):
             found += _unwrapped(member) if hasattr(type(member), "__get__") else []
         elif member.__qualname__.startswith(f"{target.__qualname__}."):
             found += functions_of(member)
+    return found
+
+
+def _of_callable_object(target: object) -> list[FunctionType]:
+    """With the function that it holds, if its class is a decorator."""
+    found = _unwrapped(type(target).__call__)
+    for held in list(vars(target).values()) if type(target).__dictoffset__ else ():
+        if type(held) is FunctionType and _has_lost_its_name(held):
+            found += _unwrapped(held)
     return found
 
 
@@ -44,8 +53,7 @@ def _unwrapped(target: object) -> list[FunctionType]:
         inner = _inner(item)
         if type(item) is FunctionType and not inner and item not in found:
             found.append(item)
-            # A decorator that does not use functools.wraps holds the function only in its closure.
-            inner = [held for held in _closure(item) if type(held) is FunctionType]
+            inner = _held_by(item)
         pending += inner
     return found
 
@@ -58,15 +66,41 @@ def _inner(item: object) -> list[object]:
         return []
 
 
-def _closure(function: FunctionType) -> list[object]:
-    takes_any_arguments = function.__code__.co_flags & 0x04
-    contents = []
-    for cell in (function.__closure__ or ()) if takes_any_arguments else ():
+def _held_by(wrapper: FunctionType) -> list[object]:
+    """A decorator that does not use functools.wraps holds the function only in its closure."""
+    held = []
+    for cell in wrapper.__closure__ or ():
         try:
-            contents.append(cell.cell_contents)
-        except ValueError:
+            if type(cell.cell_contents) is FunctionType:
+                held.append(cell.cell_contents)
+        except ValueError:  # not assigned yet
             continue
-    return contents
+    takes_any_arguments = wrapper.__code__.co_flags & 0x04
+    return [
+        function
+        for function in held
+        if takes_any_arguments or (_has_lost_its_name(function) and not _is_helper_of(wrapper, function))
+    ]
+
+
+def _has_lost_its_name(function: FunctionType) -> bool:
+    """As a decorated function has, to what its decorator returned. One inside a function counts as such."""
+    if function.__name__ == "<lambda>":
+        return False
+    first, *rest = function.__qualname__.split(".")
+    found = function.__globals__.get(first)
+    for name in rest:
+        found = vars(found).get(name) if isinstance(found, type) else None
+    return found is not function and not (isinstance(found, staticmethod) and found.__func__ is function)
+
+
+def _is_helper_of(wrapper: FunctionType, function: FunctionType) -> bool:
+    """Whether the two were defined side by side. A decorator that is used twice makes two of one code."""
+    scopes = {
+        (code.co_filename, code.co_qualname.rpartition(".")[0])
+        for code in (wrapper.__code__, function.__code__)
+    }
+    return len(scopes) == 1 and wrapper.__code__ is not function.__code__
 
 
 class CodeSet:
