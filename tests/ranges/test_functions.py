@@ -268,3 +268,36 @@ def test_above_contextmanager_it_times_entering_and_leaving(advance):
         advance(100)
     [node] = calls(run.profile.to_dict(), "connection")
     assert (state, node["count"], node["time_ns"]) == ("open", 1, 7)
+
+
+@pytest.mark.parametrize("on_class", [False, True])
+def test_a_dispatching_or_partial_method_stays_one(recorded, on_class):
+    def annotated(name):
+        return (lambda member: member) if on_class else Range(f"Shapes.{name}")
+
+    class Shapes:
+        @annotated("describe")
+        @functools.singledispatchmethod
+        def describe(self, value):
+            return "anything"
+
+        @describe.register
+        def _(self, value: int):
+            return "a number"
+
+        @annotated("build")
+        @functools.singledispatchmethod
+        @classmethod
+        def build(cls, value):
+            return cls
+
+        double = annotated("double")(functools.partialmethod(lambda self, by, value: by * value, 2))
+
+    if on_class:
+        Range()(Range()(Shapes))
+    Shapes.describe.register(str, lambda self, value: "a text")
+    shapes = Shapes()
+    with recorded() as counts:
+        assert [shapes.describe(value) for value in (None, 1, "")] == ["anything", "a number", "a text"]
+        assert (Shapes.build(1), shapes.double(4)) == (Shapes, 8)
+    assert counts == {"Shapes.describe": 3, "Shapes.build": 1, "Shapes.double": 1}

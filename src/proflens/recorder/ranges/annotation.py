@@ -24,7 +24,8 @@ _METHODS_BY_KIND = {
     "torch.utils.data.Dataset": ("__getitem__",),
 }
 _USUAL_METHODS = ("forward", "__call__", "__next__", "__getitem__")
-_DESCRIPTORS = (staticmethod, classmethod, property, functools.cached_property)
+_METHOD_DESCRIPTORS = (staticmethod, classmethod, functools.singledispatchmethod, functools.partialmethod)
+_DESCRIPTORS = (*_METHOD_DESCRIPTORS, property, functools.cached_property)
 _IMMUTABLE_TYPE = 1 << 8
 
 _names_given: Counter[str] = Counter()
@@ -134,7 +135,7 @@ def _public_methods(kind: type) -> tuple[str, ...]:
     return tuple(
         name
         for name, member in vars(kind).items()
-        if not name.startswith("_") and isinstance(member, FunctionType | staticmethod | classmethod)
+        if not name.startswith("_") and isinstance(member, (FunctionType, *_METHOD_DESCRIPTORS))
     )
 
 

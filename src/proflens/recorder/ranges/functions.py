@@ -48,6 +48,12 @@ def annotated_callable(function: Any, range_: Range) -> Any:
         return function.getter(in_range(function.fget, range_._fresh))
     if isinstance(function, functools.cached_property):
         return type(function)(in_range(function.func, range_._fresh))
+    if isinstance(function, functools.partialmethod):
+        return type(function)(_annotated_member(function.func, range_), *function.args, **function.keywords)
+    if isinstance(function, functools.singledispatchmethod):
+        annotated = type(function)(function.func)
+        annotated.dispatcher = _Dispatcher(function.dispatcher, range_)  # type: ignore[assignment]
+        return annotated
     if type(function) is functools.partial:
         inner = AnnotatedCallable(function.func, range_)
         return functools.partial(inner, *function.args, **function.keywords)
@@ -55,6 +61,26 @@ def annotated_callable(function: Any, range_: Range) -> Any:
     if type(function) is FunctionType and not _is_found_by_name(function):
         return in_range(function, range_._fresh)
     return AnnotatedCallable(function, range_)
+
+
+def _annotated_member(member: Any, range_: Range) -> Any:
+    return (
+        in_range(member, range_._fresh)
+        if type(member) is FunctionType
+        else annotated_callable(member, range_)
+    )
+
+
+class _Dispatcher:
+    """Of a singledispatchmethod. Each implementation runs in the range, also one that is registered later."""
+
+    def __init__(self, plain: Any, range_: Range) -> None:
+        self._plain: Any = plain._plain if isinstance(plain, _Dispatcher) else plain
+        self._annotated = functools.cache(lambda member: _annotated_member(member, range_))
+        self.register, self.registry = plain.register, plain.registry
+
+    def dispatch(self, kind: type) -> Any:
+        return self._annotated(self._plain.dispatch(kind))
 
 
 def _is_found_by_name(function: object) -> bool:
