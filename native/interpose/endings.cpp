@@ -36,7 +36,7 @@ std::atomic<pid_t> hooked_process{0}, guarded_process{0}, dying_process{0};
 std::atomic<Ending> fatal_signal{Ending{}};
 std::atomic<int> postponements{0};
 void (*exit_listener)(int, const void*) = nullptr;
-char kill_prefix[PATH_MAX - 32];
+char kill_prefixes[PATH_MAX - 32];
 
 template <size_t kCount>
 bool is_among(const int (&signals)[kCount], int number) {
@@ -133,10 +133,10 @@ int on_execve(const char* path, char* const* arguments, char* const* environment
   return replacing_process(path, [&] { return real.execve(path, arguments, environment); });
 }
 
-void note_kill(pid_t child) {
+void note_kill(const char* prefix, pid_t child) {
   int saved_errno = errno;
   char path[PATH_MAX];
-  char* end = stpcpy(path, kill_prefix);
+  char* end = stpcpy(path, prefix);
   strcpy(std::to_chars(end, end + 16, child).ptr, ".ended");
   if (int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666); file >= 0) {
     [[maybe_unused]] ssize_t written = write(file, "-9", 2);
@@ -147,8 +147,8 @@ void note_kill(pid_t child) {
 
 pid_t on_waitpid(pid_t wanted, int* status, int options) {
   pid_t child = real.waitpid(wanted, status, options);
-  if (child > 0 && status && WIFSIGNALED(*status) && WTERMSIG(*status) == SIGKILL && *kill_prefix) {
-    note_kill(child);
+  if (child > 0 && status && WIFSIGNALED(*status) && WTERMSIG(*status) == SIGKILL) {
+    for (const char* prefix = kill_prefixes; *prefix; prefix += strlen(prefix) + 1) note_kill(prefix, child);
   }
   return child;
 }
@@ -179,8 +179,9 @@ void hook_fatal_signals() {
   for (int number : kCrashes) guard(number);
 }
 
-void note_kills_at(std::string_view prefix) {
-  if (prefix.size() < sizeof kill_prefix) kill_prefix[prefix.copy(kill_prefix, prefix.size())] = '\0';
+void note_kills_at(std::string_view prefixes) {
+  if (prefixes.size() < sizeof kill_prefixes)
+    kill_prefixes[prefixes.copy(kill_prefixes, prefixes.size())] = '\0';
 }
 
 }  // namespace proflens

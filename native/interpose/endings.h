@@ -11,7 +11,8 @@ void hook_exits(void (*before_exit)(int status, const void* caller));
 // Stands in for the default action of fatal signals. The program still sees SIG_DFL, and dies as it would.
 void hook_fatal_signals();
 
-// SIGKILL leaves its victim no last word, so the parent that reaps it creates `<prefix><pid>.ended`.
-void note_kills_at(std::string_view prefix);
+// SIGKILL leaves its victim no last word, so the parent that reaps it creates `<prefix><pid>.ended`, for
+// each job that it is a part of. Each prefix ends in a null character.
+void note_kills_at(std::string_view prefixes);
 
 }  // namespace proflens

@@ -162,6 +162,7 @@ def test_work_from_before_a_measure_was_added_counts_once_however_it_ends(sandbo
         with multiprocessing.get_context("fork").Pool(1) as pool:
             work(), pool.apply(work)
             proflens.enable("memory")
+            pool.apply(work)
         work()
         os.kill(os.getpid(), {number:d})
     """
@@ -170,8 +171,54 @@ def test_work_from_before_a_measure_was_added_counts_once_however_it_ends(sandbo
     sandbox.python("program.py", env=switches, status=-number)
     report = sandbox.report("out.proflens")
     assert endings(report, "main") == ["SIGTERM" if number else "exit"]
-    assert [(row["role"], row["hits"]) for row in report["lines"]] == [("main", 2), ("worker", 1)]
-    assert any("recorded only until then" in notice for notice in report["notices"])
+    assert [(row["role"], row["hits"]) for row in report["lines"]] == [("main", 2), ("worker", 2)]
+    assert any("started before a measure was added" in notice for notice in report["notices"])
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_go_on_with_their_measures_when_more_are_added(sandbox, method):
+    source = f"""
+        import multiprocessing, proflens
+        @proflens.profile
+        def work():
+            return 1
+        if __name__ == "__main__":
+            context = multiprocessing.get_context({method!r})
+            proflens.enable("lines")
+            with context.Pool(1) as old:
+                for measure in ("calls", "memory"):
+                    work(), old.apply(work)
+                    proflens.enable(measure)
+                with context.Pool(1) as new:
+                    work(), old.apply(work), new.apply(work)
+            proflens.disable().save("out.proflens")
+    """
+    sandbox.write("program.py", source)
+    sandbox.python("program.py")
+    report = sandbox.report("out.proflens")
+    measured = [(row["role"], "memory" in row["measures"]) for row in report["processes"]]
+    assert measured == [("main", True), ("worker", False), ("worker", True)]
+    assert [(row["role"], row["hits"]) for row in report["lines"]] == [("main", 3), ("worker", 4)]
+
+
+def test_a_record_block_takes_nothing_from_the_run_around_it(sandbox):
+    source = """
+        import os, proflens
+        def kill_a_child():
+            if not (child := os.fork()):
+                os.kill(os.getpid(), 9)
+            os.waitpid(child, 0)
+        with proflens.record() as run:
+            kill_a_child()
+        kill_a_child()
+        run.profile.save("block.proflens")
+        with proflens.record():
+            os.kill(os.getpid(), 15)
+    """
+    report = sandbox.run(source, status=-15, env={"TMPDIR": str(sandbox.folder)})
+    assert (endings(report, "main"), report["processes"][0]["last_line"]) == (["SIGTERM"], 11)
+    assert endings(report, "worker") == ["SIGKILL"] * 2
+    assert endings(sandbox.report("block.proflens"), "worker") == ["SIGKILL"]
 
 
 def test_a_log_that_cannot_be_written_stops_the_recording_but_not_the_program(sandbox):

@@ -26,7 +26,6 @@ class Switched:
         self._everything = False  # rather than the functions of the switches whose own variable is set
         self._asked: frozenset[str] = frozenset()
         self._with_default = False
-        self._earlier: JobFiles = []  # from before more measures were added
         self._save_files: dict[str, str] = {}
         self._turned_off = False
 
@@ -63,11 +62,11 @@ class Switched:
                 current.session.adopt_running_frames()
                 self._tell_children(current)
             return
-        if current:
-            prefix = f"{job.EARLIER}{os.urandom(4).hex()}."  # each stretch has a log of the same name
-            self._earlier += [(prefix + name, data) for name, data in active.aside(current.stop)]
         request = Request(wanted, only_decorated=True)
-        self._tell_children(active.aside(recorder.lead, request, self._chosen))
+        if current:
+            self._tell_children(active.aside(current.restart, request))
+        else:
+            self._tell_children(active.aside(recorder.lead, request, self._chosen))
 
     def turn_off(self) -> Profile:
         current = self._recorder
@@ -76,7 +75,7 @@ class Switched:
                 "nothing to disable: neither enable() nor a variable has switched profiling on"
             )
         own: JobFiles = [(job.OWN_LOG, current.snapshot())] if current.logs else []
-        files = list(dict(active.aside(current.stop) + own + self._earlier).items())  # some come twice
+        files = active.aside(current.stop) + own
         self.__init__()  # type: ignore[misc]
         self._turned_off = True
         return active.aside(profile_of, files)
@@ -96,7 +95,7 @@ class Switched:
                 self._save_files[name] = path
         for path in self._save_files.values():
             if current and path.endswith(".proflens"):
-                active.aside(current.log_beside, path, self._earlier)
+                active.aside(current.log_beside, path)
 
     def report(self) -> None:
         current = self._recorder

@@ -13,14 +13,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from proflens.recorder.job import Job
-
 before_immediate_exit: list[Callable[[], None]] = []  # `os._exit` runs these, as it runs no `atexit` function
 
 
-def watch(job: Job, *, signals: bool) -> None:
+def watch(*, signals: bool) -> None:
     """Covers the ends that skip `atexit`. Only a log on disk gains from `signals`."""
-    _native.watch_endings(_stop_at_immediate_exit, _stop_unlogged, job.file_of("", ""), signals)
+    kills = "".join(f"{recorder.job.file_of('', '')}\0" for recorder in running if recorder.job)
+    _native.watch_endings(_stop_at_immediate_exit, _stop_unlogged, kills, signals)
 
 
 def _stop_at_exit() -> None:

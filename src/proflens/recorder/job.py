@@ -102,6 +102,12 @@ class Job:
         self.publish(os.environ)
         return True
 
+    def rename(self, path: str, name: str) -> None:
+        try:
+            os.rename(path, os.path.join(self.folder, name))
+        except OSError:  # the log could not be written
+            return
+
     def take_files(self) -> JobFiles:
         """Reads the folder, and removes it."""
         files: JobFiles = []

@@ -18,7 +18,7 @@ from proflens.recorder import (
     self_checks,
 )
 from proflens.recorder.active import aside, running
-from proflens.recorder.job import LOG_SUFFIX, OWN_LOG, Job
+from proflens.recorder.job import EARLIER, LOG_SUFFIX, OWN_LOG, Job
 from proflens.recorder.request import Request
 from proflens.recorder.settings import Settings
 from proflens.recorder.survivors import close_job
@@ -52,6 +52,7 @@ class Recorder:
         self.request, self.job, self.role, self.logs, self.forked = request, job, role, logs, forked
         self.chosen = chosen or code_objects.CodeSet()
         self._spare_log: str | None = None
+        self._earlier: JobFiles = []  # its own logs from before measures were added
         self.settings = Settings(request)
         if _started_by_multiprocessing():  # its `python -c` line is not the user's code
             self.settings.exclude_modules = [*self.settings.exclude_modules, "__main__.<module>"]
@@ -76,17 +77,34 @@ class Recorder:
         self.tell("lineage", {"name": name, "parent": job.parent, "rank": own_rank, "forked": self.forked})
         job.has_main, job.parent, job.rank = True, name, rank
         job.publish(os.environ)
-        exits.watch(job, signals=self.logs)
+        exits.watch(signals=self.logs)
         if self.logs and self.session.log_to(job.new_file(LOG_SUFFIX)):
             self.stop()
 
-    def log_beside(self, output: str, earlier: JobFiles) -> None:
+    def log_beside(self, output: str) -> None:
         """Has a leader and its children keep logs where `report` finds them, in case it is killed."""
-        if self.logs or self._spare_log or not self.job or not self.job.move_beside(output, earlier):
-            return
-        self._spare_log = self.job.new_file(LOG_SUFFIX)
-        exits.watch(self.job, signals=True)
+        if self.job and not self.logs and not self._spare_log and self.job.move_beside(output, self._earlier):
+            self._start_spare_log(self.job)
+
+    def _start_spare_log(self, job: Job) -> None:
+        self._spare_log = job.new_file(LOG_SUFFIX)
+        exits.watch(signals=True)
         self.session.log_to(self._spare_log)
+
+    def restart(self, request: Request) -> Recorder:
+        """A leader goes on with more measures. Its job stays open, so running children go on with theirs."""
+        self._stop_measuring()
+        name = f"{EARLIER}{os.urandom(4).hex()}.{OWN_LOG}"
+        earlier = [*self._earlier, (name, self.snapshot())]
+        self.session.finish_log()
+        self.session.discard()
+        job = self.job and Job(self.job.folder, request.portable(), has_main=True)
+        successor = Recorder(request, job, self.chosen)
+        successor._earlier = earlier
+        if job and self._spare_log:
+            job.rename(self._spare_log, name)
+            successor._start_spare_log(job)
+        return successor
 
     def notice(self, sentence: str) -> None:
         self.tell(f"notice:{sentence}", sentence)
@@ -107,18 +125,21 @@ class Recorder:
         """Returns the name and content of each file of a job that it leads."""
         if self not in running:
             return []
+        self._stop_measuring()
+        if self.logs:
+            self.tell("components", components.names_and_units())
+            self._finish_log()
+        files = [] if self.logs else [(OWN_LOG, self.snapshot()), *self._earlier, *self._take_job_files()]
+        self.session.discard()
+        return files
+
+    def _stop_measuring(self) -> None:
         running.remove(self)
         self.session.stop()
         for probe in self.probes:
             probe.stop()
         for sentence in self_checks.notices(self, self._status_at_start):
             self.notice(sentence)
-        if self.logs:
-            self.tell("components", components.names_and_units())
-            self._finish_log()
-        files = [] if self.logs else [(OWN_LOG, self.snapshot()), *self._take_job_files()]
-        self.session.discard()
-        return files
 
     def _describe_process(self) -> None:
         process = {
@@ -150,8 +171,8 @@ class Recorder:
         self.job.withdraw(os.environ)
         self.session.finish_log()
         close_job(self.job.folder)
-        spare = os.path.basename(self._spare_log or "")
-        return [(name, content) for name, content in self.job.take_files() if name != spare]
+        own = {os.path.basename(self._spare_log or ""), *dict(self._earlier)}
+        return [(name, content) for name, content in self.job.take_files() if name not in own]
 
 
 def lead(request: Request, chosen: code_objects.CodeSet = code_objects.decorated) -> Recorder:

@@ -60,8 +60,8 @@ def read_job_files(
     for earlier, later in pairwise(stretches):
         later.tables = log_stretches.joined(earlier.tables, later.tables)
         kept.remove(earlier)
-    if any(log.process.ending == "outlived" for log in before):
-        builder.notice("Workers that were running when a measure was added are recorded only until then.")
+    if stretches and any(log.process.measures != stretches[-1].process.measures for log in kept):
+        builder.notice("Workers that started before a measure was added do not measure it.")
     for log in sorted(kept, key=lambda log: (_ROLE_ORDER[log.process.role], log.process.rank or 0)):
         builder.include(log.tables)
     for sentence in log_native.notices_of_absence(log.life.libraries_called for log in logs.values()):
