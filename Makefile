@@ -1,11 +1,13 @@
 PYTHON ?= python3
-VENV ?= .venv
+# A sanitized build does not load in a plain Python, so it has an environment of its own.
+VENV ?= $(if $(filter test-asan test-tsan,$(MAKECMDGOALS)),.venv-sanitized,.venv)
 GPU_PYTHON ?= 3.12
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --disable-pip-version-check --quiet
+INSTALL = PATH=$(abspath $(BIN)):$$PATH $(PIP) install --no-build-isolation
 NATIVE = $(wildcard native/*/*.h native/*/*.cpp)
 
-.PHONY: example test test-engine test-gpu gpu-wheels lint format bench install
+.PHONY: example test test-engine test-asan test-tsan test-gpu gpu-wheels lint format bench install
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -17,6 +19,16 @@ test: install $(VENV)/has-test
 # The part that differs between Python versions, which needs no torch.
 test-engine: install $(VENV)/has-engine
 	$(BIN)/python -m pytest tests/engine
+
+# The tests that reach native code. For those that need no torch: NEEDS=engine TESTS=tests/engine
+NEEDS ?= test
+NATIVE_TESTS = $(addprefix tests/,engine findings modules processes ranges steps timemory torch_memory wrappers)
+test-asan: SANITIZE = address,undefined
+test-tsan: SANITIZE = thread
+test-asan test-tsan: test-%: $(VENV)/has-build $(VENV)/has-$(NEEDS)
+	$(INSTALL) --config-settings=build-dir=$(VENV)/$* --config-settings=install.strip=false \
+		--config-settings=cmake.define.PROFLENS_SANITIZE=$(SANITIZE) .
+	tests/sanitized.sh $* $(BIN)/python -m pytest $(or $(TESTS),$(NATIVE_TESTS))
 
 # For a machine with no network: run this where there is one, and bring .whl along.
 gpu-wheels:
@@ -50,7 +62,7 @@ bench: install $(VENV)/has-bench
 
 # A real install, so that tests see what users get. The build folder makes the next one quick.
 install: $(VENV)/has-build
-	PATH=$(abspath $(BIN)):$$PATH $(PIP) install --no-build-isolation --config-settings=build-dir=$(VENV)/build .
+	$(INSTALL) --config-settings=build-dir=$(VENV)/build .
 
 $(VENV)/has-%: requirements/%.txt | $(BIN)/python
 	$(PIP) install -r $<
