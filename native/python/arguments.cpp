@@ -22,33 +22,12 @@ int argument_count(const PyCodeObject* code) {
 
 bool drops_an_argument(PyCodeObject* code) {
   Aside aside;
-  std::vector<Instruction> instructions = instructions_of(code);
-  return std::any_of(instructions.begin(), instructions.end(), [&](const Instruction& instruction) {
+  std::vector<Decoded> instructions = instructions_of(code);
+  return std::any_of(instructions.begin(), instructions.end(), [&](const Decoded& instruction) {
     int opcode = instruction.opcode;
     return (opcode == STORE_FAST || opcode == DELETE_FAST || opcode == MAKE_CELL) &&
            instruction.argument < argument_count(code);
   });
-}
-
-int jump_target(const Instruction& instruction) {
-  switch (instruction.opcode) {
-    case FOR_ITER:
-    case SEND:
-    case JUMP_FORWARD:
-    case JUMP_IF_FALSE_OR_POP:
-    case JUMP_IF_TRUE_OR_POP:
-    case POP_JUMP_FORWARD_IF_FALSE:
-    case POP_JUMP_FORWARD_IF_TRUE:
-    case POP_JUMP_FORWARD_IF_NONE:
-    case POP_JUMP_FORWARD_IF_NOT_NONE: return instruction.unit + 1 + instruction.argument;
-    case JUMP_BACKWARD:
-    case JUMP_BACKWARD_NO_INTERRUPT:
-    case POP_JUMP_BACKWARD_IF_FALSE:
-    case POP_JUMP_BACKWARD_IF_TRUE:
-    case POP_JUMP_BACKWARD_IF_NONE:
-    case POP_JUMP_BACKWARD_IF_NOT_NONE: return instruction.unit + 1 - instruction.argument;
-    default: return -1;
-  }
 }
 
 bool goes_on(int opcode) {
@@ -59,7 +38,7 @@ bool goes_on(int opcode) {
 // A running frame does not store its stack pointer, so the depth at each call comes from the bytecode.
 std::vector<CallSite> find_call_sites(PyCodeObject* code) {
   Aside aside;
-  std::vector<Instruction> instructions = instructions_of(code);
+  std::vector<Decoded> instructions = instructions_of(code);
   std::vector<bool> visited(instructions.size());
   bool starts_with_sent_value = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
   std::vector<std::pair<int, int>> pending{{0, starts_with_sent_value}};
@@ -70,7 +49,7 @@ std::vector<CallSite> find_call_sites(PyCodeObject* code) {
     auto [unit, depth] = pending.back();
     pending.pop_back();
     auto at = std::partition_point(instructions.begin(), instructions.end(),
-                                   [unit = unit](const Instruction& other) { return other.unit < unit; });
+                                   [unit = unit](const Decoded& other) { return other.unit < unit; });
     for (; at != instructions.end() && !visited[at - instructions.begin()]; ++at) {
       visited[at - instructions.begin()] = true;
       // PRECALL has taken the arguments off the count, which leaves the callable's two slots.
@@ -80,7 +59,7 @@ std::vector<CallSite> find_call_sites(PyCodeObject* code) {
         return PyCompile_OpcodeStackEffectWithJump(at->opcode, at->argument, jumps);
       };
       if (effect(0) == PY_INVALID_STACK_EFFECT) return {};
-      if (int target = jump_target(*at); target >= 0) pending.push_back({target, depth + effect(1)});
+      if (at->target >= 0) pending.push_back({at->target, depth + effect(1)});
       depth += effect(0);
       if (!goes_on(at->opcode)) break;
     }

@@ -7,8 +7,9 @@
 
 namespace proflens {
 
-struct Instruction {
+struct Decoded {
   int unit, opcode, argument;
+  int target = -1;  // of a jump
 };
 
 struct Handler {
@@ -17,7 +18,10 @@ struct Handler {
 };
 
 // As compiled, with no specialisation and no cache entries.
-std::vector<Instruction> instructions_of(PyCodeObject* code);
+std::vector<Decoded> instructions_of(PyCodeObject* code);
 std::vector<Handler> handlers_of(PyCodeObject* code);
+
+// The lines that a loop of this code goes back to. Comprehensions are no loops here.
+std::vector<int> loop_lines(PyCodeObject* code);
 
 }  // namespace proflens

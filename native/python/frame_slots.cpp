@@ -1,7 +1,5 @@
 #include "python/frame_slots.h"
 
-#include <opcode.h>
-
 #include <algorithm>
 
 #define Py_BUILD_CORE
@@ -19,7 +17,6 @@ namespace proflens {
 namespace {
 
 constexpr int kCellOrFree = 0x40 | 0x80;  // of co_localspluskinds
-constexpr int kOwnedByC = 3;              // from this owner on, a frame is only a marker
 // From 3.13 on, a warmed-up `Class()` puts a frame below `__init__` that has read-only code and no globals.
 #if PY_MINOR_VERSION >= 13
 constexpr int kShimCode = CO_NO_MONITORING_EVENTS;
@@ -57,17 +54,12 @@ PyObject* namespace_of(const RunningFrame& frame) {
   return names && PyDict_Check(names) ? names : nullptr;
 }
 
-bool jumps_back(int operation) {
-#if PY_MINOR_VERSION == 11
-  if (operation >= POP_JUMP_BACKWARD_IF_NOT_NONE && operation <= POP_JUMP_BACKWARD_IF_TRUE) return true;
-#endif
-  return operation == JUMP_BACKWARD;
-}
-
 }  // namespace
 
+// A frame with any later owner only marks where C code entered the interpreter.
 RunningFrame::RunningFrame(const void* address) : address_(address) {
-  while (address_ && (frame_at(address_)->owner >= kOwnedByC || code()->co_flags & kShimCode)) {
+  while (address_ &&
+         (frame_at(address_)->owner > FRAME_OWNED_BY_FRAME_OBJECT || code()->co_flags & kShimCode)) {
     address_ = frame_at(address_)->previous;
   }
 }
@@ -128,29 +120,6 @@ PyObject* RunningFrame::variable(PyObject* name) const {
     if (PyTuple_GET_ITEM(code()->co_localsplusnames, index) == name) return slot_of(*this, index).value;
   }
   return nullptr;
-}
-
-std::vector<int> loop_lines(PyCodeObject* code) {
-  bool is_expression = code->co_flags & CO_OPTIMIZED && starts_with(text_of(code->co_name), "<");
-  Ref bytes(is_expression ? nullptr : PyCode_GetCode(code));
-  if (!bytes) return {};
-  auto* units = reinterpret_cast<const uint8_t*>(PyBytes_AS_STRING(bytes.get()));
-  int size = PyBytes_GET_SIZE(bytes.get());
-  std::vector<int> targets, of_comprehensions, lines;
-  for (int at = 0, next, argument = 0, before = 0; at < size; at = next) {
-    for (next = at + 2; next < size && units[next] == CACHE;) next += 2;
-    argument = argument << 8 | units[at + 1];
-    if (units[at] == EXTENDED_ARG) continue;
-    bool collects = before == LIST_APPEND || before == SET_ADD || before == MAP_ADD;
-    if (jumps_back(units[at])) (collects ? of_comprehensions : targets).push_back(next - 2 * argument);
-    before = units[at];
-    argument = 0;
-  }
-  for (int target : targets) {
-    if (!std::count(of_comprehensions.begin(), of_comprehensions.end(), target))
-      lines.push_back(PyCode_Addr2Line(code, target));
-  }
-  return lines;
 }
 
 Instruction instruction_of(const void* address) {

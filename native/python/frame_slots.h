@@ -32,9 +32,6 @@ class RunningFrame {
   const void* address_;
 };
 
-// The lines that a loop of this code goes back to. Comprehensions are no loops here.
-std::vector<int> loop_lines(PyCodeObject* code);
-
 Instruction instruction_of(const void* frame);
 SourceSpan span_of(Instruction at);
 

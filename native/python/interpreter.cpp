@@ -1,16 +1,11 @@
 #include "python/interpreter.h"
 
+#define Py_BUILD_CORE
+#include <internal/pycore_context.h>
+#undef Py_BUILD_CORE
+
 namespace proflens {
 namespace {
-
-// The start of CPython's private PyContext, the same from 3.11 to 3.15.
-struct Context {
-  PyObject base;
-  const Context* previous;
-  PyObject* variables;
-  PyObject* weak_references;
-  int entered;
-};
 
 Text encoded(PyObject* bytes) {
   Ref owned(bytes);
@@ -22,13 +17,13 @@ Text encoded(PyObject* bytes) {
 }  // namespace
 
 const void* running_task(const PyThreadState* thread) {
-  auto* context = reinterpret_cast<const Context*>(thread->context);
-  return context && context->entered ? context : nullptr;
+  auto* context = reinterpret_cast<const PyContext*>(thread->context);
+  return context && context->ctx_entered ? context : nullptr;
 }
 
 bool task_is_running(const void* task) {
-  auto* context = reinterpret_cast<const Context*>(PyThreadState_Get()->context);
-  while (context && context != task) context = context->previous;
+  auto* context = reinterpret_cast<const PyContext*>(PyThreadState_Get()->context);
+  while (context && context != task) context = context->ctx_prev;
   return context;
 }
 

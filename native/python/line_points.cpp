@@ -18,21 +18,6 @@ bool has_slow_lines(PyCodeObject* code, const std::vector<int>& lines) {
   return false;
 }
 
-int jump_target(int opcode, int next, int argument) {
-  switch (opcode) {
-    case POP_JUMP_IF_FALSE:
-    case POP_JUMP_IF_TRUE:
-    case POP_JUMP_IF_NONE:
-    case POP_JUMP_IF_NOT_NONE:
-    case JUMP_FORWARD: return next + argument;
-    case FOR_ITER:
-    case SEND: return next + argument + 2;  // past a cache entry, and the END_FOR or END_SEND
-    case JUMP_BACKWARD:
-    case JUMP_BACKWARD_NO_INTERRUPT: return next - argument;
-    default: return -1;
-  }
-}
-
 }  // namespace
 
 std::vector<int> find_line_points(PyCodeObject* code) {
@@ -43,9 +28,9 @@ std::vector<int> find_line_points(PyCodeObject* code) {
   });
   if (!has_slow_lines(code, lines)) return {};
 
-  std::vector<Instruction> instructions = instructions_of(code);
+  std::vector<Decoded> instructions = instructions_of(code);
   std::vector<int> opcodes(units);
-  for (const Instruction& instruction : instructions) opcodes[instruction.unit] = instruction.opcode;
+  for (const Decoded& instruction : instructions) opcodes[instruction.unit] = instruction.opcode;
   auto mark = [&](int unit, int flag) {
     if (unit >= 0 && unit < units) points[unit] |= lines[unit] << kLinePointBits | flag;
   };
@@ -54,7 +39,7 @@ std::vector<int> find_line_points(PyCodeObject* code) {
       mark(unit, lines[unit] && opcodes[unit] != END_ASYNC_FOR ? kBeginsLine : kNotesLine);
   };
   int previous = -1, begun = -1;
-  for (auto [unit, opcode, argument] : instructions) {
+  for (auto [unit, opcode, argument, target] : instructions) {
     if (unit < code->_co_firsttraceable) continue;
     if (opcode != RESUME && opcode != END_FOR) {  // these send no instruction event
       if (lines[unit] != previous) mark(unit, kNotesLine);
@@ -64,8 +49,7 @@ std::vector<int> find_line_points(PyCodeObject* code) {
       if (lines[unit] && lines[unit] != begun) mark(unit, kBeginsLine);
       begun = lines[unit];
     }
-    int target = jump_target(opcode, unit + 1, argument);
-    mark_arrival(target);
+    mark_arrival(target + (opcode == FOR_ITER || opcode == SEND));  // past the END_FOR or END_SEND
     if (opcode == JUMP_BACKWARD && target >= 0 && lines[unit] && lines[target] == lines[unit])
       mark(unit, kRepeatsLine);
   }

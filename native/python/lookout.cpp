@@ -1,5 +1,6 @@
 #include "python/lookout.h"
 
+#include "python/bytecode.h"
 #include "python/frame_slots.h"
 #include "python/session.h"
 

@@ -89,12 +89,8 @@ inline void set_entry(PyFunctionObject* function, vectorcallfunc entry) {
 #endif
 }
 
-// steps.cpp: methods of the Python type.
-PyObject* follow_input(TorchWatch& watch, PyObject* arguments);
-PyObject* step_clocks(TorchWatch& watch, PyObject*);
-PyObject* turn_stage(TorchWatch& watch, PyObject* stage);
-PyObject* label_blocks(TorchWatch& watch, PyObject* arguments);
-PyObject* memory_splits(TorchWatch& watch, PyObject*);
+// input_calls.cpp: takes over DataLoader.__iter__ and its iterators' __next__, for good.
+void hook_input_calls(PyFunctionObject* start, PyFunctionObject* next);
 
 // backward_pass.cpp: a stand-in for the function that starts autograd's engine.
 PyObject* wrap_backward(PyObject* function);
