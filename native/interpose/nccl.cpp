@@ -63,10 +63,10 @@ int on_call(size_t index, Word first, va_list rest) {
   if (in_nccl || !is_wanted(Family::kNccl)) return call_with<int>(real[index], arguments);
   Holding outermost(in_nccl, true);
   NativeCall recorded(*functions[index]);
+  // Beforehand: a non-blocking communicator refuses every question, with a warning, until its call is done.
+  int64_t bytes = bytes_of(kSignatures[index], arguments);
   int result = call_with<int>(real[index], arguments);
-  if (result == kSuccess || result == kInProgress) {
-    recorded.add(Quantity::kBytes, bytes_of(kSignatures[index], arguments));
-  }
+  if (result == kSuccess || result == kInProgress) recorded.add(Quantity::kBytes, bytes);
   return result;
 }
 

@@ -10,7 +10,8 @@ from programs import calls, path_of
 import proflens
 from proflens import ProflensError, Range
 
-# The prototypes are those of nccl.h. A communicator is its size and its rank.
+# The prototypes are those of nccl.h. A communicator is its size, its rank, and a flag that is 1 if
+# it does not block and 2 once it is busy.
 PROTOTYPES = {
     "AllReduce": "const void* s, void* r, size_t count, int type, int op, int* comm, void* stream",
     "Broadcast": "const void* s, void* r, size_t count, int type, int root, int* comm, void* stream",
@@ -25,10 +26,11 @@ PROTOTYPES = {
 }
 NCCL = """
 #include <stddef.h>
-int ncclCommCount(int* comm, int* count) { *count = comm[0]; return 0; }
+int ncclCommCount(int* comm, int* count) { *count = comm[0]; return comm[2] == 2 ? 4 : 0; }
 int ncclCommUserRank(int* comm, int* rank) { *rank = comm[1]; return 0; }
 """ + "".join(
-    f"int nccl{name}({arguments}) {{ return comm[0] == 4 && stream == (void*)42 ? 0 : 4; }}\n"
+    f"int nccl{name}({arguments}) {{ if (comm[2]) return comm[2] = 2, 7;"
+    "  return comm[0] == 4 && stream == (void*)42 ? 0 : 4; }\n"
     for name, arguments in PROTOTYPES.items()
 )
 CALLER = (
@@ -36,11 +38,12 @@ CALLER = (
     + "".join(f"int nccl{name}({arguments});\n" for name, arguments in PROTOTYPES.items())
     + """
     enum { INT8 = 0, INT64 = 4, HALF = 6, FLOAT = 7, DOUBLE = 8, BFLOAT16 = 9 };
-    static int comm[] = {4, 1};
+    static int comm[] = {4, 1, 0};
     #define END comm, (void*)42
 
     int reduce_all(void) { return ncclAllReduce(0, 0, 1000, FLOAT, 0, END); }
     int fail(void) { return ncclAllReduce(0, 0, 1000, FLOAT, 0, comm, 0); }
+    int without_blocking(void) { return ncclReduceScatter(0, 0, 10, FLOAT, 0, (int[]){4, 1, 1}, 0); }
     int every_kind(void) {
       return reduce_all() | ncclAllReduce(0, 0, 1L << 32, BFLOAT16, 0, END)
         | ncclBroadcast(0, 0, 3, INT64, 0, END) | ncclBcast(0, 5, INT8, 0, END)
@@ -97,6 +100,12 @@ def test_nccl_has_counts_and_bytes_but_no_time(library):
     report = run.profile.to_dict()
     assert {row["time_ns"] for row in report["communication"] + calls(report, "ncclSend")} == {None}
     assert "ncclAllReduce" in str(run.profile)
+
+
+def test_a_non_blocking_communicator_is_asked_nothing_while_it_is_busy(library):
+    with proflens.record("ranges", wrap="nccl") as run:
+        assert library.without_blocking() == 7
+    assert communication(run) == {"ncclReduceScatter": (1, 160)}
 
 
 def test_calls_go_only_to_the_recordings_that_want_them(library):
