@@ -14,7 +14,9 @@ void hook_tensor_shapes();
 
 size_t hooked_malloc_slots();
 size_t hooked_cpu_tensor_slots();
+size_t hooked_tensor_shape_slots();
 size_t hooked_cuda_allocator_slots();
+size_t cuda_allocator_events();
 
 PROFLENS_INLINE bool counting_allocations() {
   return Ledger::counting_cpu.load(std::memory_order_relaxed) && !locals.unseen;

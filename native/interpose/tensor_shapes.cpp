@@ -22,9 +22,21 @@ struct Tensor {
 };
 
 // By c10::ScalarType, whose numbers are part of torch's file format.
-const char* const kDtypes[] = {"uint8",   "int8",    "int16",     "int32",     "int64",      "float16",
-                               "float32", "float64", "complex32", "complex64", "complex128", "bool",
-                               "qint8",   "quint8",  "qint32",    "bfloat16"};
+const char* const kDtypes[] = {"uint8",           "int8",
+                               "int16",           "int32",
+                               "int64",           "float16",
+                               "float32",         "float64",
+                               "complex32",       "complex64",
+                               "complex128",      "bool",
+                               "qint8",           "quint8",
+                               "qint32",          "bfloat16",
+                               "quint4x2",        "quint2x4",
+                               "bits1x8",         "bits2x4",
+                               "bits4x2",         "bits8",
+                               "bits16",          "float8_e5m2",
+                               "float8_e4m3fn",   "float8_e5m2fnuz",
+                               "float8_e4m3fnuz", "uint16",
+                               "uint32",          "uint64"};
 
 class Making {
  public:
@@ -64,5 +76,6 @@ Patch patches[] = {
 }  // namespace
 
 void hook_tensor_shapes() { add_patches(patches, std::size(patches)); }
+size_t hooked_tensor_shape_slots() { return patches[0].slots; }
 
 }  // namespace proflens

@@ -11,9 +11,11 @@ namespace {
 struct Device {  // c10::Device
   int8_t type;
   int8_t index;
+
+  bool is_gpu() const { return (type == 1 || type == 6) && index >= 0; }  // CUDA or HIP
 };
 
-constexpr int8_t kCuda = 1, kHip = 6;
+std::atomic<size_t> gpu_events{0};
 
 const NativeFunction alloc_cpu_function(Family::kMalloc, "c10::alloc_cpu");
 
@@ -50,7 +52,8 @@ void on_free_cpu(void* block) {
 
 // Runs under the caching allocator's lock, so it must never wait for the GIL.
 void on_report(void* block, int64_t change, size_t allocated, size_t reserved, Device device) {
-  if ((device.type == kCuda || device.type == kHip) && device.index >= 0) {
+  if (device.is_gpu()) {
+    gpu_events.fetch_add(1, std::memory_order_relaxed);
     Ledger::each(Ledger::counting_gpu,
                  [&](Ledger& ledger) { ledger.report(device.index, block, change, allocated, reserved); });
   }
@@ -59,7 +62,7 @@ void on_report(void* block, int64_t change, size_t allocated, size_t reserved, D
 
 // The caching allocator says so just before it raises torch.OutOfMemoryError.
 void on_report_failure(int64_t size, size_t allocated, size_t reserved, Device device) {
-  if ((device.type == kCuda || device.type == kHip) && device.index >= 0) {
+  if (device.is_gpu()) {
     Ledger::each(Ledger::counting_gpu, [&](Ledger& ledger) {
       ledger.report(device.index, nullptr, 0, allocated, reserved);
       ledger.fail(device.index, size);
@@ -86,5 +89,6 @@ void hook_torch() {
 
 size_t hooked_cpu_tensor_slots() { return patches[0].slots; }
 size_t hooked_cuda_allocator_slots() { return patches[2].watched_slots; }
+size_t cuda_allocator_events() { return gpu_events; }
 
 }  // namespace proflens

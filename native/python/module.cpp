@@ -109,13 +109,14 @@ PyObject* status(PyObject*, PyObject*) {
   patch_new_libraries();
   const char* clocks[] = {"time-stamp counter", "CLOCK_MONOTONIC", "manual"};
   using Count = long long;
-  return Py_BuildValue("{ss ss sd sO sL sL sL sL sL si}", "engine", kEngineName, "clock",
-                       clocks[int(clock_source)], "ns_per_tick", nanoseconds_per_tick(), "small_objects",
-                       counts_small_objects() ? Py_True : Py_False, "malloc_slots",
-                       Count(hooked_malloc_slots()), "cpu_tensor_slots", Count(hooked_cpu_tensor_slots()),
-                       "gpu_allocator_slots", Count(hooked_cuda_allocator_slots()), "deep_stacks",
-                       Count(engine_troubles.deep_stacks), "foreign_hooks",
-                       Count(engine_troubles.foreign_hooks), "sessions", Session::running_count);
+  return Py_BuildValue(
+      "{ss ss sd sO sL sL sL sL sL sL sL si}", "engine", kEngineName, "clock", clocks[int(clock_source)],
+      "ns_per_tick", nanoseconds_per_tick(), "small_objects", counts_small_objects() ? Py_True : Py_False,
+      "malloc_slots", Count(hooked_malloc_slots()), "cpu_tensor_slots", Count(hooked_cpu_tensor_slots()),
+      "tensor_shape_slots", Count(hooked_tensor_shape_slots()), "gpu_allocator_events",
+      Count(cuda_allocator_events()), "gpu_allocator_slots", Count(hooked_cuda_allocator_slots()),
+      "deep_stacks", Count(engine_troubles.deep_stacks), "foreign_hooks",
+      Count(engine_troubles.foreign_hooks), "sessions", Session::running_count);
 }
 
 PyObject* ticks(PyObject*, PyObject*) { return PyLong_FromLongLong(now()); }

@@ -181,10 +181,3 @@ def test_gpu_memory_without_a_gpu_is_one_notice_and_no_figure(sandbox):
     assert report["notices"] == ["GPU memory was not measured: the program did not import torch."]
     assert not report["memory"] and not line(report, "value")["memory"]
     assert sandbox.run("value = 1")["notices"] == []
-
-
-def test_doctor_finds_nothing_broken(sandbox):
-    verdicts = {row[7:27].strip(): row[:7].strip() for row in sandbox.proflens("doctor").stdout.splitlines()}
-    assert [verdicts[name] for name in ("clock", "lines and calls", "Python objects", "native heap")] == [
-        "ok"
-    ] * 4

@@ -270,3 +270,10 @@ def test_a_graph_that_is_built_for_one_backward_pass_is_no_growth(path):
         state.sum().backward()
         """
     assert findings(profile(path, source), "growth") == []
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "float8_e4m3fnuz", "uint64"])
+def test_a_temporary_has_torchs_name_for_its_dtype(path, dtype):
+    report = profile(path, f"import torch\nsize = torch.empty(3, 2**20, dtype=torch.{dtype}).numel()")
+    block = report["memory"]["cpu"]["blocks"][0]
+    assert (block["dtype"], block["shape"]) == (dtype, [3, 2**20])

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from doctoring import verdict_of
 from programs import MIB, calls, line
 from small_models import Net, by_path
 from torch import nn
@@ -88,3 +89,8 @@ def test_the_programs_own_profiler_still_sees_kernels(matrix):
         (matrix @ matrix)[0, 0].item()
     assert any(event.device_type.name == "CUDA" for event in theirs.events())
     assert any("has priority" in notice for notice in run.profile.to_dict()["notices"])
+
+
+@pytest.mark.parametrize("subject", ["GPU memory", "GPU time"])
+def test_doctors_check_passes(subject):
+    assert verdict_of(subject)[0] == "ok"

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import threading
 import time
 from array import array
 from collections import Counter
@@ -273,3 +274,84 @@ def test_the_join_on_real_traces(name):
         expected[holders[-1] if holders else 0] += event["length"]
     assert sum(found.values()) == sum(expected.values()) > 0
     assert found == dict(expected)
+
+
+def notices(run):
+    return " ".join(run.profile.to_dict()["notices"])
+
+
+def in_thread(work):
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+
+
+def test_a_range_is_timed_on_the_only_card_in_use(gpu, monkeypatch):
+    cards = []
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda card: card == 1, raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "current_stream", cards.append)
+    with proflens.record("gpu_time") as run, proflens.Range("step"):
+        gpu.launch(MS)
+    assert (calls(run.profile.to_dict(), "step")[0]["gpu_time_ns"], set(cards)) == (MS, {1})
+
+
+def test_a_range_that_is_older_than_cuda_says_why_it_has_no_time(gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: gpu.queued_ns > 0)
+    with proflens.record("gpu_time") as run, proflens.Range("main"):
+        gpu.launch(MS)
+    assert calls(run.profile.to_dict(), "main")[0]["gpu_time_ns"] is None
+    assert "opened before the program first used its GPU" in notices(run)
+
+
+def test_another_thread_reads_no_event_since_it_cannot_see_a_capture(gpu, monkeypatch):
+    askers, query = set(), Event.query
+    monkeypatch.setattr(Event, "query", lambda event: askers.add(threading.get_ident()) or query(event))
+
+    def load():
+        for _ in range(200):
+            with proflens.Range("load"):
+                gpu.launch(MS)
+
+    with proflens.record("gpu_time") as run:
+        in_thread(load)
+    assert calls(run.profile.to_dict(), "load")[0]["gpu_time_ns"] == 200 * MS
+    assert askers == {threading.get_ident()}
+
+
+def test_kineto_is_left_alone_when_another_thread_starts_cuda(kineto, monkeypatch):
+    queued = []
+    monkeypatch.setattr(torch.cuda, "_lazy_call", queued.append)
+    with proflens.record("gpu_time") as run:
+        in_thread(queued[0])
+    assert "another thread started CUDA" in notices(run)
+
+
+def test_compiled_code_is_not_told_that_a_profiler_runs(kineto):
+    with proflens.record("gpu_time"):
+        assert torch._C._autograd._profiler_enabled()
+        assert not torch.autograd.profiler._is_profiler_enabled
+
+
+def test_a_torch_profiler_that_is_warming_up_has_priority(gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "_lazy_call", lambda start: start())
+    theirs = torch.autograd.profiler.profile(use_kineto=True)
+    theirs._prepare_trace()
+    with proflens.record("gpu_time") as run:
+        pass
+    theirs._start_trace()
+    theirs.__exit__(None, None, None)
+    assert "another torch.profiler was running" in notices(run)
+
+
+def test_a_fault_on_the_gpu_costs_only_its_times(kineto, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("device-side assert triggered")
+
+    with proflens.record("modules", "gpu_time") as run:
+        for _ in range(3):
+            nn.Identity()(leaf())
+        monkeypatch.setattr(Event, "query", fail)
+    assert by_path(run.profile)[""]["calls"] == 3
+    assert "device-side assert" in notices(run)
+    assert not torch._C._autograd._profiler_enabled()

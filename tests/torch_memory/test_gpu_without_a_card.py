@@ -10,6 +10,7 @@ import torch
 from programs import MIB, calls, line
 
 import proflens
+from proflens.recorder import _native
 
 STAND_IN = """
 #include <cstddef>
@@ -118,3 +119,27 @@ def test_polling_gives_sums_and_record_peaks_and_the_report_ends_with_the_summar
     assert "polled" in polled and "the host's" in host_times
     summary = str(run.profile).rpartition("Stand-in")[2]
     assert "42.0 MiB" in summary and "Allocated" in summary
+
+
+def test_what_cuda_malloc_async_does_not_count_is_absent(monkeypatch):
+    card = Statistics(monkeypatch)
+    card.bytes["allocated"] = 0
+    with proflens.record("gpu_memory") as run:
+        pass
+    rows = run.profile.to_dict()["allocator_stats"]
+    assert [(row["name"], row["peak"], row["allocated"]) for row in rows] == [
+        ("allocated_bytes", 2 * MIB, None),
+        ("reserved_bytes", 64 * MIB, None),
+    ]
+
+
+@pytest.mark.parametrize("reports", [True, False])
+def test_a_hook_that_is_never_called_is_named(monkeypatch, allocator, reports):
+    card, status = Statistics(monkeypatch), _native.status
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "native")
+    monkeypatch.setattr(_native, "status", lambda: status() | {"gpu_allocator_slots": 1})
+    with proflens.record("gpu_memory") as run:
+        card.change(10, -10)
+        if reports:
+            allocator.change(1, 0x1000, 10 * MIB), allocator.change(1, 0x1000, -10 * MIB)
+    assert ("reported none of its events" in str(run.profile.to_dict()["notices"])) != reports

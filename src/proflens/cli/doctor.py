@@ -16,21 +16,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """The status is 1 if something is broken; what is merely absent is no fault."""
     print(f"proflens {proflens.__version__}, Python {platform.python_version()}, {platform.platform()}\n")
-    broken = False
-    for subject, check in checks.CHECKS.items():
-        try:
-            verdict, detail = "ok", check()
-        except checks.Absent as absence:
-            verdict, detail = "absent", str(absence)
-        except Exception as error:
-            verdict, detail, broken = "BROKEN", str(error) or repr(error), True
-        _print_row(f"{verdict:7}{subject:20}", detail)
-
-    print("\nComponents, for --metrics and metrics=")
-    for name, unit, description, readable in _native.list_metrics():
-        _print_row(f"{'ok' if readable else 'absent':7}{name:26}", f"{description} ({unit})")
-    return int(broken)
+    shown = set()
+    for subject, test in checks.all_checks().items():
+        verdict, detail = outcome_of(test)
+        if verdict != "absent" or (verdict, detail) not in shown:  # one row says that torch is missing
+            _print_row(verdict, subject, detail)
+        shown.add((verdict, detail))
+    components = _native.list_metrics()
+    for verdict, readable in (("ok", True), ("absent", False)):
+        if names := [name for name, *_, can_be_read in components if can_be_read == readable]:
+            _print_row(verdict, "--metrics", ", ".join(names))
+    return int(any(verdict == "BROKEN" for verdict, _ in shown))
 
 
-def _print_row(head: str, detail: str) -> None:
+def outcome_of(test: checks.Check) -> tuple[str, str]:
+    try:
+        return "ok", test()
+    except checks.Absent as absence:
+        return "absent", str(absence)
+    except Exception as error:
+        return "BROKEN", str(error).strip().partition("\n")[0] or repr(error)
+
+
+def _print_row(verdict: str, subject: str, detail: str) -> None:
+    head = f"{verdict:7}{subject:20}"
     print(textwrap.fill(detail, 80, initial_indent=head, subsequent_indent=" " * len(head)), flush=True)

@@ -145,7 +145,9 @@ class _Status(TypedDict):
     small_objects: bool  # whether Python's small objects are counted one by one
     malloc_slots: int
     cpu_tensor_slots: int
+    tensor_shape_slots: int
     gpu_allocator_slots: int
+    gpu_allocator_events: int
     deep_stacks: int
     foreign_hooks: int
     sessions: int

@@ -33,6 +33,11 @@ def notices(recorder: Recorder, before: _native._Status) -> Iterator[str]:
             "Small Python objects are not counted one by one, because tracemalloc or PYTHONMALLOC has "
             "replaced Python's allocator."
         )
+    if settings.cpu_memory and hasattr(sys.modules.get("torch._C"), "_TensorBase"):
+        if not status["cpu_tensor_slots"]:
+            yield "Tensors are counted only where they come from malloc: torch's allocator was not found."
+        if not status["tensor_shape_slots"]:
+            yield "Temporary tensors have no shape: this torch makes them in an unknown way."
     if status["foreign_hooks"] > before["foreign_hooks"]:
         yield (
             "Another tool (a debugger, a profiler or torch.compile) held one of the interpreter's hooks, so "

@@ -47,11 +47,19 @@ class Probe(ranks.Probe):
     """Does nothing until the program has a process group."""
 
     def note(self, group: Any) -> None:
+        if group is None:
+            return
+        torch = sys.modules["torch"]
         try:
-            if group is not None and _library is None:
-                _register(sys.modules["torch"])
+            if _library is None:
+                _register(torch)
         except Exception as error:
             self.recorder.notice(f"torch.distributed's collectives were not recorded: {error!r}.")
+            return
+        if not _native.hook_wrappers(wrappers.TORCH_COLLECTIVES) and torch.distributed.is_gloo_available():
+            self.recorder.notice("gloo's collectives have no time: this torch ends them in an unknown way.")
+        if not _native.hook_wrappers(wrappers.TORCH_WAITS):
+            self.recorder.notice("Waiting for other ranks is not seen: this torch waits in an unknown way.")
 
 
 def _register(torch: Any) -> None:
@@ -69,8 +77,6 @@ def _register(torch: Any) -> None:
             kernel = partial(_native.run_collective, describe, overload._handle.redispatch_boxed, below)
             library.impl(overload, kernel, key.name, with_keyset=True)
     _library = library
-    _native.hook_wrappers(wrappers.TORCH_COLLECTIVES)
-    _native.hook_wrappers(wrappers.TORCH_WAITS)
 
 
 def _hide_from_compiler(frames: Any) -> None:

@@ -26,6 +26,7 @@ class Probe(BaseProbe):
         super().__init__(recorder)
         self._torch: Any = None
         self._polls = False
+        self._events_before = 0
         self._last: dict[int, dict[str, int]] = {}  # each device's `allocated_bytes` at the last poll
         imports.when_imported("torch", self._attach)
 
@@ -34,7 +35,8 @@ class Probe(BaseProbe):
         try:
             if not torch.backends.cuda.is_built():
                 return
-            hooked = _native.status()["gpu_allocator_slots"] > 0
+            status = _native.status()
+            hooked, self._events_before = status["gpu_allocator_slots"] > 0, status["gpu_allocator_events"]
             self._polls = not hooked or torch.cuda.get_allocator_backend() != "native"
             for index, stats in self._statistics().items():
                 self._last[index] = allocated = stats["allocated_bytes"]["all"]
@@ -96,8 +98,18 @@ class Probe(BaseProbe):
                 "GPU memory was polled between lines, because this allocator reports no events: a peak "
                 "inside a line is seen only when it is the highest so far."
             )
+        if not self._polls and self._missed_events(statistics):
+            self.recorder.notice(
+                "GPU memory is missing from lines and calls: torch's allocator reported none of its events."
+            )
         if not statistics and "gpu_memory" in self.recorder.request.asked:
             self.recorder.tell("without_gpu", f"GPU memory was not measured: {self._why_no_gpu()}.")
+
+    def _missed_events(self, statistics: dict[int, dict[str, Any]]) -> bool:
+        return _native.status()["gpu_allocator_events"] == self._events_before and any(
+            stats["allocated_bytes"]["all"]["allocated"] > self._last.get(index, {}).get("allocated", 0)
+            for index, stats in statistics.items()
+        )
 
     def abandon(self) -> None:
         imports.stop_waiting("torch", self._attach)
@@ -112,10 +124,16 @@ class Probe(BaseProbe):
             return "the program did not import torch"
         if not self._torch.backends.cuda.is_built():
             return "this torch is built without CUDA"
+        if self._torch.cuda.is_initialized():
+            return "the program took nothing from torch's caching allocator"
         return "the program used no CUDA device"
 
 
 def _summary_rows(index: int, stats: dict[str, Any]) -> list[dict[str, Any]]:
-    rows = [{"name": name, **stats[name]["all"]} for name in _SUMMARY if name in stats]
-    rows += [{"name": name, "current": stats[name]} for name in _COUNTS if name in stats]
+    if stats["allocated_bytes"]["all"]["allocated"]:
+        rows = [{"name": name, **stats[name]["all"]} for name in _SUMMARY if name in stats]
+        rows += [{"name": name, "current": stats[name]} for name in _COUNTS if name in stats]
+    else:  # cudaMallocAsync knows only two levels, and leaves all else at 0
+        levels = {name: stats[name]["all"] for name in ("allocated_bytes", "reserved_bytes")}
+        rows = [{"name": name, "current": of["current"], "peak": of["peak"]} for name, of in levels.items()]
     return [row | {"device": device_name(index)} for row in rows]

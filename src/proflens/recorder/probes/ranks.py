@@ -23,7 +23,12 @@ class Probe(BaseProbe):
 
     def _attach(self, c10d: Any) -> None:
         update = getattr(c10d, "_update_default_pg", None)
-        if update is not None and not isinstance(update, _Updater):
+        if update is None:
+            self.recorder.notice(
+                "torch.distributed's ranks and collectives are not seen: this torch starts its process group "
+                "in an unknown way."
+            )
+        elif not isinstance(update, _Updater):
             c10d._update_default_pg = _Updater(update)
         if not self.recorder.forked:  # else the group is the parent's
             self.note(getattr(getattr(c10d, "_world", None), "default_pg", None))

@@ -19,6 +19,7 @@ def connect() -> Callable[[str], None] | None:
     """Returns what sends a mark."""
     try:
         import nvtx
+        from nvtx import end_range, mark, pop_range, push_range, start_range  # noqa: F401 (all that is used)
     except ImportError as error:
         warnings.warn(f"proflens: ranges do not reach NVTX ({error}); pip install nvtx", stacklevel=1)
         return None

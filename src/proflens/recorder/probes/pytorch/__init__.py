@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from _thread import get_native_id
 
 from proflens.recorder import _native, imports
 from proflens.recorder.probes import BaseProbe
@@ -34,6 +35,7 @@ class Probe(BaseProbe):
         self._watch: _native.TorchWatch | None = None
         self._torch: Any = None
         self._next_publication = 0.0
+        self._home_thread = get_native_id()
         imports.when_imported("torch", self._attach)
 
     def _attach(self, torch: Any) -> None:
@@ -51,7 +53,7 @@ class Probe(BaseProbe):
                 from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
 
                 self.use_gpu_events()
-                self._kernels = KernelTracer(torch, self._watch, self.recorder)
+                self._kernels = KernelTracer(torch, self._watch, self.recorder, self._home_thread)
         except Exception as error:
             self.recorder.notice(f"Modules and GPU time are not measured with this torch: {error!r}.")
 
@@ -74,7 +76,7 @@ class Probe(BaseProbe):
         from proflens.recorder.probes.pytorch.gpu_events import EventTimer
 
         if self._watch:
-            self._events = EventTimer(self._torch)
+            self._events = EventTimer(self._torch, self._home_thread)
             self._watch.time_gpu()
 
     def place(self, caller: int, module: Any) -> tuple[int, bool] | None:
@@ -152,18 +154,23 @@ class Probe(BaseProbe):
             self._events.publish(self.recorder)
 
     def stop(self) -> None:
+        """Each part is tried, since after a fault on the GPU every call to CUDA raises."""
         try:
-            finished = self._events.wait() if self._events else True
-            if self._kernels:
-                self._kernels.finish()
-            if not finished:
-                self.recorder.notice("The GPU was still busy at the end, so its last work is not counted.")
-            self._publish()
-            self._explain()
-        except Exception as error:
-            self.recorder.notice(f"Module costs or GPU times were lost: {error!r}.")
+            for part in (self._finish_gpu_work, self._publish, self._explain):
+                try:
+                    part()
+                except Exception as error:
+                    self.recorder.notice(f"Some module costs or GPU times are missing: {error!r}.")
         finally:
             self.abandon()
+
+    def _finish_gpu_work(self) -> None:
+        try:
+            if self._events and not self._events.wait():
+                self.recorder.notice("The GPU was still busy at the end, so its last work is not counted.")
+        finally:
+            if self._kernels:
+                self._kernels.finish()
 
     def _explain(self) -> None:
         failure, forgotten = self._watch.troubles() if self._watch else (None, 0)

@@ -23,14 +23,34 @@ _inside = threading.local()
 
 
 def start(torch: Any, counter: Counter) -> None:
+    """Raises, with nothing registered, if this torch does not work as the kernels expect."""
+    if not _libraries:
+        _libraries.append(library := torch.library.Library("aten", "IMPL"))
+        try:
+            for operator, kernel in _kernels(torch):
+                if not torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _KEY):
+                    library.impl(operator, kernel, _KEY, with_keyset=True)
+            if not torch._C._autograd._profiler_enabled():  # whose trace would show the trial
+                _try_kernels(torch)
+        except BaseException:
+            _libraries.pop()._destroy()
+            raise
     _counters.append(counter)
-    if _libraries:
-        return
-    library = torch.library.Library("aten", "IMPL")
-    _libraries.append(library)
-    for operator, kernel in _kernels(torch):
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _KEY):
-            library.impl(operator, kernel, _KEY, with_keyset=True)
+
+
+@functools.cache
+def _try_kernels(torch: Any) -> None:
+    """On an empty product, since a kernel that fails later would fail the program's own operator."""
+    seen: list[Callable[[], int]] = []
+    _counters.append(seen.append)
+    try:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+            empty = torch.empty(0, 0, device="cpu")
+            torch.mm(empty, empty)
+    finally:
+        _counters.remove(seen.append)
+    if [work_out() for work_out in seen] != [0]:
+        raise RuntimeError("a matrix product passed the counter unseen")
 
 
 def stop(counter: Counter) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _BATCH = 64  # intervals between two looks at the queue
 _MOST_PENDING = 100_000
+_MOST_LEFT_TO_HOME = 10_000
 _PATIENCE = 10.0  # seconds, at the end of a recording
 
 
@@ -37,8 +38,9 @@ class _Interval(NamedTuple):
 
 
 class EventTimer:
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, home_thread: int) -> None:
         self._torch, self._cuda = torch, torch.cuda
+        self._home_thread = home_thread  # the system's id of the one that started the recording
         self._module_ns: dict[int, int] = {}
         self._range_ns: dict[int, int] = {}
         self._pools: defaultdict[int, list[Any]] = defaultdict(list)
@@ -47,6 +49,7 @@ class EventTimer:
         self._pending: deque[_Interval] = deque()
         self._resolving = threading.Lock()
         self._added = self._skipped = 0
+        self._range_missed_start = False
 
     def move(self, thread: int, node: int, device: str | None) -> None:
         """The thread now works for `node`: 0 is a backward pass outside modules, and -1 nothing."""
@@ -68,21 +71,24 @@ class EventTimer:
         start = starts.pop() if starts else None
         if not starts:
             self._open_ranges.pop(identity, None)
+        self._range_missed_start |= not start and not self._skipped and self._card_in_use() is not None
         if start and (end := self._stamp(start.card)):
             self._add(_Interval(start, end, self._range_ns, node, False))
 
     def _card_in_use(self) -> int | None:
-        """An event on any other would start CUDA there, which takes memory."""
+        """The current one, or else the first in use. An event on any other would start CUDA there."""
         if not self._cuda.is_initialized():
             return None
-        card: int = self._cuda.current_device()
+        current: int = self._cuda.current_device()
         has_context = getattr(self._torch._C, "_cuda_hasPrimaryContext", lambda card: True)
-        return card if has_context(card) else None
+        if has_context(current):
+            return current
+        return next(filter(has_context, range(self._cuda.device_count())), None)
 
     def _stamp(self, card: int) -> _Stamp | None:
         if self._cuda.is_current_stream_capturing() or len(self._pending) >= _MOST_PENDING:
             self._skipped += 1
-            self._resolve()
+            self._resolve_if_safe()
             return None
         pool = self._pools[card]
         event = pool.pop() if pool else self._cuda.Event(enable_timing=True)
@@ -92,12 +98,17 @@ class EventTimer:
     def _add(self, interval: _Interval) -> None:
         self._pending.append(interval)
         self._added += 1
-        if self._added % _BATCH == 0:
+        if self._added >= _BATCH:
+            self._resolve_if_safe()
+
+    def _resolve_if_safe(self) -> None:
+        """Any thread's query breaks a CUDA graph's capture, of which only the capturing thread can tell."""
+        if threading.get_native_id() == self._home_thread or len(self._pending) > _MOST_LEFT_TO_HOME:
+            self._added = 0
             self._resolve()
 
     def _resolve(self) -> None:
         pending = self._pending
-        # Even a query breaks the capture of a CUDA graph.
         if not pending or self._cuda.is_current_stream_capturing() or not self._resolving.acquire(False):
             return
         try:
@@ -122,7 +133,7 @@ class EventTimer:
         return not self._pending
 
     def publish(self, recorder: Recorder) -> None:
-        self._resolve()
+        self._resolve_if_safe()
         recorder.tell("module_gpu", self._module_ns)
         recorder.tell("range_gpu", self._range_ns)
         if self._skipped:
@@ -130,3 +141,5 @@ class EventTimer:
                 "Some modules or ranges have too little GPU time: they ran while a CUDA graph was captured, "
                 "or too far ahead of the GPU."
             )
+        if self._range_missed_start:
+            recorder.notice("Ranges that opened before the program first used its GPU have no GPU time.")

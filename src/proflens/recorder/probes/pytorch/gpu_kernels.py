@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import time
+from _thread import get_native_id
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -33,9 +35,9 @@ class Timeline:
 
 
 def time_by_line(
-    events: Iterable[Any], threads: dict[int, Timeline], main: Timeline, ticks_at: Callable[[int], int]
+    events: Iterable[Any], threads: dict[int, Timeline], home: Timeline, ticks_at: Callable[[int], int]
 ) -> dict[int, int]:
-    """Line 0 gets the work of no measured line. Autograd's threads work for the `main` one's line."""
+    """Line 0 gets the work of no measured line. Autograd's threads work for the `home` one's line."""
     launches: dict[int, tuple[int, int]] = {}
     work = []
     for event in events:
@@ -48,7 +50,7 @@ def time_by_line(
     totals: dict[int, int] = {}
     for correlation, duration in work:
         thread, ticks = launches.get(correlation, (0, None))
-        line = 0 if ticks is None else threads.get(thread, main).line_at(ticks) or main.line_at(ticks)
+        line = 0 if ticks is None else threads.get(thread, home).line_at(ticks) or home.line_at(ticks)
         totals[line] = totals.get(line, 0) + duration
     return totals
 
@@ -61,40 +63,56 @@ def _both_clocks() -> tuple[int, int]:
 
 
 class KernelTracer:
-    def __init__(self, torch: Any, watch: _native.TorchWatch, recorder: Recorder) -> None:
+    """torch keeps a profiler's state with the thread that started it, so only the recording's own may."""
+
+    def __init__(self, torch: Any, watch: _native.TorchWatch, recorder: Recorder, home_thread: int) -> None:
         self._torch, self._watch, self._recorder = torch, watch, recorder
+        self._home_thread = home_thread  # the system's id of the one that started the recording
         self._profiler = torch.autograd.profiler
         self._starters: dict[str, Any] = {}
         self._stopped = False
         self._began = (0, 0)
-        self._main_thread = 0
         # Now if CUDA has started, else when the program starts it.
         torch.cuda._lazy_call(lambda: _native.call_unrecorded(self._start))
 
-    def _start(self) -> None:
-        import threading
+    def _give_up(self, reason: str) -> None:
+        self._recorder.notice(f"Lines have no GPU time: {reason}.")
 
+    def _start(self) -> None:
+        """Runs inside the program's first use of CUDA, which any exception would break."""
         if self._stopped:
             return
-        if _tracing or self._torch._C._autograd._profiler_enabled() or self._profiler._is_profiler_enabled:
-            self._recorder.notice(
-                "Lines have no GPU time: another torch.profiler was running, and has priority."
-            )
-            return
         try:
-            session = self._profiler.profile(use_cpu=False, use_device="cuda", use_kineto=True)
+            if get_native_id() != self._home_thread:
+                self._give_up("another thread started CUDA. Call torch.cuda.init() before that thread runs")
+            elif self._is_taken():
+                self._give_up("another torch.profiler was running, and has priority")
+            else:
+                self._start_kineto()
+        except Exception as error:
+            self._give_up(f"Kineto did not start ({error!r})")
+
+    def _is_taken(self) -> bool:
+        profiler = self._profiler
+        if _tracing or self._torch._C._autograd._profiler_enabled() or profiler._is_profiler_enabled:
+            return True
+        # Nothing else tells of one that is warming up, and a second start would cancel its trace.
+        sessions = [found for found in gc.get_referrers(profiler.profile) if type(found) is profiler.profile]
+        return any(getattr(found, "entered", False) and found.kineto_results is None for found in sessions)
+
+    def _start_kineto(self) -> None:
+        starters = {name: getattr(self._profiler, name) for name in _STARTERS}
+        session = self._profiler.profile(use_cpu=False, use_device="cuda", use_kineto=True)
+        try:
             session._prepare_trace()
             session._start_trace()
-        except Exception as error:
-            self._recorder.notice(f"Lines have no GPU time: Kineto did not start ({error!r}).")
-            return
+        finally:
+            self._profiler._run_on_profiler_stop()  # only clears a flag that sends compiled code a slower way
         _tracing.append(self)
-        self._main_thread = threading.main_thread().native_id or 0
         self._watch.keep_line_spans(_MOST_SPANS, _SHORTEST_SPAN_NS)
-        self._began = _both_clocks()
-        for name in _STARTERS:
-            self._starters[name] = getattr(self._profiler, name)
-            setattr(self._profiler, name, self._giving_way(self._starters[name]))
+        self._began, self._starters = _both_clocks(), starters
+        for name, starter in starters.items():
+            setattr(self._profiler, name, self._giving_way(starter))
 
     def _giving_way(self, starter: Any) -> Callable[..., Any]:
         def start_theirs(*arguments: Any, **keywords: Any) -> Any:
@@ -113,12 +131,16 @@ class KernelTracer:
             return
         self.stop()
         packed, full = self._watch.take_line_spans()
+        if get_native_id() != self._home_thread:
+            self._give_up("only the thread that started the recording can read Kineto's trace")
+            return
         try:
             events = self._profiler._disable_profiler().events()  # `__exit__` would synchronise
-            self._profiler._run_on_profiler_stop()
+            self._report(self._join(events, packed), full)
         except Exception as error:
-            self._recorder.notice(f"Lines have no GPU time: Kineto's trace could not be read ({error!r}).")
-            return
+            self._give_up(f"Kineto's trace could not be read ({error!r})")
+
+    def _join(self, events: Iterable[Any], packed: list[tuple[int, int, bytes]]) -> dict[int, int]:
         threads: dict[int, Timeline] = {}
         for system_id, posix_id, spans in packed:
             low = (posix_id + 2**31) % 2**32 - 2**31  # what some versions of CUPTI call a thread
@@ -128,9 +150,7 @@ class KernelTracer:
         def ticks_at(epoch_ns: int) -> int:
             return first + (epoch_ns - first_ns) * (last - first) // max(last_ns - first_ns, 1)
 
-        self._report(
-            time_by_line(events, threads, threads.get(self._main_thread, Timeline(b"")), ticks_at), full
-        )
+        return time_by_line(events, threads, threads.get(self._home_thread, Timeline(b"")), ticks_at)
 
     def _report(self, totals: dict[int, int], full: bool) -> None:
         if not totals:

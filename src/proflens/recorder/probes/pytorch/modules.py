@@ -23,6 +23,7 @@ IGNORE, MEASURE, SURVEY = range(3)
 
 _MOST_SHAPES = 8
 _LABEL = "proflens"  # in an autograd node's metadata: the thread that made it
+_NODE_ATTRIBUTES = ("_sequence_nr", "next_functions", "register_prehook")  # read by backward_pass.cpp
 _followers: list[Modules] = []
 
 
@@ -60,7 +61,8 @@ class Modules:
         engine = torch.autograd.Variable._execution_engine
         numbered = watch.follow_modules(outer, base._call_impl, engine)
         self._home_thread = watch.position()[0]
-        if numbered and hasattr(torch.autograd, "_engine_run_backward"):
+        walkable = all(hasattr(torch._C._FunctionBase, name) for name in _NODE_ATTRIBUTES)
+        if numbered and walkable and hasattr(torch.autograd, "_engine_run_backward"):
             if not _followers:
                 torch.autograd._engine_run_backward = watch.wrap_backward(torch.autograd._engine_run_backward)
             _followers.append(self)
@@ -121,9 +123,15 @@ class Modules:
         self._graph_is_due = True
         # The dispatcher must not change under another thread's feet.
         if len(self._threads) == 1 and not self._counting and not self._place_of(node).compiled:
-            self._counting = True
-            flops.start(self._torch, self._count)
+            self._start_counting()
         return SURVEY
+
+    def _start_counting(self) -> None:
+        try:
+            flops.start(self._torch, self._count)
+            self._counting = True
+        except Exception as error:
+            self._recorder.notice(f"FLOPs are not counted with this torch: {error!r}.")
 
     def root_ends(self, node: int, output: Any) -> None:
         self._open_roots -= 1

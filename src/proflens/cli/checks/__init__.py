@@ -1,0 +1,65 @@
+"""The live tests of `proflens doctor`: one for each thing that proflens assumes of other software.
+
+A test is a function under `@check` in one of the modules here. It returns what it found, or raises.
+"""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from proflens.api.recording import record
+
+Check = Callable[[], str]
+Report = dict[str, Any]
+
+SIZE = 8 << 20  # of what the tests allocate
+
+_GROUPS = ("interpreter", "process", "pytorch", "gpu", "libraries")
+_checks: dict[str, Check] = {}
+
+
+class Absent(Exception):
+    """There is nothing to test on this machine; the message says why."""
+
+
+def check(subject: str) -> Callable[[Check], Check]:
+    return lambda test: _checks.setdefault(subject, test)
+
+
+def all_checks() -> dict[str, Check]:
+    """By subject, in the order in which they are shown."""
+    modules = [importlib.import_module(f"{__name__}.{group}").__name__ for group in _GROUPS]
+    return dict(sorted(_checks.items(), key=lambda item: modules.index(item[1].__module__)))
+
+
+def report_of(work: Callable[[], object], *measures: str, wrap: str = "") -> Report:
+    """Of one call, whose lines are measured."""
+    with record(*measures, include=[work], wrap=wrap) as run:
+        work()
+    return run.profile.to_dict()
+
+
+def expect(condition: object, fault: str, report: Report | None = None) -> None:
+    """The report's notices often name the cause."""
+    if not condition:
+        raise RuntimeError(" ".join([f"{fault}.", *report["notices"]]) if report else fault)
+
+
+def expect_rise(allocate: Callable[[], object], device: str = "cpu") -> Report:
+    """`allocate` takes `SIZE` bytes."""
+    allocate()  # whatever the first use loads is not under test
+    report = report_of(allocate, "memory" if device == "cpu" else "gpu_memory")
+    seen = max((row["memory"].get(device, {}).get("rise", 0) for row in report["lines"]), default=0)
+    expect(0.95 < seen / SIZE < 1.1, f"{SIZE:,} bytes were allocated, but {seen:,} were seen", report)
+    return report
+
+
+def call_names(report: Report, kind: str) -> set[str]:
+    return {row["name"] for row in report["calls"] if row["kind"] == kind}
+
+
+def import_torch() -> Any:
+    try:
+        return importlib.import_module("torch")
+    except ModuleNotFoundError as error:
+        raise (Absent("torch is not installed") if error.name == "torch" else error) from None

@@ -1,0 +1,89 @@
+"""What is assumed of CPython."""
+
+import asyncio
+import weakref
+from typing import Any
+
+from proflens.cli.checks import SIZE, check, expect, expect_rise, report_of
+from proflens.recorder import _native
+from proflens.recorder.ranges import Range
+
+
+@check("lines and calls")
+def _lines_and_calls() -> str:
+    def count() -> None:
+        for _ in range(1000):
+            pass
+
+    report = report_of(count, "time")
+    lines = [row for row in report["lines"] if row["function"].endswith(".count")]
+    expect([row["hits"] for row in lines] == [1001, 1000], "a loop's hits are wrong", report)
+    counts = [row["count"] for row in report["calls"] if row["name"].endswith(".count")]
+    expect(counts == [1], "calls are missed", report)
+    return f"{_native.status()['engine']}, about {lines[1]['overhead_ns'] / 1000:.0f} ns for each line"
+
+
+@check("code objects")
+def _code_objects() -> str:
+    alive = []
+
+    def run_and_drop() -> None:
+        names: dict[str, Any] = {}
+        exec(compile("def passing(): pass\npassing()", "passing.py", "exec"), names)
+        alive.append(weakref.ref(names.pop("passing").__code__))
+        alive.append(alive.pop()() is not None)  # type: ignore[arg-type]
+
+    report = report_of(run_and_drop, "time")
+    expect(any(row["name"] == "passing" for row in report["calls"]), "new code is not seen", report)
+    expect(alive == [False], "code that has run is kept alive")
+    return "tracked in their extra slot, and not kept alive"
+
+
+@check("arguments")
+def _arguments() -> str:
+    def drops(argument: set[int]) -> bool:
+        watched = weakref.ref(argument)
+        del argument
+        return watched() is None
+
+    freed = []
+    report_of(lambda: freed.append(drops(set())), "time")
+    expect(freed == [True], "an argument outlives its `del` while recording")
+    return "freed when they are in a plain run"
+
+
+@check("asyncio tasks")
+def _tasks() -> str:
+    async def task(name: str) -> None:
+        with Range(name):
+            await asyncio.sleep(0)
+
+    async def both() -> None:
+        await asyncio.gather(task("first"), task("second"))
+
+    report = report_of(lambda: asyncio.run(both()), "ranges")
+    parents = [row["parent"] for row in report["calls"] if row["kind"] == "range"]
+    expect(parents == [None, None], "one task's range is filed under another's", report)
+    return "each has its own ranges"
+
+
+@check("Python objects")
+def _python_objects() -> str:
+    expect_rise(lambda: [bytes(215) for _ in range(SIZE // 264)])
+    return "counted one by one" if _native.status()["small_objects"] else "counted by the arena"
+
+
+@check("variables")
+def _variables() -> str:
+    def grow() -> bytes:
+        table, kept = bytearray(SIZE), []
+        for _ in range(20):
+            kept.append(bytes(SIZE // 8))
+        return bytes(table)
+
+    report = report_of(grow, "memory")
+    names = [block["name"] for block in report["memory"]["cpu"]["blocks"]]
+    expect("table" in names, "a block at the peak lacks its variable's name", report)
+    holders = [finding["holder"] for finding in report["findings"] if finding["kind"] == "growth"]
+    expect(holders == ["kept"], "a list that grows in a loop is not found", report)
+    return "read in place, to name blocks and trace growth"

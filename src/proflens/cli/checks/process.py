@@ -1,0 +1,54 @@
+"""What is assumed of the machine, the C library and the dynamic linker."""
+
+import mmap
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+from proflens.cli.checks import SIZE, call_names, check, expect, expect_rise, report_of
+from proflens.recorder import _native
+
+_DIES = """\
+import signal
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
+signal.raise_signal(signal.SIGTERM)
+"""
+
+
+@check("clock")
+def _clock() -> str:
+    ticks, start = _native.ticks(), time.monotonic_ns()
+    time.sleep(0.02)
+    ticks, elapsed = _native.ticks() - ticks, time.monotonic_ns() - start
+    status = _native.status()
+    expect(abs(ticks * status["ns_per_tick"] / elapsed - 1) < 0.5, "it disagrees with the system's clock")
+    return f"{status['clock']}, {status['ns_per_tick']:.2f} ns per tick"
+
+
+@check("native heap")
+def _native_heap() -> str:
+    expect_rise(lambda: np.empty(SIZE, np.uint8))
+    expect_rise(lambda: mmap.mmap(-1, SIZE))
+    return "malloc and mmap are seen"
+
+
+@check("--wrap malloc")
+def _malloc_calls() -> str:
+    report = report_of(lambda: bytearray(SIZE), "ranges", wrap="malloc")
+    expect(call_names(report, "native") & {"malloc", "realloc"}, "a call of malloc was not seen", report)
+    return "calls and bytes are seen"
+
+
+@check("logs and signals")
+def _logs_and_signals() -> str:
+    statuses = []
+    report = report_of(lambda: statuses.append(subprocess.call([sys.executable, "-c", _DIES])), "time")
+    expect(statuses == [-signal.SIGTERM], f"SIGTERM ended a child process with the status {statuses[0]}")
+    workers = [row for row in report["processes"] if row["role"] == "worker"]
+    expect(workers, "a child process left no log", report)
+    ended = workers[0]["ending"], workers[0]["last_line"]
+    expect(ended == ("SIGTERM", 3), "a child process did not write its log as it died", report)
+    return "a child that dies of SIGTERM keeps its last line"

@@ -1,0 +1,144 @@
+"""What is assumed of torch, as far as it shows without a GPU."""
+
+import os
+from typing import Any
+
+from proflens.cli.checks import (
+    SIZE,
+    Absent,
+    Report,
+    call_names,
+    check,
+    expect,
+    expect_rise,
+    import_torch,
+    report_of,
+)
+from proflens.recorder import _native
+from proflens.recorder.ranges import Range
+
+
+def train(steps: int, *measures: str, device: str = "cpu") -> Report:
+    """A 64 by 32 linear layer and an activation, on batches of 8."""
+    torch = import_torch()
+    model = torch.nn.Sequential(torch.nn.Linear(64, 32, bias=False), torch.nn.Tanh()).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1) if steps > 1 else None
+    loader = torch.utils.data.DataLoader(torch.ones(8 * steps, 64, device=device), batch_size=8)
+
+    def loop() -> None:
+        for batch in loader:
+            with Range("step"):
+                loss = model(batch).sum()
+                loss.backward()
+            if optimizer:
+                optimizer.step()
+
+    return report_of(loop, "modules", *measures)
+
+
+def _of_layers(report: Report, key: str) -> list[Any]:
+    return [row[key] for row in report["modules"] if row["path"]]
+
+
+@check("torch's tensors")
+def _tensors() -> str:
+    torch = import_torch()
+    report = expect_rise(lambda: torch.empty(SIZE, dtype=torch.uint8))
+    expect(_native.status()["cpu_tensor_slots"], "torch's allocator cannot be patched", report)
+    return f"torch {torch.__version__}, seen at its allocator"
+
+
+@check("tensor shapes")
+def _tensor_shapes() -> str:
+    torch = import_torch()
+    report = report_of(lambda: torch.empty(4, SIZE // 8, dtype=torch.int16).clone(), "memory")
+    seen = [(block["dtype"], block["shape"]) for block in report["memory"]["cpu"]["blocks"][:2]]
+    expect(seen == [("int16", [4, SIZE // 8])] * 2, "a temporary has no shape, or a wrong one", report)
+    return "known for temporaries too"
+
+
+@check("tensor owners")
+def _tensor_owners() -> str:
+    import_torch()
+    from proflens.recorder.probes.explainer import ownership
+
+    expect(ownership.check_torch() is not None, "this torch counts a tensor's users in an unknown way")
+    return "use counts are understood, so savings can be proved"
+
+
+@check("module calls")
+def _module_calls() -> str:
+    report = train(1)
+    expect(_of_layers(report, "calls") == [1, 1], "a model's calls are not seen", report)
+    return "seen without torch's hooks"
+
+
+@check("backward")
+def _backward() -> str:
+    report = train(1, "lines")
+    times = _of_layers(report, "backward_ns")
+    expect(times and all(times), "backward time does not reach the modules", report)
+    charged = [row["source"].strip() for row in report["lines"] if row["backward_ns"]]
+    expect("loss = model(batch).sum()" in charged, "backward time does not reach the lines", report)
+    expect(_of_layers(report, "saved_bytes") == [8 * 64 * 4, 8 * 32 * 4], "saved tensors are missed", report)
+    return "time and saved tensors reach their modules"
+
+
+@check("FLOPs")
+def _flops() -> str:
+    report = train(1)
+    expect(_of_layers(report, "flops") == [2 * 8 * 64 * 32, 0], "a product is not counted rightly", report)
+    return "counted at the dispatcher"
+
+
+@check("training steps")
+def _steps() -> str:
+    report = train(3)
+    split = report["steps"]["split"] if report["steps"] else {}
+    missed = [phase for phase in ("input", "forward", "backward", "optimizer") if not split.get(phase)]
+    expect(not missed, f"these phases are not seen: {', '.join(missed)}", report)
+    return "input, forward, backward and optimizer are seen"
+
+
+@check("torch.compile")
+def _compiler() -> str:
+    torch = import_torch()
+    outside, graphs = Range("made outside"), []
+
+    def annotated(tensor: Any) -> Any:
+        doubled = tensor * 2
+        with outside, Range("made inside"):
+            return doubled + 1
+
+    def backend(graph: Any, inputs: Any) -> Any:
+        graphs.append(graph.code)
+        return graph
+
+    torch.compile(annotated, backend=backend)(torch.ones(2))
+    if not graphs:
+        raise Absent("torch.compile is switched off")
+    expect(len(graphs) == 1 and "+ 1" in graphs[0], "a range breaks the graph")
+    return "ranges break no graph"
+
+
+@check("torch.distributed")
+def _collectives() -> str:
+    torch = import_torch()
+    distributed = torch.distributed
+    if not distributed.is_available() or not distributed.is_gloo_available():
+        raise Absent("this torch is built without torch.distributed or gloo")
+
+    def reduce() -> None:
+        distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+        try:
+            distributed.all_reduce(torch.ones(100))
+        finally:
+            distributed.destroy_process_group()
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    report = report_of(reduce, "calls")
+    rows = report["communication"]
+    expect([row["bytes"] for row in rows] == [400], "an all_reduce was not seen", report)
+    expect(rows[0]["time_ns"] is not None, "counts and bytes are seen, but not when a collective ends")
+    expect("c10d::Work::wait" in call_names(report, "native"), "the wait for a collective is not seen")
+    return "counts, bytes, time and waiting are seen, with gloo"
