@@ -1,25 +1,22 @@
 """A table in a terminal: which columns fit, and how long cells give way."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
-from rich.cells import cell_len
-from rich.console import Console
-from rich.table import Table as Grid
+from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from proflens.reporters.escaping import visible
-from proflens.views.parts import Code, Column, Row, Table, Tone
-
-TONES: dict[Tone, str] = {"plain": "", "strong": "bold", "faint": "dim", "warning": "yellow"}
+from proflens.reporters.text.colours import TONES, Painter
+from proflens.views.parts import Code, Column, Row, Table
 
 # The widths below which a column is of little use, and at which it is comfortable.
 _LEAST = {"name": 26, "place": 16, "code": 24}
 _COMFORTABLE = {"name": 44, "place": 32, "code": 64}
 _ESSENTIAL = 7  # a column that is less spare than this may squeeze the others to their least
 _TIGHT_CODE = 48  # below this width, indentation shrinks
-_BATCH = 500  # rows
 
 
 @dataclass
@@ -36,23 +33,21 @@ class _Slot:
 
 
 class TableWriter:
-    def __init__(self, console: Console, encoding: str, ascii_only: bool) -> None:
-        self._console = console
+    def __init__(self, painter: Painter, width: int, encoding: str, ascii_only: bool) -> None:
+        self._painter, self._width = painter, width
         self._encoding = encoding
         self._ellipsis = "..." if ascii_only else "…"
-        self._highlighted: tuple[Sequence[str], list[Text]] = ((), [])
         self.left_out: dict[str, int] = {}  # titles, and how spare they are
 
-    def write(self, table: Table) -> None:
+    def lines(self, table: Table) -> Iterator[str]:
         table = table.measured()
         if not table.columns:
             return
         slots = [self._slot(table, index) for index in range(len(table.columns))]
-        first, *rest = self._split(self._without_spares(slots))
-        for group in (first, *rest):
-            if group is not first:
-                self._console.line()
-            self._draw(group, table.rows)
+        for number, group in enumerate(self._split(self._without_spares(slots))):
+            if number:
+                yield ""
+            yield from self._draw(group, table.rows)
 
     def _slot(self, table: Table, index: int) -> _Slot:
         column = table.columns[index]
@@ -70,7 +65,7 @@ class TableWriter:
         slots = list(slots)
         for slot in sorted(slots, key=lambda slot: slot.column.spare)[::-1]:
             limits = _LEAST if slot.column.spare < _ESSENTIAL else _COMFORTABLE
-            if not slot.column.spare or _needed(slots, limits) <= self._console.width:
+            if not slot.column.spare or _needed(slots, limits) <= self._width:
                 break
             slots = [other for other in slots if other is not slot]
             self.left_out[slot.column.title] = slot.column.spare
@@ -82,14 +77,14 @@ class TableWriter:
         groups: list[list[_Slot]] = [[]]
         for slot in slots:
             if all(slot is not other for other in naming):
-                if groups[-1] and _needed([*naming, *groups[-1], slot], _LEAST) > self._console.width:
+                if groups[-1] and _needed([*naming, *groups[-1], slot], _LEAST) > self._width:
                     groups.append([])
                 groups[-1].append(slot)
         return [[slot for slot in slots if any(slot is s for s in (*naming, *group))] for group in groups]
 
     def _share_out(self, slots: list[_Slot]) -> int:
         """Sets the widths, and returns the gap between columns."""
-        width = self._console.width
+        width = self._width
         gap = 2 if _needed(slots, _COMFORTABLE) + len(slots) <= width else 1
         for slot in slots:
             slot.width = slot.room(_LEAST)
@@ -103,41 +98,47 @@ class TableWriter:
                 free -= 1
         return gap
 
-    def _draw(self, slots: list[_Slot], rows: Sequence[Row]) -> None:
-        gap = self._share_out(slots)
-        deepest = max(row.depth for row in rows)
-        for start in range(0, len(rows), _BATCH):
-            # Rich is slow per cell, so a batch of rows is one tall cell in each column.
-            stacks: list[list[Text]] = [[] for _ in slots]
-            if start == 0 and any(slot.title for slot in slots):
-                height = max(slot.title.count("\n") for slot in slots)
-                for stack, slot in zip(stacks, slots, strict=True):
-                    title = "\n" * (height - slot.title.count("\n")) + slot.title
-                    stack.extend(Text(line, "dim") for line in title.split("\n"))
-            for index in range(start, min(start + _BATCH, len(rows))):
-                cells = [self._cell(slot, index, rows[index], deepest) for slot in slots]
-                height = max(map(len, cells))
-                for stack, cell in zip(stacks, cells, strict=True):
-                    stack.extend([*cell, *[Text()] * (height - len(cell))])
-            grid = Grid.grid()
-            for slot in slots:
-                grid.add_column(
-                    width=slot.width + gap * (slot is not slots[-1]), no_wrap=True, overflow="crop"
-                )
-            grid.add_row(*(self._stacked(slot, stack) for slot, stack in zip(slots, stacks, strict=True)))
-            self._console.print(grid)
+    def _draw(self, slots: list[_Slot], rows: Sequence[Row]) -> Iterator[str]:
+        """Every cell is padded to its width, so a line is their join. Rich's tables take ten times as long."""
+        gap, deepest = " " * self._share_out(slots), max(row.depth for row in rows)
+        blanks = [" " * slot.width for slot in slots]
 
-    def _stacked(self, slot: _Slot, stack: list[Text]) -> Text:
-        if slot.column.numeric:
-            stack = [Text.assemble(" " * (slot.width - cell_len(line.plain)), line) for line in stack]
-        return Text("\n").join(stack)
+        def joined(cells: list[list[str]]) -> Iterator[str]:
+            for pieces in zip_longest(*cells, fillvalue=""):
+                yield gap.join(piece or blank for piece, blank in zip(pieces, blanks, strict=True))
 
-    def _cell(self, slot: _Slot, index: int, row: Row, deepest: int) -> list[Text]:
-        column, value, plain = slot.column, slot.values[index], slot.texts[index]
+        if any(slot.title for slot in slots):
+            height = max(slot.title.count("\n") for slot in slots)
+            titles = ("\n" * (height - slot.title.count("\n")) + slot.title for slot in slots)
+            yield from joined(
+                [
+                    [self._padded(slot, line, "dim") for line in title.split("\n")]
+                    for slot, title in zip(slots, titles, strict=True)
+                ]
+            )
+        for index, row in enumerate(rows):
+            yield from joined([self._cell(slot, index, row, deepest) for slot in slots])
+
+    def _padded(self, slot: _Slot, plain: str, style: str) -> str:
+        room = slot.width - cell_len(plain)
+        text = self._painter.plain(plain if room >= 0 else set_cell_size(plain, slot.width), style)
+        return " " * room + text if slot.column.numeric else text + " " * room
+
+    def _cell(self, slot: _Slot, index: int, row: Row, deepest: int) -> list[str]:
+        column, value = slot.column, slot.values[index]
         if column.numeric:
             small = column.kind in ("size", "change") and value is not None and abs(value) < 1024
             hot = row.tone == "strong" and column.kind == "share"
-            return [Text(plain, "bold red" if hot else "dim" if small else TONES[row.tone])]
+            return [
+                self._padded(
+                    slot, slot.texts[index], "bold red" if hot else "dim" if small else TONES[row.tone]
+                )
+            ]
+        lines = self._fitted(slot, index, row, deepest)
+        return [self._painter.text(line) + " " * (slot.width - line.cell_len) for line in lines]
+
+    def _fitted(self, slot: _Slot, index: int, row: Row, deepest: int) -> list[Text]:
+        column, value, plain = slot.column, slot.values[index], slot.texts[index]
         if column.kind == "place" and cell_len(plain) > slot.width:
             while cell_len(plain) > max(slot.width - len(self._ellipsis), 0):
                 plain = plain[1:]
@@ -145,8 +146,8 @@ class TableWriter:
         if column.kind == "name" and plain:
             plain = _indent(row.depth, deepest, slot) + plain
         text = Text(plain, TONES[row.tone])
-        if isinstance(value, Code) and self._console.color_system:
-            text = self._highlight(value)
+        if isinstance(value, Code) and self._painter.has_colour:
+            text = self._painter.highlighted(value)
             text.stylize("dim" if row.tone == "faint" else "")
         if isinstance(value, Code) and slot.width < min(slot.wanted, _TIGHT_CODE):
             indent = len(plain) - len(plain.lstrip())
@@ -187,15 +188,6 @@ class TableWriter:
             text.truncate(max(width - len(self._ellipsis), 0), overflow="crop")
             text.append(self._ellipsis)
         return text
-
-    def _highlight(self, code: Code) -> Text:
-        from rich.syntax import Syntax  # with its lexers it is slow to import, and pipes never need it
-
-        if self._highlighted[0] is not code.text:
-            source = "\n".join(visible(line, self._encoding) for line in code.text)
-            text = Syntax("", "python", theme="ansi_dark").highlight(source)
-            self._highlighted = code.text, list(text.split("\n", allow_blank=True))
-        return self._highlighted[1][code.number].copy()
 
 
 def _needed(slots: Sequence[_Slot], limits: dict[str, int]) -> int:

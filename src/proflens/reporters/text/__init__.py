@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TextIO
 
@@ -12,9 +12,10 @@ from rich.text import Text
 
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import encoding_of, visible
-from proflens.reporters.text_table import TONES, TableWriter
+from proflens.reporters.text.colours import TONES, Painter
+from proflens.reporters.text.table import TableWriter
 from proflens.views import View
-from proflens.views.parts import Heading, Paragraph, Part, Table
+from proflens.views.parts import Drawing, Heading, Paragraph, Part, Table
 
 _DEFAULT_WIDTH = 80
 _NARROWEST = 40
@@ -46,31 +47,29 @@ class _Terminal:
         self._stream = stream
         self._encoding = encoding_of(stream)
         self._ascii_only = visible("─…▁⣿", self._encoding) != "─…▁⣿"
-        colour = _wants_colour(stream)
-        # Rich draws into a buffer: on a closed pipe it would exit the program.
-        self._console = Console(
-            file=io.StringIO(),
-            width=_width(stream),
-            height=25,
-            color_system="standard" if colour else None,
-            force_terminal=colour,
-            force_jupyter=False,
-        )
-        self._tables = TableWriter(self._console, self._encoding, self._ascii_only)
+        self._width = _width(stream)
+        # Rich only wraps and styles text: if it wrote, a closed pipe would make it exit the program.
+        self._console = Console(file=io.StringIO(), width=self._width, height=25, force_jupyter=False)
+        self._painter = Painter(self._console, self._encoding, _wants_colour(stream))
+        self._tables = TableWriter(self._painter, self._width, self._encoding, self._ascii_only)
 
     def write(self, part: Part) -> None:
-        console = self._console
-        with console.capture() as captured:
-            if isinstance(part, Heading):
-                console.print(self._heading(part))
-            elif isinstance(part, Paragraph):
-                self._paragraph(part)
-            elif isinstance(part, Table):
-                self._tables.write(part)
-            else:
-                for line in part.draw(console.width, self._ascii_only):
-                    console.print(self._text(line), no_wrap=True, overflow="crop")
-        self._stream.write("".join(f"{line.rstrip()}\n" for line in captured.get().split("\n")[:-1]))
+        lines = (
+            self._tables.lines(part)
+            if isinstance(part, Table)
+            else map(self._painter.text, self._lines(part))
+        )
+        self._stream.write("".join(f"{line.rstrip()}\n" for line in lines))
+
+    def _lines(self, part: Heading | Paragraph | Drawing) -> Iterator[Text]:
+        if isinstance(part, Heading):
+            yield from self._heading(part).wrap(self._console, self._width)
+        elif isinstance(part, Paragraph):
+            text = self._text(part.text, TONES[part.tone])
+            for number, line in enumerate(text.wrap(self._console, self._width - part.indent)):
+                yield Text.assemble(" " * (0 if part.hanging and not number else part.indent), line)
+        else:
+            yield from (self._text(line[: self._width]) for line in part.draw(self._width, self._ascii_only))
 
     def finish(self, *, after_table: bool) -> None:
         if left_out := sorted(self._tables.left_out, key=self._tables.left_out.__getitem__):
@@ -78,17 +77,11 @@ class _Terminal:
             self._stream.write("\n" * after_table)
             self.write(Paragraph(f"A wider terminal also shows: {named}", "faint"))
 
-    def _paragraph(self, paragraph: Paragraph) -> None:
-        console, text = self._console, self._text(paragraph.text, TONES[paragraph.tone])
-        for number, line in enumerate(text.wrap(console, console.width - paragraph.indent)):
-            margin = 0 if paragraph.hanging and not number else paragraph.indent
-            console.print(Text.assemble(" " * margin, line), no_wrap=True, overflow="crop")
-
     def _heading(self, heading: Heading) -> Text:
         text = Text.assemble(self._text(heading.text, "bold" if heading.level == 1 else "bold cyan"))
         if heading.detail:
             detail = self._text(heading.detail, "dim" if heading.level == 1 else "")
-            fits = text.cell_len + detail.cell_len + 4 <= self._console.width
+            fits = text.cell_len + detail.cell_len + 4 <= self._width
             text.append_text(Text.assemble("  (", detail, ")") if fits else Text.assemble("\n", detail))
         return text
 
