@@ -24,7 +24,7 @@ class Sandbox:
         path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
         return path
 
-    def python(self, *arguments, env=None, status=0, **options):
+    def python(self, *arguments, env=None, status=0, timeout=300, **options):
         """`status=None` accepts any."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PROFLENS")}
         result = subprocess.run(
@@ -33,7 +33,7 @@ class Sandbox:
             env=inherited | (env or {}),
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=timeout,
             **options,
         )
         assert status in (None, result.returncode), f"status {result.returncode}\n{result.stderr}"

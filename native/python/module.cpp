@@ -5,6 +5,7 @@
 #include "interpose/patcher.h"
 #include "python/collectives.h"
 #include "python/engine.h"
+#include "python/environment.h"
 #include "python/frame_slots.h"
 #include "python/lifecycle.h"
 #include "python/python_heap.h"
@@ -161,6 +162,7 @@ PyMethodDef functions[] = {
     {"advance_clock", advance_clock, METH_O},
     {"watch_endings", watch_endings, METH_VARARGS},
     {"poke_thread", poke_thread, METH_VARARGS},
+    {"put_changing_variable", put_changing_variable, METH_O},
     {"before_fork", before_fork, METH_NOARGS},
     {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS},
     {"after_fork_in_child", after_fork_in_child, METH_NOARGS},

@@ -204,6 +204,9 @@ def watch_endings(
 def poke_thread(pid: int, thread: int, /) -> None:
     """Asks the checkpoint thread of another process for a checkpoint now."""
 
+def put_changing_variable(entry: bytes, /) -> None:
+    """Sets `NAME=value` in the C environment, and leaks no earlier value. It serves one name only."""
+
 def before_fork() -> None: ...
 def after_fork_in_parent() -> None: ...
 def after_fork_in_child() -> None: ...

@@ -147,9 +147,20 @@ def inherited(environment: MutableMapping[str, str]) -> list[Job]:
         return []
 
 
+def _set_variable(value: str, environment: MutableMapping[str, str]) -> None:
+    """Each recording has a value of its own, and through `os.environ` none would ever be freed."""
+    if environment is os.environ and hasattr(environment, "_data"):
+        from proflens.recorder import _native
+
+        _native.put_changing_variable(f"{VARIABLE}={value}".encode())
+        environment._data[VARIABLE.encode()] = value.encode()
+    else:
+        environment[VARIABLE] = value
+
+
 def _store(jobs: list[Job], environment: MutableMapping[str, str]) -> None:
     if jobs:
-        environment[VARIABLE] = marshal.dumps([tuple(vars(job).values()) for job in jobs], 2).hex()
+        _set_variable(marshal.dumps([tuple(vars(job).values()) for job in jobs], 2).hex(), environment)
     else:
         environment.pop(VARIABLE, None)
 

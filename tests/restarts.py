@@ -1,0 +1,107 @@
+"""Starts and stops many recordings in a process of its own, and compares what it holds before and after."""
+
+import ctypes
+import gc
+import json
+import os
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from running import FULL
+
+import proflens
+
+COUNT = 10_000 if FULL else 200
+WARM_UP = 40
+
+
+class HeapInfo(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_size_t) for name in ["a", "b", "c", "d", "mapped", "e", "f", "used", "g", "h"]
+    ]
+
+
+@proflens.profile
+def work():
+    with proflens.Range("work"):
+        block = bytearray(100_000)
+        thread = threading.Thread(target=block.clear)
+        thread.start()
+        thread.join()
+        proflens.mark("joined")
+    eval(compile("[0 for _ in range(3)]", __file__, "eval"))  # code that dies within the recording
+
+
+def nested():
+    everything = {"timeline": True, "metrics": ["cpu_clock"], "wrap": "malloc"}
+    with proflens.record(), proflens.record("all", "c_calls", **everything):
+        work()
+
+
+def logged():
+    """With a log, and so with a checkpoint thread. The profile is read too."""
+    os.environ["PROFLENS_SAVE_FILE"] = os.path.join(tempfile.gettempdir(), "saved.proflens")
+    proflens.enable()
+    work()
+    proflens.disable()
+
+
+def training(kept=[]):  # noqa: B006
+    import torch
+
+    if not kept:
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
+        kept += model, torch.optim.SGD(model.parameters(), lr=0.1)
+    with proflens.record():
+        kept[0](torch.ones(2, 4)).sum().backward()
+        kept[1].step()
+
+
+def holdings():
+    gc.collect()
+    getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
+    heap_info = ctypes.CDLL(None).mallinfo2
+    heap_info.restype = HeapInfo
+    heap = heap_info()
+    untracked = [None, True, False, (), work.__code__, nested.__code__, proflens.Range]
+    return {
+        "descriptors": len(os.listdir("/proc/self/fd")),
+        "threads": len(os.listdir("/proc/self/task")),
+        "files": len(os.listdir(tempfile.gettempdir())),
+        "mappings": len(Path("/proc/self/maps").read_text().splitlines()),
+        "resident_pages": int(Path("/proc/self/statm").read_text().split()[1]),
+        "heap_bytes": heap.used + heap.mapped,
+        "objects": sys.getallocatedblocks(),
+        "references": sum(map(sys.getrefcount, gc.get_objects() + untracked)),
+    }
+
+
+def assert_no_leak(sandbox, kind):
+    """The smallest leak is one reference, or a block of 32 bytes, for each recording."""
+    (temporary := sandbox.folder / "temporary").mkdir()
+    printed = sandbox.python(__file__, kind, COUNT, env={"TMPDIR": str(temporary)}, timeout=3600).stdout
+    growth = json.loads(printed)
+    print(growth)
+    allowed = {
+        "mappings": 10,
+        "resident_pages": 1024,
+        "heap_bytes": 32 * COUNT // 2,
+        "objects": 50,
+        "references": 50,
+    }
+    assert {name: grown for name, grown in growth.items() if grown > allowed.get(name, 0)} == {}
+
+
+def main(kind, count):
+    readings = []
+    for times in WARM_UP, WARM_UP, count:
+        for _ in range(times):
+            globals()[kind]()
+        readings.append(holdings())
+    print(json.dumps({name: readings[2][name] - readings[1][name] for name in readings[2]}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))
