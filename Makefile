@@ -28,7 +28,7 @@ test-tsan: SANITIZE = thread
 test-asan test-tsan: test-%: $(VENV)/has-build $(VENV)/has-$(NEEDS)
 	$(INSTALL) --config-settings=build-dir=$(VENV)/$* --config-settings=install.strip=false \
 		--config-settings=cmake.define.PROFLENS_SANITIZE=$(SANITIZE) .
-	tests/sanitized.sh $* $(BIN)/python -m pytest $(or $(TESTS),$(NATIVE_TESTS))
+	tests/sanitized.sh $* $(BIN)/python $(or $(TESTS),$(NATIVE_TESTS))
 
 # For a machine with no network: run this where there is one, and bring .whl along.
 gpu-wheels:

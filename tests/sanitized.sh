@@ -1,25 +1,32 @@
 #!/usr/bin/env bash
-# Usage: tests/sanitized.sh asan|tsan COMMAND...
+# Usage: tests/sanitized.sh asan|tsan PYTHON [pytest's arguments]
 #
-# Runs a command whose Python has a sanitized build of proflens, and fails if any process below it reports a
+# Runs tests in a Python that has a sanitized build of proflens, and fails if any process below it reports a
 # fault. Reports go to files, since a test may hide a child's output and accept any status.
 set -euo pipefail
-runtime=$("${CXX:-c++}" -print-file-name="lib$1.so")
-shift
+sanitizer=$1 python=$2
+shift 2
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 
+left_out=(
+  greenlets     # greenlet copies and replaces the C stack, without telling the sanitizer
+  leak_nothing  # it reads the figures of glibc's allocator, which the sanitizer replaces
+)
+
 # Tests crash programs and exhaust memory on purpose, and expect what happens without a sanitizer.
 options="log_path=$reports/report:allocator_may_return_null=1:handle_segv=0:handle_sigbus=0:handle_sigfpe=0"
-# CPython frees little at exit. tests/engine/test_leaks.py looks for leaks.
+# CPython frees little at exit; test_leaks.py looks for leaks instead.
 export ASAN_OPTIONS="$options:detect_leaks=0:malloc_context_size=8"
 export UBSAN_OPTIONS="$options:print_stacktrace=1"
 # A forked child starts a checkpoint thread of its own.
-export TSAN_OPTIONS="$options:die_after_fork=0:ignore_noninstrumented_modules=0"
+export TSAN_OPTIONS="$options:die_after_fork=0:atexit_sleep_ms=0"
 
 status=0
 # Python is not built with the sanitizer, so its runtime is preloaded, and so is the C++ one that it wraps.
-LD_PRELOAD="$runtime libstdc++.so.6" "$@" || status=$?
+runtime=$("${CXX:-c++}" -print-file-name="lib$sanitizer.so")
+selection=$(printf ' and not %s' "${left_out[@]}")
+LD_PRELOAD="$runtime libstdc++.so.6" "$python" -m pytest -k "${selection# and }" "$@" || status=$?
 
 for report in $(grep -rlE 'SUMMARY|runtime error|FATAL|CHECK failed|ERROR' "$reports"); do
   cat "$report"

@@ -1,0 +1,59 @@
+"""The ledger and the checkpoint thread, while threads allocate without the GIL."""
+
+from programs import MIB, line
+from running import profiled, until
+
+from proflens.recorder import survivors
+
+# zlib releases the GIL, and allocates meanwhile.
+CHURN = """
+    import os, threading, time, zlib
+    import proflens
+
+    def churn():
+        with proflens.Range("churn"):
+            while not done.is_set():
+                zlib.decompress(zlib.compress(bytes(20_000), 1))
+
+    done = threading.Event()
+    threads = [threading.Thread(target=churn) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+"""
+
+
+def test_recordings_start_stop_and_are_read_while_threads_allocate(sandbox):
+    program = """
+    for _ in range(8):
+        with proflens.record(timeline=True, wrap="malloc") as outer, proflens.record():
+            block = bytearray(8 << 20)
+            time.sleep(0.005)
+            del block
+        lines = outer.profile.to_dict()["lines"]
+        print(*(row["memory"]["cpu"]["net"] for row in lines if row["source"].endswith("<< 20)")))
+    done.set()
+    """
+    sizes = sandbox.python(sandbox.write("program.py", CHURN + program)).stdout.split()
+    assert [round(int(size) / MIB) for size in sizes] == [8] * 8
+
+
+def test_checkpoints_are_written_while_totals_and_tables_grow(sandbox):
+    program = """
+    print(os.getpid(), flush=True)
+    stopper = threading.Thread(target=lambda: (input(), done.set()))
+    stopper.start()
+    steps, kept = 0, []
+    while not done.is_set():
+        with proflens.Range(f"step {steps % 500}", metrics=["cpu_clock"]):
+            kept = [*kept[-20:], bytearray(5000 + steps)]
+        steps += 1
+    print(steps)
+    """
+    with profiled(sandbox, CHURN + program, "-q", "--timeline", "--wrap", "malloc") as run:
+        pid = int(run.stdout.readline())
+        (log,) = sandbox.folder.glob("*.parts/*/*.log")
+        for _ in range(10):
+            size = log.stat().st_size
+            until(lambda size=size: survivors._poke(pid) and log.stat().st_size != size)
+        steps = int(run.communicate("\n")[0])
+    assert line(sandbox.report("program.proflens"), "steps += 1")["hits"] == steps
