@@ -18,7 +18,8 @@ from proflens.model.streams import Stream
 from proflens.storage import columns
 
 _BLOCKS = "column_blocks"
-_KEY_NAMES = {"memory": "device"}  # the key column of a child table; `name` for all others
+# The key column of a child table; `name` for all others.
+_KEY_NAMES = {"memory": "device", "backward_memory": "device"}
 
 
 class _Codec(NamedTuple):
