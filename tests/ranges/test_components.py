@@ -155,7 +155,7 @@ def test_cpu_use_is_a_mean_weighted_by_time():
 
 
 def test_every_built_in_component_has_a_test_and_a_row_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs" / "call-trees.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "measures.md").read_text()
     for name, *_ in _native.list_metrics():
         assert f"`{name}`" in manual and name in Path(__file__).read_text()
 
