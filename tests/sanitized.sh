@@ -10,8 +10,9 @@ reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 
 left_out=(
-  greenlets     # greenlet copies and replaces the C stack, without telling the sanitizer
-  leak_nothing  # it reads the figures of glibc's allocator, which the sanitizer replaces
+  greenlets               # greenlet copies and replaces the C stack, without telling the sanitizer
+  leak_nothing            # it reads the figures of glibc's allocator, which the sanitizer replaces
+  loaded_after_the_start  # the sanitizer's wrapper of dlopen hides the caller, and so its run path
 )
 
 # Tests crash programs and exhaust memory on purpose, and expect what happens without a sanitizer.
@@ -20,7 +21,7 @@ options="log_path=$reports/report:allocator_may_return_null=1:handle_segv=0:hand
 export ASAN_OPTIONS="$options:detect_leaks=0:malloc_context_size=8"
 export UBSAN_OPTIONS="$options:print_stacktrace=1"
 # A forked child starts a checkpoint thread of its own.
-export TSAN_OPTIONS="$options:die_after_fork=0:atexit_sleep_ms=0"
+export TSAN_OPTIONS="$options:die_after_fork=0:atexit_sleep_ms=0:suppressions=$(dirname "$(realpath "$0")")/tsan.suppressions"
 
 status=0
 # Python is not built with the sanitizer, so its runtime is preloaded, and so is the C++ one that it wraps.

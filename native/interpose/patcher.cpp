@@ -61,6 +61,10 @@ void each_object(Visit visit) {
 }
 
 void patch_object(const dl_phdr_info& info) {
+#ifdef __SANITIZE_THREAD__
+  // The sanitizer sets up each thread with calls into libc, and no instrumented hook may run until then.
+  if (strstr(info.dlpi_name, "/libc.so") || strstr(info.dlpi_name, "/libtsan.so")) return;
+#endif
   LoadedObject object(info);
   bool is_linker = info.dlpi_addr && info.dlpi_addr == getauxval(AT_BASE);
   if (is_linker || object.contains(reinterpret_cast<void*>(patch_object))) return;
