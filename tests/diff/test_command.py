@@ -155,6 +155,16 @@ def test_folders_of_repeats_decide_what_single_runs_cannot(tmp_path, diff):
     assert "0.proflens" in diff(tmp_path / "old", tmp_path / "new", status=2)
 
 
+def test_a_machine_that_is_half_as_busy_makes_nothing_better(tmp_path, diff):
+    def run(ms):
+        time = {"time_ns": ms * MS, "self_ns": ms * MS}
+        found = handmade.line(7, "smooth", 4, **time), handmade.call(1, None, "smooth", **time)
+        return saved(tmp_path / f"{ms}.proflens", *found, wall_ns=ms * MS)
+
+    report = diff(run(10_000), run(4500), "--format", "json")
+    assert (report["totals"]["time"]["verdict"], report["changes"]) == ("cannot tell", [])
+
+
 def test_a_slower_module_is_named_without_its_parents(tmp_path, diff):
     def model(ms):
         def module(path, own, whole):

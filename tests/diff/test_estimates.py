@@ -13,10 +13,11 @@ def runs(rng, number, mean, deviation):
 
 
 @pytest.mark.parametrize(
-    ("after", "verdict"), [(1.5, "cannot tell"), (1 / 1.5, "cannot tell"), (2, "worse"), (0.5, "better")]
+    ("after", "verdict"), [(2.8, "cannot tell"), (1 / 2.8, "cannot tell"), (3.3, "worse"), (0.3, "better")]
 )
-def test_single_runs_must_differ_by_more_than_half(after, verdict):
-    assert of_times([S], [round(after * S)], S / 50).verdict == verdict
+@pytest.mark.parametrize("repeats_before", [1, 10])
+def test_a_single_run_must_differ_by_more_than_load_explains(after, verdict, repeats_before):
+    assert of_times([S] * repeats_before, [round(after * S)], S / 50).verdict == verdict
 
 
 def test_a_hiccup_in_a_short_run_is_no_regression():

@@ -8,9 +8,11 @@ from typing import Literal, NamedTuple
 Verdict = Literal["worse", "better", "same", "cannot tell"]
 
 # Log times of identical runs are taken to deviate by this much, until repeats show otherwise. It weighs as
-# one repeat, and makes the interval of two single runs a factor of 1.6 either way.
+# one repeat.
 _ASSUMED_DEVIATION = 0.133
 _DEVIATIONS = 2.5
+# One run cannot show how busy its machine was, and other jobs alone can halve a machine's speed or worse.
+_SINGLE_RUN_FACTOR = 3
 _SAME_TIME = 0.05
 
 
@@ -41,7 +43,10 @@ def of_times(before: Sequence[int], after: Sequence[int], hiccup: float) -> Esti
     squares = sum((value - fmean(side)) ** 2 for side in logs for value in side)
     variance = (_ASSUMED_DEVIATION**2 + squares) / (len(before) + len(after) - 1)
     factor = math.exp(_DEVIATIONS * math.sqrt(variance * (1 / len(before) + 1 / len(after))))
-    slack = hiccup / min(len(before), len(after))
+    repeats = min(len(before), len(after))
+    if repeats == 1:
+        factor = max(factor, _SINGLE_RUN_FACTOR)
+    slack = hiccup / repeats
     low, high = max(new - slack, 0) / factor - old, (new + slack) * factor - old
     verdict: Verdict = "same" if max(-low, high) <= _SAME_TIME * old else "cannot tell"
     if low > 0 or high < 0:
