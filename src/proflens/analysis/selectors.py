@@ -5,6 +5,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from itertools import accumulate
 from typing import Any
 
 import cssselect
@@ -22,6 +23,8 @@ _WORD = re.compile(r"(?<![\w*.:-])[\w*-]+(?:\.[\w*-]+)*")
 _SPECIAL = ".*0123456789"
 _STAND_INS = "".join(chr(0xE000 + number) for number in range(len(_SPECIAL)))
 _HIDE, _SHOW = str.maketrans(_SPECIAL, _STAND_INS), str.maketrans(_STAND_INS, _SPECIAL)
+_NOT = re.compile(r":not\(", re.IGNORECASE)
+_FIRST_NOT = 0xE100  # the stand-in for the name of a selector's first `:not`
 _NO_MATCH = "No module matches "
 _LONGEST = 2000
 
@@ -76,8 +79,10 @@ def _alternatives(selector: str) -> Iterator[tuple[int, str]]:
 
 class _Compiler:
     def __init__(self, whole: str, start: int, text: str) -> None:
-        self._whole, self._start, self._text = whole, start, text
+        self._whole, self._start = whole, start
         self.names: list[str] = []  # of classes, and with `#` of modules
+        self._negations: dict[str, Test] = {}
+        self._text = text = self._without_negations(text)
 
         def hide(word: re.Match[str]) -> str:
             is_path = "." in word[0] or text[word.start() - 1 : word.start()] == "#"
@@ -96,6 +101,23 @@ class _Compiler:
         if parsed.pseudo_element:
             raise self._unsupported(":", "a pseudo-element")
         self.test = self._compile(parsed.parsed_tree)
+
+    def _without_negations(self, text: str) -> str:
+        """cssselect takes no list in `:not()`. Each is compiled here, and gives way to a function as long."""
+        while opening := _NOT.search(text):
+            depths = accumulate((c == "(") - (c == ")") for c in text[opening.end() :])
+            end = next((at for at, depth in enumerate(depths, opening.end()) if depth < 0), None)
+            if end is None:
+                raise self._error(len(text.rstrip()), "expected ')', found the end")
+            name = chr(_FIRST_NOT + len(self._negations)) * (end - opening.start() - len(":(0"))
+            self._negations[name] = self._none_of(opening.end(), text[opening.end() : end])
+            text = f"{text[: opening.start()]}:{name}(0{text[end:]}"
+        return text
+
+    def _none_of(self, offset: int, text: str) -> Test:
+        inner = [_Compiler(self._whole, self._start + offset + at, part) for at, part in _alternatives(text)]
+        self.names += (name for compiled in inner for name in compiled.names)
+        return lambda node: not any(compiled.test(node) for compiled in inner)
 
     def _error(self, position: int, problem: str) -> ProflensError:
         return ProflensError(
@@ -138,9 +160,8 @@ class _Compiler:
     def _condition(self, tree: Any) -> Test:
         if isinstance(tree, parser.Hash):
             return self._path(tree.id.translate(_SHOW))
-        if isinstance(tree, parser.Negation):
-            inner = self._compile(tree.subselector)
-            return lambda node: not inner(node)
+        if isinstance(tree, parser.Function) and tree.name in self._negations:
+            return self._negations[tree.name]
         if isinstance(tree, parser.Function) and tree.name == "nth-child":
             try:
                 return _nth_child(*parser.parse_series(tree.arguments))
