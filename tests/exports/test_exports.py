@@ -4,6 +4,7 @@ import json
 import os
 import pstats
 import random
+import re
 from collections import Counter
 
 import handmade
@@ -13,7 +14,7 @@ from handmade import FILE, MIB, MS, built, call
 
 import proflens
 from proflens.cli import main
-from proflens.exporters import EXPORTS
+from proflens.exporters import EXPORTS, lanes
 
 RANGE = 'load "a/b/c":1 </script>'
 
@@ -126,6 +127,16 @@ def test_any_intervals_nest_on_their_tracks_and_none_is_lost(export):
         assert times == sorted(times)
 
 
+def test_concurrent_tasks_are_placed_without_trying_each_lane(export, monkeypatch):
+    tries, take = [], lanes._Lane.take
+    monkeypatch.setattr(lanes._Lane, "take", lambda *given: tries.append(1) or take(*given))
+    waves = [(start + 10 * n, start + 10_000 + 10 * n) for start in (0, 50_000) for n in range(500)]
+    slices = perfetto_slices(export(timeline(*waves), "perfetto"))
+    assert sorted(found[1:] for found in slices) == waves
+    assert Counter(Counter(found[0] for found in slices).values()) == {2: 500}
+    assert len(tries) <= 2 * len(waves)
+
+
 def test_rounding_opens_no_second_track(export):
     slices = perfetto_slices(export(timeline((0, 100), (10, 51), (50, 101)), "perfetto"))
     assert [found[1:] for found in slices] == [(0, 100), (10, 51), (51, 100)]
@@ -156,6 +167,14 @@ def test_odd_names_and_deep_trees(format, export):
     ]
     tables = built(*chain, handmade.events((1, 0, 1, 0, 499, 0)), command="\udcff")
     assert rb"x1b" in export(tables, format).read_bytes()
+
+
+def test_a_timemory_tree_may_be_deeper_than_any_encoder_goes(export):
+    chain = [call(n, n - 1 or None, f"f{n}", time_ns=5000 - n, self_ns=1) for n in range(1, 1501)]
+    file = export(built(*chain), "timemory")
+    text = file.read_text()
+    assert re.findall(r'"prefix":"f(\d+)"', text) == [str(n) for n in range(1, 1501)]
+    assert text.endswith('"children":[]}' + "]}" * 1500 + "]]}}}")
 
 
 @tracing.needs_shared

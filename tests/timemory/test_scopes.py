@@ -168,13 +168,16 @@ def test_nothing_is_recorded_while_disabled_or_against_the_condition(timemory, o
     assert outline() == []
 
 
-def test_a_tree_900_deep(timemory, graph):
+def test_a_tree_900_deep(timemory, graph, tmp_path):
     def descend(n):
         return n and descend(n - 1)
 
     with profile(WALL):
         descend(899)
     assert graph()[-1]["depth"] == 899 and timemory.get_text().count("descend") == 900
+    timemory.settings.output_path = str(tmp_path)
+    timemory.finalize()
+    assert (tmp_path / "wall.tree.json").read_text().count("descend") == 900
 
 
 def test_trace_lists_the_lines_of_functions_entered_inside(timemory, outline):

@@ -8,9 +8,10 @@ import msgspec
 import proflens
 from proflens.analysis.peaks import device_order
 from proflens.analysis.trees import Node, side_by_side, time_weights
+from proflens.exporters.lanes import Slice
 from proflens.exporters.names import Frame, frame_of, text, title_of
 from proflens.exporters.totals import measured_tree, no_calls
-from proflens.exporters.tracks import Slice, tracks_of
+from proflens.exporters.tracks import tracks_of
 from proflens.model.tables import Tables
 from proflens.views import labels
 

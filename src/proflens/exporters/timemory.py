@@ -11,9 +11,8 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from proflens.analysis.span_trees import with_span_trees
-from proflens.errors import ProflensError
 from proflens.exporters.names import frame_of
-from proflens.exporters.timemory_tree import Data, Entry, Unit, tree
+from proflens.exporters.timemory_tree import Data, Entry, Unit, as_json, tree
 from proflens.exporters.totals import no_calls
 from proflens.model.rows import Call, Spread
 from proflens.model.tables import Tables
@@ -43,12 +42,7 @@ def write(tables: Tables, stream: BinaryIO) -> None:
         raise no_calls("timemory")
     size = max(by_rank) + 1 if len(by_rank) > 1 else 1  # a rank on its own is like any single process
     document = {component.name: _described(component, found, size) for component, found in trees.items()}
-    try:
-        stream.write(msgspec.json.encode({"timemory": document}))
-    except RecursionError:
-        raise ProflensError(
-            "the call tree is too deep for timemory's JSON; record with --max-depth"
-        ) from None
+    stream.write(as_json({"timemory": document}, msgspec.json.encode))
 
 
 def _figures(call: Call) -> Iterator[tuple[str, Spread]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -97,6 +97,26 @@ def tree(display: Unit, entries: Iterable[Entry], pid: int) -> Data:
         path[entry.depth + 1 :] = [_branch(display, entry, pid)]
         path[entry.depth]["children"].append(path[-1])
     return path[0]
+
+
+def as_json(document: Data, encode: Callable[[Any], bytes]) -> bytes:
+    """JSON encoders recurse, and a tree may be of any depth. So `encode` gets one node at a time."""
+    pieces: list[bytes] = []
+    pending: list[Any] = [document]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict) and value:
+            pending.append(b"}")
+            for position, (key, item) in reversed(list(enumerate(value.items()))):
+                pending.append(encode(item) if key == "node" else item)
+                pending += b":", encode(key), b"," if position else b"{"
+        elif isinstance(value, list) and value:
+            pending.append(b"]")
+            for position, item in reversed(list(enumerate(value))):
+                pending += item, b"," if position else b"["
+        else:
+            pieces.append(value if isinstance(value, bytes) else encode(value))
+    return b"".join(pieces)
 
 
 def _branch(display: Unit, entry: Entry, pid: int) -> Data:

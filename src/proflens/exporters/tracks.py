@@ -1,22 +1,14 @@
-"""Single calls, operators and kernels on tracks where they nest. Viewers drop or refuse any that do not."""
+"""Single calls, operators and kernels on the tracks of their threads and streams."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from proflens.exporters.lanes import Slice, lanes_of
 from proflens.exporters.names import Frame, frame_of, text
 from proflens.model.nesting import Index
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
-
-_ROUNDING_NS = 2  # starts and durations are converted from clock ticks separately
-
-
-class Slice(NamedTuple):
-    start_ns: int
-    end_ns: int
-    frame: Frame
-    launch: int | None = None  # shared by GPU work and the call that launched it
 
 
 class Track(NamedTuple):
@@ -27,7 +19,7 @@ class Track(NamedTuple):
 
 def tracks_of(tables: Tables, process: int) -> Iterator[Track]:
     for track in (*_of_calls(tables, process), *_of_spans(tables, process), *_of_kernels(tables, process)):
-        for number, lane in enumerate(_lanes(track.slices)):
+        for number, lane in enumerate(lanes_of(track.slices)):
             name = f"{track.name} (overlapping {number})" if number else track.name
             yield Track(text(name), lane, track.on_gpu)
 
@@ -70,28 +62,3 @@ def _of_kernels(tables: Tables, process: int) -> Iterator[Track]:
 
 def _rows(*columns: Column | Index) -> Iterator[tuple[int, ...]]:
     return zip(*(column.tolist() for column in columns), strict=True)
-
-
-def _lanes(slices: Iterable[Slice]) -> list[list[Slice]]:
-    """Each goes into the first lane where it nests. Only tasks and crossing ranges need a second."""
-    lanes: list[tuple[list[Slice], list[int]]] = []  # with the ends of those that are open
-    for found in sorted(slices, key=lambda found: (found.start_ns, -found.end_ns)):
-        for lane, ends in lanes:
-            start, depth = max(found.start_ns, lane[-1].start_ns), len(ends)
-            while depth and (ends[depth - 1] <= start or _follows(found, ends[depth - 1])):
-                depth -= 1
-                start = max(start, ends[depth])
-            limit = ends[depth - 1] if depth else found.end_ns
-            if found.end_ns <= limit + _ROUNDING_NS:
-                end = max(min(found.end_ns, limit), start)
-                lane.append(found if (start, end) == found[:2] else Slice(start, end, *found[2:]))
-                ends[depth:] = [end]
-                break
-        else:
-            lanes.append(([found], [found.end_ns]))
-    return [lane for lane, _ in lanes]
-
-
-def _follows(found: Slice, earlier_end: int) -> bool:
-    """Whether it would begin after an earlier slice, but for rounding."""
-    return earlier_end <= found.start_ns + _ROUNDING_NS and earlier_end + _ROUNDING_NS < found.end_ns

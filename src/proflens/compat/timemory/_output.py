@@ -13,7 +13,7 @@ from proflens.compat.timemory._graphs import Graphs
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
 from proflens.errors import ProflensError
-from proflens.exporters.timemory_tree import Entry
+from proflens.exporters.timemory_tree import Data, Entry, as_json
 from proflens.files import replace_whole
 
 
@@ -40,24 +40,26 @@ def write_all(graphs: Graphs) -> None:
             _write_plot(component, entries, f"{stem}{component.label}.png")
     if settings.file_output:
         metadata = {"command": sys.argv, "pid": os.getpid(), "settings": vars(settings)}
-        _write("metadata", f"{stem}metadata.json", {"timemory": {"metadata": metadata}})
+        _write("metadata", f"{stem}metadata.json", _json({"timemory": {"metadata": metadata}}))
 
 
-def _files(component: Component, entries: list[Entry], text: str) -> Iterator[tuple[str, object]]:
+def _files(component: Component, entries: list[Entry], text: str) -> Iterator[tuple[str, bytes]]:
+    def document(hierarchy: bool) -> Data:
+        return {"timemory": {component.key: _serialize.of_component(component, entries, hierarchy)}}
+
     if settings.text_output:
-        yield ".txt", text
-    for suffix, hierarchy, wanted in (
-        (".json", False, settings.json_output),
-        (".tree.json", True, settings.tree_output),
-    ):
-        if wanted:
-            yield (
-                suffix,
-                {"timemory": {component.key: _serialize.of_component(component, entries, hierarchy)}},
-            )
+        yield ".txt", text.encode()
+    if settings.json_output:
+        yield ".json", _json(document(hierarchy=False))
+    if settings.tree_output:
+        yield ".tree.json", as_json(document(hierarchy=True), _json)
 
 
-def _difference_files(component: Component, entries: list[Entry]) -> list[tuple[str, object]]:
+def _json(value: object) -> bytes:
+    return json.dumps(value).encode()
+
+
+def _difference_files(component: Component, entries: list[Entry]) -> list[tuple[str, bytes]]:
     try:
         found = _difference.difference(component, entries)
     except ProflensError as error:
@@ -77,15 +79,13 @@ def _write_plot(component: Component, entries: list[Entry], path: str) -> None:
         _print(f'<DartMeasurementFile name={name} type="image/png">{content}</DartMeasurementFile>')
 
 
-def _write(label: str, path: str, content: object) -> bool:
+def _write(label: str, path: str, content: bytes) -> bool:
     try:
-        text = content if isinstance(content, str | bytes) else json.dumps(content)
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         with replace_whole(path) as stream:
-            stream.write(text.encode() if isinstance(text, str) else text)
-    except (OSError, ProflensError, RecursionError) as error:
-        cause = "the tree is too deep for JSON" if isinstance(error, RecursionError) else error
-        message = error if isinstance(error, ProflensError) else f"cannot write {path}: {cause}"
+            stream.write(content)
+    except (OSError, ProflensError) as error:
+        message = error if isinstance(error, ProflensError) else f"cannot write {path}: {error}"
         print(f"proflens: {message}", file=sys.stderr)
         return False
     _print(f"[{label}]|0> Outputting '{path}'...")
