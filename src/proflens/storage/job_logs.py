@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from proflens.errors import ProflensError
 from proflens.model.builder import Builder
+from proflens.model.rows import ROLES
 from proflens.model.tables import Tables
 from proflens.recorder import job
 from proflens.recorder.job import PARTS_SUFFIX
@@ -17,7 +18,6 @@ from proflens.storage.job_parts import Part, changed_at, jobs_in
 from proflens.storage.log_processes import Logged
 from proflens.storage.log_reader import read_logged
 
-_ROLE_ORDER = {"main": 0, "worker": 1, "launcher": 2}
 _LONGEST_SILENCE = 15  # seconds between the checkpoints of a living process
 
 
@@ -62,7 +62,7 @@ def read_job_files(
         kept.remove(earlier)
     if stretches and any(log.process.measures != stretches[-1].process.measures for log in kept):
         builder.notice("Workers that started before a measure was added do not measure it.")
-    for log in sorted(kept, key=lambda log: (_ROLE_ORDER[log.process.role], log.process.rank or 0)):
+    for log in sorted(kept, key=lambda log: (ROLES.index(log.process.role), log.process.rank or 0)):
         builder.include(log.tables)
     for sentence in log_native.notices_of_absence(log.life.libraries_called for log in logs.values()):
         builder.notice(sentence)

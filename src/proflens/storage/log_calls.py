@@ -27,7 +27,7 @@ def read_calls(context: LogContext, native: list[log_native.NativeRow]) -> Itera
             kept.add(nodes[id - 1][0])
 
     threads: dict[int, str] = {}
-    rate = context.summary.ns_per_tick
+    rate, ns, on_gpu = context.summary.ns_per_tick, context.ns, context.log.facts.get("range_gpu", {})
     for id, row in enumerate(nodes, 1):
         parent, label_id, scope, count, self_time, overhead, wait, samples, time, low, high, squares = row
         threads[id] = threads[parent] if parent else context.totals.thread_names.get(id, f"thread {id}")
@@ -51,13 +51,11 @@ def read_calls(context: LogContext, native: list[log_native.NativeRow]) -> Itera
             flat=bool(scope & _FLAT),
             timeline=bool(scope & _TIMELINE),
             count=count + (id in running),
-            time_ns=context.ns(time + open_time) if timed else None,
-            self_ns=max(context.ns(self_time + open_self_time) - native_time.get(id, 0), 0)
-            if timed
-            else None,
-            overhead_ns=context.ns(min(overhead, time)) if timed else None,
-            wait_ns=context.ns(wait) if timed else None,
-            gpu_time_ns=context.log.facts.get("range_gpu", {}).get(id),
+            time_ns=ns(time + open_time) if timed else None,
+            self_ns=max(ns(self_time + open_self_time) - native_time.get(id, 0), 0) if timed else None,
+            overhead_ns=ns(min(overhead, time)) if timed else None,
+            wait_ns=ns(wait) if timed else None,
+            gpu_time_ns=on_gpu.get(id),
             laps=laps if timed and samples else None,
             memory=context.memory(Owner.NODE, id),
             metrics=metrics.get(id, {}),

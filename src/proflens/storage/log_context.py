@@ -40,7 +40,7 @@ class LogContext:
                 self._memory[owner, id][self.devices[place]] = figures
 
     def ns(self, ticks: float) -> int:
-        return max(round(ticks * self.summary.ns_per_tick), 0)
+        return round(ticks * self.summary.ns_per_tick) if ticks > 0 else 0
 
     def ns_column(self, ticks: Column) -> Column:
         return np.maximum(ticks * self.summary.ns_per_tick + 0.5, 0).astype(np.int64)

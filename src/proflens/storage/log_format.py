@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,8 +167,7 @@ def decode(data: bytes | bytearray | memoryview) -> Log:
         raise ProflensError("it ends before its first checkpoint")
 
     log = Log(_totals(_Cells(last_totals)))
-    for kind, payload in kept[:committed]:
-        _read_names(log, kind, _Cells(payload))
+    _read_names(log, kept[:committed])
     for payload in [payload for kind, payload in kept[:committed] if kind == Record.NATIVE_CALLS][-1:]:
         cells = _Cells(payload)
         log.native_functions = {cells.number(): (cells.number(), cells.text()) for _ in range(cells.number())}
@@ -187,47 +187,66 @@ def _records(view: memoryview) -> Iterator[tuple[int, memoryview]]:
         yield kind, payload
 
 
+# The processes of a job have the same names, which are then decoded and held once.
+_path = lru_cache(maxsize=4096)(os.fsdecode)
+
+
+@lru_cache(maxsize=4096)
+def _text(content: bytes) -> str:
+    return content.decode("utf-8", "surrogatepass")
+
+
 class _Cells:
+    """A record's values, read in order."""
+
     def __init__(self, payload: memoryview) -> None:
-        self._rest = payload
+        self._data, self._at = bytes(payload), 0
 
     def __bool__(self) -> bool:
-        return len(self._rest) > 0
+        return self._at < len(self._data)
 
-    def _take(self, size: int) -> memoryview:
-        if not 0 <= size <= len(self._rest):
+    def _take(self, size: int) -> bytes:
+        start = self._at
+        self._at += size
+        if size < 0 or self._at > len(self._data):
             raise ValueError("a record is shorter than it says")
-        taken, self._rest = self._rest[:size], self._rest[size:]
-        return taken
+        return self._data[start : self._at]
 
     def numbers(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(f"<{layout}", self._take(8 * len(layout)))
 
     def number(self) -> int:
-        return int(self.numbers("q")[0])
+        return int.from_bytes(self._take(8), "little", signed=True)
 
     def content(self) -> bytes:
-        return bytes(self._take(self.number()))
+        return self._take(self.number())
 
     def text(self) -> str:
-        return self.content().decode("utf-8", "surrogatepass")
+        return _text(self.content())
 
     def path(self) -> str:
-        return os.fsdecode(self.content())
+        return _path(self.content())
 
     def table(self, columns: np.dtype[np.void]) -> Table:
         return np.frombuffer(bytearray(self._take(self.number() * columns.itemsize)), columns)
 
 
-def _read_names(log: Log, kind: int, cells: _Cells) -> None:
-    while cells and kind == Record.FACTS:
-        key = cells.text()
-        log.facts[key] = ast.literal_eval(cells.text())
-    while cells and kind == Record.LABELS:
-        log.labels.append(Label(cells.number(), cells.number(), cells.number(), cells.text(), cells.path()))
-    if kind == Record.SOURCE:
-        found, path, content = cells.number(), cells.path(), cells.content()
-        log.sources.append(SourceFile(path, content if found else None))
+def _read_names(log: Log, records: list[tuple[int, memoryview]]) -> None:
+    facts = {}
+    for kind, payload in records:
+        if kind not in (Record.FACTS, Record.LABELS, Record.SOURCE):
+            continue
+        cells = _Cells(payload)
+        while cells and kind == Record.FACTS:
+            key = cells.text()
+            facts[key] = cells.content()
+        while cells and kind == Record.LABELS:
+            log.labels.append(Label._make([*cells.numbers("qqq"), cells.text(), cells.path()]))
+        if kind == Record.SOURCE:
+            found, path, content = cells.number(), cells.path(), cells.content()
+            log.sources.append(SourceFile(path, content if found else None))
+    # Checkpoints replace facts, and parsing one is slow: only the last of each is parsed.
+    log.facts = {key: ast.literal_eval(text.decode("utf-8", "surrogatepass")) for key, text in facts.items()}
 
 
 def _stories(cells: _Cells) -> list[Story]:
