@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 
-from proflens.model import rows, streams
+from proflens.model import evidence, rows, streams
 from proflens.model.builder import Builder
 from proflens.reporters import write_report
 
@@ -97,6 +97,16 @@ def job(**process):
         rows.Block(process=0, device="cpu", bytes=128 * MIB, file=FILE, line=12),
         rows.Block(process=0, device="cpu", bytes=576 * MIB, file=FILE, line=7, shape=(4096, 4096)),
         **{"pid": 41, "command": "job.py", "wall_ns": 1700 * MS, "overhead_ns": 700 * MS} | process,
+    )
+
+
+def leak_with_backticks():
+    place, holder = ("/project/`job.py", 1), "kept['a`b']"
+    loop = {"loop": place, "loop_kind": "loop", "steps": 50, "bytes": MIB, "allocations": ((*place, MIB),)}
+    held = {"retained": place, "variable": "kept", "holder": holder, "path": f"{holder}[0]"}
+    return built(
+        line(1, "<module>", 1, file=place[0], source=f"{holder}.append(x)  # see `x`", hits=50),
+        evidence.Growth(process=0, device="cpu", signal="blocks", **loop, **held),
     )
 
 

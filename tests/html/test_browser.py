@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import handmade
 import numpy as np
 import pytest
 from handmade import FILE, MIB, MS, built, call, events, job, line, report, together
@@ -243,6 +244,7 @@ def test_the_selector_box_agrees_with_css(show):
     expect(status).to_have_text("Selected: 13 modules. Total: 90.0 ms, 90.0% of all. Slowest: 20.0 ms.")
     selectors = ["*", "Block > Linear, #head", "#root > *", "blocks.*.fc*", "#2 #fc1; #embed;", "Linear#head"]
     selectors += [":first-child", "Block:nth-child(2n+1) :not(Linear)", "ReLU + *", "#embed ~ :last-child"]
+    selectors += ["Block > :not(ReLU, #fc1)", "Linear:not(#2 > *, :not(blocks.*.*))"]
     for selector in selectors:
         chosen = [module for module in select(tables, selector).modules if module.selected]
         box.fill(selector)
@@ -415,3 +417,9 @@ def test_run_writes_the_page_of_a_real_program(show, sandbox):
     page.get_by_role("button", name="Peak 128 MiB program.py:2").click()
     row(page, "program.py:2").get_by_role("link").click()
     expect_cells(page.locator(".target"), "3", "64.0 MiB")
+
+
+def test_a_users_backticks_quote_nothing(show):
+    page = show(handmade.leak_with_backticks())
+    expect(page.locator(".finding .message code")).to_have_text(["kept['a`b']", "kept['a`b'][0]"])
+    expect(page.locator(".finding .message")).to_contain_text("`job.py:1 keeps it in kept")

@@ -4,9 +4,11 @@ import io
 import json
 import math
 import os
+import random
 import subprocess
 import sys
 
+import handmade
 import pytest
 from handmade import FILE, MIB, MS, built, call, job, line, report, spread, together
 from markdown_it import MarkdownIt
@@ -14,7 +16,10 @@ from markdown_it import MarkdownIt
 import proflens
 from proflens.cli import main
 from proflens.model.tables import Tables
-from proflens.reporters import FORMATS, save_report, write_report
+from proflens.reporters import FORMATS, markdown, save_report, write_report
+from proflens.views import findings
+from proflens.views.labels import quoted
+from proflens.views.parts import Code, Column, Heading, Paragraph, Row, Table
 
 HOSTILE = "=[red]a|b[/] <i>*c* `d` :smile: \x1b[2J"
 SHOWN = HOSTILE.replace("\x1b", "\\x1b")
@@ -69,6 +74,36 @@ def test_a_markdown_parser_reads_users_text_back(view):
     assert SHOWN in ["".join(piece.content for piece in cell) for cell in cells]
     pieces = {piece.type for token in tokens for piece in token.children or ()}
     assert not pieces & {"html_inline", "em_open", "link_open"}
+
+
+def markdown_pieces(parts):
+    stream = io.StringIO()
+    markdown.write_parts(parts, stream)
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(stream.getvalue())
+    return [[(p.type, p.content) for p in token.children if p.content] for token in tokens if token.children]
+
+
+def test_any_text_survives_every_part_of_markdown():
+    rng = random.Random(0)
+    letters = [*"``` \\|*_[]()<>#~&!-+=.a", "``", "12. ", "&amp;"]
+    for text in filter(
+        None, ("".join(rng.choices(letters, k=rng.randint(1, 7))).strip() for _ in range(500))
+    ):
+        plain, code = ("text", text), ("code_inline", text)
+        table = Table([Column("A", "name"), Column("B", "code")], [Row([text, Code.alone(text)])])
+        parts = [Heading(text), Paragraph(text, verbatim=True), table, Paragraph(f"in {quoted(text)}, `b`")]
+        assert markdown_pieces(parts) == [
+            *([plain], [plain], [("text", "A")], [("text", "B")], [plain], [code]),
+            [("text", "in "), code, ("text", ", "), ("code_inline", "b")],
+        ], text
+
+
+def test_backticks_in_a_key_a_file_name_and_a_source_line_stay():
+    tables = handmade.leak_with_backticks()
+    message, source, _ = markdown_pieces(findings.parts(tables))[1:]
+    assert [text for kind, text in message if kind == "code_inline"] == ["kept['a`b']", "kept['a`b'][0]"]
+    assert "`job.py:1 keeps it in " in message[0][1]
+    assert source == [("text", f"`job.py:1  {tables.lines[0].source}")]
 
 
 @pytest.mark.parametrize("format", [name for name in FORMATS if name != "html"])  # its data is compressed

@@ -59,6 +59,10 @@ export function windowAt(curve: Curve, centre: number, width: number): Zoom | un
   return [from, Math.round(from + width)];
 }
 
+/** What a zoom centres on: the chosen moment, else the peak, else the middle of what is shown. */
+export const focusOf = (curve: Curve, [from, to]: Zoom, moment?: number) =>
+  [moment ?? curve.peak.atNs, (from + to) / 2].find((ns) => from <= ns && ns <= to)!;
+
 /** A time, with the digits that the zoom makes visible. */
 export const momentName = (ns: number, [from, to]: Zoom) =>
   precise(ns, (to - from) / 500, unitFor(LONG_TIMES, Math.abs(ns)));
@@ -141,7 +145,7 @@ export function Chart(props: Props) {
 
   useLayoutEffect(() => plot.current?.setScale("x", { min: from, max: to }), [curve, width, dark, from, to]);
 
-  const focus = [moment ?? curve.peak.atNs, (from + to) / 2].find((ns) => from <= ns && ns <= to)!;
+  const focus = focusOf(curve, [from, to], moment);
   function step(direction: number) {
     const [first, last] = wholeOf(curve);
     const ns = Math.round(Math.min(Math.max(focus + (direction * (to - from)) / KEY_STEPS, first), last));

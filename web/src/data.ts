@@ -31,11 +31,12 @@ export interface Heading {
   level: number;
 }
 
-export type Part = Heading | Table | { type: "paragraph"; text: string; tone: Tone };
+export type Part = Heading | Table | { type: "paragraph"; text: string; tone: Tone; verbatim: boolean };
 
 export interface Finding {
   kind: string;
   alarm: boolean;
+  ofMemory: boolean;
   message: string;
   advice: string | null;
   place: string | null;

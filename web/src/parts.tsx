@@ -26,11 +26,7 @@ export function Parts({ parts, filter }: Props) {
         if (part.type === "heading") return <Title heading={part} />;
         if (part.type === "table")
           return <DataTable table={part} only={filter ? matching(part, filter) : undefined} />;
-        return (
-          <p class={part.tone}>
-            <Prose text={part.text} />
-          </p>
-        );
+        return <p class={part.tone}>{part.verbatim ? part.text : <Prose text={part.text} />}</p>;
       })}
     </>
   );

@@ -3,6 +3,7 @@
 import hljs from "highlight.js/lib/core";
 import python from "highlight.js/lib/languages/python";
 import { useContext, useMemo } from "preact/hooks";
+import type { SourceFile } from "./data";
 import { Files } from "./hooks";
 import { Link, type Route } from "./route";
 
@@ -38,10 +39,18 @@ export function Code({ text }: { text: string }) {
   return <Tokens tokens={useMemo(() => highlighted([text])[0], [text])} />;
 }
 
-/** Sentences quote commands and source in backticks. */
+const QUOTE = /(?<![^\s(])(?:`([^`\s](?:[^`]*[^`\s])?)`|(``+) (.+?) \2)(?![`\w])/gs;
+
+/** Sentences quote commands and source in backticks, as proflens.views.labels.quoted writes them. */
 export function Prose({ text }: { text: string }) {
-  const pieces = text.split(/(?<![^\s(])`([^`]+)`(?!`)/);
-  return <>{pieces.map((piece, n) => (n % 2 ? quoted(piece, /^$|\. $/.test(pieces[n - 1])) : piece))}</>;
+  const pieces = [];
+  let start = 0;
+  for (const found of text.matchAll(QUOTE)) {
+    const before = text.slice(start, found.index);
+    pieces.push(before, quoted(found[1] ?? found[3], /^$|\. $/.test(before)));
+    start = found.index + found[0].length;
+  }
+  return <>{[...pieces, text.slice(start)]}</>;
 }
 
 /** What the terminal reaches by an option is a tab here. */
@@ -55,13 +64,20 @@ function quoted(text: string, opensSentence: boolean) {
   );
 }
 
+export const sourceRoute = (file: SourceFile, line?: number): Route => ({
+  view: "lines",
+  file: file.name,
+  role: file.role === "main" ? undefined : file.role,
+  line: line?.toString(),
+});
+
 /** Where `file.py:12` is in the source view, if the report has that file. */
 export function useLineRoute(place: string | null): Route | undefined {
   const files = useContext(Files);
   const [, name, line] = place?.match(/^(.*):(\d+)$/) ?? [];
   const namesakes = files.filter((file) => file.name === name);
   const file = namesakes.find((file) => file.lines.some(({ number }) => number === +line)) ?? namesakes[0];
-  return file && { view: "lines", file: name, role: file.role === "main" ? undefined : file.role, line };
+  return file && sourceRoute(file, +line);
 }
 
 export function Place({ place }: { place: string }) {

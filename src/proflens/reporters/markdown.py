@@ -7,11 +7,15 @@ from typing import Any, TextIO
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import encoding_of, visible
 from proflens.views import View
+from proflens.views.labels import quoted
 from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
 
 _WIDTH = 100  # of a drawing
 _DEEPEST_INDENT = 30
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)](?: |$))")
+# What `quoted` writes, and no stray backtick of a name beside it. web/src/text.tsx has the same.
+_QUOTE = re.compile(r"(?<![^\s(])(?:`([^`\s](?:[^`]*[^`\s])?)`|(``+) (.+?) \2)(?![`\w])", re.DOTALL)
 
 
 def write(tables: Tables, view: View, stream: TextIO) -> None:
@@ -30,7 +34,8 @@ def _lines(part: Part, encoding: str) -> Iterator[str]:
         if part.detail:
             yield f"\n{_text(part.detail, encoding)}"
     elif isinstance(part, Paragraph):
-        yield ("> " if part.tone == "warning" else "") + _prose(part.text, encoding)
+        write = _text if part.verbatim else _prose
+        yield ("> " if part.tone == "warning" else "") + write(part.text.lstrip(" "), encoding)
     elif isinstance(part, Table):
         yield from _table(part.measured(), encoding)
     else:
@@ -60,7 +65,7 @@ def _cell(column: Column, value: Any, row: Row, encoding: str) -> str:
     text = column.write(value)
     if isinstance(value, Code) and text.strip():
         indent = "&nbsp;" * (len(text) - len(text.lstrip()))
-        return indent + _code(visible(text.strip(), encoding)).replace("|", "\\|")
+        return indent + quoted(visible(text.strip(), encoding)).replace("|", "\\|")
     if column.kind == "name" and value is not None:
         indent = "&nbsp;&nbsp;" * min(row.depth, _DEEPEST_INDENT)
         return indent + _text(text if row.depth <= _DEEPEST_INDENT else f"{row.depth}> {text}", encoding)
@@ -70,17 +75,15 @@ def _cell(column: Column, value: Any, row: Row, encoding: str) -> str:
 
 
 def _prose(text: str, encoding: str) -> str:
-    """Paragraphs quote commands and source in backticks."""
-    pieces = re.split(r"(?<![^\s(])`([^`]+)`(?!`)", text)
-    return "".join(
-        _code(visible(piece, encoding)) if n % 2 else _text(piece, encoding) for n, piece in enumerate(pieces)
-    )
-
-
-def _code(text: str) -> str:
-    longest = max(map(len, re.findall("`+", text)), default=0)
-    return f"{'`' * (longest + 1)} {text} {'`' * (longest + 1)}" if longest else f"`{text}`"
+    pieces, start = list[str](), 0
+    for found in _QUOTE.finditer(text):
+        pieces += (
+            _text(text[start : found.start()], encoding),
+            quoted(visible(found[1] or found[3], encoding)),
+        )
+        start = found.end()
+    return "".join([*pieces, _text(text[start:], encoding)])
 
 
 def _text(text: str, encoding: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", visible(text, encoding))
+    return _LIST_NUMBER.sub(r"\g<0>\\", _MARKUP.sub(r"\\\g<0>", visible(text, encoding)))

@@ -1,6 +1,7 @@
 """Names for places, devices and processes."""
 
 import os
+import re
 
 from proflens.model.rows import Call, Process, Role
 from proflens.model.tables import Tables
@@ -50,6 +51,12 @@ def role_name(tables: Tables, role: Role) -> str:
     if number == 1:
         return f"{role} process"
     return f"{units.counted(number, f'{role} process', f'{role} processes')} together"
+
+
+def quoted(code: str) -> str:
+    """In backticks; as in Markdown, more of them than it has in a row itself."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", code)), default=0))
+    return f"{fence} {code.strip()} {fence}" if fence[1:] else f"`{code.strip()}`"
 
 
 def joined(*phrases: str | None) -> str:

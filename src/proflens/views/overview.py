@@ -55,7 +55,7 @@ def opening(tables: Tables) -> Iterator[Part]:
     # Nothing of these was lost, but their figures are those of a shorter run.
     stopped = [p for p in mains if p.complete and p.ending not in (None, "exec", "outlived")]
     for process in [p for p in stopped if p.ending != "exit" or p.last_file][:_UNFINISHED]:
-        yield Paragraph(endings.unfinished(tables, process), "warning")
+        yield Paragraph(endings.unfinished(tables, process), "warning", verbatim=True)
 
 
 def _unfinished(tables: Tables) -> Iterator[Part]:
@@ -67,7 +67,7 @@ def _unfinished(tables: Tables) -> Iterator[Part]:
     for process in processes[:_UNFINISHED]:
         text = sources.line(process.last_file, process.last_line)
         sentence = endings.unfinished(tables, process)
-        yield Paragraph(f"{sentence[:-1]}: {text.strip()}" if text else sentence, "warning")
+        yield Paragraph(f"{sentence[:-1]}: {text.strip()}" if text else sentence, "warning", verbatim=True)
     if more := len(processes[_UNFINISHED:]):
         yield Paragraph(f"{units.counted(more, 'more process', 'more processes')} did not finish.", "warning")
 

@@ -32,10 +32,13 @@ class Heading:
 
 @dataclass(frozen=True)
 class Paragraph:
+    """Backticks quote code. A user's text goes between them through `labels.quoted`."""
+
     text: str
     tone: Tone = "plain"
     indent: int = 0  # in a terminal
     hanging: bool = False  # the first line is not indented
+    verbatim: bool = False  # its backticks are the user's, and quote nothing
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,13 @@ import type { Finding, Report, SourceFile } from "../data";
 import { useFittingColumns } from "../hooks";
 import { Absent } from "../parts";
 import { Link, numberIn, type Route } from "../route";
-import { Code, highlighted, Tokens } from "../text";
+import { Code, highlighted, sourceRoute, Tokens } from "../text";
 import { count } from "../units";
 import { FindingText } from "./summary";
 
 const CONTEXT = 3; // lines around each one that is shown for its own sake
 const SHORTEST_FOLD = 8;
 const MOST_MEASURED = 400; // of a file that has more, the coldest lines are folded too
-
-const routeOf = (file: SourceFile, line?: number): Route => ({
-  view: "lines",
-  file: file.name,
-  role: file.role === "main" ? undefined : file.role,
-  line: line?.toString(),
-});
 
 export function Lines({ report, route }: { report: Report; route: Route }) {
   const { files, parts } = report.lines;
@@ -31,7 +24,7 @@ export function Lines({ report, route }: { report: Report; route: Route }) {
       {files.length > 1 && (
         <aside aria-label="Files">
           {files.map((other) => (
-            <Link to={routeOf(other)} current={other === file} title={other.path}>
+            <Link to={sourceRoute(other)} current={other === file} title={other.path}>
               <span class="clip">
                 {other.name}
                 {other.role !== "main" && <small> {other.role}</small>}
@@ -148,7 +141,7 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
             data-line={number}
           >
             {shown.map((column) => figure(column, index))}
-            <th scope="row">{measured ? <Link to={routeOf(file, number)}>{number}</Link> : number}</th>
+            <th scope="row">{measured ? <Link to={sourceRoute(file, number)}>{number}</Link> : number}</th>
             <td class="source" style={{ "--indent": Math.max(file.text[number - 1].search(/\S/), 0) }}>
               {measured?.earlierText ? (
                 <Code text={measured.earlierText} />

@@ -1,7 +1,7 @@
 // The curve of a device, and what was alive at its peak or at a chosen moment.
 
 import { useMemo } from "preact/hooks";
-import { Chart, levelsAt, momentName, wholeOf, windowAt, type Zoom } from "../chart";
+import { Chart, focusOf, levelsAt, momentName, wholeOf, windowAt, type Zoom } from "../chart";
 import { Choice } from "../controls";
 import { levels, type Blocks, type Column, type Curve, type Report, type Row, type Table } from "../data";
 import { Absent, Cards, Parts } from "../parts";
@@ -21,8 +21,7 @@ export function Memory({ report: { memory }, route }: { report: Report; route: R
       : undefined;
   const [first, last] = zoom ?? wholeOf(curve);
   const onZoom = (next?: Zoom) => adjust({ from: next?.[0].toString(), to: next?.[1].toString() });
-  const focus = [moment ?? curve.peak.atNs, (first + last) / 2].find((ns) => first <= ns && ns <= last)!;
-  const [heading, ...atPeak] = curve.parts;
+  const focus = focusOf(curve, [first, last], moment);
   return (
     <>
       <section class="card">
@@ -66,7 +65,7 @@ export function Memory({ report: { memory }, route }: { report: Report; route: R
       </section>
       <section class="card" aria-live="polite" key={curve}>
         {moment === undefined ? (
-          <Parts parts={[heading, ...atPeak]} />
+          <Parts parts={curve.parts} />
         ) : (
           <Moment curve={curve} ns={moment} zoom={[first, last]} />
         )}

@@ -5,7 +5,6 @@ import { go, Link } from "../route";
 import { Code, Prose, useLineRoute } from "../text";
 
 const KIND_NAMES: Record<string, string> = { peak: "Peak memory" };
-const OF_MEMORY = ["peak", "saving", "growth"];
 
 interface FindingProps {
   finding: Finding;
@@ -14,7 +13,7 @@ interface FindingProps {
 
 export function FindingText({ finding, advises }: FindingProps) {
   const name = KIND_NAMES[finding.kind] ?? finding.kind.replaceAll("_", " ");
-  const tone = finding.alarm ? "alarm" : OF_MEMORY.includes(finding.kind) ? "memory" : "time";
+  const tone = finding.alarm ? "alarm" : finding.ofMemory ? "memory" : "time";
   return (
     <>
       <span class={`tag ${tone}`}>{name}</span>

@@ -14,7 +14,9 @@ def encoded(parts: Iterable[Part]) -> list[Record]:
         if isinstance(part, Heading):
             found.append({"type": "heading", "text": part.text, "detail": part.detail, "level": part.level})
         elif isinstance(part, Paragraph):
-            found.append({"type": "paragraph", "text": part.text, "tone": part.tone})
+            found.append(
+                {"type": "paragraph", "text": part.text, "tone": part.tone, "verbatim": part.verbatim}
+            )
         elif isinstance(part, Table) and part.rows:
             found.append(table(part))
     return found

@@ -76,6 +76,7 @@ def _finding(sources: Sources, finding: Finding) -> Record:
     return {
         "kind": finding.kind,
         "alarm": finding.alarm,
+        "ofMemory": finding.device is not None,
         "message": finding.message,
         "advice": finding.advice,
         "place": sources.place(finding.file, finding.line),

@@ -99,7 +99,7 @@ class TableWriter:
         return gap
 
     def _draw(self, slots: list[_Slot], rows: Sequence[Row]) -> Iterator[str]:
-        """Every cell is padded to its width, so a line is their join. Rich's tables take ten times as long."""
+        """Every cell is padded to its width, so a line is their join. Rich's tables are far slower."""
         gap, deepest = " " * self._share_out(slots), max(row.depth for row in rows)
         blanks = [" " * slot.width for slot in slots]
 

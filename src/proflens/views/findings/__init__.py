@@ -53,7 +53,8 @@ def parts(tables: Tables) -> Iterator[Part]:
     for number, finding in enumerate(alarms[:_SHOWN], 1):
         yield Paragraph(f"{number}. {finding.message}", "strong", indent=3, hanging=True)
         if text := sources.line(finding.file, finding.line):
-            yield Paragraph(f"{sources.place(finding.file, finding.line)}  {text.strip()}", "faint", indent=3)
+            place = sources.place(finding.file, finding.line)
+            yield Paragraph(f"{place}  {text.strip()}", "faint", indent=3, verbatim=True)
         if finding.advice:
             yield Paragraph(finding.advice, indent=3)
     if more := len(alarms[_SHOWN:]):

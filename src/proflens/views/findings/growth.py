@@ -67,11 +67,11 @@ def _sentences(growth: Growth, process: str) -> Iterator[str]:
         stopped = f": the search stopped after {growth.searched:,} objects" if growth.searched else ""
         yield f"Its holder was not found{stopped}."
         return
-    way = f", through `{growth.path}`" if growth.path != growth.holder else ""
+    way = f", through {labels.quoted(growth.path)}" if growth.path and growth.path != growth.holder else ""
     if growth.retained:
-        yield f"{labels.place(*growth.retained)} keeps it in `{growth.holder}`{way}."
+        yield f"{labels.place(*growth.retained)} keeps it in {labels.quoted(growth.holder)}{way}."
     else:
-        yield f"It is held by `{growth.holder}`{way}; the line that adds to that was not seen."
+        yield f"It is held by {labels.quoted(growth.holder)}{way}; the line that adds to that was not seen."
 
 
 def _advice(growth: Growth) -> str:

@@ -21,12 +21,12 @@ def find(tables: Tables) -> Iterator[Finding]:
         message = f"{labels.memory_name(peak.device)} peaks at {units.size(peak.bytes)}{where}."
         advice = None
         if widened := _widened(peak, blocks):
-            first = f", such as `{widened[0].expression}`" if widened[0].expression else ""
+            first = f", such as {labels.quoted(widened[0].expression)}" if widened[0].expression else ""
             message += (
                 f" Of that, {units.size(_size(widened))} is float64 temporaries in float32 work{first}."
             )
-            sources = [b.name for b in blocks if b.dtype == "float64" and b.name not in (None, _TEMPORARY)]
-            culprit = f"`{sources[0]}` is float64" if sources else "An operand is float64"
+            sources = [b.name for b in blocks if b.dtype == "float64" and b.name and b.name != _TEMPORARY]
+            culprit = f"{labels.quoted(sources[0])} is float64" if sources else "An operand is float64"
             advice = f"{culprit}, which widens all that it meets. Make it float32, if that is precise enough."
         names = dict.fromkeys(block.name for block in blocks if block.name and block.name != _TEMPORARY)
         yield Finding(
