@@ -7,13 +7,14 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
 
-from proflens.model.rows import Row
+from proflens.model.rows import Row, Spread
 from proflens.model.streams import Stream
 from proflens.storage import columns
 
@@ -42,15 +43,28 @@ def _read_text(text: str | bytes) -> str:
 
 _CODECS: dict[Any, _Codec] = {
     int: _Codec("INTEGER", lambda number: number.item() if isinstance(number, np.generic) else number),
-    bool: _Codec("INTEGER", bool, bool),
+    bool: _Codec("INTEGER", int, bool),
     float: _Codec("REAL", lambda number: "NaN" if math.isnan(number) else float(number), float),
     str: _Codec("TEXT", _write_text, _read_text),
 }
-_JSON = _Codec("TEXT", lambda value: json.dumps(value, default=_plain), json.loads)
 
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else msgspec.structs.asdict(value)
+
+
+_write_json = json.JSONEncoder(default=_plain).encode
+
+
+def _write_spread(spread: Spread) -> str:
+    """Every call has one. msgspec is far faster, but has no NaN and takes only valid text."""
+    if math.isfinite(spread.sum + spread.min + spread.max + spread.squares) and spread.unit.isascii():
+        return msgspec.json.encode(spread, enc_hook=_plain).decode()
+    return _write_json(spread)
+
+
+_JSON = _Codec("TEXT", _write_json, json.loads)
+_CODECS[Spread] = _Codec("TEXT", _write_spread, json.loads)
 
 
 class _Layout(NamedTuple):
@@ -115,18 +129,33 @@ def write_table(database: sqlite3.Connection, name: str, kind: type, rows: Seque
             )
 
 
-def _cells(kind: type, rows: Sequence[Any]) -> dict[str, tuple[_Codec, Iterable[Any]]]:
-    return {
-        name: (codec, [getattr(row, name) for row in rows]) for name, codec in _layout(kind).cells.items()
-    }
+def _cells(kind: type, rows: Sequence[Any]) -> dict[str, tuple[_Codec, Sequence[Any]]]:
+    return {name: (codec, list(map(attrgetter(name), rows))) for name, codec in _layout(kind).cells.items()}
 
 
-def _create(database: sqlite3.Connection, name: str, cells: dict[str, tuple[_Codec, Iterable[Any]]]) -> None:
+def _create(database: sqlite3.Connection, name: str, cells: dict[str, tuple[_Codec, Sequence[Any]]]) -> None:
     declared = ", ".join(f'"{column}" {codec.sql_type}' for column, (codec, _) in cells.items())
     database.execute(f'CREATE TABLE "{name}" ({declared})')
-    values = [_converted(codec.write, column) for codec, column in cells.values()]
-    marks = ", ".join("?" * len(cells))
-    database.executemany(f'INSERT INTO "{name}" VALUES ({marks})', zip(*values, strict=True))
+    # Binding a None is slow, so a column that has nothing else is left to its default.
+    filled = {
+        column: _written(*cell)
+        for column, cell in cells.items()
+        if any(value is not None for value in cell[1])
+    }
+    if filled:
+        names, marks = ", ".join(f'"{column}"' for column in filled), ", ".join("?" * len(filled))
+        database.executemany(
+            f'INSERT INTO "{name}" ({names}) VALUES ({marks})', zip(*filled.values(), strict=True)
+        )
+
+
+def _written(codec: _Codec, column: Sequence[Any]) -> Iterable[Any]:
+    """Most columns need no conversion, which is quicker to see for a whole column than for each value."""
+    if codec is _CODECS[int] and set(map(type, column)) <= {int, NoneType}:
+        return column
+    if codec is _CODECS[str] and all(text is None or text.isascii() for text in set(column)):
+        return column
+    return _converted(codec.write, column)
 
 
 def _converted(convert: Callable[[Any], Any] | None, column: Iterable[Any]) -> Iterable[Any]:
