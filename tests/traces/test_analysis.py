@@ -141,7 +141,8 @@ def test_kernels_are_joined_to_operators(tmp_path, call):
     assert (gpu["busy_ns"], gpu["idle_ns"]) == (60_000, 40_000)
 
 
-def test_split_of_a_step_and_its_collectives(tmp_path):
+@pytest.mark.parametrize("kernel", ["ncclDevKernel_AllReduce_Sum_f16", "ncclSymkDevKernel_AllReduce_AGxLL_R"])
+def test_split_of_a_step_and_its_collectives(tmp_path, kernel):
     events = [
         annotation("ProfilerStep#1", 0, 200),
         annotation("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 0, 20),
@@ -151,7 +152,7 @@ def test_split_of_a_step_and_its_collectives(tmp_path):
         *launch("relu", 36, 40, 20, 1),  # still running when backward begins
         span("autograd::engine::evaluate_function: MmBackward0", 50, 50, tid=2),
         annotation("nccl:all_reduce", 80, 5, tid=2, Input_Dims=[[10, 10]], Input_type=["c10::Half"]),
-        *launch("ncclDevKernel_AllReduce_Sum_f16", 81, 100, 30, 2, tid=2, stream=9),
+        *launch(kernel, 81, 100, 30, 2, tid=2, stream=9),
         annotation("Optimizer.step#SGD.step", 130, 40),
         span("aten::add_", 135, 5),
     ]

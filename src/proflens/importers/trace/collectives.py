@@ -13,7 +13,7 @@ from proflens.model.activity import Collective
 from proflens.model.nesting import Mask, nearest, pick, sums
 from proflens.model.spans import Kernels, Spans
 
-_KERNEL = re.compile(r"(?:void )?[nr]ccl(?:Dev)?Kernel_?([A-Za-z]*)")
+_KERNEL = re.compile(r"(?:void )?[nr]ccl(?:Symk?)?(?:Dev)?Kernel_?([A-Za-z]*)")
 _ITEM_SIZES = {
     1: "bool byte char signedchar unsignedchar float8_e4m3fn float8_e5m2",
     2: "half bfloat16 short shortint",
