@@ -8,5 +8,5 @@ def verdict_of(subject):
 
 
 def expect_broken(subject, words):
-    verdict, detail = verdict_of(subject)
-    assert verdict == "BROKEN" and words in detail, (verdict, detail)
+    verdict, *details = verdict_of(subject)
+    assert verdict == "BROKEN" and words in str(details), (verdict, details)

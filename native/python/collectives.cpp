@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "interpose/mpi_library.h"
 #include "interpose/wrappers.h"
 #include "python/session.h"
 
@@ -38,6 +39,10 @@ PyObject* hook_wrappers(PyObject*, PyObject* family) {
   if (number < 0 || number >= kFamilies) return PyErr_Format(PyExc_ValueError, "no such family: %R", family);
   Unseen unseen;
   return PyLong_FromSize_t(hook_family(Family(number)));
+}
+
+PyObject* mpi_is_unknown(PyObject*, PyObject*) {
+  return PyBool_FromLong(find_definition("MPI_Init") && !MpiLibrary::loaded());
 }
 
 // Native, so that the program's stack gains no frame for the recorder or torch.compile to follow.

@@ -6,6 +6,7 @@
 namespace proflens {
 
 PyObject* hook_wrappers(PyObject* module, PyObject* family);
+PyObject* mpi_is_unknown(PyObject* module, PyObject*);
 PyObject* run_collective(PyObject* module, PyObject* const* arguments, Py_ssize_t count);
 
 }  // namespace proflens

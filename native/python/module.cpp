@@ -8,6 +8,7 @@
 #include "python/environment.h"
 #include "python/frame_slots.h"
 #include "python/lifecycle.h"
+#include "python/metric_functions.h"
 #include "python/python_heap.h"
 #include "python/session.h"
 #include "python/types.h"
@@ -15,23 +16,10 @@
 namespace proflens {
 namespace {
 
-PyObject* custom_metric_reader = nullptr;
-
-bool read_custom_metric(int metric, double& value) {
-  if (!custom_metric_reader) return false;
-  CallingOut calling_out;
-  Ref result(PyObject_CallFunction(custom_metric_reader, "i", metric));
-  value = result ? PyFloat_AsDouble(result) : 0;
-  return !PyErr_Occurred();
-}
-
-PyObject* keep(PyObject*& slot, PyObject* callable) {
-  Py_XSETREF(slot, callable == Py_None ? nullptr : Py_NewRef(callable));
+PyObject* set_range_listener(PyObject*, PyObject* listener) {
+  Py_XSETREF(range_listener, listener == Py_None ? nullptr : Py_NewRef(listener));
   Py_RETURN_NONE;
 }
-
-PyObject* set_range_listener(PyObject*, PyObject* listener) { return keep(range_listener, listener); }
-PyObject* set_custom_metric_reader(PyObject*, PyObject* reader) { return keep(custom_metric_reader, reader); }
 
 PyObject* mark(PyObject*, PyObject* name) {
   if (!PyUnicode_CheckExact(name)) return PyErr_Format(PyExc_TypeError, "a mark's name must be a str");
@@ -60,50 +48,6 @@ PyObject* call_recorded(PyObject*, PyObject* const* arguments, Py_ssize_t count)
   PyObject* result = PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, nullptr);
   locals.muted = muted, locals.unseen = unseen;
   return result;
-}
-
-PyObject* list_metrics(PyObject*, PyObject*) {
-  Ref list(PyList_New(0));
-  for (int metric = 0; list && metric < built_in_metrics(); ++metric) {
-    const MetricInfo& info = metric_info(metric);
-    PyObject* readable = read_metrics(MetricSet{1} << metric).empty() ? Py_False : Py_True;
-    Ref row(Py_BuildValue("sssO", info.name, info.unit, info.description, readable));
-    if (!row || PyList_Append(list, row) != 0) return nullptr;
-  }
-  return list.release();
-}
-
-PyObject* start_measuring(PyObject*, PyObject* set) {
-  MetricSet metrics = PyLong_AsUnsignedLongLong(set);
-  if (PyErr_Occurred()) return nullptr;
-  MetricReadings readings = read_built_in_metrics(metrics);
-  return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(readings.data()),
-                                   readings.size() * sizeof(MetricReading));
-}
-
-PyObject* measure_since(PyObject*, PyObject* token) {
-  if (!PyBytes_Check(token)) return PyErr_Format(PyExc_TypeError, "needs the result of start_measuring");
-  MetricReadings starts(PyBytes_GET_SIZE(token) / sizeof(MetricReading));
-  std::copy_n(PyBytes_AS_STRING(token), starts.size() * sizeof(MetricReading),
-              reinterpret_cast<char*>(starts.data()));
-  MetricSet metrics = 0;
-  for (const MetricReading& start : starts) metrics |= MetricSet{1} << (start.metric & (kMaxMetrics - 1));
-  MetricReadings ends = read_built_in_metrics(metrics);
-  Ref samples(PyList_New(0));
-  for (const MetricReading& start : starts) {
-    for (const MetricReading& end : ends) {
-      if (end.metric != start.metric) continue;
-      MetricSample sample = measure_between(start, end, false);
-      Ref row(Py_BuildValue("sdd", metric_info(end.metric).name, sample.value, sample.weight));
-      if (!samples || !row || PyList_Append(samples, row) != 0) return nullptr;
-    }
-  }
-  return samples.release();
-}
-
-PyObject* set_usage_of_children(PyObject*, PyObject* children) {
-  count_usage_of_children(children == Py_True);
-  Py_RETURN_NONE;
 }
 
 PyObject* status(PyObject*, PyObject*) {
@@ -144,7 +88,6 @@ PyObject* after_fork_in_child(PyObject*, PyObject*) {
 
 PyMethodDef functions[] = {
     {"set_range_listener", set_range_listener, METH_O},
-    {"set_custom_metric_reader", set_custom_metric_reader, METH_O},
     {"mark", mark, METH_O},
     {"call_unrecorded", reinterpret_cast<PyCFunction>(call_unrecorded), METH_FASTCALL},
     {"call_recorded", reinterpret_cast<PyCFunction>(call_recorded), METH_FASTCALL},
@@ -152,7 +95,9 @@ PyMethodDef functions[] = {
     {"start_measuring", start_measuring, METH_O},
     {"measure_since", measure_since, METH_O},
     {"set_usage_of_children", set_usage_of_children, METH_O},
+    {"set_custom_metric_reader", set_custom_metric_reader, METH_O},
     {"hook_wrappers", hook_wrappers, METH_O},
+    {"mpi_is_unknown", mpi_is_unknown, METH_NOARGS},
     {"run_collective", reinterpret_cast<PyCFunction>(run_collective), METH_FASTCALL},
     {"status", status, METH_NOARGS},
     {"ticks", ticks, METH_NOARGS},

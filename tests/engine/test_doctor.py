@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import threading
 
 import pytest
 from doctoring import expect_broken, verdict_of
@@ -47,7 +48,7 @@ def holding(pick):
 
 
 def replacing(owner, name, stand_in):
-    return lambda monkeypatch: monkeypatch.setattr(owner, name, stand_in)
+    return lambda monkeypatch: monkeypatch.setattr(owner, name, stand_in, raising=False)
 
 
 def unguarded(monkeypatch):
@@ -60,6 +61,8 @@ CASES = [
     ("code objects", without("calls"), "not seen"),
     ("code objects", holding(lambda frame: frame.f_code), "kept alive"),
     ("arguments", holding(lambda frame: frame.f_locals.get("argument")), "outlives"),
+    ("threads, imports", without("calls"), "not a node"),
+    ("threads, imports", replacing(threading.Thread, "_name", property(str, lambda *_: None)), "not found"),
     ("asyncio tasks", replacing(asyncio.Handle, "_run", lambda it: it._callback(*it._args)), "filed under"),
     ("Python objects", without("cpu_memory"), "but 0 were seen"),
     ("variables", replacing(peak.PeakLooks, "look", lambda self: None), "lacks its variable's name"),
@@ -104,3 +107,15 @@ def test_a_fault_sets_the_status_and_the_other_checks_go_on(monkeypatch, capsys)
     monkeypatch.setattr(_native, "ticks", lambda: 0)
     status, rows = doctor(monkeypatch, capsys, ["clock", "arguments"])
     assert (status, rows[:2]) == (1, [("BROKEN", "clock"), ("ok", "arguments")])
+
+
+def test_a_cause_that_two_checks_share_is_given_once(monkeypatch, capsys):
+    def failing():
+        checks.expect(False, "it failed", {"notices": ["Too old."]})
+
+    monkeypatch.setattr(checks, "all_checks", lambda: {"first": failing, "second": failing})
+    cli.main(["doctor"])
+    assert [row[27:] for row in capsys.readouterr().out.splitlines()[2:4]] == [
+        "it failed. Too old",
+        "it failed",
+    ]

@@ -89,6 +89,9 @@ def test_libraries_that_cannot_be_patched(monkeypatch):
     NO_SLOTS(monkeypatch)
     expect_broken("--wrap mpi", "linked statically")
     expect_broken("--wrap nccl", "linked statically")
+    monkeypatch.setattr(_native, "hook_wrappers", lambda family: 1)
+    monkeypatch.setattr(_native, "mpi_is_unknown", lambda: True)
+    expect_broken("--wrap mpi", "ABI is not known")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="tests/gpu has the checks for a real card")

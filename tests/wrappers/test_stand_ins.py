@@ -228,6 +228,16 @@ def test_a_library_that_no_process_calls_gives_one_notice(sandbox, library):
     assert calls(report, "malloc")
 
 
+def test_an_mpi_with_an_unknown_abi_has_counts_and_says_why_it_has_no_bytes(sandbox, build):
+    mpi = build("other_mpi", "int MPI_Init() { return 0; } int MPI_Bcast() { return 0; }")
+    caller = build("broadcaster", "int MPI_Bcast(); int send(void) { return MPI_Bcast(0, 8, 1, 0, 0); }", mpi)
+    report = sandbox.run(f"import ctypes\nctypes.CDLL({caller!r}).send()", "--wrap=mpi")
+    rows = [(row["name"], row["count"], row["bytes"]) for row in report["communication"]]
+    assert rows == [("MPI_Bcast", 1, None)]
+    (notice,) = report["notices"]
+    assert notice.startswith("MPI calls have no bytes")
+
+
 def test_timemory_s_function_wrappers(sandbox, library, build):
     region = build("region", "void region(void) {\n#pragma omp parallel\n__sync_synchronize(); }", "-fopenmp")
     sandbox.write(

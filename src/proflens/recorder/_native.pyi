@@ -175,6 +175,9 @@ def call_recorded(function: Callable[[*_Arguments], _T], /, *arguments: *_Argume
 def hook_wrappers(family: int, /) -> int:
     """Patches its functions, in libraries loaded later too. Returns how many slots that has taken so far."""
 
+def mpi_is_unknown() -> bool:
+    """Whether an MPI library is loaded whose ABI is not known, so that its calls have no bytes."""
+
 def run_collective(
     describe: Callable[..., Any], launch: Callable[..., _T], below: Any, keys: Any, /, *rest: object
 ) -> _T:

@@ -22,6 +22,14 @@ class Absent(Exception):
     """There is nothing to test on this machine; the message says why."""
 
 
+class Broken(Exception):
+    """The notices of the test's recording often name the cause."""
+
+    def __init__(self, fault: str, notices: list[str]) -> None:
+        super().__init__(fault)
+        self.notices = notices
+
+
 def check(subject: str) -> Callable[[Check], Check]:
     return lambda test: _checks.setdefault(subject, test)
 
@@ -40,9 +48,8 @@ def report_of(work: Callable[[], object], *measures: str, wrap: str = "") -> Rep
 
 
 def expect(condition: object, fault: str, report: Report | None = None) -> None:
-    """The report's notices often name the cause."""
     if not condition:
-        raise RuntimeError(" ".join([f"{fault}.", *report["notices"]]) if report else fault)
+        raise Broken(fault, report["notices"] if report else [])
 
 
 def expect_rise(allocate: Callable[[], object], device: str = "cpu") -> Report:

@@ -1,10 +1,12 @@
 """What is assumed of CPython."""
 
 import asyncio
+import sys
+import threading
 import weakref
 from typing import Any
 
-from proflens.cli.checks import SIZE, check, expect, expect_rise, report_of
+from proflens.cli.checks import SIZE, call_names, check, expect, expect_rise, report_of
 from proflens.recorder import _native
 from proflens.recorder.ranges import Range
 
@@ -25,17 +27,17 @@ def _lines_and_calls() -> str:
 
 @check("code objects")
 def _code_objects() -> str:
-    alive = []
+    freed = []
 
     def run_and_drop() -> None:
         names: dict[str, Any] = {}
         exec(compile("def passing(): pass\npassing()", "passing.py", "exec"), names)
-        alive.append(weakref.ref(names.pop("passing").__code__))
-        alive.append(alive.pop()() is not None)  # type: ignore[arg-type]
+        watched = weakref.ref(names.pop("passing").__code__)
+        freed.append(watched() is None)
 
     report = report_of(run_and_drop, "time")
-    expect(any(row["name"] == "passing" for row in report["calls"]), "new code is not seen", report)
-    expect(alive == [False], "code that has run is kept alive")
+    expect("passing" in call_names(report, "function"), "new code is not seen", report)
+    expect(freed == [True], "code that has run is kept alive")
     return "tracked in their extra slot, and not kept alive"
 
 
@@ -50,6 +52,21 @@ def _arguments() -> str:
     report_of(lambda: freed.append(drops(set())), "time")
     expect(freed == [True], "an argument outlives its `del` while recording")
     return "freed when they are in a plain run"
+
+
+@check("threads, imports")
+def _threads_and_imports() -> str:
+    def import_on_a_thread() -> None:
+        sys.modules.pop("colorsys", None)
+        thread = threading.Thread(target=lambda: __import__("colorsys"), name="helper")
+        thread.start()
+        thread.join()
+
+    report = report_of(import_on_a_thread, "calls")
+    threads = [row["thread"] for row in report["calls"] if row["name"] == "import colorsys"]
+    expect(threads, "an import is not a node of the call tree", report)
+    expect(threads == ["helper"], "a thread's name is not found", report)
+    return "named in the call tree"
 
 
 @check("asyncio tasks")

@@ -37,6 +37,7 @@ def _mpi() -> str:
         raise Absent("mpi4py is not installed, or finds no MPI library") from None
     slots = _patched_slots("mpi")
     expect(slots, "mpi4py's calls cannot be patched; is MPI linked statically?")
+    expect(not _native.mpi_is_unknown(), "this library's ABI is not known, so its calls have no bytes")
     return f"{mpi.get_vendor()[0]}: patched in {slots} places, but not called"
 
 

@@ -16,3 +16,9 @@ class Probe(BaseProbe):
         for name in recorder.request.wrap:
             _native.hook_wrappers(wrappers.NAMES.index(name))
         recorder.tell("wrap", recorder.request.wrap)
+
+    def stop(self) -> None:
+        if "mpi" in self.recorder.request.wrap and _native.mpi_is_unknown():
+            self.recorder.notice(
+                "MPI calls have no bytes: this library's ABI is not MPICH's, Open MPI's or the standard one."
+            )
