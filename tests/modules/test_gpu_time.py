@@ -327,6 +327,13 @@ def test_kineto_is_left_alone_when_another_thread_starts_cuda(kineto, monkeypatc
     assert "another thread started CUDA" in notices(run)
 
 
+def test_a_trace_that_kineto_cut_short_is_not_taken_for_the_whole(kineto, monkeypatch):
+    monkeypatch.setattr(torch.autograd, "_is_kineto_stopped", lambda: True)
+    with proflens.record("gpu_time") as run:
+        torch.ones(2, 2).mm(torch.ones(2, 2))
+    assert "only for the first part of the run" in notices(run)
+
+
 def test_compiled_code_is_not_told_that_a_profiler_runs(kineto):
     with proflens.record("gpu_time"):
         assert torch._C._autograd._profiler_enabled()

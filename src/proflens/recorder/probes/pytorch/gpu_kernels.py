@@ -135,6 +135,7 @@ class KernelTracer:
             self._give_up("only the thread that started the recording can read Kineto's trace")
             return
         try:
+            full |= getattr(self._torch.autograd, "_is_kineto_stopped", bool)()  # its own buffers can fill
             events = self._profiler._disable_profiler().events()  # `__exit__` would synchronise
             self._report(self._join(events, packed), full)
         except Exception as error:
