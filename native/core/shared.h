@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <type_traits>
 
 #define PROFLENS_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define PROFLENS_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
@@ -27,11 +28,11 @@ class Shared {
   Shared(const Shared& other) : value_(other.get()) {}
   Shared& operator=(const Shared& other) { return *this = other.get(); }
   Shared& operator=(T value) {
-    value_.store(value, std::memory_order_relaxed);
+    value_.store(value, kStore);
     return *this;
   }
 
-  T get() const { return value_.load(std::memory_order_relaxed); }
+  T get() const { return value_.load(kLoad); }
   operator T() const { return get(); }
   T operator->() const { return get(); }
   void operator+=(T change) { *this = get() + change; }
@@ -44,6 +45,10 @@ class Shared {
   }
 
  private:
+  // Whoever sees a pointer must also see what it points to.
+  static constexpr auto kStore = std::is_pointer_v<T> ? std::memory_order_release : std::memory_order_relaxed;
+  static constexpr auto kLoad = std::is_pointer_v<T> ? std::memory_order_acquire : std::memory_order_relaxed;
+
   std::atomic<T> value_;
 };
 
