@@ -2,9 +2,14 @@
 
 import gc
 import random
+import re
 import textwrap
 
+from running import FULL
+
 import proflens
+
+SEEDS = [range(200), range(1000, 1200)] if FULL else [range(6)]
 
 
 def profile(path, source, **variables):
@@ -45,16 +50,25 @@ def _is_whole(lines):
     return "".join(lines).count("(") == "".join(lines).count(")")
 
 
-def check_advice(folder, seed, library):
-    """Runs a random program with and without each advised edit. Returns (promised, saved) for each."""
-    source = random_program(seed, library)
-    before = profile(folder / f"p{seed}.py", source)
-    results = []
-    for number, finding in enumerate(findings(before, "saving")):
-        after = profile(folder / f"p{seed}_{number}.py", with_advice(source, finding))
-        assert after["result"] == before["result"], source
-        results.append((finding["bytes"], before["memory"]["cpu"]["peak"] - after["memory"]["cpu"]["peak"]))
-    return results
+def check_advice(folder, seeds, library):
+    """Runs random programs with and without each advised edit, which must keep its promise."""
+    spare = []
+    for seed in seeds:
+        source = random_program(seed, library)
+        before = profile(folder / f"p{seed}.py", source)
+        for number, finding in enumerate(findings(before, "saving")):
+            after = profile(folder / f"p{seed}_{number}.py", with_advice(source, finding))
+            assert after["result"] == before["result"], source
+            saved = before["memory"]["cpu"]["peak"] - after["memory"]["cpu"]["peak"]
+            assert saved >= finding["bytes"] >= printed_promise(finding), source
+            spare.append(saved - finding["bytes"])
+    assert len(spare) >= len(seeds) / 3
+    print(f"{len(spare)} promises were kept, with at least {min(spare):,} bytes to spare")
+
+
+def printed_promise(finding):
+    number, unit = re.search(r"at least ([\d.]+) ([MG])iB", finding["message"]).groups()
+    return float(number) * 2 ** {"M": 20, "G": 30}[unit]
 
 
 _PRELUDES = {

@@ -4,12 +4,13 @@ import signal
 
 import numpy as np
 import pytest
-from memory_programs import check_advice, findings, profile, tagged, with_advice
+from memory_programs import SEEDS, check_advice, findings, printed_promise, profile, tagged, with_advice
 from programs import MIB
 
+from proflens.analysis.savings import MARGIN
 from proflens.recorder.probes.explainer import growth, peak
+from proflens.views.findings import saving
 
-NOISE = 4096  # small objects differ by this much between two runs
 HELPERS = """\
 import numpy as np
 def big(mib=8):
@@ -112,9 +113,9 @@ def test_a_saving_is_offered_and_kept(path, body, edit, mib):
     before = profile(path, function(body))
     (finding,) = findings(before, "saving")
     assert (finding["edit"], finding["line"]) == (edit, tagged(path, "HERE"))
-    assert mib * MIB - 128 * 1024 <= finding["bytes"] <= mib * MIB
+    assert mib * MIB - 128 * 1024 <= finding["bytes"] + MARGIN <= mib * MIB
     after = profile(path.with_name("edited.py"), with_advice(function(body), finding))
-    assert before["memory"]["cpu"]["peak"] - after["memory"]["cpu"]["peak"] >= finding["bytes"] - NOISE
+    assert before["memory"]["cpu"]["peak"] - after["memory"]["cpu"]["peak"] >= finding["bytes"]
 
 
 @pytest.mark.parametrize(
@@ -162,10 +163,27 @@ def test_a_global_is_dead_only_if_no_function_reads_it(path):
     assert findings(profile(path, script, __name__="library"), "saving") == []
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_advice_on_random_programs_saves_what_it_promises(tmp_path, seed):
-    for promised, saved in check_advice(tmp_path, seed, "numpy"):
-        assert saved >= promised - NOISE
+@pytest.mark.parametrize("seeds", SEEDS, ids=str)
+def test_advice_on_random_programs_saves_what_it_promises(tmp_path, seeds):
+    check_advice(tmp_path, seeds, "numpy")
+
+
+def test_a_promise_holds_when_only_the_second_run_rebuilds_a_table_of_the_interpreter(path):
+    """Each class takes a place in its base's table, which is rebuilt once all have been taken."""
+    source = function("kept.append(type('Box', (Base,), {}))\na = big()\nspike()")
+    base = type("Base", (), {})
+    kept = [type("Box", (base,), {}) for _ in range(681)]  # a table of 1,024 takes 682
+    before = profile(path, source, Base=base, kept=kept)
+    (finding,) = findings(before, "saving")
+    after = profile(path.with_name("edited.py"), with_advice(source, finding), Base=base, kept=kept)
+    saved = before["memory"]["cpu"]["peak"] - after["memory"]["cpu"]["peak"]
+    assert finding["bytes"] <= saved < 8 * MIB - 16 * 1024
+
+
+@pytest.mark.parametrize("unit", [MIB // 100, MIB // 10, MIB, 10 * MIB])
+def test_the_printed_promise_is_rounded_down(unit):
+    for size in range(101 * unit, 1100 * unit, unit // 7):
+        assert 0.98 * size < printed_promise({"message": f"at least {saving._rounded_down(size)}"}) <= size
 
 
 def loop(setup, body, steps=40):

@@ -5,9 +5,10 @@ import textwrap
 
 import pytest
 import torch
-from memory_programs import check_advice, findings, profile, tagged
+from memory_programs import SEEDS, check_advice, findings, profile, tagged
 from programs import MIB, WORKLOADS
 
+from proflens.analysis.savings import MARGIN
 from proflens.recorder.probes.explainer import ownership
 
 needs_workloads = pytest.mark.skipif(not WORKLOADS.is_dir(), reason="the sample programs are absent")
@@ -55,7 +56,7 @@ def test_voxel_peak_and_saving(workload, path):
     ]
     assert [block["shape"] for block in blocks] == [[128, 128, 32, 3]] * 5 + [[128, 128, 32]] * 3
     (saving,) = findings(report, "saving")
-    assert (saving["edit"], saving["bytes"]) == ("del x, y, z", 3 * unit)
+    assert (saving["edit"], saving["bytes"]) == ("del x, y, z", 3 * unit - MARGIN)
     assert (saving["line"], saving["next_line"]) == (tagged(path, "STACK"), tagged(path, "PEAK"))
     (peak,) = findings(report, "peak")
     assert "float64 temporaries in float32 work" in peak["message"]
@@ -81,13 +82,12 @@ def test_savings(workload, case, mib):
         (finding["bytes"] for finding in findings(workload("savings.py", case), "saving")), default=0
     )
     assert promised <= mib * MIB
-    assert promised >= mib * MIB - 128 * 1024 or case == "dead_graph"
+    assert promised + MARGIN >= mib * MIB - 128 * 1024 or case == "dead_graph"
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_advice_on_random_programs_saves_what_it_promises(tmp_path, seed):
-    for promised, saved in check_advice(tmp_path, seed, "torch"):
-        assert saved >= promised - 4096
+@pytest.mark.parametrize("seeds", SEEDS, ids=str)
+def test_advice_on_random_programs_saves_what_it_promises(tmp_path, seeds):
+    check_advice(tmp_path, seeds, "torch")
 
 
 SPIKE = "import numpy, torch\nkept = [{0}]\na = {1}\ntorch.ones(2**23).sum()\nresult = len(kept)\n"

@@ -10,7 +10,12 @@ from proflens.model.evidence import High, Owned, Variable
 from proflens.model.rows import Peak
 from proflens.model.tables import Tables
 
-_PAGE = 4096  # promises are rounded down to it, since small objects differ from run to run
+# The blocks that an edit releases are known exactly, but the rest of a peak differs between two runs. Small
+# objects move it by some KiB, with the state of free lists and of the garbage collector. And a table of the
+# interpreter's own, such as that of all classes, may be rebuilt in one run alone, which takes tens of KiB.
+# Every promise is lower by this much.
+MARGIN = 256 * 1024
+_PAGE = 4096  # promises are rounded down to it
 _TIE = 16 * _PAGE
 _MOST_GAPS = 40  # that are tried in one function
 _NEGLIGIBLE = 0.01  # of a saving: a variable that adds no more is left out
@@ -82,18 +87,19 @@ class _Options:
             )
 
         lowest = peak_without(names)[0]
-        if lowest >= self._top.bytes:
+        if self._top.bytes - lowest <= 2 * MARGIN:
             return None
         for name in sorted(names):
             if peak_without(names - {name})[0] - lowest <= _NEGLIGIBLE * (self._top.bytes - lowest):
                 names = names - {name}
         level, index = peak_without(names)
         deletable = all(self._liveness.can_delete(gap, name) for name in names)
-        saved = (self._top.bytes - level) // _PAGE * _PAGE
+        saved = self._top.bytes - level
         # If the peak only sinks, a few small objects must not move it to another line.
         released = sum(block.bytes for block in self._top.owned if self._releases(gap, block, names))
         then = self._top if released - saved <= _TIE else self._highs[index]
-        return Saving(self._key[0], gap, tuple(sorted(names)), deletable, saved, then)
+        promised = (saved - MARGIN) // _PAGE * _PAGE
+        return Saving(self._key[0], gap, tuple(sorted(names)), deletable, promised, then)
 
     def _releases(self, gap: Gap, block: Owned, names: set[str]) -> bool:
         return all(
