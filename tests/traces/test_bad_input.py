@@ -198,3 +198,13 @@ def test_progress_is_shown_and_ctrl_c_works(tmp_path):
 def test_a_trace_from_a_pipe_is_named_after_the_pipe(sandbox):
     result = sandbox.proflens("report", "/dev/stdin", input=json.dumps({"traceEvents": EVENTS}))
     assert result.stdout.startswith("Profile of stdin\n")
+
+
+def test_a_comma_after_the_last_member_loses_nothing(tmp_path):
+    report = load(tmp_path, TEXT.removesuffix("}") + ', "distributedInfo": {"rank": 3},\n}').to_dict()
+    assert (report["complete"], report["notices"], report["processes"][0]["rank"]) == (True, [], 3)
+
+
+def test_a_bad_member_of_the_header_is_named_and_is_no_event(tmp_path):
+    profile = load(tmp_path, TEXT.replace("8192", '"n/a"'))
+    assert notices(profile) == "trace.json: its deviceProperties could not be read, and is left out."

@@ -90,6 +90,8 @@ class _Import:
                 )
         if damage:
             self._notice(f"{damage}; its {found.seen:,} whole events were read.")
+        for member in splitter.unread:
+            self._notice(f"its {member} could not be read, and is left out.")
         self._count(splitter.repaired, "had invalid JSON and {were} repaired.")
         self._count(splitter.skipped + found.unusable, "could not be read and {were} skipped.")
 

@@ -29,6 +29,7 @@ _SCALARS = rb'(?:[-+.,:\s\deE]++|"(?:[^"\\]++|\\.)*+"|true|false|null)*+'
 _BRACKET = re.compile(rb"%s([\[\]{}])" % _SCALARS, re.DOTALL)
 _UNFINISHED = re.compile(rb'%s(?:"|[a-z]{0,4}\Z)' % _SCALARS, re.DOTALL)
 _ARGS = re.compile(rb',\s*+"args"\s*+:')
+_LAST_COMMA = re.compile(rb",\s*+\}\s*+\Z")
 _STEPS = bytes(1 if byte in b"[{" else 255 for byte in range(256))
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
@@ -49,6 +50,7 @@ class Splitter:
         self.header = Header()
         self.closed = False  # the list of events had its end
         self.header_lost = False
+        self.unread: list[str] = []  # members of the header
         self.repaired = 0
         self.skipped = 0
         self._pieces, self._path = pieces, path
@@ -108,7 +110,7 @@ class Splitter:
         while self._more and len(self._buffer) <= MAX_EVENT:
             self._read()
         if not bare_list:
-            self._read_header(b'{"traceEvents":[]' + self._buffer)
+            self._read_header(b'{"traceEvents":[]' + _LAST_COMMA.sub(b"}", self._buffer))
 
     def _read_header(self, text: bytes) -> None:
         """Takes each member on its own, so that a bad one does not lose the others."""
@@ -130,7 +132,8 @@ class Splitter:
                     )
                     setattr(self.header, field.name, value)
                 except _INVALID:
-                    self.skipped += bytes(members[field.encode_name]) != b"null"
+                    if bytes(members[field.encode_name]) != b"null":
+                        self.unread.append(field.encode_name)
 
     def _last_boundary(self) -> int:
         for start in (max(len(self._buffer) - 4096, 0), 0):
