@@ -5,3 +5,9 @@ class ProflensError(Exception):
     """Bad input. The message is one line that names the cause."""
 
     __module__ = "proflens"
+
+
+def cause_of(error: OSError) -> str:
+    """For the end of a message: no such file or directory."""
+    cause = error.strerror or str(error)
+    return cause[:1].lower() + cause[1:]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedWriter
 
-from proflens.errors import ProflensError
+from proflens.errors import ProflensError, cause_of
 
 StrPath = str | os.PathLike[str]
 
@@ -58,8 +58,8 @@ def _explained(path: StrPath) -> Iterator[None]:
     except BrokenPipeError:
         raise  # the reader has seen enough, which is no fault
     except OSError as error:
-        cause = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror or str(error)
-        raise ProflensError(f"cannot write {os.fspath(path)}: {cause[:1].lower()}{cause[1:]}") from None
+        cause = "its folder does not exist" if error.errno == errno.ENOENT else cause_of(error)
+        raise ProflensError(f"cannot write {os.fspath(path)}: {cause}") from None
 
 
 def _target(path: StrPath) -> str | int:

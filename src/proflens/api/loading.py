@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from proflens import importers
 from proflens.api.profile import Profile
-from proflens.errors import ProflensError
+from proflens.errors import ProflensError, cause_of
 from proflens.files import StrPath
 from proflens.model.builder import Builder
 from proflens.model.tables import Tables
@@ -69,7 +69,7 @@ def _read(path: str) -> list[Tables]:
             return list(_read_folder(path))
         empty = os.stat(path).st_size == 0
     except OSError as error:
-        raise ProflensError(f"cannot read {path}: {str(error.strerror or error).lower()}") from None
+        raise ProflensError(f"cannot read {path}: {cause_of(error)}") from None
     raise ProflensError(f"{path} is empty" if empty else f"{path} is not {_format_names()}")
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from proflens.cli.supervisor import Outcome
-from proflens.errors import ProflensError
+from proflens.errors import ProflensError, cause_of
 from proflens.recorder import launchers
 from proflens.recorder.job import ENDED_SUFFIX, PARTS_SUFFIX, Job
 from proflens.recorder.request import Request
@@ -47,7 +47,7 @@ class JobFolder:
                 os.makedirs(folder)
             os.makedirs(folder, exist_ok=True)
         except OSError as error:
-            cause = str(error.strerror).lower()
+            cause = cause_of(error)
             raise ProflensError(f"cannot write {self._output}{PARTS_SUFFIX}: {cause}") from None
         return folder
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from proflens.errors import ProflensError
+from proflens.errors import ProflensError, cause_of
 from proflens.files import check_writable
 
 
@@ -26,4 +26,4 @@ def standard_output() -> Iterator[TextIO]:
         raise
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
-        raise ProflensError(f"cannot write the report: {str(error.strerror).lower()}") from None
+        raise ProflensError(f"cannot write the report: {cause_of(error)}") from None

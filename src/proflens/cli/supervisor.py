@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from proflens.errors import ProflensError
+from proflens.errors import ProflensError, cause_of
 
 _FORWARDED = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
@@ -81,7 +81,7 @@ def supervise(command: Sequence[str], environment: Mapping[str, str]) -> Outcome
         child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare_child)
     except OSError as error:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        cause = "no such command" if isinstance(error, FileNotFoundError) else str(error.strerror).lower()
+        cause = "no such command" if isinstance(error, FileNotFoundError) else cause_of(error)
         raise ProflensError(f"cannot run {command[0]}: {cause}") from None
     witness = _Witness()
     while (status := child.poll()) is None:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from proflens.errors import ProflensError
+from proflens.errors import ProflensError, cause_of
 from proflens.files import StrPath, replace_whole
 from proflens.model.builder import TABLE_TYPES
 from proflens.model.tables import Tables
@@ -87,7 +87,7 @@ def _checked_version(name: str) -> int:
         with open(name, "rb") as stream:
             head, size = stream.read(_HEADER.size), os.fstat(stream.fileno()).st_size
     except OSError as error:
-        raise ProflensError(f"cannot read {name}: {str(error.strerror).lower()}") from None
+        raise ProflensError(f"cannot read {name}: {cause_of(error)}") from None
     if not head:
         raise ProflensError(f"{name} is empty")
     if not is_profile(name, head):

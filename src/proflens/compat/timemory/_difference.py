@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from proflens.compat.timemory._components import Component
 from proflens.compat.timemory._settings import settings
-from proflens.errors import ProflensError
+from proflens.errors import ProflensError, cause_of
 from proflens.exporters.timemory_tree import Entry
 from proflens.model.rows import Spread
 
@@ -45,7 +45,7 @@ def _read(path: str, component: Component) -> dict[_Path, tuple[int, float]]:
         figures = [(int(row["entry"]["laps"]), float(row["entry"]["accum"])) for row in graph]
         return dict(zip(paths, figures, strict=True))
     except OSError as error:
-        raise ProflensError(f"no difference from {path}: {str(error.strerror).lower()}") from None
+        raise ProflensError(f"no difference from {path}: {cause_of(error)}") from None
     except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
         raise ProflensError(f"no difference from {path}: it is not a JSON file of {component.name}") from None
 
