@@ -5,6 +5,7 @@ import random
 import re
 import textwrap
 
+from programs import findings
 from running import FULL
 
 import proflens
@@ -23,10 +24,6 @@ def profile(path, source, **variables):
     result = names.get("result")
     names.clear()
     return run.profile.to_dict() | {"result": result}
-
-
-def findings(report, kind):
-    return [finding for finding in report["findings"] if finding["kind"] == kind]
 
 
 def tagged(path, tag):

@@ -6,10 +6,20 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
 import proflens
 
-WORKLOADS = Path(__file__).resolve().parents[2] / "shared" / "workloads"
-MIB = 2**20
+_SHARED = Path(__file__).resolve().parents[2] / "shared"
+WORKLOADS, TRACES = _SHARED / "workloads", _SHARED / "traces"
+needs_shared = pytest.mark.skipif(not _SHARED.is_dir(), reason="the sample programs and traces are absent")
+MS, MIB = 10**6, 2**20
+
+
+def environment(added=None):
+    """This process's, without the variables that steer proflens."""
+    own = {name: value for name, value in os.environ.items() if not name.startswith("PROFLENS")}
+    return own | (added or {})
 
 
 class Sandbox:
@@ -26,11 +36,10 @@ class Sandbox:
 
     def python(self, *arguments, env=None, status=0, timeout=300, **options):
         """`status=None` accepts any."""
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PROFLENS")}
         result = subprocess.run(
             [sys.executable, *map(str, arguments)],
             cwd=self.folder,
-            env=inherited | (env or {}),
+            env=environment(env),
             capture_output=True,
             text=True,
             timeout=timeout,
@@ -57,6 +66,10 @@ def line(report, text, role="main"):
     rows = [row for row in report["lines"] if text in (row["source"] or "") and row["role"] == role]
     assert len(rows) == 1, f"{len(rows)} lines hold {text!r}"
     return rows[0]
+
+
+def findings(report, kind):
+    return [finding for finding in report["findings"] if finding["kind"] == kind]
 
 
 def calls(report, name):

@@ -7,6 +7,8 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
+from programs import environment
+
 # PROFLENS_TEST_FULL=1 runs the stress tests at their full size.
 FULL = os.environ.get("PROFLENS_TEST_FULL") == "1"
 
@@ -14,11 +16,10 @@ FULL = os.environ.get("PROFLENS_TEST_FULL") == "1"
 @contextmanager
 def started(sandbox, *arguments, env=None):
     """`python ARGUMENTS` in a process group of its own, which does not outlive the block."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PROFLENS")}
     with subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=sandbox.folder,
-        env=inherited | (env or {}),
+        env=environment(env),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -1,14 +1,8 @@
 """Small traces and snapshots with known answers. Times are microseconds."""
 
 import json
-from pathlib import Path
-
-import pytest
 
 import proflens
-
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "traces"
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public traces are absent")
 
 
 def span(name, ts, dur, cat="cpu_op", tid=1, **args):

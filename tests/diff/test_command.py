@@ -4,15 +4,12 @@ import shutil
 import handmade
 import pytest
 from handmade import MIB, MS
-from programs import WORKLOADS, Sandbox
+from programs import TRACES, WORKLOADS, Sandbox, needs_shared
 
 from proflens.cli import main
 from proflens.model import rows
 from proflens.model.modules import Module
 from proflens.reporters import save_report
-
-TRACES = WORKLOADS.parent / "traces"
-needs_shared = pytest.mark.skipif(not WORKLOADS.is_dir(), reason="needs ../shared")
 
 BEFORE = """
     def scale(n):

@@ -4,8 +4,8 @@ import signal
 
 import numpy as np
 import pytest
-from memory_programs import SEEDS, check_advice, findings, printed_promise, profile, tagged, with_advice
-from programs import MIB
+from memory_programs import SEEDS, check_advice, printed_promise, profile, tagged, with_advice
+from programs import MIB, findings
 
 from proflens.analysis.savings import MARGIN
 from proflens.recorder.probes.explainer import growth, peak

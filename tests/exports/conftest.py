@@ -1,11 +1,10 @@
 import threading
 
 import pytest
+from programs import MIB, MS
 
 import proflens
 from proflens.cli import main
-
-MS, MIB = 10**6, 2**20
 
 
 @pytest.fixture

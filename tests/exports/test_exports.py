@@ -9,8 +9,8 @@ from collections import Counter
 
 import handmade
 import pytest
-import tracing
 from handmade import FILE, MIB, MS, built, call
+from programs import TRACES, needs_shared
 
 import proflens
 from proflens.cli import main
@@ -177,10 +177,10 @@ def test_a_timemory_tree_may_be_deeper_than_any_encoder_goes(export):
     assert text.endswith('"children":[]}' + "]}" * 1500 + "]]}}}")
 
 
-@tracing.needs_shared
+@needs_shared
 def test_a_public_trace_keeps_every_kernel(export):
-    trace = proflens.load(tracing.SHARED / "h100_2026_small.pt.trace.json")
-    given = json.loads((tracing.SHARED / "h100_2026_small.pt.trace.json").read_text())["traceEvents"]
+    trace = proflens.load(TRACES / "h100_2026_small.pt.trace.json")
+    given = json.loads((TRACES / "h100_2026_small.pt.trace.json").read_text())["traceEvents"]
     ours = json.loads(export(trace, "perfetto").read_text())["traceEvents"]
     kernels = [Counter(e["name"] for e in found if e.get("cat") == "kernel") for found in (given, ours)]
     assert kernels[0] == kernels[1] and kernels[0]

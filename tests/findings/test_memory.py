@@ -5,13 +5,11 @@ import textwrap
 
 import pytest
 import torch
-from memory_programs import SEEDS, check_advice, findings, profile, tagged
-from programs import MIB, WORKLOADS
+from memory_programs import SEEDS, check_advice, profile, tagged
+from programs import MIB, WORKLOADS, findings, needs_shared
 
 from proflens.analysis.savings import MARGIN
 from proflens.recorder.probes.explainer import ownership
-
-needs_workloads = pytest.mark.skipif(not WORKLOADS.is_dir(), reason="the sample programs are absent")
 
 
 @pytest.fixture
@@ -42,7 +40,7 @@ def smaller(source):
     return source.replace("SHAPE = (256, 256, 128)", "SHAPE = (128, 128, 32)")
 
 
-@needs_workloads
+@needs_shared
 def test_voxel_peak_and_saving(workload, path):
     report, unit = workload("voxel.py", edit=smaller), 2 * MIB
     blocks = [block for block in report["memory"]["cpu"]["blocks"] if block["bytes"] >= unit]
@@ -63,7 +61,7 @@ def test_voxel_peak_and_saving(workload, path):
     assert "`deform` is float64" in peak["advice"]
 
 
-@needs_workloads
+@needs_shared
 @pytest.mark.parametrize("variant", ["freed", "rewritten"])
 def test_voxel_once_fixed(workload, variant):
     report = workload("voxel.py", variant, edit=smaller)
@@ -161,7 +159,7 @@ def test_weights_are_named_by_their_path(path):
     assert (weight["name"], weight["shape"]) == ("model.body[0].weight", [512, 1024])
 
 
-@needs_workloads
+@needs_shared
 @pytest.mark.parametrize(
     ("name", "mib", "way"),
     [
@@ -177,14 +175,14 @@ def test_leaks(workload, path, name, mib, way):
     assert finding["bytes"] == pytest.approx(mib * MIB, rel=0.01) if mib else finding["bytes"] < 64 * 1024
 
 
-@needs_workloads
+@needs_shared
 def test_a_hidden_holder_is_said_to_be_unknown(workload, path):
     (finding,) = findings(workload("leak_hidden.py"), "growth")
     assert (finding["line"], finding["bytes"]) == (tagged(path, "ALLOC"), MIB)
     assert "holder was not found" in finding["message"]
 
 
-@needs_workloads
+@needs_shared
 def test_the_leak_in_a_training_run(sandbox):
     source = (WORKLOADS / "train.py").read_text()
     report, program = sandbox.run(source.replace("ms=60", "ms=0")), sandbox.folder / "program.py"

@@ -9,7 +9,7 @@ import handmade
 import numpy as np
 import pytest
 from handmade import FILE, MIB, MS, built, call, events, job, line, report, together
-from tracing import SHARED, needs_shared
+from programs import TRACES, needs_shared
 
 import proflens
 from proflens.analysis.selectors import select
@@ -288,7 +288,7 @@ def test_a_straggler_shows_among_two_ranks_and_among_a_thousand(show):
 
 @needs_shared
 def test_a_real_trace(show):
-    profile = proflens.load(SHARED / "v100_ddp_rank1_memory.pt.trace.json.gz")
+    profile = proflens.load(TRACES / "v100_ddp_rank1_memory.pt.trace.json.gz")
     text, expected = report(profile._tables, format="html"), profile.to_dict()
     assert len(text) < 10**6
     page = show(text)

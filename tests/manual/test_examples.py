@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from manual_pages import DOCS, PAGES, ROOT, blocks, prose
+from programs import environment
 
 from proflens import cli
 
@@ -21,7 +22,7 @@ IPython.InteractiveShell.instance().run_cell(sys.argv[1]).raise_error()"""
 
 
 def run(folder, *command):
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PROFLENS")}
+    env = environment()
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     env |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "IPYTHONDIR": str(folder), "COLUMNS": "80"}
     result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=600)

@@ -6,20 +6,16 @@ import threading
 import time
 from array import array
 from collections import Counter
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from programs import calls, line
+from programs import MS, TRACES, calls, line
 from small_models import Net, by_path, leaf
 from torch import nn
 
 import proflens
 from proflens.recorder.probes.pytorch import gpu_events, gpu_kernels
-
-TRACES = Path(__file__).resolve().parents[3] / "shared" / "traces"
-MS = 10**6
 
 
 class Gpu:

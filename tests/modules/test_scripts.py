@@ -3,11 +3,11 @@
 import signal
 
 import pytest
-from programs import MIB, WORKLOADS, line
+from programs import MIB, WORKLOADS, line, needs_shared
 from small_models import by_path
 
 
-@pytest.mark.skipif(not WORKLOADS.exists(), reason="needs the shared workloads")
+@needs_shared
 def test_the_slow_gate_is_found(sandbox):
     sandbox.proflens("run", "-q", "-o", "out.proflens", WORKLOADS / "train.py", 4, 0)
     report = sandbox.report("out.proflens")

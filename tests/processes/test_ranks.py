@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 from mpi_launchers import mpi  # noqa: F401
-from programs import WORKLOADS, line
+from programs import WORKLOADS, line, needs_shared
 from running import endings, started
 
 import proflens
@@ -46,7 +46,7 @@ def assert_merged(sandbox, expected):
     return report
 
 
-@pytest.mark.skipif(not WORKLOADS.is_dir(), reason="needs the shared workloads")
+@needs_shared
 def test_under_torchrun_the_straggler_works_while_the_other_rank_waits(sandbox):
     sandbox.python(*RUN, "--", sys.executable, *torchrun(), WORKLOADS / "ranks.py", env=GLOO)
     report = assert_merged(sandbox, [("main", 0), ("main", 1), ("launcher", None)])

@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from programs import MIB, WORKLOADS, calls, line
+from programs import MIB, WORKLOADS, calls, line, needs_shared
 from running import FULL, endings, profiled
 
 POOL = """
@@ -101,7 +101,7 @@ def test_data_loader_workers_have_every_sample_even_beside_torchs_profiler(sandb
     assert json.loads((sandbox.folder / "trace.json").read_text())["traceEvents"]
 
 
-@pytest.mark.skipif(not WORKLOADS.is_dir(), reason="needs the shared workloads")
+@needs_shared
 def test_the_slow_input_of_a_training_run_is_in_its_workers(sandbox):
     sandbox.proflens("run", "-q", WORKLOADS / "train.py", 2, 5)
     report = sandbox.report("train.proflens")

@@ -5,13 +5,12 @@ import threading
 
 import pytest
 import torch
+from programs import MS, findings
 from torch import nn
 from torch.utils.data import DataLoader
 
 import proflens
 from proflens.recorder import _native
-
-MS = 10**6
 
 
 def spend(ms):
@@ -92,10 +91,6 @@ def per_step(report):
     steps = report["steps"]
     assert steps["time_ns"] == sum(steps["split"].values())
     return steps["count"], {phase: ns / steps["count"] / MS for phase, ns in steps["split"].items() if ns}
-
-
-def findings(report, kind):
-    return [finding for finding in report["findings"] if finding["kind"] == kind]
 
 
 def source_of(report, finding):

@@ -9,7 +9,7 @@ import memray
 import numpy as np
 import pytest
 import torch
-from programs import MIB, WORKLOADS, line
+from programs import MIB, WORKLOADS, line, needs_shared
 
 import proflens
 
@@ -52,7 +52,7 @@ def test_the_peak_agrees_with_memray(sandbox, program):
     assert sandbox.report("ours.proflens")["memory"]["cpu"]["peak"] == pytest.approx(theirs, rel=0.02)
 
 
-@pytest.mark.skipif(not WORKLOADS.exists(), reason="needs the shared workloads")
+@needs_shared
 def test_the_peak_of_the_voxel_workload_lies_inside_its_line(sandbox):
     sandbox.proflens("run", "-q", WORKLOADS / "voxel.py")
     report = sandbox.report("voxel.proflens")

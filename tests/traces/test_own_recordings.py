@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
+from programs import MIB
 
 import proflens
 from proflens import ProflensError
-
-MIB = 2**20
 
 
 def temporary():

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from tracing import SHARED, needs_shared
+from programs import TRACES, needs_shared
 
 import proflens
 from proflens.model import nesting
@@ -17,17 +17,17 @@ from proflens.reporters import write_report
 
 pytestmark = needs_shared
 
-FILES = sorted(path.name for path in SHARED.glob("*") if ".json" in path.name or path.suffix == ".pickle")
+FILES = sorted(path.name for path in TRACES.glob("*") if ".json" in path.name or path.suffix == ".pickle")
 WITH_TOTALS = ["torch213_cpu_memory", "v100_ddp_rank1_memory"]
 
 
 @cache
 def load(stem):
-    return proflens.load(*SHARED.glob(f"{stem}*"))
+    return proflens.load(*TRACES.glob(f"{stem}*"))
 
 
 def expected(stem, kind):
-    return json.loads(gzip.decompress((SHARED / "expected" / f"{stem}.{kind}.json.gz").read_bytes()))
+    return json.loads(gzip.decompress((TRACES / "expected" / f"{stem}.{kind}.json.gz").read_bytes()))
 
 
 def columns(table):
@@ -88,7 +88,7 @@ def test_statistics_equal_the_plugins_but_for_its_missed_calls(stem):
 
 @pytest.mark.parametrize("stem", ["a100_alexnet", "a100_nccl_basetime", "nccl128_rank0"])
 def test_kernels_and_busy_time_equal_a_plain_reading(stem):
-    events = json.loads(gzip.decompress(next(SHARED.glob(f"{stem}*")).read_bytes()))["traceEvents"]
+    events = json.loads(gzip.decompress(next(TRACES.glob(f"{stem}*")).read_bytes()))["traceEvents"]
     on_gpu = [event for event in events if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
     times, busy, reach = Counter(), 0, 0
     for event in sorted(on_gpu, key=lambda event: event["ts"]):
@@ -110,12 +110,12 @@ def test_results_do_not_depend_on_the_size_of_a_slice(monkeypatch):
     whole = load("v100_ddp_rank1_memory")
     expected_report, expected_stats = whole.to_dict(), whole.memory_stats()
     monkeypatch.setattr(nesting, "_SLICE", 1000)
-    sliced = proflens.load(*SHARED.glob("v100*"))
+    sliced = proflens.load(*TRACES.glob("v100*"))
     assert (sliced.to_dict(), sliced.memory_stats()) == (expected_report, expected_stats)
 
 
 def test_a_folder_of_ranks(tmp_path):
-    for path in SHARED.glob("nccl128*"):
+    for path in TRACES.glob("nccl128*"):
         shutil.copy(path, tmp_path)
     report = proflens.load(tmp_path).to_dict()
     assert [process["rank"] for process in report["processes"]] == [0, 1]

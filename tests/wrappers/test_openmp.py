@@ -5,9 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from programs import calls, path_of
-
-MS = 1_000_000
+from programs import MS, calls, path_of
 
 REGIONS = """
 #include <omp.h>
