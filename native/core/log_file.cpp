@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -77,6 +78,12 @@ bool wait_until(Condition holds, int64_t patience) {
   return true;
 }
 
+// Once the first thread has ended. The kernel still lists that one, and the folder has two links of its own.
+bool is_last_thread() {
+  struct stat threads;
+  return stat("/proc/self/task", &threads) != 0 || threads.st_nlink <= 4;
+}
+
 class CheckpointThread {
  public:
   void start() {
@@ -102,6 +109,7 @@ class CheckpointThread {
   void pause() { ++forks_, stop(); }
   void resume() { forks_ -= forks_ > 0, start(); }
   void hurry() { hurried_ = true, wake(); }
+  void note_end_of_first_thread() { first_thread_ended_ = true, wake(); }
 
   bool write_ending(Ending ending) {
     if (getpid() != process_) return true;
@@ -143,9 +151,16 @@ class CheckpointThread {
         endings_written_ = asked;
         continue;
       }
+      if (first_thread_ended_ && is_last_thread()) {
+        std::lock_guard guard(writing);
+        for (LogFile* log : logs) log->checkpoint({Ending::kExit});
+        running_ = false;
+        return;
+      }
       if (hurried_.exchange(false)) due_ = std::min(due_, earliest_);
       int64_t time = nanoseconds(CLOCK_MONOTONIC);
-      if (time < due_ && !poked_within(due_ - time)) continue;
+      int64_t wait = first_thread_ended_ ? std::min(due_ - time, kShortestInterval) : due_ - time;
+      if (time < due_ && !poked_within(wait)) continue;
       time = nanoseconds(CLOCK_MONOTONIC);
       std::lock_guard guard(writing);
       for (LogFile* log : logs) {
@@ -173,7 +188,7 @@ class CheckpointThread {
   pthread_t thread_{};
   std::atomic<long> id_{0};
   int forks_ = 0;
-  std::atomic<bool> running_{false}, stopping_{false}, hurried_{false};
+  std::atomic<bool> running_{false}, stopping_{false}, hurried_{false}, first_thread_ended_{false};
   std::atomic<Ending> ending_{Ending{}};
   std::atomic<unsigned> endings_asked_{0}, endings_written_{0};
   int64_t due_ = nanoseconds(CLOCK_MONOTONIC) + kInterval, earliest_ = 0;
@@ -181,6 +196,14 @@ class CheckpointThread {
 
 // Never destroyed: it may still be running when the process exits.
 CheckpointThread* checkpoints = new CheckpointThread;
+
+// A child forked from a thread never calls exit: it ends with its last thread, which must not be ours.
+void watch_first_thread() {
+  static pthread_key_t key;
+  static bool has_key = pthread_key_create(&key, [](void*) { checkpoints->note_end_of_first_thread(); }) == 0;
+  Unseen unseen;
+  if (has_key && syscall(SYS_gettid) == getpid()) pthread_setspecific(key, &key);
+}
 
 // While it lives, a signal that would end the process waits.
 class Changing {
@@ -204,6 +227,7 @@ LogFile::LogFile(Recording& recording, std::string_view path)
   Changing changing;
   ++checkpoints->unfinished;
   Ledger::on_alarm = [] { checkpoints->hurry(); };
+  watch_first_thread();
   mark_open(true);
   checkpoint();
   {

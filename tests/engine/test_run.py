@@ -181,3 +181,30 @@ def test_gpu_memory_without_a_gpu_is_one_notice_and_no_figure(sandbox):
     assert report["notices"] == ["GPU memory was not measured: the program did not import torch."]
     assert not report["memory"] and not line(report, "value")["memory"]
     assert sandbox.run("value = 1")["notices"] == []
+
+
+def test_a_child_forked_from_a_thread_ends_with_its_last_thread(sandbox):
+    report = sandbox.run("""
+        import os, select, threading, time
+
+        def outlive():
+            time.sleep(0.1)
+            late = 1
+
+        def fork():
+            reading, writing = os.pipe()
+            if not (child := os.fork()):
+                return threading.Thread(target=outlive).start()
+            os.close(writing)
+            if not select.select([reading], [], [], 60)[0]:
+                os.kill(child, 9)
+            statuses.append(os.waitpid(child, 0)[1])
+
+        statuses = []
+        thread = threading.Thread(target=fork)
+        thread.start()
+        thread.join()
+        assert statuses == [0]
+    """)
+    assert report["complete"]
+    assert line(report, "late = 1", "worker")["hits"] == 1
