@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from proflens.recorder import _native, components
+from proflens.recorder import _native, components, idle_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,13 +50,4 @@ def notices(recorder: Recorder, before: _native._Status) -> Iterator[str]:
     for name in components.unreadable_in_use():
         yield f"The component {name} is missing: this system does not provide it."
     if recorder.role == "main":
-        yield from _names_never_seen(recorder)
-
-
-def _names_never_seen(recorder: Recorder) -> Iterator[str]:
-    main = sys.modules.get("__main__")
-    run_as_main = getattr(getattr(main, "__spec__", None), "parent", None)
-    for name in recorder.request.include.names:
-        top = name.partition(".")[0]
-        if top not in sys.modules and top != run_as_main and not hasattr(main, top):
-            yield f"Nothing named {name!r} was imported, so including it had no effect."
+        yield from idle_names.notices(recorder.request)
