@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "interpose/allocators.h"
+#include "python/calling_line.h"
 #include "python/engine.h"
 #include "python/session.h"
 #include "python/types.h"
@@ -147,6 +148,11 @@ PyObject* choose(Session& session, PyObject* arguments) {
 
 PyObject* adopt_running_frames(Session&, PyObject*) { return update_engine() ? Py_NewRef(Py_None) : nullptr; }
 
+PyObject* adopt_calling_line(Session& session, PyObject*) {
+  open_calling_line(session);
+  return Py_NewRef(Py_None);
+}
+
 PyObject* set_fact(Session& session, PyObject* arguments) {
   PyObject *key, *value;
   if (!PyArg_ParseTuple(arguments, "UU", &key, &value)) return nullptr;
@@ -254,6 +260,7 @@ PyMethodDef methods[] = {
     {"configure", method<configure>, METH_VARARGS},
     {"choose", method<choose>, METH_VARARGS},
     {"adopt_running_frames", method<adopt_running_frames>, METH_NOARGS},
+    {"adopt_calling_line", method<adopt_calling_line>, METH_NOARGS},
     {"set_fact", method<set_fact>, METH_VARARGS},
     {"log_to", method<log_to>, METH_VARARGS},
     {"log_error", method<log_error>, METH_NOARGS},

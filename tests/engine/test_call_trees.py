@@ -195,7 +195,7 @@ def test_another_task_can_stop_a_range(advance, measures):
 
 
 def test_a_signal_handler_that_raises_leaves_no_range_open():
-    armed = []
+    armed, region = [], proflens.Range("pass")
 
     def interrupt(*_):
         if armed:
@@ -203,10 +203,10 @@ def test_a_signal_handler_that_raises_leaves_no_range_open():
 
     def work():
         for _ in range(200):
-            with contextlib.suppress(TimeoutError):
-                armed.append(TimeoutError)
-                while True:
-                    with proflens.Range("pass"):
+            with contextlib.suppress(ZeroDivisionError):
+                armed.append(ZeroDivisionError)
+                while armed:
+                    with region:
                         pass
 
     before = signal.signal(signal.SIGALRM, interrupt)
@@ -232,3 +232,33 @@ def test_a_range_can_be_entered_and_left_by_hand(advance):
 
     rows = tree_of(work, "ranges")["calls"]
     assert [(row["name"], row["time_ns"]) for row in rows] == [("stacked", 12), ("manual", 5)]
+
+
+@pytest.mark.parametrize("measures", ["lines", "time,memory"])
+def test_the_line_that_starts_a_recording_has_a_row_if_it_goes_on(advance, measures):
+    with proflens.record(measures) as run: advance(5)  # noqa: E701  # fmt: skip
+    rows = run.profile.to_dict()["lines"]
+    assert [(row["hits"], row["time_ns"]) for row in rows] == [(1, 5)]
+
+    run.start(); advance(7)  # noqa: E702  # fmt: skip
+    advance(2)
+    assert [row["time_ns"] for row in run.stop().to_dict()["lines"]] == [7, 2, 0]
+
+    run.start()
+    assert [row["hits"] for row in run.stop().to_dict()["lines"]] == [1]
+
+
+@pytest.mark.parametrize("option", ["include", "exclude"])
+def test_a_name_that_stands_for_no_code_gets_a_notice(option):
+    def notices(*names):
+        return tree_of(int, **{option: names})["notices"]
+
+    real = ["json", "json.tool", "json.dumps", "json.encoder.JSONEncoder", "json.decoder:JSONDecoder.decode"]
+    assert notices(*real) == []
+    misspelt = ["jsno", "json.encodr", "json.dupms", "json.decoder.JSONDecoder.decod"]
+    ending = f"so {option[:-1]}ing it had no effect."
+    assert sorted(notices(*misspelt)) == sorted(
+        f"Nothing named {name!r} was imported, {ending}" for name in misspelt
+    )
+    [notice] = notices("json.JSONEncoder")
+    assert "another name for 'json.encoder.JSONEncoder'" in notice

@@ -58,6 +58,7 @@ class Recording:
             raise ProflensError("this recording is running already")
         self._files, self._profile = [], None
         self._recorder = aside(recorder.lead, self._request)
+        self._recorder.session.adopt_calling_line()
         return self
 
     def stop(self) -> Profile:

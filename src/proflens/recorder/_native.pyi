@@ -25,6 +25,8 @@ class Session:
         """Takes over the kinds of event, the scope and the metrics; the other settings are fixed."""
     def choose(self, codes: list[CodeType], included: bool, /) -> None:
         """Overrides the rules for this code. Exclusion wins."""
+    def adopt_calling_line(self) -> None:
+        """Opens the line that started the recording, if it goes on."""
     def adopt_running_frames(self) -> None:
         """Begins to measure chosen code that is running already."""
     def set_fact(self, key: str, value: str, /) -> None: ...
