@@ -80,7 +80,7 @@ def _reader_of(path: str) -> Callable[[str], Tables] | None:
             head = stream.read(_HEAD)
     if job_logs.is_unmerged(path, head):
         return job_logs.read_unmerged
-    if profile_file.is_profile(path, head):
+    if profile_file.is_profile(head):
         return profile_file.read_profile
     return importers.reader_of(head) if head else None
 

@@ -97,7 +97,7 @@ def _is_running(log: str) -> bool:
 
 def is_unmerged(path: str, head: bytes) -> bool:
     """Whether `path` is the output of a job that was killed or is still running."""
-    if head and not profile_file.is_profile(path, head):
+    if head and not profile_file.is_profile(head):
         return False
     parts = _latest_job(path)
     return bool(parts) and (not head or max(part.last_logged for part in parts) > changed_at(path))

@@ -56,7 +56,7 @@ def _build(tables: Tables, path: str) -> None:
         database.execute("COMMIT")
 
 
-def is_profile(path: str, head: bytes) -> bool:
+def is_profile(head: bytes) -> bool:
     """True of any SQLite file, also a cut one: `read_profile` can say best what is wrong with it."""
     return bool(head) and _MAGIC.startswith(head[: len(_MAGIC)])
 
@@ -90,7 +90,7 @@ def _checked_version(name: str) -> int:
         raise ProflensError(f"cannot read {name}: {cause_of(error)}") from None
     if not head:
         raise ProflensError(f"{name} is empty")
-    if not is_profile(name, head):
+    if not is_profile(head):
         raise ProflensError(f"{name} is not a proflens profile")
     if len(head) < _HEADER.size:
         raise ProflensError(f"{name} is cut short: it has only {size} bytes")

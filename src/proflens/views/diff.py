@@ -42,9 +42,9 @@ class Comparison(NamedTuple):
         return [total for total in self.totals if total.outcome == "failed"]
 
 
-def compare(before: Side, after: Side, limits: dict[str, float] | None = None) -> Comparison:
+def compare(before: Side, after: Side, limits: dict[str, float]) -> Comparison:
     """Raises where a gate in `limits` cannot be judged."""
-    found = totals.compare_totals(before.runs, after.runs, limits or {})
+    found = totals.compare_totals(before.runs, after.runs, limits)
     if limits:
         _check_gates(before, after, found, limits)
     rows = changes.line_changes(before.runs, after.runs)
