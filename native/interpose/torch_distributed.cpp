@@ -13,6 +13,7 @@ namespace {
 struct Queued {
   SpinLock lock;
   FlatMap<std::shared_ptr<Lap>> laps;  // by the address of the work
+  FlatMap<NativeCall> transfers;       // sends and receives that have not been waited for, likewise
 };
 
 Queued* queued;
@@ -42,6 +43,33 @@ void finished(void* work) {
 void on_finish(void* work) { finished(work), real_finish(work); }
 void on_fail(void* work, const void* error) { finished(work), real_fail(work, error); }
 
+// A c10::intrusive_ptr. Its destructor makes it travel through a hidden pointer, as torch's does.
+struct WorkPointer {
+  void* work;
+  ~WorkPointer() {}
+};
+
+WorkPointer (*real_transfers[3])(void* group, void* tensors, int rank_or_tag, int tag);
+
+// gloo queues no send or receive, and learns of its end only in a wait. So that wait is its time.
+template <int kIndex>
+WorkPointer on_transfer(void* group, void* tensors, int rank_or_tag, int tag) {
+  WorkPointer made = real_transfers[kIndex](group, tensors, rank_or_tag, tag);
+  std::lock_guard guard(queued->lock);
+  NativeCall never_waited_for;  // an earlier work at this address
+  queued->transfers.take(uintptr_t(made.work), never_waited_for);
+  if (launching) queued->transfers[uintptr_t(made.work)] = launching->call;
+  return made;
+}
+
+NativeCall take_transfer(void* work) {
+  NativeCall call;
+  if (!queued) return call;
+  std::lock_guard guard(queued->lock);
+  queued->transfers.take(uintptr_t(work), call);
+  return call;
+}
+
 const NativeFunction work_wait(Family::kTorchWait, "c10d::Work::wait");
 const NativeFunction gradient_wait(Family::kTorchWait, "c10d::Reducer::finalize_backward");
 
@@ -60,6 +88,12 @@ auto timed(const NativeFunction& function, Wait wait) {
 template <int kIndex>
 bool on_wait(void* work, int64_t milliseconds) {
   return timed(work_wait, [&] { return real_waits[kIndex](work, milliseconds); });
+}
+
+template <int kIndex>
+bool on_transfer_wait(void* work, int64_t milliseconds) {
+  Lap lap(take_transfer(work));
+  return on_wait<kIndex>(work, milliseconds);
 }
 
 // DDP waits here for each bucket of gradients, and then copies it out, which is work.
@@ -95,21 +129,28 @@ size_t hook_gloo() {
       make_patch("_ZN4c10d16ProcessGroupGloo7enqueueEN3c1013intrusive_ptrINS0_9AsyncWorkENS1_6detail34"
                  "intrusive_target_default_null_typeIS3_EEEE",
                  on_enqueue, real_enqueue),
+#define PROFLENS_TENSORS "ERSt6vectorIN2at6TensorESaIS3_EE"
+      make_patch("_ZN4c10d16ProcessGroupGloo4send" PROFLENS_TENSORS "ii", on_transfer<0>, real_transfers[0]),
+      make_patch("_ZN4c10d16ProcessGroupGloo4recv" PROFLENS_TENSORS "ii", on_transfer<1>, real_transfers[1]),
+      make_patch("_ZN4c10d16ProcessGroupGloo13recvAnysource" PROFLENS_TENSORS "i", on_transfer<2>,
+                 real_transfers[2]),
+#undef PROFLENS_TENSORS
   });
   if (!queued) {
     queued = new Queued;
     pthread_atfork(nullptr, nullptr, [] { new (queued) Queued; });
   }
   ends.apply();
-  return ends.patches[0].slots ? starts.apply() : 0;  // a lap that could never end must not begin
+  if (ends.patches[0].slots) starts.apply();  // a lap that could never end must not begin
+  return starts.patches[0].slots;
 }
 
 size_t hook_torch_waits() {
 #define PROFLENS_WAIT "4waitENSt6chrono8durationIlSt5ratioILl1ELl1000EEEE"
   static PatchSet& waits = make_patch_set({
       make_patch("_ZN4c10d4Work" PROFLENS_WAIT, on_wait<0>, real_waits[0]),
-      make_patch("_ZN4c10d16ProcessGroupGloo8SendWork" PROFLENS_WAIT, on_wait<1>, real_waits[1]),
-      make_patch("_ZN4c10d16ProcessGroupGloo8RecvWork" PROFLENS_WAIT, on_wait<2>, real_waits[2]),
+      make_patch("_ZN4c10d16ProcessGroupGloo8SendWork" PROFLENS_WAIT, on_transfer_wait<1>, real_waits[1]),
+      make_patch("_ZN4c10d16ProcessGroupGloo8RecvWork" PROFLENS_WAIT, on_transfer_wait<2>, real_waits[2]),
       make_patch("_ZN4c10d7Reducer17finalize_backwardEv", on_finalize_backward, real_finalize_backward),
       make_patch("_ZN4c10d7Reducer21finalize_bucket_denseERNS0_6BucketE", on_copy_bucket, real_copy_bucket),
   });

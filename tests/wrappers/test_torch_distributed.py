@@ -62,6 +62,12 @@ def every_kind():
     return values.sum().item()
 
 @recorded
+def late_sender():
+    dist.barrier()
+    time.sleep(rank * 0.3)
+    (dist.isend(floats(2), 0) if rank else dist.irecv(floats(2), 1)).wait()
+
+@recorded
 def sparse():
     dist.all_reduce(torch.sparse_coo_tensor([[1, 2]], [1.0, 1.0], [1_000_000], check_invariants=True))
 
@@ -163,9 +169,15 @@ def test_counts_and_bytes_of_every_collective(ranks):
             "monitored_barrier": (1, None),
         }
         assert {(row["backend"], row["rank"]) for row in report["communication"]} == {("gloo", rank)}
-        untimed = {row["name"] for row in report["communication"] if not row["time_ns"]}
-        assert untimed == {["send", "recv"][rank], "monitored_barrier"}
+        assert [row["name"] for row in report["communication"] if not row["time_ns"]] == []
         assert sizes(found["sparse"]) == {"all_reduce": (1, 2 * 8 + 2 * 4)}
+
+
+def test_a_receive_takes_as_long_as_its_wait(ranks):
+    report = ranks[0]["late_sender"]
+    waited = sum(row["time_ns"] for row in calls(report, "c10d::Work::wait"))
+    assert time_of(report, "recv") > 0.1e9
+    assert waited == pytest.approx(report["waiting_ns"], rel=0.01)  # not counted twice
 
 
 def test_ddp_has_the_same_gradients_and_its_buckets_are_seen(ranks):
