@@ -253,3 +253,22 @@ def test_flops_of_varying_shapes_are_called_an_estimate():
         for size in range(1, 6):
             model(leaf(size, 4))
     assert "FLOPs are estimated" in run.profile.to_dict()["notices"][0]
+
+
+@pytest.mark.filterwarnings("ignore")  # torch deprecates its quantized layers
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: torch.ao.nn.quantized.dynamic.Linear(4, 4),
+        lambda: torch.ao.nn.quantized.dynamic.GRU(4, 4),
+        lambda: nn.LSTM(4, 4),
+    ],
+)
+def test_a_layer_whose_kernel_has_no_formula_has_no_flops_and_a_notice(build):
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), layer := build())
+    with proflens.record("modules") as run, torch.no_grad():
+        model(torch.ones(1, 2, 4))
+    rows = by_path(run.profile)
+    assert [rows[path]["flops"] for path in ("", "0", "1", "2")] == [None, 64, 0, None]
+    (notice,) = run.profile.to_dict()["notices"]
+    assert notice.startswith(f"{type(layer).__name__} and the modules around it have no FLOPs")

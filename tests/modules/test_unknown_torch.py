@@ -60,6 +60,7 @@ CASES = [
     ("torch's tensors", unpatched("cpu_tensor_slots"), "cannot be patched"),
     ("tensor shapes", replacing(torch, "empty", lambda *_, **__: torch.zeros(2**22)), "has no shape"),
     ("tensor owners", renaming(torch._C, "_storage_Use_Count"), "in an unknown way"),
+    ("tensor owners", replacing(torch._C, "_DisableTorchDispatch", object), "in an unknown way"),
     ("module calls", calling_natively, "not measured with this torch"),
     ("backward", other_nodes, "has no hook for it"),
     ("FLOPs", another_dispatcher, "FLOPs are not counted"),
@@ -150,5 +151,15 @@ def test_a_cost_that_cannot_be_measured_is_absent_and_the_program_runs_on(monkey
     row = by_path(run.profile)[""]
     assert torch.equal(output, expected)
     assert (row["calls"], row[key]) == (1, None)
-    (notice,) = run.profile.to_dict()["notices"]
-    assert words in notice
+    assert words in run.profile.to_dict()["notices"][0]
+
+
+def test_steps_are_absent_where_their_backward_phase_would_read_zero(monkeypatch):
+    other_nodes(monkeypatch)
+    model = nn.Linear(2, 2)
+    with proflens.record("modules") as run:
+        for batch in torch.utils.data.DataLoader(torch.ones(5, 2)):
+            model(batch).sum().backward()
+    report = run.profile.to_dict()
+    assert report["steps"] is None
+    assert report["notices"][1].startswith("Steps and the memory split are not measured")

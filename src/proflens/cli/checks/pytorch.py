@@ -114,7 +114,11 @@ def _compiler() -> str:
         graphs.append(graph.code)
         return graph
 
-    torch.compile(annotated, backend=backend)(torch.ones(2))
+    try:
+        compiled = torch.compile(annotated, backend=backend)
+    except RuntimeError as refusal:  # this torch cannot compile on this Python
+        raise Absent(str(refusal)) from None
+    compiled(torch.ones(2))
     if not graphs:
         raise Absent("torch.compile is switched off")
     expect(len(graphs) == 1 and "+ 1" in graphs[0], "a range breaks the graph")
@@ -128,10 +132,12 @@ def _collectives() -> str:
     if not distributed.is_available() or not distributed.is_gloo_available():
         raise Absent("this torch is built without torch.distributed or gloo")
 
+    values = torch.ones(100)  # outlives the group: torch 2.0 deadlocks if gloo's thread has to free it
+
     def reduce() -> None:
         distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
         try:
-            distributed.all_reduce(torch.ones(100))
+            distributed.all_reduce(values)
         finally:
             distributed.destroy_process_group()
 

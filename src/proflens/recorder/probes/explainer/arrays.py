@@ -99,12 +99,12 @@ class Arrays:
             return 0, "", ()
         try:
             dtype, shape = self._plainly(value, "dtype"), tuple(self._plainly(value, "shape"))
-            size = self._plainly(value, "nbytes")
         except RuntimeError:  # a nested tensor has no shape
             return 0, "", ()
         if self.kind(value) is TENSOR:
+            size = self.tensor.numel(value) * self.tensor.element_size(value)  # torch 2.0 has no `nbytes`
             return size, str(dtype).removeprefix("torch."), shape
-        return size, dtype.type.__name__.rstrip("_"), shape
+        return self._plainly(value, "nbytes"), dtype.type.__name__.rstrip("_"), shape
 
     def node_of(self, tensor: Any) -> Any:
         try:

@@ -153,14 +153,12 @@ def check_torch() -> int | None:
 
     Otherwise returns how many references C++ adds to a tensor that has views, which differs by version.
     """
-    with Arrays() as arrays, arrays.torch._DisableTorchDispatch(), arrays.torch._DisableFuncTorch():
-        for shared_reference in (0, 1):
-            try:
-                if _answers(arrays, shared_reference) == [True, True, True, False, False, False, False]:
-                    return shared_reference
-            except (AttributeError, RuntimeError, TypeError):
-                break
-    return None
+    right = [True, True, True, False, False, False, False]
+    try:
+        with Arrays() as arrays, arrays.torch._DisableTorchDispatch(), arrays.torch._DisableFuncTorch():
+            return next((shared for shared in (0, 1) if _answers(arrays, shared) == right), None)
+    except (AttributeError, RuntimeError, TypeError):
+        return None
 
 
 def _answers(arrays: Arrays, shared_reference: int) -> list[bool]:

@@ -48,7 +48,7 @@ class Probe(BaseProbe):
             self._watch, self._torch = _native.TorchWatch(self.recorder.session, self, switch), torch
             if "modules" in measures:
                 self.modules = Modules(torch, self._watch, self.recorder)
-                self._follow_training(torch, self._watch)
+                self._follow_training(torch, self._watch, self.modules)
             if "gpu_time" in measures and torch.backends.cuda.is_built():
                 from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
 
@@ -57,9 +57,14 @@ class Probe(BaseProbe):
         except Exception as error:
             self.recorder.notice(f"Modules and GPU time are not measured with this torch: {error!r}.")
 
-    def _follow_training(self, torch: Any, watch: _native.TorchWatch) -> None:
+    def _follow_training(self, torch: Any, watch: _native.TorchWatch, modules: Modules) -> None:
         from proflens.recorder.probes.pytorch.training import Training
 
+        if not modules.follows_backward:  # that phase would read 0
+            self.recorder.notice(
+                "Steps and the memory split are not measured with this torch: backward is not seen."
+            )
+            return
         try:
             self._training = Training(torch, watch, self._publish_when_due)
         except (AttributeError, KeyError, TypeError) as error:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import re
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,9 @@ from proflens.recorder import _native
 Counter = Callable[[Callable[[], int]], None]  # gets a function that works the count out
 
 _KEY = "BackendSelect"
+_PRODUCT_LAYER = re.compile(
+    r"^Linear$|^_?Conv(Nd|\dd)|RNN|LSTM|GRU|^MultiheadAttention|^TransformerEncoderLayer"
+)
 _counters: list[Counter] = []
 _libraries: list[Any] = []  # one while anyone counts
 _inside = threading.local()
@@ -25,6 +29,8 @@ _inside = threading.local()
 def start(torch: Any, counter: Counter) -> None:
     """Raises, with nothing registered, if this torch does not work as the kernels expect."""
     if not _libraries:
+        if not hasattr(getattr(torch._C, "_DispatchOperatorHandle", None), "redispatch_boxed"):
+            raise RuntimeError("it is too old to let a kernel pass a call on")
         _libraries.append(library := torch.library.Library("aten", "IMPL"))
         try:
             for operator, kernel in _kernels(torch):
@@ -58,6 +64,12 @@ def stop(counter: Counter) -> None:
         _counters.remove(counter)
     if not _counters and _libraries:
         _libraries.pop()._destroy()
+
+
+def must_multiply(kind: type) -> bool:
+    """Whether it is, or derives from, one of torch's layers that exist to multiply matrices."""
+    own = (base for base in kind.__mro__ if base.__module__.startswith("torch."))
+    return any(_PRODUCT_LAYER.search(base.__name__) for base in own)
 
 
 @functools.cache

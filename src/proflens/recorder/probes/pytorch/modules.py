@@ -36,6 +36,7 @@ class _Survey:
         self.inputs: list[tuple[int, ...]] = []
         self.outputs: list[tuple[int, ...]] = []
         self.varied = False
+        self.products_before = 0  # the count of all products, when its latest call began
 
 
 class Modules:
@@ -52,6 +53,8 @@ class Modules:
         self._threads: set[int] = set()  # that have called a module; the first two
         self._surveys: dict[int, _Survey] = {}
         self._counting = False
+        self._products = 0
+        self._uncounted: set[str] = set()  # classes of layers whose products have no formula
         self._graph_is_due = False
         self._saved: dict[int, int] = {}
         self._published_places = -1  # a backward pass without any module needs them too
@@ -69,9 +72,13 @@ class Modules:
         else:
             recorder.notice(f"Backward time is not measured: torch {torch.__version__} has no hook for it.")
 
+    @property
+    def follows_backward(self) -> bool:
+        return self in _followers
+
     def stop(self) -> None:
         flops.stop(self._count)
-        if self in _followers:
+        if self.follows_backward:
             _followers.remove(self)
             autograd = self._torch.autograd
             if not _followers and isinstance(autograd._engine_run_backward, BuiltinFunctionType):
@@ -88,10 +95,11 @@ class Modules:
         torch = self._torch
         fx = sys.modules.get("torch.fx._symbolic_trace")
         guards = sys.modules.get("torch._guards")
+        context = guards and guards.TracingContext
         return bool(
             torch._C._get_tracing_state()
             or getattr(fx, "_is_fx_tracing_flag", False)
-            or (guards and guards.TracingContext.try_get())
+            or (context and getattr(context, "try_get", context.get)())  # `get` before torch 2.2
         )
 
     def _place_of(self, node: int) -> Place:
@@ -162,6 +170,7 @@ class Modules:
 
     def _count(self, work_out: Callable[[], int]) -> None:
         node = self._watch.position()[1]
+        self._products += 1
 
         def add() -> None:
             survey = self._surveys.setdefault(node, _Survey())
@@ -179,11 +188,19 @@ class Modules:
         if not survey.inputs and not survey.outputs:
             survey.inputs = shapes
         survey.varied |= shapes != survey.inputs and self._root_calls[node] > 1
+        survey.products_before = self._products
 
     def survey_call(self, node: int, output: Any) -> None:
         survey = self._surveys.setdefault(node, _Survey())
-        survey.calls += self._counting and self._watch.is_surveying()
         survey.outputs = survey.outputs or self._shapes(output)
+        if not (self._counting and self._watch.is_surveying()):
+            return
+        survey.calls += 1
+        place = self._place_of(node)
+        saw_none = output is not None and survey.products_before == self._products
+        if saw_none and not place.compiled and flops.must_multiply(type(place.module())):
+            survey.flops = None
+            self._uncounted.add(place.kind)
 
     def _shapes(self, value: Any) -> list[tuple[int, ...]]:
         with self._torch._C.DisableTorchFunction():
@@ -233,6 +250,11 @@ class Modules:
         found = self_checks.host_times(self._recorder)
         if any(survey.varied and survey.flops is not None for survey in list(self._surveys.values())):
             found.append("Input shapes vary between calls, so FLOPs are estimated from a sample of them.")
+        found += [
+            f"{kind} and the modules around it have no FLOPs: torch has no formula for its quantized or "
+            "fused kernel."
+            for kind in sorted(self._uncounted)
+        ]
         if len(self._threads) > 1 and self.surveys_calls:
             found.append("Modules ran on several threads; FLOPs were counted only until the second began.")
         if self.places.full:
