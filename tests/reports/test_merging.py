@@ -128,9 +128,9 @@ def test_library_frames_fold_into_the_call_that_entered_them():
     tables = built(
         timed(1, None, "train", 100, 10),
         timed(2, 1, "enter", 90, 5, library=True),
-        timed(3, 2, "inner", 45, 25, library=True),
+        timed(3, 2, "_inner", 45, 25, library=True),
         timed(4, 3, "forward", 20, 20),
-        timed(5, 2, "other", 40, 10, library=True),
+        timed(5, 2, "decorate.<locals>.wrapper", 40, 10, library=True),
         timed(6, 5, "forward", 30, 30),
         wall_ns=100 * MS,
     )
@@ -139,6 +139,35 @@ def test_library_frames_fold_into_the_call_that_entered_them():
     assert row_with(text, "enter") == "enter [+2] 1 90.0 ms 40.0 ms 90.0%"
     assert row_with(text, "    forward") == "forward 2 50.0 ms 50.0 ms 50.0%"
     assert len(calls_of(tables, "name")) == 6
+
+
+def test_a_long_library_call_shows_its_stages():
+    def library(id, parent, name, ms):
+        return call(id, parent, name, time_ns=ms * MS, library=True)
+
+    tables = built(
+        call(1, None, "main", time_ns=1000 * MS),
+        library(2, 1, "Trainer.train", 1000),
+        library(3, 2, "Trainer.run_epochs", 990),
+        library(4, 3, "Trainer.training_step", 800),
+        library(5, 4, "Module._call_impl", 300),
+        library(6, 5, "Net.forward", 290),
+        library(7, 4, "Tensor.backward", 500),
+        library(8, 7, "backward", 499),
+        library(9, 3, "Trainer.log", 20),
+        call(10, 3, "import quick", time_ns=MS),
+        call(11, 3, "import slow", time_ns=30 * MS),
+        wall_ns=1000 * MS,
+    )
+    table = report(tables, "calls").partition("Share\n")[2].partition("\n\n")[0]
+    assert [re.sub(r"(?<=\S) +1 .*", "", row) for row in table.splitlines()] == [
+        "main",
+        "  Trainer.train [+3]",
+        "    Trainer.training_step [+1]",
+        "      Net.forward",
+        "      Tensor.backward [+1]",
+        "    import slow",
+    ]
 
 
 def test_cold_branches_of_a_large_tree_fold_but_the_overflow_row_stays():

@@ -74,6 +74,56 @@ def test_a_librarys_import_module_is_named_and_summed_over_ranks():
     assert "600 ms in main was a one-time `import lazy`" in report(together(rank(0), rank(1)))
 
 
+@pytest.mark.parametrize(
+    ("source", "named"), [("from lazy import Trainer", False), ("kind = lazy.Trainer", True)]
+)
+def test_a_lazy_packages_import_is_told_once(source, named):
+    tables = built(
+        line(1, "<module>", 1, time_ns=400 * MS, source=source),
+        line(16, "<module>", 1, time_ns=600 * MS),
+        call(1, None, "<module>", file=FILE, time_ns=1000 * MS),
+        call(2, 1, "LazyModule.__getattr__", library=True, time_ns=390 * MS),
+        call(3, 2, "import lazy.trainer", time_ns=380 * MS),
+    )
+    text = report(tables)
+    assert ("one-time" in text, "Imports took" in text) == (named, not named)
+
+
+def test_a_long_import_is_cut_between_words():
+    source = "from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer"
+    text = " ".join(report(built(line(1, "<module>", 1, time_ns=MS, source=source))).split())
+    assert "`from transformers import AutoModelForCausalLM, ...`" in text
+
+
+@pytest.mark.parametrize(("caller", "listed"), [("<module>", False), ("main", True)])
+def test_an_idle_function_is_listed_only_if_it_was_chosen(caller, listed):
+    tables = built(line(12, caller, 1, time_ns=1000 * MS), line(5, "smooth", 4, time_ns=1000))
+    assert ("smooth  job.py:4" in report(tables)) == listed
+    assert "smooth  job.py:4" in report(tables, "lines")
+
+
+def test_a_large_shape_stands_out_from_the_temporaries_of_its_line():
+    def block(mib, *shape):
+        place = {"process": 0, "device": "cpu", "file": FILE, "line": 7}
+        return rows.Block(bytes=mib * MIB, name="temporary", dtype="uint8", shape=shape, **place)
+
+    peak = rows.Peak(process=0, device="cpu", bytes=1000 * MIB, file=FILE, line=7)
+    text = report(built(peak, block(300, 300, MIB), block(300, 300, MIB), block(10, 10), block(20, 20)))
+    assert row_with(text, "600 MiB").startswith("600 MiB 60.0% 2 temporary uint8 [300,1048576]")
+    assert row_with(text, "30.0 MiB").startswith("30.0 MiB 3.0% 2 temporary job.py:7")
+
+
+def test_what_imports_left_is_told_beside_the_peak_and_counted_once():
+    peak = rows.Peak(process=0, device="cpu", bytes=1000 * MIB, file=FILE, line=7)
+    block = rows.Block(process=0, device="cpu", bytes=100 * MIB, file=FILE, line=7)
+    outer = line(1, "<module>", 1, memory=ram(600, 600))
+    inner = line(1, "<module>", 1, memory=ram(500, 500), file="/project/helpers.py")
+    assert "Imports left 600 MiB in use, as much as 60.0% of the peak." in report(
+        built(peak, block, outer, inner)
+    )
+    assert "Imports left" not in report(job())
+
+
 def test_a_negligible_peak_is_no_answer():
     sizes = {"cpu": 8, "cuda:0": 2**30}
     tables = built(*(rows.Peak(process=0, device=device, bytes=size) for device, size in sizes.items()))

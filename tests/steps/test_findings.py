@@ -72,6 +72,22 @@ def test_a_librarys_late_import_is_no_hot_line():
     assert "whole arrays" in finding.advice
 
 
+def test_input_bound_names_a_librarys_transform_and_not_its_kernel():
+    def library(id, parent, name, ms, self_ms=0):
+        return call(id, parent, name, library=True, time_ns=ms * MS, self_ns=self_ms * MS)
+
+    tables = handmade.built(
+        Steps(process=0, count=10, time_ns=2000 * MS, split={"input": 1000 * MS, "other": 1000 * MS}),
+        library(1, None, "_MapDatasetFetcher.fetch", 1000),
+        library(2, 1, "Compose.__call__", 1000),
+        library(3, 2, "Crop.__call__", 200, 200),
+        library(4, 2, "RandAffine.__call__", 800),
+        library(5, 4, "grid_sample", 800, 800),
+    )
+    (finding,) = [finding for finding in findings.ranked(tables) if finding.kind == "input_bound"]
+    assert finding.message.endswith("80.0% of loading is in RandAffine.")
+
+
 def test_the_rank_that_crashed_comes_before_those_that_were_stopped():
     def ended(number, ending, ms):
         return handmade.built(rank=number, complete=False, ending=ending, wall_ns=ms * MS)

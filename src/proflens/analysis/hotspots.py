@@ -41,9 +41,21 @@ def deferred_imports(tables: Tables, role: Role) -> list[tuple[Call, Call]]:
         caller = callers.get((call.process, call.parent))
         if call.is_import:
             found += [(call, caller)] if caller else []
-        elif call.library and (caller or call.name != "import_module"):  # such a line counts as an import
-            callers[call.process, call.id] = caller or own.get((call.process, call.parent))
+        elif call.library and caller:
+            callers[call.process, call.id] = caller
+        elif call.library and (caller := own.get((call.process, call.parent))):
+            callers[call.process, call.id] = None if _serves_import_line(tables, call, caller) else caller
     return sorted(found, key=lambda pair: -(pair[0].time_ns or 0))
+
+
+def _serves_import_line(tables: Tables, call: Call, caller: Call) -> bool:
+    """Such a line already counts as an import. A lazy package serves `from it import x` by `__getattr__`."""
+    if not call.name.endswith("__getattr__"):
+        return call.name == "import_module"
+    place = caller.process, caller.file, caller.name
+    lines = (line for line in tables.lines if (line.process, line.file, line.function) == place)
+    from_imports = (line for line in lines if (line.source or "").lstrip().startswith("from "))
+    return sum(line.time_ns or 0 for line in from_imports) >= (call.time_ns or 0)
 
 
 def hottest(lines: Iterable[Line]) -> list[Line]:

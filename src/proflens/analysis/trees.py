@@ -13,6 +13,9 @@ from proflens.model.tables import Tables
 
 Thread = tuple[Role, str]
 OVERFLOW = "(more calls)"  # the node that takes the calls past the recorder's cap
+_STAGE_SHARE = 0.05  # of the longest thread, from which a library's inner frame is worth a row
+_PASSES_ON = 0.9  # of its caller's time: such a frame only repeats the row above
+_IMPORT_SHARE = 0.01
 
 
 class Node(Struct, frozen=True, gc=False):
@@ -135,12 +138,41 @@ def folded(nodes: Sequence[Node], hidden: Callable[[Node], bool]) -> list[Node]:
 
 def without_library_frames(nodes: Sequence[Node]) -> list[Node]:
     """Keeps the call into a library, and whatever of the user's it calls back."""
+    return folded(nodes, lambda node: node.call.library and _is_in_library(nodes, node))
 
-    def hidden(node: Node) -> bool:
-        inside = node.parent is not None and nodes[node.parent].call.library
-        return inside and node.call.library and node.call.kind != "range" and node.call.name != OVERFLOW
 
-    return folded(nodes, hidden)
+def outline(nodes: Sequence[Node]) -> list[Node]:
+    """Also keeps the main stages of a long library call, or `trainer.train()` would be a single row."""
+    times = [net_time(node.call) or 0 for node in nodes]
+    longest: dict[Role, int] = defaultdict(int)
+    for (role, _), members in by_thread(nodes).items():
+        longest[role] = max(longest[role], sum(times[n] for n in members if nodes[n].parent is None))
+    hidden: set[int] = set()
+    shown_ns = times[:]  # of each node, or else of its nearest caller that is shown
+    for index, node in enumerate(nodes):
+        if node.parent is None or not _is_in_library(nodes, node):
+            continue
+        call, whole, above = node.call, longest[node.role], shown_ns[node.parent]
+        if call.is_import:
+            shown = times[index] >= _IMPORT_SHARE * whole
+        else:
+            is_stage = _STAGE_SHARE * whole <= times[index] < _PASSES_ON * above and _is_public(call)
+            shown = is_stage or not call.library
+        if not shown:
+            hidden.add(id(node))
+            shown_ns[index] = above
+    return folded(nodes, lambda node: id(node) in hidden)
+
+
+def _is_in_library(nodes: Sequence[Node], node: Node) -> bool:
+    inside = node.parent is not None and nodes[node.parent].call.library
+    return inside and node.call.kind != "range" and node.call.name != OVERFLOW
+
+
+def _is_public(call: Call) -> bool:
+    """Helpers and decorators' wrappers have names that mean nothing to a library's user."""
+    name = call.name.rpartition(".")[2]
+    return "<" not in call.name and (name.endswith("__") or not name.startswith("_"))
 
 
 def by_thread(nodes: Sequence[Node]) -> dict[Thread, list[int]]:

@@ -1,5 +1,6 @@
 """The peaks, curves and memory events of a log."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +11,8 @@ from proflens.model.streams import ABSENT, Column, MemoryBuckets, MemoryEvents
 from proflens.storage.log_context import LogContext
 from proflens.storage.log_format import Record, Story, Table
 
+# Fetching an item or entering a context has the position of the whole statement, with its body.
+_BLOCK_STATEMENT = re.compile(r"(async\s+)?(for|with)\b")
 _EXPRESSION_LINES = 6  # a longer one is a whole statement, such as a loop
 
 
@@ -81,7 +84,8 @@ def _expression(context: LogContext, line_id: int, story: Story) -> str | None:
         return None
     lines[-1] = lines[-1][: story.end_column]  # columns count bytes of UTF-8
     lines[0] = lines[0][story.column :]
-    return b" ".join(line.strip() for line in lines).decode(errors="replace") or None
+    text = b" ".join(line.strip() for line in lines).decode(errors="replace")
+    return text if text and not _BLOCK_STATEMENT.match(text) else None
 
 
 def _reserved(rows: Table, place: int) -> Column:

@@ -120,7 +120,6 @@ def _short(kernel: str) -> str:
 
 
 def summary_parts(tables: Tables) -> Iterator[Part]:
-    yield from step_parts(tables)
     yield from gpu_parts(tables, _BRIEF)
     yield from operator_parts(tables, _BRIEF)
     yield from collective_parts(tables, _BRIEF)

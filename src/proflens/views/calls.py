@@ -11,9 +11,9 @@ from proflens.analysis.trees import (
     Node,
     by_thread,
     call_tree,
+    outline,
     self_times,
     with_callers,
-    without_library_frames,
 )
 from proflens.model.figures import deviation, net_time, overall, total
 from proflens.model.rows import Call, Spread
@@ -53,7 +53,7 @@ _COLUMNS = (
 def parts(tables: Tables) -> Iterator[Part]:
     yield from overview.opening(tables)
     if tables.calls:
-        nodes = without_library_frames(call_tree(tables, limit=_SINGLE_CALLS))
+        nodes = outline(call_tree(tables, limit=_SINGLE_CALLS))
         yield from tree_parts(tables, nodes, title="Calls", rows=_ROWS, cold_share=_COLD_SHARE)
         if any(node.folded for node in nodes):
             yield Paragraph("[+N] stands for N library frames; JSON and CSV have them all.", "faint")

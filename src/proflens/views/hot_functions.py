@@ -15,6 +15,7 @@ from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.sources import Sources
 
 _COLD_SHARE = 0.01
+_IDLE_SHARE = 0.001
 _COLD_BYTES = 64 * 1024
 _SMALL_PROFILE = 60  # measured lines; up to here every function is listed
 _SHORT_FUNCTION = 12  # lines; in a small profile it is listed whole
@@ -39,6 +40,7 @@ class _Selection:
 
     def __init__(self, tables: Tables, role: Role, lines: Sequence[Line]) -> None:
         self._small = len(lines) <= _SMALL_PROFILE
+        self._whole_script = any(line.function == "<module>" for line in tables.lines)
         work = [line for line in lines if not hotspots.is_import(line)]
         self._work_ns = sum(map(hotspots.self_time, work))
         self._top_rise = max(map(hotspots.rise, work), default=0)
@@ -56,7 +58,7 @@ class _Selection:
         for position, listing in enumerate(ranked):
             weight = self._weight(listing)
             # Whoever measures a few functions wants to see each; a module body is mostly definitions.
-            asked_for = self._small and not listing.function.name.endswith(">")
+            asked_for = self._small and not listing.function.name.endswith(">") and not self._is_idle(listing)
             if position and not asked_for and (rows <= 0 or weight < 2 * _COLD_SHARE):
                 others.append(listing)
                 continue
@@ -68,6 +70,12 @@ class _Selection:
             yield from parts
         if not self._small and others:
             yield from self._other_functions(others, sources)
+
+    def _is_idle(self, listing: Listing) -> bool:
+        """Where a whole script is measured, nobody chose its class bodies and one-line getters."""
+        if not self._whole_script or any(hotspots.rise(line) >= _COLD_BYTES for line in listing.lines):
+            return False
+        return (listing.time_ns or 0) < _IDLE_SHARE * self._work_ns
 
     def _weight(self, listing: Listing) -> float:
         work = [line for line in listing.lines if not hotspots.is_import(line)]

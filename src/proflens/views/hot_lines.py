@@ -1,5 +1,6 @@
 """The lines that matter most, in a bounded number of rows."""
 
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
 from proflens.analysis import hotspots
@@ -16,6 +17,7 @@ _HOT_LINES = 8
 _WAITING_LINES = 3
 _COLD_SHARE = 0.01
 _DEFERRED_SHARE = 0.05
+_STATEMENT = 60  # characters
 
 
 def parts(tables: Tables) -> Iterator[Part]:
@@ -80,10 +82,11 @@ def _imports(sources: Sources, imports: Sequence[Line], whole: int) -> Iterator[
     time_ns = sum(map(hotspots.self_time, imports))
     if imports and time_ns >= _COLD_SHARE * whole:
         slowest = imports[0]
+        statement = textwrap.shorten(slowest.source or "", _STATEMENT, placeholder=" ...")
         lead = "Most of the run was imports:" if time_ns > whole / 2 else "Imports took another"
         yield Paragraph(
             f"{lead} {units.duration(time_ns)} ({units.share(time_ns / whole)}), led by "
-            f"`{(slowest.source or '').strip():.50}` in {sources.place(slowest.file, slowest.line)}."
+            f"`{statement}` in {sources.place(slowest.file, slowest.line)}."
         )
 
 

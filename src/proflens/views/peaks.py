@@ -1,9 +1,10 @@
 """The peak of each device with the blocks alive at it, and what they were for."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
+from proflens.analysis.hotspots import is_import
 from proflens.analysis.peaks import (
     blocks_at,
     highest_peaks,
@@ -12,7 +13,7 @@ from proflens.analysis.peaks import (
     rise_at,
     uncounted,
 )
-from proflens.model.rows import ROLES, Peak
+from proflens.model.rows import ROLES, Block, Peak
 from proflens.model.tables import Tables
 from proflens.views import labels, units
 from proflens.views.columns import fraction
@@ -21,6 +22,8 @@ from proflens.views.sources import Sources
 
 _PLACES = 8  # that hold blocks at a peak
 _POSITION = re.compile(r"\[\d+\]")  # the items of one list share a row
+_SHAPE_SHARE = 0.05  # of the peak
+_IMPORTS_SHARE = 0.2
 _SMALL_BYTES = 16 * 2**20  # a worker's peak below this gets only a line
 _DETAILED_GPUS = 2  # the others of a large job get a line each
 
@@ -61,7 +64,8 @@ def holder_parts(tables: Tables, sources: Sources, peak: Peak, limit: int = _PLA
     for block in blocks_at(tables, peak):
         name = block.name and _POSITION.sub("[*]", block.name)
         by_place[block.file, block.line, name, block.expression, block.operator, block.range].append(block)
-    largest = sorted(by_place.values(), key=lambda group: -sum(block.bytes for block in group))
+    groups = [part for group in by_place.values() for part in _large_shapes_apart(group, peak)]
+    largest = sorted(groups, key=lambda group: -sum(block.bytes for block in group))
     rows: list[Row] = []
     for group in largest[:limit]:
         first, size = group[0], sum(block.bytes for block in group)
@@ -88,9 +92,38 @@ def holder_parts(tables: Tables, sources: Sources, peak: Peak, limit: int = _PLA
             Column("Source", "code", clip=True),
         ]
         yield Table(columns, rows).measured()
+        yield from _imports(tables, peak)
     if peak.earlier:
         share = units.share(peak.earlier / max(peak.bytes, peak.earlier))
         yield Paragraph(f"{units.size(peak.earlier)} ({share}) was allocated before the trace began.")
+
+
+def _imports(tables: Tables, peak: Peak) -> Iterator[Part]:
+    """They leave small objects, so without this the table may explain only a fraction of the peak."""
+    lines = (line for line in tables.lines if line.process == peak.process and is_import(line))
+    by_file: Counter[str] = Counter()
+    for line in lines:
+        by_file[line.file] += line.memory[peak.device].net if peak.device in line.memory else 0
+    left = max(by_file.values(), default=0)  # a file's imports include those of the files that it imports
+    if _IMPORTS_SHARE * peak.bytes <= left <= peak.bytes:
+        share = units.share(left / peak.bytes)
+        yield Paragraph(f"Imports left {units.size(left)} in use, as much as {share} of the peak.")
+
+
+def _large_shapes_apart(group: list[Block], peak: Peak) -> list[list[Block]]:
+    """All that a library call allocates has one line, so only a shape can tell what a nameless block is."""
+    if group[0].name not in (None, "temporary"):
+        return [group]
+    by_shape = defaultdict(list)
+    for block in group:
+        by_shape[block.dtype, block.shape].append(block)
+    apart, rest = [], []
+    for (_, shape), blocks in by_shape.items():
+        if shape and sum(block.bytes for block in blocks) >= _SHAPE_SHARE * peak.bytes:
+            apart.append(blocks)
+        else:
+            rest += blocks
+    return [*apart, rest] if rest else apart
 
 
 def split_parts(tables: Tables) -> Iterator[Part]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from proflens.analysis.trees import call_tree, folded, without_library_frames
+from proflens.analysis.trees import call_tree, folded, outline
 from proflens.model.tables import Tables
 from proflens.views import (
     activity,
@@ -32,7 +32,7 @@ def _tree(tables: Tables) -> Iterator[Part]:
             return
         nodes = folded(call_tree(tables, timeline=False), lambda node: node.call.kind != "range")
     else:
-        nodes = without_library_frames(call_tree(tables, timeline=False))
+        nodes = outline(call_tree(tables, timeline=False))
     title = "Ranges" if all(node.call.kind == "range" for node in nodes) else "Calls"
     rows = _RANGE_ROWS if tables.lines else _TREE_ROWS
     yield from calls.tree_parts(
@@ -45,10 +45,11 @@ SECTIONS: list[Callable[[Tables], Iterable[Part]]] = [
     failures.parts,
     findings.parts,
     hot_lines.parts,
+    activity.step_parts,
+    modules.summary_parts,
     peaks.peak_parts,
     peaks.split_parts,
     activity.summary_parts,
-    modules.summary_parts,
     _tree,
     hot_functions.parts,
     allocator.parts,

@@ -9,9 +9,9 @@ from proflens.analysis.trees import (
     Thread,
     by_thread,
     call_tree,
+    outline,
     self_times,
     with_callers,
-    without_library_frames,
 )
 from proflens.model.figures import net_time
 from proflens.model.rows import ROLES
@@ -28,7 +28,7 @@ def flames(tables: Tables) -> Record | None:
     whole = call_tree(with_span_trees(tables), timeline=False)
     if not whole:
         return None
-    folded = without_library_frames(whole)
+    folded = outline(whole)
     used = {device for node in folded for device, memory in node.call.memory.items() if memory.allocated}
     devices = sorted(used, key=device_order)
     return {

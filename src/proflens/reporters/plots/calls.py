@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.patches import Patch
 
 from proflens.analysis.span_trees import with_span_trees
-from proflens.analysis.trees import Node, call_tree, side_by_side, time_weights, without_library_frames
+from proflens.analysis.trees import Node, call_tree, outline, side_by_side, time_weights
 from proflens.errors import ProflensError
 from proflens.model.figures import net_time
 from proflens.model.rows import Call
@@ -28,7 +28,7 @@ _SMALL_THREAD = 0.05  # of the first
 
 
 def draw(tables: Tables, figure: Any) -> None:
-    nodes = without_library_frames(call_tree(with_span_trees(tables), timeline=False))
+    nodes = outline(call_tree(with_span_trees(tables), timeline=False))
     quantity, scale, weights = "Time", TIME, time_weights(nodes)
     if not any(net_time(node.call) for node in nodes):
         quantity, scale = "Allocated", SIZE

@@ -1,5 +1,6 @@
 """Steps that wait for their input, and the line that makes the input slow."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from proflens.analysis.activity import merged_steps
@@ -7,6 +8,7 @@ from proflens.analysis.causes import below, hottest_line_in
 from proflens.analysis.trees import Node
 from proflens.model.activity import Steps
 from proflens.model.findings import Finding
+from proflens.model.rows import Call
 from proflens.model.tables import Tables
 from proflens.views import labels, units
 
@@ -62,16 +64,28 @@ def _is_bound(
 
 
 def _cause(tables: Tables, nodes: list[Node], loading: int) -> tuple[str, str | None, int | None, int] | None:
-    """The user's line; failing that, a library's function."""
+    """The user's line; failing that, a library's transform, or else its function."""
     least = max(_CAUSE_SHARE * loading, 1)
     if (hottest := hottest_line_in(tables, nodes)) and hottest[1] >= least:
         line, ns = hottest
         name = f"{labels.function_name(line.function)} ({labels.place(line.file, line.line)})"
         return name, line.file, line.line, ns
+    if (call := _slowest_transform(nodes)) and (call.time_ns or 0) >= least:
+        return call.name.rpartition(".")[0], call.file, call.line, call.time_ns or 0
     call = max((node.call for node in nodes), key=lambda call: call.self_ns or 0, default=None)
     if call and call.self_ns and call.self_ns >= least:
         return f"{call.name} ({labels.place(call.file, call.line)})", call.file, call.line, call.self_ns
     return None
+
+
+def _slowest_transform(nodes: list[Node]) -> Call | None:
+    """The links of a chain are callable objects that one frame calls. The user knows them by their class."""
+    chains = defaultdict(list)
+    for node in nodes:
+        if node.call.name.endswith((".__call__", ".forward")):
+            chains[node.parent].append(node.call)
+    links = (call for chain in chains.values() if len(chain) > 1 for call in chain)
+    return max(links, key=lambda call: call.time_ns or 0, default=None)
 
 
 def _advice(tables: Tables, *, named: bool, in_workers: bool, seen: bool) -> str:

@@ -7,7 +7,7 @@ import time
 
 from proflens.recorder.probes import device_name
 from proflens.recorder.probes.explainer import ownership
-from proflens.recorder.probes.explainer.arrays import TENSOR, Arrays
+from proflens.recorder.probes.explainer.arrays import TENSOR, Arrays, loaded
 from proflens.recorder.probes.explainer.heap import Walk, roots_of
 
 TYPE_CHECKING = False
@@ -114,12 +114,7 @@ class PeakLooks:
             self._named_up_to = blocks[0][3]
             walk = Walk(arrays, roots_of(self._session.running_frames()), _NAMING_OBJECTS, graphs=False)
             found = walk.find(set(sizes))
-            self._session.name_blocks(
-                [
-                    (address, walk.text(index), *_whole_layout(arrays, walk.values[index], sizes[address]))
-                    for address, index in found.items()
-                ]
-            )
+            self._session.name_blocks([_path_naming(walk, found[key], key, sizes[key]) for key in found])
         self._naming_time += time.thread_time() - start
 
     def report(self) -> None:
@@ -159,6 +154,19 @@ def _naming(arrays: Arrays, users: list[Held], size: int) -> Naming:
             users, key=lambda held: (arrays.layout(held.value)[0] == size, not held.name.endswith("]"))
         )
     return best.address, best.name, *_whole_layout(arrays, best.value, size)
+
+
+def _path_naming(walk: Walk, index: int, address: int, size: int) -> Naming:
+    """A data frame is named as a whole: its inner arrays are private, and transposed."""
+    for step in walk.path(index):
+        if _is_data_frame(walk.values[step]):
+            return address, walk.text(step), "", ()
+    return address, walk.text(index), *_whole_layout(walk.arrays, walk.values[index], size)
+
+
+def _is_data_frame(value: object) -> bool:
+    kinds = filter(None, (loaded("pandas", name) for name in ("DataFrame", "Series", "Index")))
+    return issubclass(type(value), tuple(kinds))
 
 
 def _whole_layout(arrays: Arrays, value: Any, size: int) -> tuple[str, tuple[int, ...]]:

@@ -113,7 +113,7 @@ class MemorySplit:
                 for use in (_PARAMETERS, _OPTIMIZER):
                     at_peak[use] += min(self._older.get((device, use), 0), max(peak - sum(at_peak), 0))
             most = [max(self._most[device, use], size) for use, size in enumerate(at_peak)]
-            most[_ACTIVATIONS] = max(released, most_saved * (homes == [device])) or at_peak[_ACTIVATIONS]
+            most[_ACTIVATIONS] = max(released, most_saved * (homes == [device]), at_peak[_ACTIVATIONS])
             at_peak_by_use, maxima = (
                 dict(zip(_USES[1:], sizes[1:], strict=True)) for sizes in (at_peak, most)
             )
