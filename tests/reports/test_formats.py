@@ -17,7 +17,7 @@ import proflens
 from proflens.cli import main
 from proflens.model.tables import Tables
 from proflens.reporters import FORMATS, markdown, save_report, write_report
-from proflens.views import findings
+from proflens.views import findings, hot_lines
 from proflens.views.labels import quoted
 from proflens.views.parts import Code, Column, Heading, Paragraph, Row, Table
 
@@ -104,6 +104,12 @@ def test_backticks_in_a_key_a_file_name_and_a_source_line_stay():
     assert [text for kind, text in message if kind == "code_inline"] == ["kept['a`b']", "kept['a`b'][0]"]
     assert "`job.py:1 keeps it in " in message[0][1]
     assert source == [("text", f"`job.py:1  {tables.lines[0].source}")]
+
+
+def test_a_slow_import_is_quoted_with_its_backticks():
+    source = "import a # for `b`"
+    blocks = markdown_pieces(hot_lines.parts(built(line(1, "<module>", 1, source=source, time_ns=MS))))
+    assert ("code_inline", source) in blocks[-1]
 
 
 @pytest.mark.parametrize("format", [name for name in FORMATS if name != "html"])  # its data is compressed
