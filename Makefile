@@ -7,7 +7,7 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALL = PATH=$(abspath $(BIN)):$$PATH $(PIP) install --no-build-isolation
 NATIVE = $(wildcard native/*/*.h native/*/*.cpp)
 
-.PHONY: example test test-engine test-asan test-tsan test-gpu gpu-wheels lint format bench install
+.PHONY: example test test-engine test-asan test-tsan test-install test-gpu gpu-wheels lint format bench install
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -29,6 +29,10 @@ test-asan test-tsan: test-%: $(VENV)/has-build $(VENV)/has-$(NEEDS)
 	$(INSTALL) --config-settings=build-dir=$(VENV)/$* --config-settings=install.strip=false \
 		--config-settings=cmake.define.PROFLENS_SANITIZE=$(SANITIZE) .
 	tests/sanitized.sh $* $(BIN)/python $(or $(TESTS),$(NATIVE_TESTS))
+
+# Installs the last commit as an sdist, a wheel and a git URL, each in a new environment.
+test-install:
+	PYTHON=$(PYTHON) tests/install.sh
 
 # For a machine with no network: run this where there is one, and bring .whl along.
 gpu-wheels:
