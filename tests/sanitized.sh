@@ -12,6 +12,7 @@ trap 'rm -rf "$reports"' EXIT
 left_out=(
   greenlets               # greenlet copies and replaces the C stack, without telling the sanitizer
   leak_nothing            # it reads the figures of glibc's allocator, which the sanitizer replaces
+  names_that_they_had     # NumPy reuses no temporary once the sanitizer wraps backtrace()
   takes_no_more_memory    # the sanitizer holds freed blocks back, so RSS grows with the run
   forks_and_stops_while   # GCC's sanitizer leaves its allocator locked in a child, if another thread was in it
   loaded_after_the_start  # the sanitizer's wrapper of dlopen hides the caller, and so its run path
