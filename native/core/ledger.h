@@ -27,6 +27,7 @@ struct Block {
   Use use = Use::kOther;
   bool watched = false;                // its release ends a Stretch
   bool temporary = false;              // freed in the run of the line that allocated it
+  uint32_t hit = 0;                    // which run of the story's line that was; it may wrap
   std::shared_ptr<const Story> story;  // only a large block has one
 };
 
@@ -104,6 +105,13 @@ struct Gauge {
 
   // What threads without Python code (OpenMP, autograd) did since the owner's last event.
   std::atomic<int64_t> helper_allocated{0}, helper_net{0}, helper_high{0};
+
+  bool has_helper_news() const {
+    return helper_net.load(std::memory_order_relaxed) | helper_allocated.load(std::memory_order_relaxed);
+  }
+  bool has_news_without_gil() const {
+    return has_helper_news() | (high.load(std::memory_order_relaxed) != kNoHigh);
+  }
 };
 
 struct DeviceState {
@@ -135,9 +143,9 @@ class Ledger {
 
   template <typename Visit>
   static PROFLENS_INLINE void each(const std::atomic<unsigned>& counting, Visit visit) {
-    for (unsigned mask = counting.load(std::memory_order_acquire); mask; mask &= mask - 1) {
-      visit(all[__builtin_ctz(mask)]);
-    }
+    unsigned mask = counting.load(std::memory_order_acquire);
+    // With the usual, single ledger, every address in an inlined visit is a constant.
+    PROFLENS_LIKELY(mask == 1) ? void(visit(all[0])) : each_of(mask, visit);
   }
 
   // The owner's lines are charged with what helper threads allocate.
@@ -211,6 +219,11 @@ class Ledger {
  private:
   static constexpr int64_t kDrawnStep = 64 << 10;
 
+  template <typename Visit>
+  static __attribute__((noinline)) void each_of(unsigned mask, Visit visit) {
+    for (; mask; mask &= mask - 1) visit(all[__builtin_ctz(mask)]);
+  }
+
   struct Place {
     uint32_t line, node;
   };
@@ -242,7 +255,8 @@ class Ledger {
     UseClock uses;
     std::map<uintptr_t, size_t> mappings;
     Arena<MemoryEvent, 4096> events;
-    FlatMap<SourceSpan> spans;  // by line and bytecode offset
+    FlatMap<SourceSpan> spans;                      // by line and bytecode offset
+    FlatMap<std::shared_ptr<const Story>> stories;  // unnamed ones, by a hash of all that they say
     std::vector<uintptr_t> watched;
     std::vector<Stretch> stretches;
     FailedRequest failures[3];  // a ring

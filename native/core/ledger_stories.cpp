@@ -9,6 +9,20 @@ StoryHost story_host;
 namespace {
 
 constexpr int kLinesAfterNewPeak = 6;
+constexpr size_t kMostStories = 4096;
+
+// Never 0. Its 63 bits make a collision among so few stories too rare to check for.
+uint64_t hash_of(uint64_t place, const TensorInMaking* tensor) {
+  uint64_t hash = 0;
+  auto add = [&](uint64_t word) {
+    __uint128_t product = __uint128_t(hash ^ word ^ 0x2d358dccaa6c78a5u) * 0x9e3779b97f4a7c15u;
+    hash = uint64_t(product) ^ uint64_t(product >> 64);
+  };
+  add(place);
+  if (tensor) add(uintptr_t(tensor->dtype));
+  for (size_t i = 0; tensor && i < tensor->dimensions; ++i) add(tensor->sizes[i]);
+  return hash | 1;
+}
 
 }  // namespace
 
@@ -19,21 +33,31 @@ const OpenFrame* Ledger::running_frame() const {
 }
 
 void Ledger::begin_story(int device, Block& block) {
-  auto story = std::make_shared<Story>();
-  if (const OpenFrame* open = running_frame()) {
-    story->line = open->line;
-    story->hit = story->line->hits;
-    if (Instruction at = story_host.instruction_of(open->frame); at.code) {
-      SourceSpan& span = books_->spans[uint64_t(story->line->id) << 32 | uint32_t(at.offset)];
+  const OpenFrame* open = running_frame();
+  const Line* line = open ? open->line.get() : nullptr;
+  Instruction at = open ? story_host.instruction_of(open->frame) : Instruction{};
+  const TensorInMaking* tensor = std::exchange(tensor_in_making, nullptr);
+  uint64_t place = uint64_t(line ? line->id : 0) << 32 | uint32_t(at.code ? at.offset : -1);
+
+  // A loop's blocks share their stories. New ones would cost time, and fragment the program's heap.
+  if (books_->stories.size() >= kMostStories) books_->stories = {};
+  std::shared_ptr<const Story>& story = books_->stories[hash_of(place, tensor)];
+  if (!story) {
+    auto made = std::make_shared<Story>();
+    made->line = line;
+    if (at.code) {
+      SourceSpan& span = books_->spans[place];
       if (span.line < 0) span = story_host.span_of(at);
-      story->expression = span;
+      made->expression = span;
     }
+    if (tensor) {
+      made->dtype = tensor->dtype;
+      made->shape.assign(tensor->sizes, tensor->sizes + tensor->dimensions);
+    }
+    story = std::move(made);
   }
-  if (const TensorInMaking* tensor = std::exchange(tensor_in_making, nullptr)) {
-    story->dtype = tensor->dtype;
-    story->shape.assign(tensor->sizes, tensor->sizes + tensor->dimensions);
-  }
-  block.story = std::move(story);
+  block.story = story;
+  block.hit = line ? line->hits.get() : 0;
   newest_large_ = block.serial;
 
   // Only a peak that is clearly higher, so that slow growth stirs a bounded number of looks.
@@ -45,7 +69,7 @@ void Ledger::begin_story(int device, Block& block) {
 
 bool Ledger::dies_where_it_was_born(const Block& block) const {
   const OpenFrame* open = running_frame();
-  return open && open->line == block.story->line && open->line->hits == block.story->hit;
+  return open && open->line == block.story->line && uint32_t(open->line->hits) == block.hit;
 }
 
 void Ledger::end_stretch(int device, uintptr_t freed) {

@@ -203,7 +203,7 @@ Payload encode_native_calls(Recording& recording) {
                   row.open_time(calls.time));
       auto add = [&](const auto& spread) {
         payload.row(spread.samples, double(spread.sum), double(spread.min), double(spread.max),
-                    spread.squares);
+                    spread.squares.get());
       };
       add(row.laps);
       for (const Spread<double>& quantity : row.quantities) add(quantity);
@@ -227,13 +227,13 @@ Payload encode_totals(Recording& recording) {
   });
   totals.table(recording.metric_totals, [&](const MetricTotals& row) {
     const Spread<double>& spread = row.spread;
-    totals.row(row.node, row.metric, spread.samples, spread.sum, spread.min, spread.max, spread.squares,
+    totals.row(row.node, row.metric, spread.samples, spread.sum, spread.min, spread.max, spread.squares.get(),
                row.weight);
   });
   totals.table(recording.nodes, [&](const Node& row) {
     const Spread<Ticks>& laps = row.laps;
     totals.row(row.parent, row.label, row.scope, row.count, row.self, row.overhead, row.wait, laps.samples,
-               laps.sum, laps.min, laps.max, laps.squares);
+               laps.sum, laps.min, laps.max, laps.squares.get());
   });
   totals.table(recording.lines, [&](const Line& row) {
     totals.row(row.function, row.number, row.hits, row.time, row.overhead, row.self_correction,

@@ -20,7 +20,6 @@ std::unique_ptr<Recording> Recording::start(const Options& options) {
 }
 
 void Recording::forget_all_after_fork() {
-  Track::last_timed = {};
   slots_in_use = 0;
   windows_move.unlock();
   Ledger::forget_all_after_fork();
@@ -28,7 +27,6 @@ void Recording::forget_all_after_fork() {
 }
 
 Recording::Recording(const Options& options, int slot) : options(options), slot_(slot), epoch_(++last_epoch) {
-  Track::last_timed = {};
   overflow_label = label(CallKind::kFunction, "(more calls)", "", 0, false, true);
   started_at = now();
   if (options.cpu_memory || options.gpu_memory) {
@@ -61,7 +59,6 @@ void Recording::stop() {
 }
 
 Track& Recording::switch_track(Share& share) {
-  Track::last_timed = {};
   if (ledger && running_) share_highs();
   if (share.epoch != epoch_) {
     auto reused = std::find_if(tracks.begin(), tracks.end(), [&](auto& track) { return track->has(share); });
@@ -162,7 +159,8 @@ void Recording::set_fact(std::string_view key, std::string_view value) {
   facts[Text(key)] = {Text(value), ++fact_version};
 }
 
-Node& Recording::find_child(Node& parent, uint64_t key, uint32_t label, uint32_t scope) {
+Node& Recording::find_child(Node& parent, uint32_t label, uint32_t scope) {
+  uint64_t key = key_of(parent, label, scope);
   if (Node** known = node_ids_.find(key)) return *(parent.recent_child = *known);
   if (nodes_are_full() && label != overflow_label) {
     calls_past_node_cap += 1;

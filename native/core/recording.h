@@ -47,10 +47,13 @@ class Recording {
 
   // The calling thread's track.
   PROFLENS_INLINE Track& track() {
-    Share& share = this_thread().shares[slot_];
-    if (PROFLENS_LIKELY(share.epoch == epoch_ && share.track == running_)) return *running_;
-    return switch_track(share);
+    return PROFLENS_LIKELY(had_last_event()) ? *running_ : switch_track(this_thread().shares[slot_]);
   }
+  PROFLENS_INLINE bool had_last_event() const {  // the calling thread
+    const Share* share = locals.thread ? &locals.thread->shares[slot_] : nullptr;
+    return share && share->epoch == epoch_ && share->track == running_;
+  }
+  Track& latest_track() const { return *running_; }  // of the thread that had the last event
   void close_range_of_any_thread(uint64_t range);
 
   uint32_t add_source(std::string_view path, const Text* text);
@@ -63,9 +66,12 @@ class Recording {
   void set_fact(std::string_view key, std::string_view value);
 
   PROFLENS_INLINE Node& child(Node& parent, uint32_t label, uint32_t scope) {
-    uint64_t key = uint64_t(parent.id) << 34 | uint64_t(scope) << 32 | label;
+    Node* recent = recent_child(parent, label, scope);
+    return recent ? *recent : find_child(parent, label, scope);
+  }
+  static PROFLENS_INLINE Node* recent_child(const Node& parent, uint32_t label, uint32_t scope) {
     Node* recent = parent.recent_child;
-    return recent && recent->key == key ? *recent : find_child(parent, key, label, scope);
+    return recent && recent->key == key_of(parent, label, scope) ? recent : nullptr;
   }
   bool nodes_are_full() const { return nodes.size() >= options.max_nodes; }
   uint32_t label_past_cap() { return calls_past_node_cap += 1, overflow_label; }
@@ -118,7 +124,10 @@ class Recording {
 
   Track& switch_track(Share& share);
   void share_highs();
-  Node& find_child(Node& parent, uint64_t key, uint32_t label, uint32_t scope);
+  static uint64_t key_of(const Node& parent, uint32_t label, uint32_t scope) {
+    return uint64_t(parent.id) << 34 | uint64_t(scope) << 32 | label;
+  }
+  Node& find_child(Node& parent, uint32_t label, uint32_t scope);
   MemoryTotals& add_memory(Owner owner, uint32_t id, int device);
 
   const int slot_;

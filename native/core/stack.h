@@ -14,7 +14,8 @@ class Stack {
  public:
   bool empty() const { return size_ == 0; }
   size_t size() const { return size_; }
-  Item* top() const { return top_; }  // null when empty
+  bool is_full() const { return size_ == capacity_; }  // so that a push would allocate
+  Item* top() const { return top_; }                   // null when empty
   Item& operator[](size_t index) { return items_[index]; }
 
   // The item holds what it held when it was last popped. `structure` keeps readers out while items move.

@@ -20,7 +20,6 @@ struct SourceSpan {
 // Never changed once a block holds it, so that the checkpoint thread reads it with no lock.
 struct Story {
   const Line* line = nullptr;
-  int64_t hit = 0;  // of that line
   SourceSpan expression;
   Text dtype;  // empty when the shape is unknown too
   std::vector<int64_t> shape;

@@ -20,17 +20,44 @@ struct MemoryTotals {
 };
 
 template <typename T>
+class SumOfSquares {
+ public:
+  void add(T value, T weight) { sum_ += value * value * weight; }
+  double get() const { return sum_; }
+
+ private:
+  Shared<T> sum_;
+};
+
+// In 128 bits, because a trip through the floating-point unit would be a tenth of the cost of a call.
+template <>
+class SumOfSquares<Ticks> {
+ public:
+  PROFLENS_INLINE void add(Ticks value, Ticks weight) {
+    __uint128_t sum = total() + __int128_t(value) * (value * weight);
+    high_ = sum >> 64;
+    low_ = sum;
+  }
+  double get() const { return total(); }
+
+ private:
+  PROFLENS_INLINE __uint128_t total() const { return __uint128_t(high_.get()) << 64 | low_.get(); }
+
+  Shared<uint64_t> high_, low_;
+};
+
+template <typename T>
 struct Spread {
   Shared<int64_t> samples;
   Shared<T> sum, min{std::numeric_limits<T>::max()}, max{std::numeric_limits<T>::lowest()};
-  Shared<double> squares;
+  SumOfSquares<T> squares;
 
   PROFLENS_INLINE void add(T value, T weight = 1) {
     samples += 1;
     sum += value * weight;
     min.lower(value);
     max.raise(value);
-    squares += double(value) * double(value) * double(weight);
+    squares.add(value, weight);
   }
 };
 

@@ -30,7 +30,6 @@ void Track::begin_thread() {
 }
 
 OpenFrame& Track::enter_frame(const void* frame, Function& function, Entry entry, int line, Ticks time) {
-  last_timed = {};
   add_overhead(recording_.options.costs.lined_call / 2);
   if (ledger_) settle();
   if (OpenFrame* caller = frames.top(); caller && caller->line) ++counter(lines_below_, caller->line->id);
@@ -60,7 +59,6 @@ OpenFrame& Track::enter_frame(const void* frame, Function& function, Entry entry
 }
 
 void Track::leave_frame(Exit exit, Ticks time) {
-  last_timed = {};
   add_overhead(recording_.options.costs.lined_call / 2);
   if (ledger_) settle();
   OpenFrame& open = *frames.top();
@@ -92,7 +90,6 @@ void Track::count_frames(int change) {
 }
 
 void Track::switch_strand(const void* strand) {
-  last_timed = {};
   if (ledger_) settle();
   count_frames(-1);
   {

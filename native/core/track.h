@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/recording.h"
+#include "core/small_vector.h"
 #include "core/stack.h"
 
 namespace proflens {
@@ -24,7 +25,7 @@ struct Window {
   }
 };
 
-using Windows = std::vector<Window>;  // by device; a device that came later is covered from zero
+using Windows = SmallVector<Window>;  // by device; a device that came later is covered from zero
 
 // Held to resize or move the windows of what is open, and by the checkpoint thread to read them.
 inline SpinLock windows_move;
@@ -90,7 +91,7 @@ class Track {
     Line& next = find_line(*open.function, number);
     next.hits += 1;
     add_overhead(line_cost_);
-    if (ledger_ && turn_line_on_cpu(open, next, time)) return is_due(next);
+    if (ledger_ && open.line == &next) return repeat_line(open, time), is_due(next);
     if (ledger_) settle();
     if (PROFLENS_LIKELY(open.line)) close_line(open, time);
     open_line(open, next, time);
@@ -100,35 +101,22 @@ class Track {
     return line.hits >= line.look_at || ledger_->stirred;
   }
 
-  // hit_line() where only time is measured and the line is known, with no call that would spill registers.
-  PROFLENS_INLINE bool hit_known_line(OpenFrame& open, int number) {
+  // The two forms of hit_line() for a tight loop, with no call that would spill registers. Each returns
+  // false, having changed nothing, if the event is not that simple.
+  PROFLENS_INLINE bool hit_line_for_time(OpenFrame& open, int number) {
     Line* next = known_line(*open.function, number);
-    if (PROFLENS_UNLIKELY(!next || recording_.observer)) return false;
-    Ticks time = now();
-    next->hits += 1;
-    add_overhead(line_cost_);
-    add_line_time(open, time);
-    begin_line_time(open, *next, time);
+    if (PROFLENS_UNLIKELY(!next || !open.line || recording_.observer)) return false;
+    turn_line(open, *next);
     return true;
   }
-
-  // The frame of the last line event, while it stays on top, its thread runs and one recording is open.
-  // Frames of different threads have different addresses, so a match needs no look at the thread.
-  static inline struct {
-    const void* frame;
-    Track* track;
-    OpenFrame* open;
-    bool with_memory;
-  } last_timed{};
+  bool hit_line_for_cpu_memory(OpenFrame& open, int number);
 
   // A label of 0 records nothing. `awaits` says that the frame can be suspended with ranges open.
   PROFLENS_INLINE void enter_call(const void* frame, uint32_t label, Entry entry, bool awaits, Ticks time) {
-    OpenCall* top = calls.top();
-    bool plain = label && !awaits && !open_ranges_ && !(recording_.scope | recording_.metrics) &&
-                 calls.size() < max_depth_ && !(top && (top->opaque || top->serial));
-    if (PROFLENS_UNLIKELY(!plain)) return enter_any_call(frame, label, entry, awaits, time);
-    Node& node = recording_.child(top ? *top->node : *root_, label, kMerged);
-    push_call(frame, node, entry, time);
+    if (PROFLENS_UNLIKELY(!label || awaits || !takes_plain_call())) {
+      return enter_any_call(frame, label, entry, awaits, time);
+    }
+    push_call(frame, recording_.child(running_node(), label, kMerged), entry, time);
   }
 
   PROFLENS_INLINE bool may_hold_call(const void* frame) const {
@@ -137,15 +125,21 @@ class Track {
 
   PROFLENS_INLINE void leave_call(const void* frame, Exit exit, Ticks time) {
     if (!may_hold_call(frame)) return;
-    OpenCall* top = calls.top();
-    if (PROFLENS_UNLIKELY(open_ranges_ || exit == Exit::kAwait || top->ghost || top->metrics)) {
-      return leave_any_call(frame, exit, time);
-    }
-    add_overhead(half_call_cost_);
-    if (ledger_) settle();
-    Ticks elapsed = add_lap(*top, time);
-    calls.pop();
-    hand_up(*top, calls.top(), elapsed);
+    if (PROFLENS_UNLIKELY(exit == Exit::kAwait || !ends_plainly())) return leave_any_call(frame, exit, time);
+    pop_call<true>(time);
+  }
+
+  // The forms of those two where only time is measured. They return false as the ones for lines do.
+  PROFLENS_INLINE bool enter_call_for_time(const void* frame, uint32_t label, const void* strand) {
+    if (PROFLENS_UNLIKELY(strand != strand_ || !takes_plain_call() || calls.is_full())) return false;
+    Node* node = recording_.recent_child(running_node(), label, kMerged);
+    return PROFLENS_LIKELY(node) && (push_call<false>(frame, *node, Entry::kStart, now()), true);
+  }
+  PROFLENS_INLINE bool leave_call_for_time(const void* frame) {
+    const OpenCall* top = calls.top();
+    if (PROFLENS_UNLIKELY(!top || top->frame != frame || top->serial || !ends_plainly() || open_frame(frame)))
+      return false;
+    return pop_call<false>(now()), true;
   }
 
   bool wants_functions() const { return !(calls.top() && calls.top()->opaque) && calls.size() < max_depth_; }
@@ -218,15 +212,38 @@ class Track {
     return outermost;
   }
 
+  PROFLENS_INLINE bool turn_line(OpenFrame& open, Line& next) {
+    Ticks time = now();
+    next.hits += 1;
+    add_overhead(line_cost_);
+    bool outermost = add_line_time(open, time);
+    begin_line_time(open, next, time);
+    return outermost;
+  }
+
   PROFLENS_INLINE void close_line(OpenFrame& open, Ticks time) {
     bool outermost = add_line_time(open, time);
     if (ledger_) close_line_memory(open, outermost);
     if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->line_ran(*this, open.line->id, time);
   }
 
+  PROFLENS_INLINE Node& running_node() const { return calls.top() ? *calls.top()->node : *root_; }
+
+  PROFLENS_INLINE bool takes_plain_call() const {
+    const OpenCall* top = calls.top();
+    return !open_ranges_ && !(recording_.scope | recording_.metrics) && calls.size() < max_depth_ &&
+           !(top && (top->opaque || top->serial));
+  }
+
+  PROFLENS_INLINE bool ends_plainly() const {
+    return !open_ranges_ && !calls.top()->ghost && !calls.top()->metrics;
+  }
+
+  // `kMemory` is false where there is known to be no ledger.
+  template <bool kMemory = true>
   PROFLENS_INLINE OpenCall& push_call(const void* frame, Node& node, Entry entry, Ticks time) {
     add_overhead(half_call_cost_);
-    if (ledger_) settle();
+    if (kMemory && ledger_) settle();
     OpenCall& call = calls.push(recording_.structure);
     call.frame = frame;
     call.node = &node;
@@ -238,14 +255,25 @@ class Track {
     call.ghost = false;
     call.opaque = node.opaque;
     call.metrics = 0;
-    if (ledger_) {
+    if (kMemory && ledger_) {
       share_.node = node.id;
       open_windows(call.memory);
     }
     return call;
   }
 
+  template <bool kMemory>
+  PROFLENS_INLINE void pop_call(Ticks time) {
+    add_overhead(half_call_cost_);
+    if (kMemory && ledger_) settle();
+    OpenCall& call = *calls.top();
+    Ticks running = add_lap<kMemory>(call, time);
+    calls.pop();
+    hand_up<kMemory>(call, calls.top(), running);
+  }
+
   // Returns the time that it ran.
+  template <bool kMemory = true>
   PROFLENS_INLINE Ticks add_lap(OpenCall& call, Ticks time) {
     Node& node = *call.node;
     Ticks elapsed = time - call.start, running = elapsed - call.wait;
@@ -254,13 +282,14 @@ class Track {
     node.self += std::max<Ticks>(running - call.children, 0);
     node.overhead += overhead() - call.overhead;
     if (PROFLENS_UNLIKELY(call.serial)) add_event(call, elapsed);
-    if (ledger_) close_call_memory(call);
+    if (kMemory && ledger_) close_call_memory(call);
     return running;
   }
 
+  template <bool kMemory = true>
   PROFLENS_INLINE void hand_up(const OpenCall& call, OpenCall* below, Ticks running) {
     if (below) below->children += running;
-    if (ledger_) {
+    if (kMemory && ledger_) {
       if (below) cover(below->memory, call.memory);
       share_.node = calls.top() ? calls.top()->node->id : 0;
     }
@@ -285,7 +314,6 @@ class Track {
   // track_memory.cpp
   void settle(int devices);
   void repeat_line(OpenFrame& open, Ticks time);
-  bool turn_line_on_cpu(OpenFrame& open, Line& next, Ticks time);
   void open_windows(Windows& windows);
   static void cover(Windows& outer, const Windows& inner);
   template <typename Totals>
@@ -307,6 +335,8 @@ class Track {
   Node* root_ = nullptr;
   int open_ranges_ = 0;
   Windows stretch_memory_;  // of the running module; empty outside one
+  // CPU highs that need no settling, because all that is open around the line has seen as much.
+  int64_t settled_high_ = INT64_MIN, settled_net_high_ = INT64_MIN;
   // How often each line and function is open in a frame below the top one. Recursion counts once.
   std::vector<uint32_t> lines_below_, functions_open_;
   FlatMap<Suspended> suspended_calls_, suspended_lines_;

@@ -11,7 +11,7 @@ __attribute__((noinline)) void resize(Windows& windows, size_t devices) {
 }
 
 PROFLENS_INLINE Window& window_of(Windows& windows, size_t device) {
-  if (PROFLENS_UNLIKELY(device >= windows.size())) resize(windows, device + 1);
+  if (PROFLENS_UNLIKELY(!windows.has(device))) resize(windows, device + 1);
   return windows[device];
 }
 
@@ -39,15 +39,13 @@ void Track::discount(int64_t size) {
 void Track::settle() { ledger_->devices() == 1 ? settle(1) : settle(ledger_->devices()); }
 
 PROFLENS_INLINE void Track::settle(int devices) {
+  settled_high_ = settled_net_high_ = INT64_MIN;
   OpenFrame* frame = frames.top();
   OpenCall* call = calls.top();
   for (int device = 0; device < devices; ++device) {
     Gauge& gauge = ledger_->gauge(device);
     Account& account = share_.accounts[device];
-    if (PROFLENS_UNLIKELY(gauge.helper_net.load(std::memory_order_relaxed) |
-                          gauge.helper_allocated.load(std::memory_order_relaxed))) {
-      drain_helpers(gauge, account);
-    }
+    if (PROFLENS_UNLIKELY(gauge.has_helper_news())) drain_helpers(gauge, account);
     int64_t level = gauge.level, high = std::max(level, gauge.high_under_gil.get());
     gauge.high_under_gil = level;
     if (gauge.high.load(std::memory_order_relaxed) != Gauge::kNoHigh) {
@@ -73,6 +71,7 @@ void Track::drain_helpers(Gauge& gauge, Account& account) {
 }
 
 void Track::observe(int device, Recording::Highs highs) {
+  settled_high_ = INT64_MIN;  // another thread has taken the shared highs
   Window seen{0, 0, INT64_MIN, highs.level, highs.reserved};
   if (OpenFrame* frame = frames.top()) {
     window_of(frame->line ? frame->line_memory : frame->memory, device).cover(seen);
@@ -111,23 +110,44 @@ void Track::repeat_line(OpenFrame& open, Ticks time) {
   begin_line_time(open, *open.line, time);
 }
 
-// From one line to the next with only the CPU in use, as in any tight loop: the steps of hit_line(), with
-// no loop over devices.
-bool Track::turn_line_on_cpu(OpenFrame& open, Line& next, Ticks time) {
-  Line* line = open.line;
-  if (line == &next) return repeat_line(open, time), true;
-  if (ledger_->devices() != 1 || !line || !line->memory || open.line_memory.empty() || open.memory.empty()) {
+bool Track::hit_line_for_cpu_memory(OpenFrame& open, int number) {
+  Line *line = open.line, *next = known_line(*open.function, number);
+  if (PROFLENS_UNLIKELY(!line || !next || line == next || !line->memory || ledger_->devices() != 1 ||
+                        next->hits + 1 >= next->look_at || ledger_->stirred)) {
     return false;
   }
-  settle(1);
-  Window& window = open.line_memory[kCpu];
-  const Account& account = share_.accounts[kCpu];
-  if (add_line_time(open, time)) add_window(*line->memory, window, account);
-  open.memory[kCpu].cover(window);
-  if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->line_ran(*this, line->id, time);
-  begin_line_time(open, next, time);
-  share_.line = next.id;
-  window = window_at(account, ledger_->gauge(kCpu));
+  Gauge& gauge = ledger_->gauge(kCpu);
+  Account& account = share_.accounts[kCpu];
+  int64_t level = gauge.level, high = std::max(level, gauge.high_under_gil.get()),
+          net_high = account.net_high;
+  if (PROFLENS_UNLIKELY(high > settled_high_ || net_high > settled_net_high_ ||
+                        gauge.has_news_without_gil())) {
+    int64_t known_high = std::max(settled_high_, high),
+            known_net_high = std::max(settled_net_high_, net_high);
+    settle();
+    settled_high_ = known_high;
+    settled_net_high_ = known_net_high;
+  } else {
+    gauge.high_under_gil = level;
+    account.net_high = account.net;
+  }
+
+  Window &window = open.line_memory[kCpu], &whole = open.memory[kCpu];
+  high = std::max(high, window.high);
+  net_high = std::max(net_high, window.net_high);
+  whole.high = std::max(whole.high, high);
+  whole.net_high = std::max(whole.net_high, net_high);
+  int64_t allocated = account.allocated, net = account.net;
+  if (PROFLENS_LIKELY(turn_line(open, *next))) {
+    MemoryTotals& totals = *line->memory;
+    totals.allocated += allocated - window.allocated;
+    totals.net += net - window.net;
+    totals.rise.raise(net_high - window.net);
+    totals.peak.raise(high);
+  }
+  window = {allocated, net, net, level, 0};
+  share_.line = next->id;
+  if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->line_ran(*this, line->id, open.line_start);
   return true;
 }
 

@@ -42,15 +42,16 @@ __attribute__((noinline)) void* refused(size_t size) {
 void* allocated(void* block, size_t size) {
   if (PROFLENS_UNLIKELY(!block)) return refused(size);
   size_t usable = real.usable_size(block);
-  each_cpu_ledger(
-      [&](Ledger& ledger) { usable < kListedSize ? ledger.count(usable) : ledger.add(block, size); });
+  each_cpu_ledger([=](Ledger& ledger) __attribute__((always_inline)) {
+    usable < kListedSize ? ledger.count(usable) : ledger.add(block, size);
+  });
   return block;
 }
 
 // Comes before the real call, after which another thread may be given the same address.
 void releasing(void* block) {
   size_t usable = real.usable_size(block);
-  each_cpu_ledger([&](Ledger& ledger) {
+  each_cpu_ledger([=](Ledger& ledger) __attribute__((always_inline)) {
     if (usable < kListedSize) return ledger.count(-int64_t(usable));
     if (!ledger.remove(block)) ledger.remove_older(usable);
   });

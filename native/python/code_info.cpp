@@ -29,7 +29,7 @@ bool reserve_code_extra() {
 
 CodeInfo& add_code_info(PyCodeObject* code) {
   Aside aside;
-  auto* info = new CodeInfo{code};
+  auto* info = new CodeInfo(code);
   if (PyUnstable_Code_SetExtra(reinterpret_cast<PyObject*>(code), code_extra_index, info) != 0) {
     static CodeInfo* unattached = nullptr;  // out of memory: good for this one event
     delete std::exchange(unattached, info);

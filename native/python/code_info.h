@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/small_vector.h"
 #include "core/totals.h"
 #include "python/interpreter.h"
 
@@ -27,12 +28,15 @@ struct CallSite {
 };
 
 struct CodeInfo {
-  PyCodeObject* code;
-  CodeInfo *previous, *next;
-  std::vector<CodeUse> uses;  // by the sessions' slots
+  explicit CodeInfo(PyCodeObject* code) : code(code) {}
 
-  // For the frame hook; see arguments.h.
+  // What every call reads comes first, to share a cache line. The flags are the frame hook's: see
+  // arguments.h.
   bool arguments_examined = false, may_drop_arguments = true;
+  SmallVector<CodeUse> uses;  // by the sessions' slots
+
+  PyCodeObject* code;
+  CodeInfo *previous = nullptr, *next = nullptr;
   std::optional<std::vector<CallSite>> call_sites;
 
   // For the sys.monitoring engine.

@@ -1,4 +1,5 @@
-// Hands the engines' events to every running session. This is the hot path: no Python runs here.
+// Hands the engines' events to every running session. This is the hot path. Polling and looks at
+// memory call into Python, after which a session may have stopped.
 //
 // A `Frame` is an engine's view of the running frame: address, code, thread, and on demand globals(),
 // line() and imported_name().
@@ -8,6 +9,8 @@
 #include "python/session.h"
 
 namespace proflens {
+
+constexpr int kAwaitingCode = CO_COROUTINE | CO_ASYNC_GENERATOR | CO_ITERABLE_COROUTINE;
 
 struct Needs {
   bool frames = false, every_frame = false, lines = false, c_calls = false;
@@ -28,16 +31,15 @@ struct Needs {
 // False if the session stopped meanwhile.
 PROFLENS_INLINE bool poll(Session& session) {
   if (PROFLENS_LIKELY(!session.polls)) return true;
-  session.poll_devices();
+  session.poll();
   return !session.recording->stopped();
 }
 
 // Returns whether any session measures the frame's lines.
 template <typename Frame>
-PROFLENS_INLINE bool on_enter(const Frame& frame, Entry entry) {
+PROFLENS_INLINE bool on_enter(const Frame& frame, CodeInfo& info, Entry entry) {
   if (locals.muted) return false;
-  CodeInfo& info = info_of(frame.code);
-  bool awaits = frame.code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR | CO_ITERABLE_COROUTINE);
+  bool awaits = frame.code->co_flags & kAwaitingCode;
   bool lined = false;
   Session::each([&](Session& session) __attribute__((always_inline)) {
     CodeUse& use = session.use_of(info, [&] { return frame.globals(); });
@@ -58,6 +60,26 @@ PROFLENS_INLINE bool on_enter(const Frame& frame, Entry entry) {
     lined |= function != nullptr;
   });
   return lined;
+}
+
+// The usual start and end of a function with no measured lines, where only time is measured. False if
+// on_enter() or on_leave() must take the event.
+template <typename Frame>
+PROFLENS_INLINE bool on_plain_start(const Frame& frame, CodeInfo& info) {
+  Session* session = Session::sole;
+  if (!session || session->recording->ledger || !session->measures.calls || locals.muted) return false;
+  const CodeUse* use = session->known_use_of(info);
+  if (!use || use->function || !use->label || !use->in_tree || frame.code->co_flags & kAwaitingCode)
+    return false;
+  Track& track = session->recording->latest_track();
+  return session->recording->had_last_event() && track.naming_tries >= Session::kNamingTries &&
+         track.enter_call_for_time(frame.address, use->label, running_strand(frame.thread));
+}
+
+PROFLENS_INLINE bool on_plain_finish(const void* frame) {
+  Session* session = Session::sole;
+  return session && !session->recording->ledger &&
+         session->recording->latest_track().leave_call_for_time(frame);
 }
 
 PROFLENS_INLINE void on_leave(const PyThreadState* thread, const void* frame, Exit exit) {
@@ -104,30 +126,27 @@ PROFLENS_INLINE void each_measuring(const Frame& frame, Visit visit) {
   });
 }
 
-PROFLENS_INLINE void hit_line(Track& track, OpenFrame& open, int line) {
+__attribute__((noinline)) inline void hit_line(Track& track, OpenFrame& open, int line) {
   if (PROFLENS_UNLIKELY(track.hit_line(open, line, now()))) look_around(track, *open.line);
 }
 
-__attribute__((noinline)) inline void hit_line_with_memory(int line) {
-  hit_line(*Track::last_timed.track, *Track::last_timed.open, line);
-}
-
-// The usual line event of a tight loop. False if on_line() must take it.
-PROFLENS_INLINE bool on_line_of_same_frame(const void* frame, int line) {
-  auto& last = Track::last_timed;
-  if (frame != last.frame) return false;
-  return last.with_memory ? (hit_line_with_memory(line), true) : last.track->hit_known_line(*last.open, line);
+// The usual line event. False if on_line() must take it. Frames of different threads have different
+// addresses, so a match needs no look at the thread.
+PROFLENS_INLINE bool on_line_of_top_frame(const void* frame, int line) {
+  if (PROFLENS_UNLIKELY(!Session::sole)) return false;
+  Recording& recording = *Session::sole->recording;
+  Track& track = recording.latest_track();
+  OpenFrame* open = track.open_frame(frame);
+  if (PROFLENS_UNLIKELY(!open)) return false;
+  bool done =
+      recording.ledger ? track.hit_line_for_cpu_memory(*open, line) : track.hit_line_for_time(*open, line);
+  if (PROFLENS_UNLIKELY(!done)) hit_line(track, *open, line);
+  return true;
 }
 
 template <typename Frame>
 PROFLENS_INLINE void on_line(const Frame& frame, int line) {
-  each_measuring(frame, [&](Track& track, OpenFrame& open) __attribute__((always_inline)) {
-    const Session& first = *Session::running[0];
-    if (Session::running_count == 1 && !first.polls) {
-      Track::last_timed = {frame.address, &track, &open, first.recording->ledger != nullptr};
-    }
-    hit_line(track, open, line);
-  });
+  each_measuring(frame, [&](Track& track, OpenFrame& open) { hit_line(track, open, line); });
 }
 
 // A built-in has no frame, so it borrows an address inside its caller's.

@@ -190,7 +190,7 @@ PyObject* evaluate(PyThreadState* thread, _PyInterpreterFrame* address, int thro
   if (info.may_drop_arguments) take_arguments_from(thread->cframe->current_frame, address, info);
   bool only_makes_generator = frame.code->co_flags & kGeneratorFlags && !frame.is_generator();
   bool lined =
-      !only_makes_generator && on_enter(frame, frame.entry(thrown, frame.code->_co_firsttraceable - 1));
+      !only_makes_generator && on_enter(frame, info, frame.entry(thrown, frame.code->_co_firsttraceable - 1));
   if (lined || thread->cframe->use_tracing || needs.c_calls) return evaluate_traced(frame, thrown, lined);
 
   uint64_t updates_before = updates;
@@ -225,7 +225,7 @@ __attribute__((noinline)) int trace_any(PyObject* argument, PyFrameObject* objec
     if (event == PyTrace_CALL && needs.frames) {
       take_hook(thread->interp);
       if (!is_open(thread, frame.address))
-        on_enter(frame, frame.entry(false, frame.code->_co_firsttraceable));
+        on_enter(frame, info_of(frame.code), frame.entry(false, frame.code->_co_firsttraceable));
     }
     if (event == PyTrace_RETURN) on_leave(thread, frame.address, frame.exit(value));
   }
@@ -236,7 +236,7 @@ __attribute__((noinline)) int trace_any(PyObject* argument, PyFrameObject* objec
 
 int trace(PyObject* argument, PyFrameObject* object, int event, PyObject* value) {
   bool alone = displaced.size() == 0;
-  if (event == PyTrace_LINE && alone && on_line_of_same_frame(object->f_frame, object->f_lineno)) return 0;
+  if (event == PyTrace_LINE && alone && on_line_of_top_frame(object->f_frame, object->f_lineno)) return 0;
   // The hook itself follows the calls of the frames that it runs.
   if (event != PyTrace_LINE && alone && object->f_frame == here.hooked_frame && needs.frames) return 0;
   return trace_any(argument, object, event, value);

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 
+#include "interpose/allocators.h"
 #include "python/line_points.h"
 
 namespace proflens {
@@ -50,13 +51,20 @@ PROFLENS_INLINE int64_t size_of_number(PyObject* number) {
 }
 
 template <Entry kEntry>
-PyObject* on_start(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
+__attribute__((noinline)) PyObject* on_entry(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
   Discount discount(size_of_number(arguments[1]));
-  on_enter(Frame{as_code(arguments[0]), arguments[1]}, kEntry);
+  PyCodeObject* code = as_code(arguments[0]);
+  on_enter(Frame{code, arguments[1]}, info_of(code), kEntry);
   Py_RETURN_NONE;
 }
 
-PROFLENS_INLINE PyObject* leave(PyObject* offset, Exit exit) {
+PyObject* on_start(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
+  PyCodeObject* code = as_code(arguments[0]);
+  if (on_plain_start(Frame{code}, info_of(code))) Py_RETURN_NONE;
+  return on_entry<Entry::kStart>(nullptr, arguments, 0, nullptr);
+}
+
+__attribute__((noinline)) PyObject* leave(PyObject* offset, Exit exit) {
   Discount discount(size_of_number(offset));
   PyThreadState* thread = this_python_thread();
   on_leave(thread, running_frame(thread), exit);
@@ -64,6 +72,7 @@ PROFLENS_INLINE PyObject* leave(PyObject* offset, Exit exit) {
 }
 
 PyObject* on_finish(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
+  if (on_plain_finish(running_frame(this_python_thread()))) Py_RETURN_NONE;
   return leave(arguments[1], Exit::kFinish);
 }
 
@@ -81,9 +90,9 @@ __attribute__((noinline)) void on_any_line(PyObject* code, PyObject* line) {
 }
 
 PyObject* on_new_line(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
-  bool needs_discount = Track::last_timed.with_memory && size_of_number(arguments[1]);
-  bool done = Track::last_timed.frame && !needs_discount &&
-              on_line_of_same_frame(running_frame(this_python_thread()), as_int(arguments[1]));
+  bool needs_discount = size_of_number(arguments[1]) && counting_allocations();
+  bool done =
+      !needs_discount && on_line_of_top_frame(running_frame(this_python_thread()), as_int(arguments[1]));
   if (!done) on_any_line(arguments[0], arguments[1]);
   Py_RETURN_NONE;
 }
@@ -165,11 +174,11 @@ bool register_callbacks(bool on) {
     vectorcallfunc function;
     long& group;
   } callbacks[] = {
-      {"PY_START", on_start<Entry::kStart>, events.frames},
-      {"PY_RESUME", on_start<Entry::kResume>, events.frames},
+      {"PY_START", on_start, events.frames},
+      {"PY_RESUME", on_entry<Entry::kResume>, events.frames},
       {"PY_RETURN", on_finish, events.frames},
       {"PY_YIELD", on_yield, events.frames},
-      {"PY_THROW", on_start<Entry::kResume>, events.unwinding},
+      {"PY_THROW", on_entry<Entry::kResume>, events.unwinding},
       {"PY_UNWIND", on_finish, events.unwinding},
       {"LINE", on_new_line, events.lines},
       {"JUMP", on_jump, events.lines},

@@ -45,7 +45,7 @@ PROFLENS_INLINE bool counting() { return counting_allocations() && pools_are_kno
 
 PROFLENS_INLINE void count(int64_t change) {
   if (change)
-    each_cpu_ledger([&](Ledger& ledger) __attribute__((always_inline)) { ledger.count_under_gil(change); });
+    each_cpu_ledger([=](Ledger& ledger) __attribute__((always_inline)) { ledger.count_under_gil(change); });
 }
 
 // Returns the block's size in its pool, or 0 if it was not pooled.

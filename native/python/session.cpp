@@ -51,6 +51,7 @@ Session::Session(std::unique_ptr<Recording> new_recording, Measures measures, Ru
 
 bool Session::start() {
   running[running_count++] = this;
+  update_sole();
   update_python_heap();
   if (update_engine()) return true;
   Aside keeping_the_error;
@@ -71,6 +72,7 @@ void Session::stop() {
   if (!is_running()) return;
   Aside aside;
   running_count = std::remove(running, running + running_count, this) - running;
+  update_sole();
   recording->stop();
   update_engine();
   update_python_heap();
@@ -78,13 +80,14 @@ void Session::stop() {
 
 void Session::forget_all_after_fork() {
   running_count = 0;
+  update_sole();
   CallingOut::in_progress = 0;
   Recording::forget_all_after_fork();
   LogFile::forget_all_after_fork();
 }
 
 CodeUse& Session::stale_use_of(CodeInfo& info) {
-  if (slot_ >= info.uses.size()) info.uses.resize(slot_ + 1);
+  if (!info.uses.has(slot_)) info.uses.resize(slot_ + 1);
   CodeUse& use = info.uses[slot_];
   if (use.epoch != epoch_) use = {epoch_};
   return use;
@@ -100,7 +103,7 @@ void Session::choose(PyCodeObject* code, Choice choice) {
 }
 
 bool Session::measures_lines_of(const CodeInfo& info) const {
-  if (slot_ >= info.uses.size() || info.uses[slot_].epoch != epoch_) return false;
+  if (!info.uses.has(slot_) || info.uses[slot_].epoch != epoch_) return false;
   const CodeUse& use = info.uses[slot_];
   return use.function || (measures.only_chosen && use.in_tree);
 }
@@ -146,8 +149,10 @@ uint32_t Session::label_of_import(PyObject* module_name) {
   return recording->label(CallKind::kFunction, "import " + text_of(module_name), "", 0, false, true);
 }
 
-uint32_t Session::label_of_range(PyObject* name) {
-  if (PyObject* known = PyDict_GetItemWithError(range_labels_, name)) return PyLong_AsLong(known);
+uint32_t Session::find_label_of_range(PyObject* name) {
+  PyObject* known = PyDict_GetItemWithError(range_labels_, name);
+  recent_range_ = Ref::borrow(known ? name : nullptr);
+  if (known) return PyLong_AsLong(known);
   if (recording->nodes_are_full()) return recording->label_past_cap();
   Aside aside;
   uint32_t label = recording->label(CallKind::kRange, text_of(name), "", 0, false);
@@ -177,7 +182,14 @@ uint32_t Session::label_of_built_in(PyObject* callable, const PyMethodDef* defin
   return built_in_labels_[uintptr_t(definition)] = label;
 }
 
-void Session::poll_devices() {
+void Session::update_sole() { sole = running_count == 1 && !running[0]->polls ? running[0] : nullptr; }
+
+void Session::update_polling() {
+  polls = device_poller || (lookout && lookout->watching);
+  update_sole();
+}
+
+void Session::poll() {
   Ticks start = now();
   if (lookout && lookout->watching) lookout->watch();
   if (device_poller) {

@@ -15,11 +15,15 @@ class Session {
     bool only_chosen;  // nothing but the code that was chosen one by one
   };
 
+  static constexpr int kNamingTries = 32;  // `threading` names a thread some calls after it begins
+
   Session(std::unique_ptr<Recording> recording, Measures measures, Rules rules);
 
   // Running sessions, oldest first. An event goes to each of them.
   static Session* running[kMaxRecordings];
   static int running_count;
+  // The usual case, which events take a short cut for: one session runs, and it does not poll. Else null.
+  static inline Session* sole = nullptr;
 
   // The list may change under the loop, since a user's callable can release the GIL.
   template <typename Visit>
@@ -37,11 +41,12 @@ class Session {
 
   template <typename Globals>
   PROFLENS_INLINE CodeUse& use_of(CodeInfo& info, Globals globals) {
-    if (PROFLENS_LIKELY(slot_ < info.uses.size())) {
-      CodeUse& use = info.uses[slot_];
-      if (PROFLENS_LIKELY(use.epoch == epoch_ && use.classified)) return use;
-    }
-    return classify(info, globals());
+    CodeUse* use = known_use_of(info);
+    return PROFLENS_LIKELY(use) ? *use : classify(info, globals());
+  }
+  PROFLENS_INLINE CodeUse* known_use_of(CodeInfo& info) const {
+    CodeUse* use = PROFLENS_LIKELY(info.uses.has(slot_)) ? &info.uses[slot_] : nullptr;
+    return use && use->epoch == epoch_ && use->classified ? use : nullptr;
   }
   bool measures_lines_of(const CodeInfo& info) const;
 
@@ -54,33 +59,34 @@ class Session {
 
   uint32_t label_of(CodeUse& use, PyCodeObject* code);
   uint32_t label_of_import(PyObject* module_name);
-  uint32_t label_of_range(PyObject* name);
-  uint32_t label_of_built_in(PyObject* callable, const PyMethodDef* definition);
-  void poll_devices();
-  void update_polling() {
-    polls = device_poller || (lookout && lookout->watching);
-    Track::last_timed = {};  // its short cut does not poll
+  uint32_t label_of_range(PyObject* name) {
+    if (name != recent_range_) recent_range_label_ = find_label_of_range(name);
+    return recent_range_label_;
   }
+  uint32_t label_of_built_in(PyObject* callable, const PyMethodDef* definition);
+  void poll();  // calls the device poller, and the lookout while it watches
+  void update_polling();
 
   const std::unique_ptr<Recording> recording;
   Measures measures;
   std::unique_ptr<LogFile> log;
   Ref device_poller;  // the fallback for a GPU allocator that reports nothing
   std::unique_ptr<Lookout> lookout;
-  bool polls = false;  // whether `poll_devices` wants every event of a measured line
+  bool polls = false;  // whether `poll` wants every event of a measured line
 
  private:
-  static constexpr int kNamingTries = 32;  // `threading` names a thread some calls after it begins
-
+  static void update_sole();
   CodeUse& stale_use_of(CodeInfo& info);
   CodeUse& classify(CodeInfo& info, PyObject* globals);
   Function& function_of(CodeUse& use, PyCodeObject* code);
+  uint32_t find_label_of_range(PyObject* name);
   void name_thread(Track& track);
 
   const size_t slot_;
   const uint32_t epoch_;
   Selection selection_;
-  Ref range_labels_;
+  Ref range_labels_, recent_range_;
+  uint32_t recent_range_label_ = 0;
   FlatMap<uint32_t> built_in_labels_;
 };
 
