@@ -7,7 +7,7 @@ PIP = $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALL = PATH=$(abspath $(BIN)):$$PATH $(PIP) install --no-build-isolation
 NATIVE = $(wildcard native/*/*.h native/*/*.cpp)
 
-.PHONY: example test test-engine test-asan test-tsan test-install test-gpu gpu-wheels lint format bench install
+.PHONY: example test test-engine test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -33,6 +33,10 @@ test-asan test-tsan: test-%: $(VENV)/has-build $(VENV)/has-$(NEEDS)
 # Installs the last commit as an sdist, a wheel and a git URL, each in a new environment.
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh
+
+# Other projects' tests must end the same way under `proflens run`. Too long for CI; SUITES picks some.
+test-foreign: install $(VENV)/has-foreign
+	$(BIN)/python tests/foreign/compare.py $(SUITES)
 
 # For a machine with no network: run this where there is one, and bring .whl along.
 gpu-wheels:
