@@ -1,8 +1,11 @@
 """Timing proflens beside a peer: interleaved, and the best of several rounds."""
 
+import multiprocessing
+import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 Tool = Callable[[], AbstractContextManager[object]]
@@ -21,25 +24,59 @@ def fastest(
     work: Callable[[], object],
     tools: Mapping[str, Tool],
     rounds: int = 15,
-    *,
-    warm_up: int = 1,
-    runs: int = 1,
 ) -> dict[str, float]:
     """Nanoseconds of this thread's CPU time under each tool, and under "plain".
 
-    Starting and stopping a tool, and the runs that warm it up, are outside the timed part.
+    Starting and stopping a tool, and the run that warms it up, are outside the timed part.
     """
     best = dict.fromkeys(["plain", *tools], float("inf"))
     for _ in range(rounds):
         for name, tool in {"plain": nullcontext, **tools}.items():
             with tool():
-                for _ in range(warm_up):
-                    work()
-                for _ in range(runs):
-                    start = time.thread_time_ns()
-                    work()
-                    best[name] = min(best[name], time.thread_time_ns() - start)
+                work()
+                start = time.thread_time_ns()
+                work()
+                best[name] = min(best[name], time.thread_time_ns() - start)
     return best
+
+
+def _serve(work: Callable[[], object], tool: Tool, line: Connection) -> None:
+    with tool():
+        while line.recv():
+            start = time.thread_time_ns()
+            work()
+            line.send(time.thread_time_ns() - start)
+
+
+def paired(
+    work: Callable[[], object], tools: Mapping[str, Tool], *, forks: int, runs: int, warm_up: int
+) -> tuple[float, dict[str, float]]:
+    """The median nanoseconds of a plain run, and each tool's median ratio to the plain run beside it.
+
+    For differences of a few percent, which a drifting machine hides from `fastest`. Each tool stays on in a
+    forked process of its own, and the processes take turns, one run each. "plain again" shows the noise.
+    """
+    context = multiprocessing.get_context("fork")
+    contenders = {"plain": nullcontext, **tools, "plain again": nullcontext}
+    times: dict[str, list[int]] = {name: [] for name in contenders}
+    for _ in range(forks):
+        lines, processes = {}, []
+        for name, tool in contenders.items():
+            lines[name], far_end = context.Pipe()
+            processes.append(context.Process(target=_serve, args=(work, tool, far_end)))
+            processes[-1].start()
+            far_end.close()
+        for run in range(warm_up + runs):
+            for name in list(lines)[:: 1 if run % 2 else -1]:
+                lines[name].send(True)
+                spent = lines[name].recv()
+                times[name] += [spent] * (run >= warm_up)
+        for line, process in zip(lines.values(), processes, strict=True):
+            line.send(False)
+            process.join()
+    plain = times.pop("plain")
+    ratios = {name: [a / b for a, b in zip(spent, plain, strict=True)] for name, spent in times.items()}
+    return statistics.median(plain), {name: statistics.median(each) for name, each in ratios.items()}
 
 
 def added(times: Mapping[str, float], events: int) -> dict[str, float]:

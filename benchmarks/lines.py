@@ -94,7 +94,8 @@ def share_of_first_half(how: str) -> Row:
     data = bytes(int(len(sample) * best(many_tiny_calls) / best(lambda: hashlib.md5(sample).digest())))
     first_line = two_halves.__code__.co_firstlineno + 1
     errors: dict[str, list[float]] = {"ours": [], "peer": []}
-    for _ in range(15):
+    for _ in range(41):
+        # The machine's speed drifts, and Python's more than md5's: the truth is taken just before.
         calls, digest = best(many_tiny_calls), best(lambda: hashlib.md5(data).digest())
         truth = 100 * calls / (calls + digest)
         rows = [row for row in _profile_of_halves(how, data)["lines"] if row["function"] == "two_halves"]

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 
 import torch
-from harness import Row, fastest
+from harness import Row, fastest, paired
 from torch import nn
 
 import proflens
@@ -56,14 +56,15 @@ def rows() -> list[Row]:
     quick = fastest(small, tools, rounds=7)
     large = _encoder(256, 4, 128, 1)[1]
     both = {"default": proflens.record, "torch": _torch_profiler}
-    slow = fastest(large, both, rounds=7, warm_up=_SLOW_WARM_UP, runs=5)
+    large()
+    plain_ns, slow = paired(large, both, forks=8, runs=20, warm_up=_SLOW_WARM_UP)
 
     def ratio(times: dict[str, float], tool: str) -> float:
         return times[tool] / times["plain"]
 
     short, long = (
         f"{quick['plain'] / _STEPS / 1e6:.1f} ms step",
-        f"{slow['plain'] / 1e6:.0f} ms step",
+        f"{plain_ns / 1e6:.0f} ms step",
     )
     peer = "torch.profiler with memory, stacks and shapes"
     return [
@@ -86,9 +87,9 @@ def rows() -> list[Row]:
         Row(
             11,
             f"Default measures, {long}",
-            f"{ratio(slow, 'default'):.3f}x",
-            f"{peer}: {ratio(slow, 'torch'):.3f}x",
+            f"{slow['default']:.3f}x (two plain runs: {slow['plain again']:.3f}x)",
+            f"{peer}: {slow['torch']:.3f}x",
             "≤ 1.03x",
-            ratio(slow, "default") <= 1.03,
+            slow["default"] <= 1.03,
         ),
     ]

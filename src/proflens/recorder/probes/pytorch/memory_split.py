@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -31,12 +32,13 @@ class MemorySplit:
         self._replacing: set[int] = set()  # optimizers that make new state in each step
         self._most: Counter[tuple[str, int]] = Counter()  # by device and use
         self._older: dict[tuple[str, int], int] = {}  # there before the recording, or mapped from a file
-        self._censuses = 0
+        self._layers: list[weakref.ref[Any]] = []  # the modules with parameters, at the last census
+        self._bare_steps = self._censuses = 0
         self._next_census = 0.0
 
     def note_model(self, module: Any) -> None:
         if next(module.parameters(), None) is not None and _remember(self._models, module):
-            self.take_census_when_due()
+            self._when_due(self.take_census)
 
     def optimizer_stepped(self, optimizer: Any) -> None:
         key = id(optimizer)
@@ -50,14 +52,25 @@ class MemorySplit:
                 fresh = self._label(self._state_of(optimizer), _OPTIMIZER)
                 (self._replacing.add if fresh else self._replacing.discard)(key)
         if is_due:
-            self.take_census_when_due()
+            self._when_due(self.take_census)
 
-    def take_census_when_due(self) -> None:
+    def step_ended_without_optimizer(self) -> None:
+        self._bare_steps = number = self._bare_steps + 1
+        self._when_due(self._label_gradients if number & (number - 1) else self.take_census)
+
+    def _when_due(self, work: Callable[[], None]) -> None:
         start = time.monotonic()
         if self._censuses < _FREE_CENSUSES or start >= self._next_census:
             self._censuses += 1
-            self.take_census()
+            work()
             self._next_census = start + (time.monotonic() - start) / _CENSUS_SHARE
+
+    def _label_gradients(self) -> None:
+        """What a census does for each step, without its walk of the models."""
+        layers = [layer for reference in self._layers if (layer := reference()) is not None]
+        parameters = [p for layer in layers for p in layer._parameters.values() if p is not None]
+        with self._torch._C.DisableTorchFunction():
+            self._label(_gradients(parameters), _GRADIENTS)
 
     def take_census(self) -> None:
         for owners in (self._models, self._optimizers):
@@ -65,6 +78,8 @@ class MemorySplit:
                 del owners[key], self._steps[key]
                 self._replacing.discard(key)
         optimizers = _alive(self._optimizers)
+        layers = [layer for model in _alive(self._models) for layer in model.modules() if layer._parameters]
+        self._layers = list(map(weakref.ref, layers))
         with self._torch._C.DisableTorchFunction():
             parameters = [p for model in _alive(self._models) for p in model.parameters()]
             parameters += [p for optimizer in optimizers for p in _parameters_of(optimizer)]

@@ -89,7 +89,7 @@ class Training:
             if not self._has_optimizer:
                 self._watch.turn_stage(_STEP_OVER)
                 if self._memory:
-                    self._memory.take_census_when_due()
+                    self._memory.step_ended_without_optimizer()
 
     # torch.compile traces an optimizer's hooks, and must find nothing in them.
     def _before_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
