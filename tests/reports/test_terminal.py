@@ -89,6 +89,22 @@ def test_a_lazy_packages_import_is_told_once(source, named):
     assert ("one-time" in text, "Imports took" in text) == (named, not named)
 
 
+def test_compiling_is_named_and_is_no_hot_line():
+    dynamo = {"library": True, "file": "/lib/torch/_dynamo/convert_frame.py"}
+    tables = built(
+        line(12, "main", 11, time_ns=850 * MS),
+        line(13, "main", 11, time_ns=150 * MS),
+        call(1, None, "main", file=FILE, time_ns=1000 * MS),
+        call(2, 1, "OptimizedModule.__call__", library=True, time_ns=850 * MS),
+        call(3, 2, "CatchErrorsWrapper.__call__", time_ns=840 * MS, **dynamo),
+        call(4, 3, "Tracer.step", time_ns=400 * MS, **dynamo),
+        call(5, 4, "CatchErrorsWrapper.__call__", time_ns=100 * MS, **dynamo),
+    )
+    assert "840 ms (84.0%) was `torch.compile` compiling." in report(tables)
+    assert [finding.line for finding in findings.ranked(tables) if finding.kind == "hot_line"] == [13]
+    assert "CatchErrorsWrapper.__call__ [+2]" in report(tables, "calls")
+
+
 def test_a_long_import_is_cut_between_words():
     source = "from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer"
     text = " ".join(report(built(line(1, "<module>", 1, time_ns=MS, source=source))).split())

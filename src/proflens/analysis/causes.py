@@ -49,7 +49,7 @@ def hottest_line_in(tables: Tables, nodes: list[Node]) -> tuple[Line, int] | Non
 
 
 def borrowed_time(tables: Tables) -> dict[LineKey, int]:
-    """The part of lines' self time that is not their work: a library's late import, or a loader's workers.
+    """The part of lines' self time that is not their work: a late import, compiling, or a loader's workers.
 
     Calls do not record their line, so each is charged to a line of its caller that is slow enough.
     """
@@ -66,9 +66,9 @@ def borrowed_time(tables: Tables) -> dict[LineKey, int]:
     for call in tables.calls:
         lines = callers.get((call.process, call.parent), [])
         late_import = call.is_import and (call.process, call.parent) in in_library
-        if late_import or (has_workers and call.name in _LOADER_CALLS):
+        if late_import or call.is_compilation or (has_workers and call.name in _LOADER_CALLS):
             time_ns = net_time(call) or 0
-            if holder := _holder(lines, time_ns, once=late_import):
+            if holder := _holder(lines, time_ns, once=late_import or call.is_compilation):
                 borrowed[holder.process, holder.file, holder.line] += time_ns
             continue
         callers[call.process, call.id] = measured.get((call.process, call.file, call.name), lines)

@@ -58,6 +58,19 @@ def _serves_import_line(tables: Tables, call: Call, caller: Call) -> bool:
     return sum(line.time_ns or 0 for line in from_imports) >= (call.time_ns or 0)
 
 
+def compile_time(tables: Tables, role: Role) -> int:
+    """What torch.compile took. A compilation inside another counts once."""
+    inside: set[tuple[int, int | None]] = set()
+    time_ns = 0
+    for call in tables.calls:
+        if (call.process, call.parent) in inside:
+            inside.add((call.process, call.id))
+        elif call.is_compilation and tables.process(call.process).role == role:
+            inside.add((call.process, call.id))
+            time_ns += net_time(call) or 0
+    return time_ns
+
+
 def hottest(lines: Iterable[Line]) -> list[Line]:
     return sorted((line for line in lines if self_time(line)), key=self_time, reverse=True)
 

@@ -149,11 +149,16 @@ def outline(nodes: Sequence[Node]) -> list[Node]:
         longest[role] = max(longest[role], sum(times[n] for n in members if nodes[n].parent is None))
     hidden: set[int] = set()
     shown_ns = times[:]  # of each node, or else of its nearest caller that is shown
+    compiling: set[int | None] = set()  # the compiler's inner frames are no stages of the program
     for index, node in enumerate(nodes):
+        if node.call.is_compilation or node.parent in compiling:
+            compiling.add(index)
         if node.parent is None or not _is_in_library(nodes, node):
             continue
         call, whole, above = node.call, longest[node.role], shown_ns[node.parent]
-        if call.is_import:
+        if node.parent in compiling:
+            shown = not call.library and not call.is_import
+        elif call.is_import or call.is_compilation:
             shown = times[index] >= _IMPORT_SHARE * whole
         else:
             is_stage = _STAGE_SHARE * whole <= times[index] < _PASSES_ON * above and _is_public(call)

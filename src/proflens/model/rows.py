@@ -135,6 +135,11 @@ class Call(Row, kw_only=True):
         """The recorder makes each import one node."""
         return self.kind == "function" and self.name.startswith("import ")
 
+    @property
+    def is_compilation(self) -> bool:
+        """Dynamo enters here for each frame that it has to compile."""
+        return self.name == "CatchErrorsWrapper.__call__" and "/torch/_dynamo/" in (self.file or "")
+
 
 class Peak(Row, kw_only=True):
     """The highest live total of one device in one process."""

@@ -36,6 +36,7 @@ def parts(tables: Tables) -> Iterator[Part]:
             yield _ranking(sources, hot, Column("Self", "duration"), hotspots.self_time, whole)
             yield from _imports(sources, [line for line in ranked if hotspots.is_import(line)], whole)
             yield from _deferred_import(tables, role, whole)
+            yield from _compiling(tables, role, whole)
         elif growing := sorted(filter(hotspots.rise, lines), key=hotspots.rise, reverse=True):
             yield Heading("Largest rises of memory", labels.joined(name, "callees included"))
             yield _ranking(
@@ -87,6 +88,16 @@ def _imports(sources: Sources, imports: Sequence[Line], whole: int) -> Iterator[
         yield Paragraph(
             f"{lead} {units.duration(time_ns)} ({units.share(time_ns / whole)}), led by "
             f"{labels.quoted(statement)} in {sources.place(slowest.file, slowest.line)}."
+        )
+
+
+def _compiling(tables: Tables, role: Role, whole: int) -> Iterator[Part]:
+    """Or a short run of a compiled model looks as if its forward pass were slow."""
+    time_ns = hotspots.compile_time(tables, role)
+    if time_ns and time_ns >= _DEFERRED_SHARE * whole:
+        yield Paragraph(
+            f"{units.duration(time_ns)} ({units.share(min(time_ns / whole, 1))}) was `torch.compile` "
+            "compiling. That is part of the times of the lines and modules that call compiled code."
         )
 
 
