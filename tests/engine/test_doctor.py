@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+from collections import UserDict
 
 import pytest
 from doctoring import expect_broken, verdict_of
@@ -48,7 +49,7 @@ def holding(pick):
 
 
 def replacing(owner, name, stand_in):
-    return lambda monkeypatch: monkeypatch.setattr(owner, name, stand_in, raising=False)
+    return lambda monkeypatch: monkeypatch.setattr(owner, name, stand_in)
 
 
 def unguarded(monkeypatch):
@@ -62,7 +63,7 @@ CASES = [
     ("code objects", holding(lambda frame: frame.f_code), "kept alive"),
     ("arguments", holding(lambda frame: frame.f_locals.get("argument")), "outlives"),
     ("threads, imports", without("calls"), "not a node"),
-    ("threads, imports", replacing(threading.Thread, "_name", property(str, lambda *_: None)), "not found"),
+    ("threads, imports", replacing(threading, "_active", UserDict(threading._active)), "not found"),
     ("asyncio tasks", replacing(asyncio.Handle, "_run", lambda it: it._callback(*it._args)), "filed under"),
     ("Python objects", without("cpu_memory"), "but 0 were seen"),
     ("variables", replacing(peak.PeakLooks, "look", lambda self: None), "lacks its variable's name"),
