@@ -120,7 +120,9 @@ void* on_new_arena(void* context, size_t size) {
 }
 
 void on_free_arena(void* context, void* arena, size_t size) {
-  if (uintptr_t(release.block) - uintptr_t(arena) < size) release.size = size_from_pool(release.block);
+  // A subinterpreter that ends also frees its unused arenas, whose address is null.
+  if (arena && uintptr_t(release.block) - uintptr_t(arena) < size)
+    release.size = size_from_pool(release.block);
   real_arenas.free(context, arena, size);
 }
 

@@ -208,3 +208,15 @@ def test_a_child_forked_from_a_thread_ends_with_its_last_thread(sandbox):
     """)
     assert report["complete"]
     assert line(report, "late = 1", "worker")["hits"] == 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="subinterpreters have no public interface")
+def test_a_subinterpreter_can_end(sandbox):
+    report = sandbox.run("""
+        from concurrent import interpreters
+
+        interpreter = interpreters.create()
+        interpreter.exec("rows = [[number] for number in range(50_000)]")
+        interpreter.close()
+    """)
+    assert line(report, "interpreter.close()")["hits"] == 1
