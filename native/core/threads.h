@@ -73,6 +73,7 @@ class Unseen {
 struct Host {
   bool (*runs_python)();                     // whether this thread is inside Python code; needs no GIL
   bool (*task_is_running)(const void*);      // false while that asyncio task is suspended
+  const void* (*task_around)(const void*);   // the next outer running task; the innermost for null
   bool (*read_custom_metric)(int, double&);  // may release the GIL
 };
 

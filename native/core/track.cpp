@@ -126,6 +126,7 @@ void Track::close_all(Ticks time) {
     close_stacks(time);
   }
 
+  close_waiting_tasks(time);
   keys.clear();
   suspended_calls_.each([&](uint64_t frame, Suspended& suspended) {
     if (!suspended.ranges.empty()) keys.push_back(reinterpret_cast<void*>(frame));

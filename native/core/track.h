@@ -146,6 +146,7 @@ class Track {
   void open_range(uint64_t range, uint32_t label, MetricSet metrics, const void* task,
                   Entry entry = Entry::kStart);
   bool close_range(uint64_t range);  // false if this thread does not have it open
+  void follow_tasks();               // only on its own thread, before it closes a range
   void close_all(Ticks time);
   void close_functions(Ticks time);  // whose exits will not be reported; ranges stay open
 
@@ -231,8 +232,8 @@ class Track {
 
   PROFLENS_INLINE bool takes_plain_call() const {
     const OpenCall* top = calls.top();
-    return !open_ranges_ && !(recording_.scope | recording_.metrics) && calls.size() < max_depth_ &&
-           !(top && (top->opaque || top->serial));
+    return !(open_ranges_ | waiting_tasks_.size()) && !(recording_.scope | recording_.metrics) &&
+           calls.size() < max_depth_ && !(top && (top->opaque || top->serial));
   }
 
   PROFLENS_INLINE bool ends_plainly() const {
@@ -311,6 +312,12 @@ class Track {
   void add_event(const OpenCall& call, Ticks elapsed);
   void add_metrics(const OpenCall& call, const MetricReadings& readings);
 
+  // track_tasks.cpp
+  void wake_running(const void* task);
+  void wake(uint64_t task);
+  bool wake_task_with(uint64_t range);
+  void close_waiting_tasks(Ticks time);
+
   // track_memory.cpp
   void settle(int devices);
   void repeat_line(OpenFrame& open, Ticks time);
@@ -340,7 +347,8 @@ class Track {
   // How often each line and function is open in a frame below the top one. Recursion counts once.
   std::vector<uint32_t> lines_below_, functions_open_;
   FlatMap<Suspended> suspended_calls_, suspended_lines_;
-  FlatMap<int> ranges_too_deep_;  // how often each is open beyond `max_depth_`
+  FlatMap<std::vector<OpenCall>> waiting_tasks_;  // their ranges, innermost first
+  FlatMap<int> ranges_too_deep_;                  // how often each is open beyond `max_depth_`
   const void* strand_ = nullptr;
   FlatMap<Strand> other_strands_;
 };

@@ -41,6 +41,7 @@ OpenCall& Track::push_any_call(const void* frame, uint32_t label, MetricSet metr
 }
 
 void Track::enter_any_call(const void* frame, uint32_t label, Entry entry, bool awaits, Ticks time) {
+  follow_tasks();
   if (label && wants_functions()) {
     MetricSet metrics = recording_.metrics;
     MetricReadings readings;
@@ -201,6 +202,7 @@ bool Track::is_too_deep() {
 }
 
 void Track::open_range(uint64_t range, uint32_t label, MetricSet metrics, const void* task, Entry entry) {
+  follow_tasks();
   if (calls.size() >= max_depth_ && is_too_deep()) return void(++ranges_too_deep_[range]);
   Ticks time = now();
   metrics |= recording_.metrics;
@@ -237,7 +239,7 @@ bool Track::close_range(uint64_t range) {
     return found;
   };
   ptrdiff_t index = find_range();
-  if (index < 0 && unpark_range(range)) index = find_range();
+  if (index < 0 && (unpark_range(range) || wake_task_with(range))) index = find_range();
   if (index < 0) return false;
   MetricReadings readings;
   if (PROFLENS_UNLIKELY(calls[index].metrics)) {

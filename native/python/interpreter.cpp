@@ -27,6 +27,10 @@ bool task_is_running(const void* task) {
   return context;
 }
 
+const void* task_around(const void* task) {
+  return task ? static_cast<const PyContext*>(task)->ctx_prev : running_task(PyThreadState_Get());
+}
+
 bool thread_runs_python() {
   PyThreadState* thread = PyGILState_GetThisThreadState();
   return thread && running_frame(thread);

@@ -44,6 +44,7 @@ PROFLENS_INLINE const void* running_strand(const PyThreadState* thread) {
 // An asyncio task runs each of its steps inside its own context. Null outside any.
 const void* running_task(const PyThreadState* thread);
 bool task_is_running(const void* task);
+const void* task_around(const void* task);
 bool thread_runs_python();
 
 // Owns one reference.

@@ -126,7 +126,7 @@ int fill_module(PyObject* module) {
     return -1;
   }
   if (!host.runs_python) {
-    host = {thread_runs_python, task_is_running, read_custom_metric};
+    host = {thread_runs_python, task_is_running, task_around, read_custom_metric};
     story_host = {instruction_of, span_of};
     choose_clock();
     // At the level of libc, since C code forks too, and the child allocates before Python's own hooks run.

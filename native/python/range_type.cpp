@@ -29,7 +29,9 @@ void close_range(uint64_t identity) {
   if (!Session::running_count || locals.muted) return;
   PyThreadState* thread = PyThreadState_Get();
   Session::each([&](Session& session) {
-    if (!session.track(thread).close_range(identity)) session.recording->close_range_of_any_thread(identity);
+    Track& track = session.track(thread);
+    track.follow_tasks();
+    if (!track.close_range(identity)) session.recording->close_range_of_any_thread(identity);
   });
 }
 

@@ -220,7 +220,10 @@ PyObject* open_own_range(Session& session, PyObject* arguments) {
 PyObject* close_own_range(Session& session, PyObject* arguments) {
   unsigned long long identity;
   if (!PyArg_ParseTuple(arguments, "K", &identity)) return nullptr;
-  if (session.is_running()) session.recording->close_range_of_any_thread(identity);
+  if (session.is_running()) {
+    session.track(PyThreadState_Get()).follow_tasks();
+    session.recording->close_range_of_any_thread(identity);
+  }
   return Py_NewRef(Py_None);
 }
 

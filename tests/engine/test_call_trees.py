@@ -1,6 +1,7 @@
 import asyncio
 import collections
 import contextlib
+import contextvars
 import cProfile
 import dataclasses
 import json
@@ -262,3 +263,34 @@ def test_a_name_that_stands_for_no_code_gets_a_notice(option):
     )
     [notice] = notices("json.JSONEncoder")
     assert "another name for 'json.encoder.JSONEncoder'" in notice
+
+
+def test_each_of_many_tasks_keeps_its_own_ranges(advance):
+    shared, tasks = proflens.Range("shared"), 2000
+
+    def in_another_context():
+        with proflens.Range("nested"):
+            advance(1)
+
+    async def work():
+        with proflens.Range("outer"), shared:
+            await asyncio.sleep(0)
+            contextvars.copy_context().run(in_another_context)
+            await asyncio.sleep(0)
+
+    async def forgetful():
+        proflens.Range("forgotten").start()
+
+    async def main():
+        with proflens.Range("main"):
+            await asyncio.gather(forgetful(), *(work() for _ in range(tasks)))
+
+    report = tree_of(lambda: asyncio.run(main()), "ranges")
+    assert {"/".join(path_of(report, row)): (row["count"], row["time_ns"]) for row in report["calls"]} == {
+        "main": (1, tasks),
+        "forgotten": (1, tasks),
+        "outer": (tasks, tasks * tasks),
+        "outer/shared": (tasks, tasks * tasks),
+        "outer/shared/nested": (tasks, tasks),
+    }
+    assert ["'forgotten' was still open" in notice for notice in report["notices"]] == [True]
