@@ -41,8 +41,9 @@ def test_the_straggler_is_the_rank_that_does_not_wait(stepped):
     assert of_kind(job, "hot_line")[0].line == 2
 
 
-def test_a_slow_start_does_not_take_the_blame():
-    job = handmade.together(rank(0, 100, 1510), rank(1, 1600, 10, start_up=2000))
+@pytest.mark.parametrize("start_up", [2000, 60_000])
+def test_a_slow_start_does_not_take_the_blame(start_up):
+    job = handmade.together(rank(0, 100, 1510), rank(1, 1600, 10, start_up=start_up))
     assert of_kind(job, "straggler")[0].line == 2
 
 

@@ -30,7 +30,7 @@ def find(tables: Tables) -> Iterator[Finding]:
     if lost < max(_LEAST_SHARE * whole, _LEAST_NS, _LEAST_NS_PER_STEP * steps):
         return
     victims = [other for other, ns in waits.items() if ns >= waits[rank] + lost / 2]
-    line, excess = _cause(tables, rank, victims, steps)
+    line, excess = _cause(tables, rank, victims, steps, _CAUSE_SHARE * lost)
     # A slow network or a busy machine makes every rank wait, and unevenly. Then only a line is proof.
     if lost < usual / 2 and not (line and excess >= max(lost / 2, _PROOF_SHARE * hotspots.self_time(line))):
         return
@@ -77,8 +77,13 @@ def _waiting(tables: Tables) -> tuple[dict[int, float], float, int]:
     return waits, max(whole - imports / max(len(tables.processes), 1), 1), 0
 
 
-def _cause(tables: Tables, rank: int, victims: list[int], steps: int) -> tuple[Line | None, float]:
-    """The line on which the rank and its workers spend the most beyond what the victims do."""
+def _cause(
+    tables: Tables, rank: int, victims: list[int], steps: int, least: float
+) -> tuple[Line | None, float]:
+    """The line on which the rank and its workers spend the most beyond what the victims do.
+
+    A line of the steps needs only `least` to come before those of the start-up.
+    """
     borrowed, waiting = borrowed_time(tables), line_times(tables)[1]
     times: dict[tuple[str, int], Counter[int | None]] = {}
     rows: dict[tuple[str, int], Line] = {}
@@ -93,7 +98,7 @@ def _cause(tables: Tables, rank: int, victims: list[int], steps: int) -> tuple[L
     for place in rows:
         times[place].subtract(waiting.get(place, {}))
         excess[place] = times[place][rank] - median(times[place][victim] for victim in victims)
-    # What ran once cannot delay each step, unless the loop is inside it.
-    repeated = {place: ns * (1 if rows[place].hits > 1 or not steps else 0.5) for place, ns in excess.items()}
-    worst = max(repeated, key=repeated.__getitem__, default=None)
+    # What ran once cannot delay each step, however long it took, unless the loop is inside it.
+    repeated = [place for place, ns in excess.items() if steps and rows[place].hits > 1 and ns >= least]
+    worst = max(repeated or excess, key=excess.__getitem__, default=None)
     return (rows[worst], excess[worst]) if worst else (None, 0)
