@@ -73,6 +73,17 @@ void Ledger::forget_all_after_fork() {
 
 Ledger::Place Ledger::charge_helper(int device, int64_t change) {
   if (host.runs_python()) return {0, 0};  // an unmeasured thread of the program's own
+  return charge_owner(device, change);
+}
+
+// As on the CPU, where a line that a backward pass runs is inside the line that started the pass.
+Ledger::Place Ledger::charge_both(int device, int64_t change) {
+  if (!host.runs_python()) return charge_owner(device, change);
+  Place own = charge(device, change), waiting = charge_owner(device, change);
+  return own.line ? own : waiting;
+}
+
+Ledger::Place Ledger::charge_owner(int device, int64_t change) {
   Gauge& gauge = gauges_[device];
   int64_t net = gauge.helper_net.fetch_add(change, std::memory_order_relaxed) + change;
   if (change > 0) {
@@ -146,12 +157,12 @@ bool Ledger::unmap(uintptr_t start, size_t size) {
 }
 
 void Ledger::report(int gpu, const void* address, int64_t change, int64_t level, int64_t reserved,
-                    int64_t churn) {
+                    int64_t churn, bool for_owner) {
   std::lock_guard guard(lock_);
   int device = open_ ? find_device(gpu) : -1;
   if (device < 0) return;
   Gauge& gauge = gauges_[device];
-  Place place = charge(device, change);
+  Place place = for_owner ? charge_both(device, change) : charge(device, change);
   if (churn) this_thread().shares[this - all].accounts[device].allocated += churn;
   Block block;
   if (address && change > 0) list(device, uintptr_t(address), change, place.line);
@@ -188,12 +199,13 @@ DeviceState Ledger::state(int device) {
   return state;
 }
 
-void Ledger::fail(int gpu, int64_t size) {
+void Ledger::fail(int gpu, int64_t size, bool for_owner) {
   std::lock_guard guard(lock_);
   int device = !open_ ? -1 : gpu < 0 ? kCpu : find_device(gpu);
   if (device < 0) return;
   FailedRequest& failure = books_->failures[books_->failure_count++ % std::size(books_->failures)];
-  failure = {device, size, gauges_[device].level, gauges_[device].reserved, now(), charge(device, 0).line};
+  Place place = for_owner ? charge_both(device, 0) : charge(device, 0);
+  failure = {device, size, gauges_[device].level, gauges_[device].reserved, now(), place.line};
   Block* heap = failure.alive;  // with the smallest on top
   books_->devices[device].live.each([&](uint64_t, const Block& block) {
     if (failure.count == std::size(failure.alive)) {

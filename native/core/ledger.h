@@ -179,11 +179,12 @@ class Ledger {
   void map(uintptr_t start, size_t size);
   bool unmap(uintptr_t start, size_t size);  // false if nothing there was counted
   // An event of a GPU's allocator, which knows its own totals. A null address only moves them;
-  // `churn` is what a poller knows was also allocated and freed again.
+  // `churn` is what a poller knows was also allocated and freed again. With `for_owner`, this thread
+  // works for the owner's running line even while it runs Python code, as autograd's threads do.
   void report(int gpu, const void* address, int64_t change, int64_t level, int64_t reserved,
-              int64_t churn = 0);
+              int64_t churn = 0, bool for_owner = false);
 
-  void fail(int gpu, int64_t size);  // the allocator refused a request; -1 is the CPU
+  void fail(int gpu, int64_t size, bool for_owner = false);  // a request was refused; -1 is the CPU
 
   int devices() const { return devices_.load(std::memory_order_acquire); }
   Gauge& gauge(int device) { return gauges_[device]; }
@@ -284,6 +285,8 @@ class Ledger {
   }
 
   Place charge_helper(int device, int64_t change);
+  Place charge_owner(int device, int64_t change);
+  Place charge_both(int device, int64_t change);
   void mark_peak(Gauge& gauge, uint32_t line);
   void draw_counted(uint32_t line);
 

@@ -1,5 +1,8 @@
 // torch's allocators, found by their mangled names. A changed signature changes the name, so a torch
 // that differs is left unpatched rather than called wrongly.
+#include <sys/prctl.h>
+
+#include <cstring>
 #include <iterator>
 
 #include "interpose/allocators.h"
@@ -50,12 +53,20 @@ void on_free_cpu(void* block) {
   real_free_cpu(block);
 }
 
+// A GPU's backward pass runs on threads of autograd's own, which torch names.
+bool on_autograd_thread() {
+  static PROFLENS_THREAD_LOCAL char name[16];
+  if (!*name) prctl(PR_GET_NAME, name);
+  return strncmp(name, "pt_autograd", 11) == 0;
+}
+
 // Runs under the caching allocator's lock, so it must never wait for the GIL.
 void on_report(void* block, int64_t change, size_t allocated, size_t reserved, Device device) {
   if (device.is_gpu()) {
     gpu_events.fetch_add(1, std::memory_order_relaxed);
-    Ledger::each(Ledger::counting_gpu,
-                 [&](Ledger& ledger) { ledger.report(device.index, block, change, allocated, reserved); });
+    Ledger::each(Ledger::counting_gpu, [&](Ledger& ledger) {
+      ledger.report(device.index, block, change, allocated, reserved, 0, on_autograd_thread());
+    });
   }
   real_report(block, change, allocated, reserved, device);
 }
@@ -65,7 +76,7 @@ void on_report_failure(int64_t size, size_t allocated, size_t reserved, Device d
   if (device.is_gpu()) {
     Ledger::each(Ledger::counting_gpu, [&](Ledger& ledger) {
       ledger.report(device.index, nullptr, 0, allocated, reserved);
-      ledger.fail(device.index, size);
+      ledger.fail(device.index, size, on_autograd_thread());
     });
   }
   real_report_failure(size, allocated, reserved, device);

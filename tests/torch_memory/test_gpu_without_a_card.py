@@ -13,6 +13,7 @@ import proflens
 from proflens.recorder import _native
 
 STAND_IN = """
+#include <pthread.h>
 #include <cstddef>
 #include <cstdint>
 #include <thread>
@@ -29,6 +30,9 @@ extern "C" void change(int device, long address, long size) {
 }
 extern "C" void change_in_thread(int device, long address, long size) {
   std::thread(change, device, address, size).join();
+}
+extern "C" void call_in_thread(const char* name, void (*function)()) {
+  std::thread([=] { pthread_setname_np(pthread_self(), name), function(); }).join();
 }
 """
 
@@ -76,6 +80,24 @@ def test_what_autograds_thread_allocates_goes_to_the_line_that_waits_for_it(allo
     with proflens.record() as run:
         allocator.change_in_thread(2, 0x1000, 7 * MIB), allocator.change_in_thread(2, 0x1000, -7 * MIB)
     assert line(run.profile.to_dict(), "in_thread")["memory"]["cuda:2"] == figures(7, 0, 7, 7, 64)
+
+
+@pytest.mark.parametrize("measured", [True, False])
+@pytest.mark.parametrize(("thread", "rise"), [(b"pt_autograd_2", 7 * MIB), (b"another", 0)])
+def test_so_does_what_it_allocates_in_python_code(allocator, thread, rise, measured):
+    """As in a checkpoint's or a compiled graph's backward pass."""
+
+    def backward():
+        allocator.change(2, 0x1000, 7 * MIB), allocator.change(2, 0x1000, -7 * MIB)
+
+    callback = ctypes.CFUNCTYPE(None)(backward)
+    with proflens.record("gpu_memory", exclude=[] if measured else [backward]) as run:
+        allocator.call_in_thread(thread, callback)
+    report = run.profile.to_dict()
+    waiting = line(report, "call_in_thread")
+    assert waiting["memory"].get("cuda:2", {}).get("rise", 0) == rise
+    at_peak = line(report, "0x1000")["line"] if measured else waiting["line"] if rise else None
+    assert report["memory"]["cuda:2"]["line"] == at_peak
 
 
 class Statistics:

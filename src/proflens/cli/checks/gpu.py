@@ -19,6 +19,13 @@ def _gpu_memory() -> str:
     torch = _torch_with_card()
     kept = []  # polling sees no temporary below an earlier peak
     report = expect_rise(lambda: kept.append(torch.empty(SIZE, dtype=torch.uint8, device="cuda:0")), "cuda:0")
+
+    class Allocating(torch.autograd.Function):  # type: ignore[misc,name-defined]
+        forward = staticmethod(lambda _, tensor: tensor.clone())
+        backward = staticmethod(lambda _, gradient: kept.append(gradient.new_empty(SIZE // 4)))
+
+    leaf = torch.ones(1, device="cuda:0", requires_grad=True)
+    expect_rise(lambda: Allocating.apply(leaf).backward(), "cuda:0")  # on a thread of autograd's
     polled = any("polled" in notice for notice in report["notices"])
     return f"{torch.cuda.get_device_name(0)}, {'polled between lines' if polled else 'from allocator events'}"
 
