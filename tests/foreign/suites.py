@@ -79,7 +79,16 @@ def numpy() -> Suite:
 
 def anyio() -> Suite:
     tests = str(sources.anyio_source() / "tests")
-    return _under_pytest("anyio", tests, "-m", "not network", "-k", "not trio and not uvloop")
+    left_out = [
+        "trio",
+        "uvloop",
+        "test_pytest_plugin",  # gives whole pytest runs three seconds
+        "test_single_thread",  # counts threads that earlier tests left to end
+    ]
+    picked = ["-m", "not network", "-k", " and ".join(f"not {name}" for name in left_out)]
+    # Tests that cannot resolve a name leak sockets, which would fail whichever test the collector interrupts.
+    settings = ["-W", "ignore::pytest.PytestUnraisableExceptionWarning", "--timeout=120"]
+    return _under_pytest("anyio", tests, *picked, *settings)
 
 
 def _under_pytest(package: str, *arguments: str) -> Suite:
