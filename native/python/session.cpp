@@ -139,8 +139,11 @@ Function& Session::function_of(CodeUse& use, PyCodeObject* code) {
 uint32_t Session::label_of(CodeUse& use, PyCodeObject* code) {
   if (recording->nodes_are_full()) return recording->label_past_cap();
   Detour detour(*recording);
-  return use.label = recording->label(CallKind::kFunction, text_of(code->co_qualname),
-                                      selection_.path_of(code), code->co_firstlineno, use.library);
+  Text name = text_of(code->co_qualname);
+  // torch.compile's entry is one node, or its first compilation would fill the tree.
+  bool compiles = use.library && name == "CatchErrorsWrapper.__call__";
+  return use.label = recording->label(CallKind::kFunction, name, selection_.path_of(code),
+                                      code->co_firstlineno, use.library, compiles);
 }
 
 uint32_t Session::label_of_import(PyObject* module_name) {

@@ -170,6 +170,12 @@ def test_a_long_library_call_shows_its_stages():
     ]
 
 
+def test_a_loaders_idle_threads_take_no_share_from_the_main_one():
+    feeders = call(2, None, "feed", thread="QueueFeederThread", count=4, time_ns=400 * MS)
+    text = report(built(call(1, None, "train", time_ns=100 * MS), feeders, wall_ns=100 * MS), "calls")
+    assert (row_with(text, "train"), row_with(text, "feed")) == ("train 1 100 ms 100%", "feed 4 400 ms 100%")
+
+
 def test_cold_branches_of_a_large_tree_fold_but_the_overflow_row_stays():
     cold = [call(n, 1, f"cold{n}", time_ns=1000) for n in range(10, 1010)]
     tables = built(call(1, None, "main", time_ns=1000 * MS), *cold, call(2, 1, "(more calls)", time_ns=1))

@@ -97,12 +97,10 @@ def test_compiling_is_named_and_is_no_hot_line():
         call(1, None, "main", file=FILE, time_ns=1000 * MS),
         call(2, 1, "OptimizedModule.__call__", library=True, time_ns=850 * MS),
         call(3, 2, "CatchErrorsWrapper.__call__", time_ns=840 * MS, **dynamo),
-        call(4, 3, "Tracer.step", time_ns=400 * MS, **dynamo),
-        call(5, 4, "CatchErrorsWrapper.__call__", time_ns=100 * MS, **dynamo),
     )
     assert "840 ms (84.0%) was `torch.compile` compiling." in report(tables)
     assert [finding.line for finding in findings.ranked(tables) if finding.kind == "hot_line"] == [13]
-    assert "CatchErrorsWrapper.__call__ [+2]" in report(tables, "calls")
+    assert "CatchErrorsWrapper.__call__" in report(tables, "calls")
 
 
 def test_a_long_import_is_cut_between_words():

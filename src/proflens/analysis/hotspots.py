@@ -59,16 +59,8 @@ def _serves_import_line(tables: Tables, call: Call, caller: Call) -> bool:
 
 
 def compile_time(tables: Tables, role: Role) -> int:
-    """What torch.compile took. A compilation inside another counts once."""
-    inside: set[tuple[int, int | None]] = set()
-    time_ns = 0
-    for call in tables.calls:
-        if (call.process, call.parent) in inside:
-            inside.add((call.process, call.id))
-        elif call.is_compilation and tables.process(call.process).role == role:
-            inside.add((call.process, call.id))
-            time_ns += net_time(call) or 0
-    return time_ns
+    found = (call for call in tables.calls if call.is_compilation)
+    return sum(net_time(call) or 0 for call in found if tables.process(call.process).role == role)
 
 
 def hottest(lines: Iterable[Line]) -> list[Line]:

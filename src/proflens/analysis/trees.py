@@ -13,7 +13,7 @@ from proflens.model.tables import Tables
 
 Thread = tuple[Role, str]
 OVERFLOW = "(more calls)"  # the node that takes the calls past the recorder's cap
-_STAGE_SHARE = 0.05  # of the longest thread, from which a library's inner frame is worth a row
+_STAGE_SHARE = 0.05  # of the run, from which a library's inner frame is worth a row
 _PASSES_ON = 0.9  # of its caller's time: such a frame only repeats the row above
 _IMPORT_SHARE = 0.01
 
@@ -144,21 +144,18 @@ def without_library_frames(nodes: Sequence[Node]) -> list[Node]:
 def outline(nodes: Sequence[Node]) -> list[Node]:
     """Also keeps the main stages of a long library call, or `trainer.train()` would be a single row."""
     times = [net_time(node.call) or 0 for node in nodes]
-    longest: dict[Role, int] = defaultdict(int)
+    wholes: dict[int, int] = {}
+    first_threads: dict[Role, int] = {}
     for (role, _), members in by_thread(nodes).items():
-        longest[role] = max(longest[role], sum(times[n] for n in members if nodes[n].parent is None))
+        own = sum(times[n] for n in members if nodes[n].parent is None)
+        wholes |= dict.fromkeys(members, max(own, first_threads.setdefault(role, own)))
     hidden: set[int] = set()
     shown_ns = times[:]  # of each node, or else of its nearest caller that is shown
-    compiling: set[int | None] = set()  # the compiler's inner frames are no stages of the program
     for index, node in enumerate(nodes):
-        if node.call.is_compilation or node.parent in compiling:
-            compiling.add(index)
         if node.parent is None or not _is_in_library(nodes, node):
             continue
-        call, whole, above = node.call, longest[node.role], shown_ns[node.parent]
-        if node.parent in compiling:
-            shown = not call.library and not call.is_import
-        elif call.is_import or call.is_compilation:
+        call, whole, above = node.call, wholes[index], shown_ns[node.parent]
+        if call.is_import or call.is_compilation:
             shown = times[index] >= _IMPORT_SHARE * whole
         else:
             is_stage = _STAGE_SHARE * whole <= times[index] < _PASSES_ON * above and _is_public(call)

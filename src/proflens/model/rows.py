@@ -137,7 +137,7 @@ class Call(Row, kw_only=True):
 
     @property
     def is_compilation(self) -> bool:
-        """Dynamo enters here for each frame that it has to compile."""
+        """Dynamo enters here for each frame that is new to it. The recorder makes it one node."""
         return self.name == "CatchErrorsWrapper.__call__" and "/torch/_dynamo/" in (self.file or "")
 
 

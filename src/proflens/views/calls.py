@@ -95,14 +95,15 @@ class _Trees:
         self._times = [net_time(node.call) for node in nodes]
         self._self_times = self_times(nodes)
         self.threads = by_thread(nodes)
-        self._whole = {role: wall_time(tables, role) for role, _ in self.threads}
+        self._whole: dict[int, int] = {}  # by node: threads of one name can together outlast the run
         for (role, _), members in self.threads.items():
             # Flat nodes overlap, so their times do not add up.
             roots = (n for n in members if nodes[n].parent is None and not nodes[n].call.flat)
-            self._whole[role] = max(self._whole[role], sum(self._times[n] or 0 for n in roots))
+            whole = max(wall_time(tables, role), sum(self._times[n] or 0 for n in roots))
+            self._whole |= dict.fromkeys(members, whole)
 
     def _share(self, index: int) -> float | None:
-        return fraction(self._times[index], self._whole[self._nodes[index].role])
+        return fraction(self._times[index], self._whole[index])
 
     def worth_showing(self, rows: int, cold_share: float, hard_limit: bool) -> set[int]:
         nodes = self._nodes
@@ -159,7 +160,7 @@ class _Trees:
         cells += [self._share(index), call.wait_ns or None, call.gpu_time_ns, *_laps(call)]
         cells += [*memory.cells(call.memory), *(_metric(call.metrics.get(name)) for name in metrics)]
         cells.append(self._sources.place(call.file, call.line))
-        hot = (fraction(self_ns, self._whole[node.role]) or 0) >= _STRONG_SHARE
+        hot = (fraction(self_ns, self._whole[index]) or 0) >= _STRONG_SHARE
         return Row(cells, "strong" if hot else "plain", node.depth)
 
     def _fold(self, children: Sequence[int], depth: int, width: int) -> Row:
@@ -167,7 +168,7 @@ class _Trees:
         time_ns = None if first.call.flat else total(self._times[index] for index in children)
         count = sum(self._nodes[index].call.count for index in children)
         cells: list[object] = [f"... {len(children):,} more", None, count, time_ns, None]
-        cells.append(fraction(time_ns, self._whole[first.role]))
+        cells.append(fraction(time_ns, self._whole[children[0]]))
         return Row([*cells, *[None] * (width - len(cells))], "faint", depth)
 
 
