@@ -79,6 +79,7 @@ def gpu(monkeypatch):
     }.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda card: True, raising=False)  # CUDA builds
     monkeypatch.setattr(gpu_events, "card_of", lambda device: 0 if device else None)
     return gpu
 
@@ -324,7 +325,7 @@ def test_kineto_is_left_alone_when_another_thread_starts_cuda(kineto, monkeypatc
 
 
 def test_a_trace_that_kineto_cut_short_is_not_taken_for_the_whole(kineto, monkeypatch):
-    monkeypatch.setattr(torch.autograd, "_is_kineto_stopped", lambda: True)
+    monkeypatch.setattr(torch.autograd, "_is_kineto_stopped", lambda: True, raising=False)
     with proflens.record("gpu_time") as run:
         torch.ones(2, 2).mm(torch.ones(2, 2))
     assert "only for the first part of the run" in notices(run)
