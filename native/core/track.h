@@ -106,10 +106,10 @@ class Track {
   PROFLENS_INLINE bool hit_line_for_time(OpenFrame& open, int number) {
     Line* next = known_line(*open.function, number);
     if (PROFLENS_UNLIKELY(!next || !open.line || recording_.observer)) return false;
-    turn_line(open, *next);
+    turn_line(open, *next, now());
     return true;
   }
-  bool hit_line_for_cpu_memory(OpenFrame& open, int number);
+  bool hit_line_for_cpu_memory(OpenFrame& open, int number, Ticks time);
 
   // A label of 0 records nothing. `awaits` says that the frame can be suspended with ranges open.
   PROFLENS_INLINE void enter_call(const void* frame, uint32_t label, Entry entry, bool awaits, Ticks time) {
@@ -213,8 +213,7 @@ class Track {
     return outermost;
   }
 
-  PROFLENS_INLINE bool turn_line(OpenFrame& open, Line& next) {
-    Ticks time = now();
+  PROFLENS_INLINE bool turn_line(OpenFrame& open, Line& next, Ticks time) {
     next.hits += 1;
     add_overhead(line_cost_);
     bool outermost = add_line_time(open, time);
@@ -320,6 +319,8 @@ class Track {
 
   // track_memory.cpp
   void settle(int devices);
+  bool settle_and_turn(OpenFrame& open, Line& next, Ticks time, int64_t high, int64_t net_high);
+  bool turn_cpu_line(OpenFrame& open, Line& next, Ticks time, int64_t level, int64_t high, int64_t net_high);
   void repeat_line(OpenFrame& open, Ticks time);
   void open_windows(Windows& windows);
   static void cover(Windows& outer, const Windows& inner);

@@ -110,7 +110,7 @@ void Track::repeat_line(OpenFrame& open, Ticks time) {
   begin_line_time(open, *open.line, time);
 }
 
-bool Track::hit_line_for_cpu_memory(OpenFrame& open, int number) {
+bool Track::hit_line_for_cpu_memory(OpenFrame& open, int number, Ticks time) {
   Line *line = open.line, *next = known_line(*open.function, number);
   if (PROFLENS_UNLIKELY(!line || !next || line == next || !line->memory || ledger_->devices() != 1 ||
                         next->hits + 1 >= next->look_at || ledger_->stirred)) {
@@ -118,36 +118,46 @@ bool Track::hit_line_for_cpu_memory(OpenFrame& open, int number) {
   }
   Gauge& gauge = ledger_->gauge(kCpu);
   Account& account = share_.accounts[kCpu];
-  int64_t level = gauge.level, high = std::max(level, gauge.high_under_gil.get()),
-          net_high = account.net_high;
+  int64_t level = gauge.level, high = std::max(level, gauge.high_under_gil.get());
+  int64_t net_high = account.net_high;
   if (PROFLENS_UNLIKELY(high > settled_high_ || net_high > settled_net_high_ ||
                         gauge.has_news_without_gil())) {
-    int64_t known_high = std::max(settled_high_, high),
-            known_net_high = std::max(settled_net_high_, net_high);
-    settle();
-    settled_high_ = known_high;
-    settled_net_high_ = known_net_high;
-  } else {
-    gauge.high_under_gil = level;
-    account.net_high = account.net;
+    return settle_and_turn(open, *next, time, high, net_high);
   }
+  gauge.high_under_gil = level;
+  account.net_high = account.net;
+  return turn_cpu_line(open, *next, time, level, high, net_high);
+}
 
+__attribute__((noinline)) bool Track::settle_and_turn(OpenFrame& open, Line& next, Ticks time, int64_t high,
+                                                      int64_t net_high) {
+  int64_t known_high = std::max(settled_high_, high), known_net_high = std::max(settled_net_high_, net_high);
+  settle();
+  settled_high_ = known_high;
+  settled_net_high_ = known_net_high;
+  return turn_cpu_line(open, next, time, ledger_->gauge(kCpu).level, high, net_high);
+}
+
+PROFLENS_INLINE bool Track::turn_cpu_line(OpenFrame& open, Line& next, Ticks time, int64_t level,
+                                          int64_t high, int64_t net_high) {
+  const Line& line = *open.line;
+  const Account& account = share_.accounts[kCpu];
   Window &window = open.line_memory[kCpu], &whole = open.memory[kCpu];
+  int64_t allocated = account.allocated, net = account.net;
   high = std::max(high, window.high);
   net_high = std::max(net_high, window.net_high);
-  whole.high = std::max(whole.high, high);
-  whole.net_high = std::max(whole.net_high, net_high);
-  int64_t allocated = account.allocated, net = account.net;
-  if (PROFLENS_LIKELY(turn_line(open, *next))) {
-    MemoryTotals& totals = *line->memory;
+  if (PROFLENS_UNLIKELY(high > whole.high)) whole.high = high;
+  if (PROFLENS_UNLIKELY(net_high > whole.net_high)) whole.net_high = net_high;
+  if (PROFLENS_LIKELY(turn_line(open, next, time))) {
+    MemoryTotals& totals = *line.memory;
     totals.allocated += allocated - window.allocated;
     totals.net += net - window.net;
     totals.rise.raise(net_high - window.net);
     totals.peak.raise(high);
   }
   window = {allocated, net, net, level, 0};
-  share_.line = next->id;
-  if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->line_ran(*this, line->id, open.line_start);
+  share_.line = next.id;
+  if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->line_ran(*this, line.id, time);
   return true;
 }
 

@@ -138,8 +138,8 @@ PROFLENS_INLINE bool on_line_of_top_frame(const void* frame, int line) {
   Track& track = recording.latest_track();
   OpenFrame* open = track.open_frame(frame);
   if (PROFLENS_UNLIKELY(!open)) return false;
-  bool done =
-      recording.ledger ? track.hit_line_for_cpu_memory(*open, line) : track.hit_line_for_time(*open, line);
+  bool done = recording.ledger ? track.hit_line_for_cpu_memory(*open, line, now())
+                               : track.hit_line_for_time(*open, line);
   if (PROFLENS_UNLIKELY(!done)) hit_line(track, *open, line);
   return true;
 }
