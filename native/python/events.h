@@ -138,7 +138,8 @@ PROFLENS_INLINE bool on_line_of_top_frame(const void* frame, int line) {
   Track& track = recording.latest_track();
   OpenFrame* open = track.open_frame(frame);
   if (PROFLENS_UNLIKELY(!open)) return false;
-  bool done = recording.ledger ? track.hit_line_for_cpu_memory(*open, line, now())
+  auto time = [&] { return Session::sole->measures.line_times ? now() : open->line_start.get(); };
+  bool done = recording.ledger ? track.hit_line_for_cpu_memory(*open, line, time())
                                : track.hit_line_for_time(*open, line);
   if (PROFLENS_UNLIKELY(!done)) hit_line(track, *open, line);
   return true;

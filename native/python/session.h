@@ -13,6 +13,7 @@ class Session {
   struct Measures {
     bool lines, calls, c_calls;
     bool only_chosen;  // nothing but the code that was chosen one by one
+    bool line_times;   // else a line event need not read the clock, which is a third of its cost
   };
 
   static constexpr int kNamingTries = 32;  // `threading` names a thread some calls after it begins

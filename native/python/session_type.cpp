@@ -44,7 +44,8 @@ class Fields {
 // What may change while a session runs.
 void apply(Session& session, Fields& settings) {
   session.measures = {bool(settings.number("lines")), bool(settings.number("calls")),
-                      bool(settings.number("c_calls")), bool(settings.number("only_chosen"))};
+                      bool(settings.number("c_calls")), bool(settings.number("only_chosen")),
+                      bool(settings.number("line_times"))};
   session.recording->scope =
       (settings.number("flat") ? kFlat : kMerged) | (settings.number("timeline") ? kTimeline : kMerged);
   session.recording->metrics = settings.number("metrics");

@@ -45,8 +45,13 @@ def figures(measure, plan, advance, company):
         program(plan, advance)
     report = run.profile.to_dict()
     rows = [row for row in report["lines"] if not row["function"].startswith("test_")]
+    nodes = [row for row in report["calls"] if not row["name"].startswith("test_")]
+    if "memory" in measure:  # the start of a recording leaves a few objects, not always the same ones
+        start = next(row for row in rows if "kept, region" in row["source"])["memory"]["cpu"]["peak"]
+        for row in rows + nodes:
+            row["memory"]["cpu"]["peak"] -= start
     lines = {row["line"]: (row["hits"], row["time_ns"], row.get("memory")) for row in rows}
-    calls = [(row["name"], row["count"], row["self_ns"], row.get("memory")) for row in report["calls"]]
+    calls = [(row["name"], row["count"], row["self_ns"], row.get("memory")) for row in nodes]
     return lines, calls
 
 
@@ -58,4 +63,6 @@ def test_short_cuts_change_no_figure(measure, seed, advance):
     figures(measure, plan, advance, nullcontext())  # fills the interpreter's caches
     alone = figures(measure, plan, advance, nullcontext())
     assert {"program", "make", "count_down", "region"} <= {name for name, *_ in alone[1]}
-    assert alone == figures(measure, plan, advance, proflens.record("ranges"))
+    lines, calls = figures(measure, plan, advance, proflens.record("ranges"))
+    assert alone[0] == lines
+    assert alone[1] == calls

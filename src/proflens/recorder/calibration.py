@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # taking out too much is worse than too little.
 _ROUNDS, _COUNTED = 12, 4
 _PASSES = [1] * 200  # small numbers, so that only `_allocate` allocates
-_KINDS_OF_EVENT = ("lines", "calls", "c_calls", "cpu_memory", "gpu_memory", "only_chosen")
+_KINDS_OF_EVENT = ("lines", "line_times", "calls", "c_calls", "cpu_memory", "gpu_memory", "only_chosen")
 
 # A machine's speed drifts, so only recordings that follow each other closely share a calibration.
 _FRESH_SECONDS = 0.2

@@ -26,7 +26,8 @@ class Settings:
         self.cpu_memory = "memory" in measures
         self.gpu_memory = "gpu_memory" in measures
         by_line_and_call = self.cpu_memory or self.gpu_memory
-        self.lines = by_line_and_call or bool({"lines", "gpu_time"} & measures)
+        self.line_times = bool({"lines", "gpu_time"} & measures)
+        self.lines = by_line_and_call or self.line_times
         self.calls = by_line_and_call or "calls" in measures
         self.c_calls = "c_calls" in measures
         self.only_chosen = request.only_decorated
