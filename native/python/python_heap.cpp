@@ -161,8 +161,10 @@ void hook_python_heap() {
   Hooks<1>::install(PYMEM_DOMAIN_OBJ);
 }
 
-// Hooks that tracemalloc has wrapped since must stay; they only forward.
+// The hooks must stay if tracemalloc has wrapped them since, or if a subinterpreter with a GIL of its own
+// may be inside one. They only forward.
 void unhook_python_heap() {
+  if (PyInterpreterState_Next(PyInterpreterState_Head())) return;
   PyMemAllocatorEx raw;
   PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &raw);
   if (raw.free != on_raw_free || !Hooks<0>::is_outermost(PYMEM_DOMAIN_MEM) ||

@@ -1,9 +1,11 @@
 """Where the extension does not load, a library that uses proflens still works."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
+from programs import line
 
 import proflens
 
@@ -75,3 +77,43 @@ def test_saved_profiles_still_open(sandbox, cause):
         pass
     run.profile.save(sandbox.folder / "saved.proflens")
     assert "saved elsewhere" in sandbox.proflens("report", "saved.proflens", "--view", "calls").stdout
+
+
+def test_a_subinterpreter_runs_the_library_while_the_main_one_is_recorded(sandbox):
+    module = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    pytest.importorskip(module)
+    sandbox.write("library.py", LIBRARY)
+    kinds = {11: ["", ""], 12: ["isolated=False", "isolated=True"]}.get(
+        sys.version_info.minor, ["'legacy'", "'isolated'"]
+    )
+    sandbox.write(
+        "program.py",
+        f"""
+        import {module} as interpreters
+        import library
+        for interpreter in interpreters.create({kinds[0]}), interpreters.create({kinds[1]}):
+            assert not interpreters.run_string(interpreter, "exec(open('library.py').read())")
+            interpreters.destroy(interpreter)
+        library.work()
+        """,
+    )
+    assert sandbox.proflens("run", "-q", "program.py").stdout == "by hand\n" * 3
+    report = sandbox.report("program.proflens")
+    assert len(report["processes"]) == 1 and line(report, "by_hand.stop()")["hits"] == 2
+    assert sum("subinterpreter" in notice for notice in report["notices"]) == 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="needs InterpreterPoolExecutor")
+def test_recordings_start_and_stop_while_other_gils_allocate(sandbox):
+    program = """
+from concurrent.futures import InterpreterPoolExecutor
+import proflens
+churn = "sum(len([bytes(size) for size in range(1000)]) for _ in range(100))"
+with InterpreterPoolExecutor(2) as pool:
+    results = [pool.submit(eval, churn, {}) for _ in range(4)]
+    while not all(result.done() for result in results):
+        with proflens.record():
+            pass
+print(sum(result.result() for result in results))
+"""
+    assert sandbox.python("-c", program).stdout == "400000\n"
