@@ -48,17 +48,6 @@ def logged():
     proflens.disable()
 
 
-def training(kept=[]):  # noqa: B006
-    import torch
-
-    if not kept:
-        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
-        kept += model, torch.optim.SGD(model.parameters(), lr=0.1)
-    with proflens.record():
-        kept[0](torch.ones(2, 4)).sum().backward()
-        kept[1].step()
-
-
 def holdings():
     gc.collect()
     getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
