@@ -88,6 +88,18 @@ class Aside {
 Text text_of(PyObject* string);
 Text file_system_text_of(PyObject* string);
 
+// By an interned name: the cache of type attributes would keep any other, and free it in the program's sight.
+inline Ref attribute_of(PyObject* object, const char* name) {
+  Ref interned(PyUnicode_InternFromString(name));
+  return Ref(interned ? PyObject_GetAttr(object, interned) : nullptr);
+}
+
+template <typename... Arguments>
+Ref call_method(PyObject* object, const char* name, const char* format, Arguments... arguments) {
+  Ref bound = attribute_of(object, name);
+  return Ref(bound ? PyObject_CallFunction(bound, format, arguments...) : nullptr);
+}
+
 // An attribute of a module that is already loaded, found without running any code. Borrowed, or null.
 PyObject* loaded_attribute(const char* module, const char* name);
 
@@ -105,7 +117,7 @@ void each_running_frame(PyThreadState* thread, Visit visit) {
 // Calls visit(first offset, end offset, line or -1) for each stretch of bytecode.
 template <typename Visit>
 void each_line_range(PyCodeObject* code, Visit visit) {
-  Ref ranges(PyObject_CallMethod(reinterpret_cast<PyObject*>(code), "co_lines", nullptr));
+  Ref ranges = call_method(reinterpret_cast<PyObject*>(code), "co_lines", nullptr);
   while (Ref range{ranges ? PyIter_Next(ranges) : nullptr}) {
     auto number = [&](int index) {
       PyObject* item = PyTuple_GET_ITEM(range.get(), index);

@@ -50,7 +50,7 @@ bool Lookout::call(Budget& budget, const char* method, const char* format, Argum
     CallingOut calling_out;
     ++locals.looking;
     Ref held = Ref::borrow(probe);
-    Ref only_loaded_code(PyObject_CallMethod(held, method, format, arguments...));
+    Ref only_loaded_code = call_method(held, method, format, arguments...);
     if (!only_loaded_code) hand_error_to_program();
     if (only_loaded_code.get() != Py_True) budget.add(start - nanoseconds(CLOCK_THREAD_CPUTIME_ID));
     --locals.looking;

@@ -32,7 +32,7 @@ Text real_path_of(const Text& path) {
 Text module_name(PyObject* globals) {
   Text name = globals ? text_of(PyDict_GetItemString(globals, "__name__")) : Text();
   PyObject* spec = name == "__main__" ? PyDict_GetItemString(globals, "__spec__") : nullptr;
-  Text imported_as = spec && spec != Py_None ? text_of(Ref(PyObject_GetAttrString(spec, "name"))) : Text();
+  Text imported_as = spec && spec != Py_None ? text_of(attribute_of(spec, "name")) : Text();
   PyErr_Clear();
   return imported_as.empty() ? name : imported_as;
 }

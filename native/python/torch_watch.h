@@ -40,11 +40,7 @@ class TorchWatch final : public Observer, public std::enable_shared_from_this<To
 
   template <typename... Arguments>
   Ref tell(const char* method, const char* format, Arguments... arguments) {
-    if (!listener_) return Ref::borrow(Py_None);
-    // Interned, because the cache of type attributes keeps names and frees them in the program's sight.
-    Ref name(PyUnicode_InternFromString(method));
-    Ref bound(name ? PyObject_GetAttr(listener_, name) : nullptr);
-    return Ref(bound ? PyObject_CallFunction(bound, format, arguments...) : nullptr);
+    return listener_ ? call_method(listener_, method, format, arguments...) : Ref::borrow(Py_None);
   }
 
   template <typename... Arguments>

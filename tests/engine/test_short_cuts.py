@@ -2,11 +2,14 @@
 
 import gc
 import random
+import sys
 from contextlib import nullcontext
 
 import pytest
 
 import proflens
+
+clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
 def make(size, advance):
@@ -42,6 +45,7 @@ def program(plan, advance):
 def figures(measure, plan, advance, company):
     gc.collect()
     with company, proflens.record(measure, exclude=[figures]) as run:
+        clear_caches()  # or a look-up could free a name that the cache of type attributes kept
         program(plan, advance)
     report = run.profile.to_dict()
     rows = [row for row in report["lines"] if not row["function"].startswith("test_")]
