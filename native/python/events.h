@@ -6,7 +6,6 @@
 #pragma once
 
 #include "python/python_heap.h"
-#include "python/releases.h"
 #include "python/session.h"
 
 namespace proflens {
@@ -83,10 +82,6 @@ PROFLENS_INLINE bool on_plain_finish(const void* frame) {
          session->recording->latest_track().leave_call_for_time(frame);
 }
 
-// A built-in has no frame, so it borrows an address inside its caller's.
-inline const void* built_in_frame(const void* caller) { return static_cast<const char*>(caller) + 1; }
-inline bool is_built_in(const void* frame) { return uintptr_t(frame) & 1; }
-
 PROFLENS_INLINE void on_leave(const PyThreadState* thread, const void* frame, Exit exit) {
   if (locals.muted) return;
   Session::each([&](Session& session) __attribute__((always_inline)) {
@@ -98,8 +93,6 @@ PROFLENS_INLINE void on_leave(const PyThreadState* thread, const void* frame, Ex
       track = &session.track(thread);
     }
     Ticks time = now();
-    bool releases = session.recording->ledger && exit == Exit::kFinish && !is_built_in(frame);
-    if (releases && leave_with_variables(*session.recording, *track, frame, time)) return;
     if (lined) track->leave_frame(exit, time);
     track->leave_call(frame, exit, time);
   });
@@ -156,6 +149,9 @@ template <typename Frame>
 PROFLENS_INLINE void on_line(const Frame& frame, int line) {
   each_measuring(frame, [&](Track& track, OpenFrame& open) { hit_line(track, open, line); });
 }
+
+// A built-in has no frame, so it borrows an address inside its caller's.
+inline const void* built_in_frame(const void* caller) { return static_cast<const char*>(caller) + 1; }
 
 template <typename Frame>
 void on_c_call(const Frame& caller, PyObject* callable) {

@@ -42,14 +42,6 @@ Slot read(_PyStackRef slot) {
 Slot read(PyObject* slot) { return {slot, 1}; }
 #endif
 
-PyCodeObject* code_of(const _PyInterpreterFrame* frame) {
-#if PY_MINOR_VERSION >= 13
-  return reinterpret_cast<PyCodeObject*>(read(frame->f_executable).value);
-#else
-  return frame->f_code;
-#endif
-}
-
 Slot slot_of(const RunningFrame& frame, int index) {
   Slot slot = read(frame_at(frame.address())->localsplus[index]);
   bool in_cell = PyBytes_AS_STRING(frame.code()->co_localspluskinds)[index] & kCellOrFree;
@@ -80,7 +72,13 @@ RunningFrame RunningFrame::at(const PyThreadState* thread, const void* address) 
 
 RunningFrame RunningFrame::caller() const { return RunningFrame(frame_at(address_)->previous); }
 
-PyCodeObject* RunningFrame::code() const { return code_of(frame_at(address_)); }
+PyCodeObject* RunningFrame::code() const {
+#if PY_MINOR_VERSION >= 13
+  return reinterpret_cast<PyCodeObject*>(read(frame_at(address_)->f_executable).value);
+#else
+  return frame_at(address_)->f_code;
+#endif
+}
 
 PyObject* RunningFrame::globals() const { return frame_at(address_)->f_globals; }
 
@@ -122,12 +120,6 @@ PyObject* RunningFrame::variable(PyObject* name) const {
     if (PyTuple_GET_ITEM(code()->co_localsplusnames, index) == name) return slot_of(*this, index).value;
   }
   return nullptr;
-}
-
-PyObject** last_released_slot(const void* address) {
-  auto* frame = const_cast<_PyInterpreterFrame*>(frame_at(address));
-  bool is_held = frame->frame_obj && Py_REFCNT(frame->frame_obj) > 1;
-  return code_of(frame)->co_flags & CO_OPTIMIZED && !is_held ? &frame->f_locals : nullptr;
 }
 
 Instruction instruction_of(const void* address) {

@@ -32,10 +32,6 @@ class RunningFrame {
   const void* address_;
 };
 
-// Where a returning function's frame has its dict of locals, which is released after its variables.
-// Null if those live on, as those of a module do, or of a frame that a traceback holds.
-PyObject** last_released_slot(const void* frame);
-
 Instruction instruction_of(const void* frame);
 SourceSpan span_of(Instruction at);
 

@@ -110,8 +110,7 @@ def read_timeline(context: LogContext) -> Iterator[CallEvents | CallMemory | Cal
 
     memory = context.log.events[Record.CALL_MEMORY]
     for place, device in context.devices.items():
-        rows = memory[memory["device"] == place][::-1]  # a call's last row includes its variables' release
-        rows = rows[np.unique(rows["serial"], return_index=True)[1]]
+        rows = memory[memory["device"] == place]
         names = ("serial", "allocated", "net", "peak", "rise")
         columns = {name: rows[name].astype(np.int64) for name in names}
         yield CallMemory(process=context.process, device=device, **columns)
