@@ -99,11 +99,15 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
 
 // Frees the totals, and with them the session's place among the few that can be open at once.
 PyObject* discard(PyObject* object, PyObject*) {
-  static auto& retired = *new std::vector<std::unique_ptr<Session>>;
+  using Sessions = std::vector<std::unique_ptr<Session>>;
+  static Sessions& retired = *new Sessions;  // kept while an event may still be using them
+  static pid_t retired_by = 0;
   auto* self = reinterpret_cast<SessionObject*>(object);
   if (self->session && self->process == getpid()) {
     Unseen unseen;
     self->session->stop();
+    // What a parent left here would free the places that its child's recordings have taken since.
+    if (std::exchange(retired_by, self->process) != self->process) new (&retired) Sessions;
     retired.emplace_back(std::exchange(self->session, nullptr));
     if (!CallingOut::in_progress) auto dropped = std::move(retired);
   }

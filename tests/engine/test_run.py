@@ -220,3 +220,27 @@ def test_a_subinterpreter_can_end(sandbox):
         interpreter.close()
     """)
     assert line(report, "interpreter.close()")["hits"] == 1
+
+
+def test_a_child_records_after_its_parent_stopped_a_recording_inside_an_event(sandbox):
+    program = """
+        import os
+        import proflens
+
+        def stopping():
+            if open_runs:
+                open_runs.pop().stop()
+            return 0
+
+        open_runs = [proflens.record("memory")]
+        open_runs[0].start()
+        with proflens.record("memory"):
+            with proflens.Range("stops", metrics=[stopping]):
+                pass
+            if os.fork() == 0:
+                proflens.record("ranges").__enter__().stop()
+                block = bytes(8 << 20)
+                os._exit(0)
+            print(len(open_runs), os.wait()[1])
+    """
+    assert sandbox.python(sandbox.write("program.py", program)).stdout == "0 0\n"
