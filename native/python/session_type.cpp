@@ -73,6 +73,32 @@ Rules rules_from(Fields& settings) {
           {settings.texts("exclude_modules"), settings.texts("exclude_paths")}};
 }
 
+// Discarded sessions, which are kept while an event that has called into Python may still use them.
+using Sessions = std::vector<std::unique_ptr<Session>>;
+Sessions& retired() {
+  static Sessions& sessions = *new Sessions;
+  static pid_t owner = getpid();
+  // A parent's would free the places that its child's recordings have taken since.
+  if (owner != getpid()) owner = getpid(), new (&sessions) Sessions;
+  return sessions;
+}
+
+void free_retired() {
+  if (!CallingOut::in_progress) Sessions freed = std::move(retired());
+}
+
+// With no place free, gives other threads a second to leave the events that keep retired sessions.
+std::unique_ptr<Recording> start_recording(const Options& options) {
+  for (int milliseconds = 0;; ++milliseconds) {
+    free_retired();
+    std::unique_ptr<Recording> recording = Recording::start(options);
+    if (recording || retired().empty() || milliseconds == 1000) return recording;
+    PyThreadState* thread = PyEval_SaveThread();
+    usleep(1000);
+    PyEval_RestoreThread(thread);
+  }
+}
+
 PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
   PyObject* settings_object;
   if (!PyArg_ParseTuple(arguments, "O", &settings_object)) return nullptr;
@@ -87,7 +113,7 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
   if (options.cpu_memory || options.gpu_memory) hook_torch();
 
   Ref self(type->tp_alloc(type, 0));
-  std::unique_ptr<Recording> recording = self ? Recording::start(options) : nullptr;
+  std::unique_ptr<Recording> recording = self ? start_recording(options) : nullptr;
   if (!self) return nullptr;
   if (!recording) return PyErr_Format(PyExc_RuntimeError, "%d recordings are open already", kMaxRecordings);
   auto* object = reinterpret_cast<SessionObject*>(self.get());
@@ -99,17 +125,12 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
 
 // Frees the totals, and with them the session's place among the few that can be open at once.
 PyObject* discard(PyObject* object, PyObject*) {
-  using Sessions = std::vector<std::unique_ptr<Session>>;
-  static Sessions& retired = *new Sessions;  // kept while an event may still be using them
-  static pid_t retired_by = 0;
   auto* self = reinterpret_cast<SessionObject*>(object);
   if (self->session && self->process == getpid()) {
     Unseen unseen;
     self->session->stop();
-    // What a parent left here would free the places that its child's recordings have taken since.
-    if (std::exchange(retired_by, self->process) != self->process) new (&retired) Sessions;
-    retired.emplace_back(std::exchange(self->session, nullptr));
-    if (!CallingOut::in_progress) auto dropped = std::move(retired);
+    retired().emplace_back(std::exchange(self->session, nullptr));
+    free_retired();
   }
   Py_RETURN_NONE;
 }

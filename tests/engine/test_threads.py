@@ -57,3 +57,34 @@ def test_checkpoints_are_written_while_totals_and_tables_grow(sandbox):
             until(lambda size=size: survivors._poke(pid) and log.stat().st_size != size)
         steps = int(run.communicate("\n")[0])
     assert line(sandbox.report("program.proflens"), "steps += 1")["hits"] == steps
+
+
+def test_recordings_that_stopped_during_an_event_of_another_thread_give_up_their_places(sandbox):
+    program = """
+        import threading
+        import proflens
+
+        entered, released = threading.Event(), threading.Event()
+
+        def blocking():
+            entered.set()
+            return released.wait()
+
+        def work():
+            with proflens.Range("work", metrics=[blocking]):
+                pass
+
+        with proflens.record("ranges"):
+            thread = threading.Thread(target=work)
+            thread.start()
+            entered.wait()
+            for _ in range(7):
+                with proflens.record("ranges"):
+                    pass
+            released.set()
+            with proflens.record("ranges") as run:
+                proflens.mark("ninth")
+            thread.join()
+        print("ninth" in str(run.profile))
+    """
+    assert sandbox.python(sandbox.write("program.py", program)).stdout == "True\n"
