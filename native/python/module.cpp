@@ -50,6 +50,19 @@ PyObject* call_recorded(PyObject*, PyObject* const* arguments, Py_ssize_t count)
   return result;
 }
 
+// In Python, another thread could run while the list of all objects holds a tuple that it is still building.
+PyObject* instances_of(PyObject*, PyObject* kind) {
+  if (!PyType_Check(kind)) return PyErr_Format(PyExc_TypeError, "needs a class");
+  Ref found(PyList_New(0)), gc(found ? PyImport_ImportModule("gc") : nullptr);
+  Ref objects = gc ? call_method(gc, "get_objects", nullptr) : Ref();
+  if (!objects) return nullptr;
+  for (Py_ssize_t i = 0; i < PyList_Size(objects); ++i) {
+    PyObject* object = PyList_GET_ITEM(objects.get(), i);
+    if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(kind))) PyList_Append(found, object);
+  }
+  return PyErr_Occurred() ? nullptr : found.release();
+}
+
 PyObject* status(PyObject*, PyObject*) {
   patch_new_libraries();
   const char* clocks[] = {"time-stamp counter", "CLOCK_MONOTONIC", "manual"};
@@ -99,6 +112,7 @@ PyMethodDef functions[] = {
     {"hook_wrappers", hook_wrappers, METH_O},
     {"mpi_is_unknown", mpi_is_unknown, METH_NOARGS},
     {"run_collective", reinterpret_cast<PyCFunction>(run_collective), METH_FASTCALL},
+    {"instances_of", instances_of, METH_O},
     {"status", status, METH_NOARGS},
     {"ticks", ticks, METH_NOARGS},
     {"payload_address", payload_address, METH_O},

@@ -5,9 +5,12 @@ import gc
 import io
 import pickle
 import signal
+import threading
+import time
 import traceback
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -235,3 +238,21 @@ def test_tracing_is_not_a_call():
         graphs.append(torch.export.export(model, (leaf(),)).module())
     assert all(torch.equal(graph(leaf()), model(leaf())) for graph in graphs)
     assert by_path(run.profile, "Sequential")["0"]["calls"] == 1
+
+
+def test_the_search_for_a_model_holds_no_tuple_that_another_thread_is_building():
+    """CPython raises SystemError if a tuple that it must resize has a second reference."""
+    done = threading.Event()
+
+    def build():
+        while not done.is_set():
+            tuple(time.sleep(0) for _ in range(2))
+
+    with ThreadPoolExecutor(1) as pool, proflens.record("modules"):
+        building = pool.submit(build)
+        try:
+            for module in (nn.Tanh(), nn.ReLU(), nn.Sigmoid()):
+                module(torch.ones(1))
+        finally:
+            done.set()
+    assert building.exception() is None

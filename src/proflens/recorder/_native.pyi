@@ -174,6 +174,9 @@ def call_unrecorded(function: Callable[[*_Arguments], _T], /, *arguments: *_Argu
     """No session sees its lines, calls or allocations, and its time counts as overhead."""
 
 def call_recorded(function: Callable[[*_Arguments], _T], /, *arguments: *_Arguments) -> _T: ...
+def instances_of(kind: type[_T], /) -> list[_T]:
+    """Among the objects that the garbage collector tracks. No other thread runs meanwhile."""
+
 def hook_wrappers(family: int, /) -> int:
     """Patches its functions, in libraries loaded later too. Returns how many slots that has taken so far."""
 

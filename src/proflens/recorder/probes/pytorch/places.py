@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import weakref
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
+
+from proflens.recorder import _native
 
 _MAX_PLACES = 50_000
 _MAX_NAMESAKES = 64  # models of one class; further ones share the last one's rows
@@ -77,12 +78,10 @@ class Places:
         if not self._searches:
             return module
         self._searches -= 1
-        objects = gc.get_objects()
-        kinds = {kind for kind in set(map(type, objects)) if type.__subclasscheck__(self._base, kind)}
         holders = {
             id(child): holder
-            for holder in objects
-            if type(holder) in kinds and not _is_compiled(holder)
+            for holder in _native.instances_of(self._base)
+            if not _is_compiled(holder)
             for _, child in _children(holder)
         }
         while (holder := holders.pop(id(module), None)) is not None:
