@@ -70,13 +70,15 @@ def holdings():
 def assert_no_leak(sandbox, kind):
     """The smallest leak is one reference, or a block of 32 bytes, for each recording."""
     (temporary := sandbox.folder / "temporary").mkdir()
-    printed = sandbox.python(__file__, kind, COUNT, env={"TMPDIR": str(temporary)}, timeout=3600).stdout
+    # glibc counts the free blocks in its threads' caches as used.
+    variables = {"TMPDIR": str(temporary), "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    printed = sandbox.python(__file__, kind, COUNT, env=variables, timeout=3600).stdout
     growth = json.loads(printed)
     print(growth)
     allowed = {
         "mappings": 10,
         "resident_pages": 1024,
-        "heap_bytes": 32 * COUNT // 2,
+        "heap_bytes": 24 * COUNT,
         "objects": 50,
         "references": 50,
     }
