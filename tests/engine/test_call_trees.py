@@ -206,7 +206,7 @@ def test_a_signal_handler_that_raises_leaves_no_range_open():
         for _ in range(200):
             with contextlib.suppress(ZeroDivisionError):
                 armed.append(ZeroDivisionError)
-                while armed:
+                while True:  # on 3.13, the jump back of a loop with a condition is outside the handler
                     with region:
                         pass
 
