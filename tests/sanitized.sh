@@ -17,6 +17,8 @@ left_out=(
   forks_and_stops_while   # GCC's sanitizer leaves its allocator locked in a child, if another thread was in it
   loaded_after_the_start  # the sanitizer's wrapper of dlopen hides the caller, and so its run path
 )
+# GCC's ThreadSanitizer itself crashes when the thread that forked a child ends in it.
+[ "$sanitizer" != tsan ] || left_out+=(forked_from_a_thread)
 
 # Tests crash programs and exhaust memory on purpose, and expect what happens without a sanitizer.
 options="log_path=$reports/report:allocator_may_return_null=1:handle_segv=0:handle_sigbus=0:handle_sigfpe=0"
