@@ -86,6 +86,15 @@ def two_halves(data: bytes) -> None:
     hashlib.md5(data).digest()
 
 
+def _plain_share(data: bytes) -> float:
+    many_tiny_calls()  # so that it is specialised again
+    start = time.perf_counter_ns()
+    many_tiny_calls()
+    middle = time.perf_counter_ns()
+    hashlib.md5(data).digest()
+    return 100 * (middle - start) / (time.perf_counter_ns() - start)
+
+
 def share_of_first_half(how: str) -> Row:
     def best(work: Callable[[], object]) -> float:
         return fastest(work, {}, rounds=5)["plain"]
@@ -94,18 +103,22 @@ def share_of_first_half(how: str) -> Row:
     data = bytes(int(len(sample) * best(many_tiny_calls) / best(lambda: hashlib.md5(sample).digest())))
     first_line = two_halves.__code__.co_firstlineno + 1
     errors: dict[str, list[float]] = {"ours": [], "peer": []}
-    for _ in range(41):
-        # The machine's speed drifts, and Python's more than md5's: the truth is taken just before.
-        calls, digest = best(many_tiny_calls), best(lambda: hashlib.md5(data).digest())
-        truth = 100 * calls / (calls + digest)
+    for _ in range(400):
+        # The machine's speed jumps, and Python's more than md5's. A round counts if the truth held through it.
+        before = _plain_share(data)
         rows = [row for row in _profile_of_halves(how, data)["lines"] if row["function"] == "two_halves"]
+        after = _plain_share(data)
+        if abs(before - after) > 2:
+            continue
+        truth = (before + after) / 2
         net = {row["line"]: row["time_ns"] - row["overhead_ns"] for row in rows}
         errors["ours"].append(100 * net[first_line] / sum(net.values()) - truth)
         with line_profiler_on(two_halves) as profiler:
             two_halves(data)
         times = {line: spent for rows in profiler.get_stats().timings.values() for line, _, spent in rows}
         errors["peer"].append(100 * times[first_line] / sum(times.values()) - truth)
-        time.sleep(0.01)
+        if len(errors["ours"]) == 61:
+            break
     ours, peer = (statistics.median(errors[tool]) for tool in ("ours", "peer"))
     work = f"Error in the share of a line that makes tiny calls, under `{how}`"
     return Row(3, work, f"{ours:+.1f} points", f"line_profiler: {peer:+.1f}", "7 points", abs(ours) <= 7)

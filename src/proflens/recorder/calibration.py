@@ -21,7 +21,7 @@ _PASSES = [1] * 200  # small numbers, so that only `_allocate` allocates
 _KINDS_OF_EVENT = ("lines", "line_times", "calls", "c_calls", "cpu_memory", "gpu_memory", "only_chosen")
 
 # A machine's speed drifts, so only recordings that follow each other closely share a calibration.
-_FRESH_SECONDS = 0.2
+_FRESH_SECONDS = 0.03
 _known: dict[tuple[bool, ...], tuple[float, Costs]] = {}
 
 
