@@ -104,7 +104,7 @@ def share_of_first_half(how: str) -> Row:
     first_line = two_halves.__code__.co_firstlineno + 1
     errors: dict[str, list[float]] = {"ours": [], "peer": []}
     for _ in range(400):
-        # The machine's speed jumps, and Python's more than md5's. A round counts if the truth held through it.
+        # The machine's speed jumps, Python's more than md5's. A round counts if the truth held through it.
         before = _plain_share(data)
         rows = [row for row in _profile_of_halves(how, data)["lines"] if row["function"] == "two_halves"]
         after = _plain_share(data)
