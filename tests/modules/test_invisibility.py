@@ -159,9 +159,11 @@ def test_an_error_in_backward_leaves_no_hook_and_no_open_pass(advance):
 
 def test_ctrl_c_inside_the_probe_reaches_the_program(monkeypatch):
     monkeypatch.setattr(modules.Modules, "survey_call", lambda *_: signal.raise_signal(signal.SIGINT))
-    gc.collect()  # like any Ctrl-C, it would be lost in a finalizer of earlier garbage
+    # Like any Ctrl-C, it would be lost in a finalizer, such as the one that Dynamo gives each module.
+    gc.collect()
+    identity = nn.Identity()
     with pytest.raises(KeyboardInterrupt), proflens.record("modules"):
-        nn.Identity()(leaf())
+        identity(leaf())
         for _ in range(100):
             leaf()
 
