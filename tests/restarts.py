@@ -27,7 +27,7 @@ class HeapInfo(ctypes.Structure):
 def work():
     with proflens.Range("work"):
         block = bytearray(100_000)
-        thread = threading.Thread(target=block.clear)
+        thread = threading.Thread(target=block.clear, name="clear")  # new names would fill a bounded cache
         thread.start()
         thread.join()
         proflens.mark("joined")
