@@ -39,7 +39,6 @@ def test_recordings_start_stop_and_are_read_while_threads_allocate(sandbox):
 
 def test_checkpoints_are_written_while_totals_and_tables_grow(sandbox):
     program = """
-    print(os.getpid(), flush=True)
     stopper = threading.Thread(target=lambda: (input(), done.set()))
     stopper.start()
     steps, kept = 0, []
@@ -47,6 +46,8 @@ def test_checkpoints_are_written_while_totals_and_tables_grow(sandbox):
         with proflens.Range(f"step {steps % 500}", metrics=["cpu_clock"]):
             kept = [*kept[-20:], bytearray(5000 + steps)]
         steps += 1
+        if steps == 1:
+            print(os.getpid(), flush=True)
     print(steps)
     """
     with profiled(sandbox, CHURN + program, "-q", "--timeline", "--wrap", "malloc") as run:
