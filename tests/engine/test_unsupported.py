@@ -36,6 +36,30 @@ LIBRARY = """
         print(work(), flush=True)
 """
 
+ADAPTERS = """
+    import proflens.compat.timemory as timemory
+    from proflens.integrations import transforms
+
+    @timemory.profile(["cpu_clock"])
+    @timemory.marker([timemory.component.peak_rss], add_args=True)
+    @timemory.tools.function_wrappers("malloc")
+    def work(value):
+        with timemory.timer("outer"), timemory.trace(), timemory.noprofile():
+            timemory.region.push("region")
+            for step in transforms.RangePush("push"), transforms.Mark("mark"), transforms.RandRangePop():
+                value = step(value)
+            timemory.region.pop("region")
+        return timemory.profile().runcall(abs, value)
+
+    timemory.profiler.config.skip_functions = "^_"
+    timemory.set_rusage_self()
+    clock = timemory.component.WallClock("clock")
+    clock.push(), clock.start(), clock.stop()
+    print(work(-3), clock.get(), timemory.size(), repr(timemory.get_text()), bool(timemory.get()))
+    print(*timemory.component.__all__)
+    timemory.clear(), timemory.finalize()
+"""
+
 CAUSES = {"missing": "not built for this Python", "damaged": "does not load"}
 
 
@@ -54,6 +78,17 @@ def test_annotations_do_nothing_and_a_switch_says_why_once(sandbox, cause):
     on = sandbox.python("-Werror", "library.py", env={"PROFLENS": "time"})
     assert (off.stdout, off.stderr, on.stdout) == ("by hand\n", "", "by hand\n")
     assert on.stderr.count("\n") == 1 and cause in on.stderr
+
+
+def test_the_adapters_do_nothing_and_timemory_says_why_once(sandbox, cause):
+    sandbox.write("adapters.py", ADAPTERS)
+    result = sandbox.python("-Werror", "adapters.py")
+    components = sandbox.python(
+        "-Pc", "from proflens.compat.timemory import component; print(*component.__all__)"
+    ).stdout
+    assert result.stdout == f"3 nan {{}} '' True\n{components}"
+    assert result.stderr.count("\n") == 1 and cause in result.stderr
+    assert not list(sandbox.folder.glob("timemory-*"))
 
 
 def test_asking_for_a_recording_is_a_clear_error(sandbox, cause):

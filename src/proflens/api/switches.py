@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 _VARIABLE = "PROFLENS"
 _OFF = ("", "0", "off")
 _variables = {_VARIABLE}  # of every switch that has decorated something
-_said: set[str] = set()
 
 
 def profile(target: T) -> T:
@@ -68,22 +67,15 @@ def _decorate(target: T, variable: str) -> T:
     code_objects.decorated.update(codes)
     _variables.add(variable)
     if everywhere or here or job.VARIABLE in os.environ or "proflens.recorder.recorder" in sys.modules:
-        if reason := extension.obstacle():
+        if extension.obstacle():
             if everywhere or here:
-                _say_once(f"proflens: @profile measures nothing: {reason}")
+                extension.tell_obstacle("@profile")
             return target
         from proflens.api.switched import switched
 
         switched.decorate(codes, everywhere, here)
         switched.note_save_files(_variables)
     return target
-
-
-def _say_once(sentence: str) -> None:
-    """Not a warning, which the program may have turned into an error."""
-    if sentence not in _said and sys.stderr:
-        _said.add(sentence)
-        print(sentence, file=sys.stderr)
 
 
 def _measures_in(variable: str) -> frozenset[str]:

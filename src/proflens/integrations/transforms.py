@@ -10,9 +10,10 @@ import warnings
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from proflens import Range, mark
+from proflens.errors import exact_text
 from proflens.recorder import imports
 from proflens.recorder.active import notify_all
-from proflens.recorder.ranges import Range, exact_text, mark
 
 __all__ = ["Mark", "RandMark", "RandRangePop", "RandRangePush", "RangePop", "RangePush"]
 

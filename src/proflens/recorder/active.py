@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from proflens.recorder import _native
+from proflens.recorder.optional import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,9 +23,9 @@ running: list[Recorder] = []
 def aside(function: Callable[..., T], *arguments: object) -> T:
     """Runs the recorder's own work where no recording sees it, and torch.compile does not trace it."""
     if "torch._dynamo.decorators" in sys.modules and hasattr(sys.modules["torch._dynamo"], "disable"):
-        untraced = _native.call_unrecorded(sys.modules["torch._dynamo"].disable, _native.call_unrecorded)
-        return _native.call_unrecorded(untraced, function, *arguments)  # type: ignore[no-any-return]
-    return _native.call_unrecorded(function, *arguments)
+        untraced = native.call_unrecorded(sys.modules["torch._dynamo"].disable, native.call_unrecorded)
+        return native.call_unrecorded(untraced, function, *arguments)  # type: ignore[no-any-return]
+    return native.call_unrecorded(function, *arguments)
 
 
 def choose(codes: list[CodeType], chosen: CodeSet) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from _weakref import ref
 
 from proflens.errors import ProflensError
-from proflens.recorder import _native
 from proflens.recorder.active import notify_all
 from proflens.recorder.lists import as_list
+from proflens.recorder.optional import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Custom:
             getattr(read, "__name__", type(read).__name__), str(getattr(read, "unit", ""))
         )
         _custom[self.position] = ref(self)
-        _native.set_custom_metric_reader(_read)
+        native.set_custom_metric_reader(_read)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _custom_for, (self.read,)
@@ -81,7 +81,7 @@ def unreadable_in_use() -> list[str]:
 
 def _positions() -> dict[str, int]:
     if not _built_in:
-        listed = _native.list_metrics()
+        listed = native.list_metrics()
         _names_and_units[: len(listed)] = [(name, unit) for name, unit, _, _ in listed]
         _unreadable.update({name: False for name, _, _, readable in listed if not readable})
         _built_in.update({row[0]: position for position, row in enumerate(listed)})
@@ -101,7 +101,7 @@ def _take_position(name: str, unit: str) -> int:
         if _asked_as[position] == (name, unit):
             return position
     position = len(_names_and_units)
-    if free and not _native.status()["sessions"]:
+    if free and not native.status()["sessions"]:
         position = free[0]
     if position == _MAX_COMPONENTS:
         raise ProflensError("too many different callables in metrics=; define each once and reuse it")

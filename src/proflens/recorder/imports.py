@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from proflens.recorder import _native
+from proflens.recorder.optional import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,4 +70,4 @@ class _Loader:
         self._loader.exec_module(module)
         for action in list(_waiting.get(self._spec.name, [])):
             stop_waiting(self._spec.name, action)
-            _native.call_unrecorded(action, module)
+            native.call_unrecorded(action, module)

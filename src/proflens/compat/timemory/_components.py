@@ -8,7 +8,8 @@ from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
 from proflens.compat.timemory._wrapped import SIZE_COMPONENTS
 from proflens.errors import ProflensError
-from proflens.recorder import _native, components
+from proflens.recorder import components
+from proflens.recorder.optional import native
 
 WALL_CLOCK = "wall_clock"
 
@@ -73,7 +74,7 @@ def catalogue() -> dict[str, Component]:
     """`wall_clock` comes first."""
     return {
         name: Component(name, _LABELS.get(name, name), description, unit)
-        for name, unit, description, _ in _native.list_metrics()
+        for name, unit, description, _ in native.list_metrics()
     } | {name: Component(name, name, description, "bytes") for name, description in SIZE_COMPONENTS.items()}
 
 
@@ -91,7 +92,7 @@ def names_in(*given: object, results: bool = False) -> tuple[str, ...]:
                     found.append(name)
                     continue
                 try:
-                    found += map(str, _native.call_unrecorded(components.parse, name))
+                    found += map(str, native.call_unrecorded(components.parse, name))
                 except ProflensError as error:
                     warn_once(f"{name} is not measured: {error}")
     return tuple(dict.fromkeys(found))

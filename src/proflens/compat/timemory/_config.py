@@ -6,7 +6,7 @@ from typing import Any
 
 from proflens.compat.timemory._warn import unsupported
 from proflens.errors import ProflensError
-from proflens.recorder import _native
+from proflens.recorder.optional import native
 
 _STANDARD_LIBRARY = re.escape(os.path.dirname(os.__file__))
 _LISTS = {
@@ -33,7 +33,7 @@ class Config:
         if name in _LISTS:
             added = [value] if isinstance(value, str) else list(value)
             value = list(
-                dict.fromkeys(vars(self)[name] + [_native.call_unrecorded(_checked, text) for text in added])
+                dict.fromkeys(vars(self)[name] + [native.call_unrecorded(_checked, text) for text in added])
             )
         elif name not in vars(self) or value != _FIXED.get(name, value):
             unsupported(f"config.{name}")

@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._wrapped import with_components
-from proflens.recorder import _native, components, wrappers
+from proflens.recorder import components, extension, wrappers
 from proflens.recorder.code_objects import CodeSet
-from proflens.recorder.recorder import Recorder
+from proflens.recorder.optional import native
 from proflens.recorder.request import Request
 
 if TYPE_CHECKING:
     from proflens.model.tables import Tables
+
+if TYPE_CHECKING or not extension.obstacle():
+    from proflens.recorder.recorder import Recorder
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -62,9 +65,16 @@ def exclusive(method: _Method) -> _Method:
 
     def locked(self: Any, *arguments: object) -> Any:
         with self.lock:
-            return _native.call_unrecorded(method, self, *arguments)
+            return native.call_unrecorded(method, self, *arguments)
 
     return cast(_Method, locked)
+
+
+def can_record() -> bool:
+    """Where the extension does not load, a library's measurements do nothing."""
+    if extension.obstacle():
+        extension.tell_obstacle("compat.timemory")
+    return not extension.obstacle()
 
 
 def new_recorder(measure: str) -> Recorder:
@@ -96,8 +106,10 @@ class Recording:
 
     @exclusive
     def wrap(self, libraries: frozenset[str]) -> None:
+        if not can_record():
+            return
         for name in libraries:
-            _native.hook_wrappers(wrappers.NAMES.index(name))
+            native.hook_wrappers(wrappers.NAMES.index(name))
         self.wrapped.append(libraries)
         self._start()
 
@@ -110,7 +122,7 @@ class Recording:
     @exclusive
     def open(self, label: str, names: tuple[str, ...]) -> Region:
         region = Region(label, names)
-        if settings.enabled:
+        if settings.enabled and can_record():
             region.identity = self._start().session.open_range(label, components.as_set(names))
             self._regions.append(region)
         return region
@@ -133,14 +145,14 @@ class Recording:
         wanted = (flat, timeline, wrapped, block and (block.components, block.c_calls))
         if wanted == self._applied:
             return
-        self._applied, native = wanted, self._recorder.settings
-        if native.timeline and not timeline:
+        self._applied, asked = wanted, self._recorder.settings
+        if asked.timeline and not timeline:
             nodes, serial = self._recorder.session.progress()
             self._progress[bisect_left(self._progress, (nodes, 0)) :] = [(nodes, serial)]
-        native.flat, native.timeline, native.wrapped = flat, timeline, wrapped
-        native.calls, native.c_calls = bool(block), bool(block and block.c_calls)
-        native.metrics = components.as_set(block.components if block else ())
-        self._recorder.session.configure(native)
+        asked.flat, asked.timeline, asked.wrapped = flat, timeline, wrapped
+        asked.calls, asked.c_calls = bool(block), bool(block and block.c_calls)
+        asked.metrics = components.as_set(block.components if block else ())
+        self._recorder.session.configure(asked)
 
     @exclusive
     def parts(self) -> list[Part]:

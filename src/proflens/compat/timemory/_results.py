@@ -10,7 +10,7 @@ from proflens.compat.timemory._components import WALL_CLOCK, names_in
 from proflens.compat.timemory._recording import recording
 from proflens.compat.timemory._tracing import tracing
 from proflens.files import replace_whole
-from proflens.recorder import _native
+from proflens.recorder.optional import native
 
 if TYPE_CHECKING:
     from proflens.compat.timemory._graphs import Graphs
@@ -48,7 +48,7 @@ def size(components: object = ()) -> dict[str, int]:
 
 def report(filename: str | os.PathLike[str] = "") -> None:
     """Prints the tables, or writes them to a file."""
-    _native.call_unrecorded(_report, filename)
+    native.call_unrecorded(_report, filename)
 
 
 def _report(filename: str | os.PathLike[str]) -> None:
@@ -73,4 +73,4 @@ def _from_graphs(use: Callable[[Graphs], _Result], components: object) -> _Resul
 
         return use(_graphs.current(names_in(components, results=True) if components else None))
 
-    return _native.call_unrecorded(read)
+    return native.call_unrecorded(read)

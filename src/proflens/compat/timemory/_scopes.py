@@ -9,11 +9,15 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
+from proflens.compat.timemory._recording import can_record
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
-from proflens.recorder import _native
-from proflens.recorder.ranges.nvtx_bridge import running_task
-from proflens.recorder.ranges.wrappers import wrap
+from proflens.recorder import extension
+from proflens.recorder.optional import native
+
+if not extension.obstacle():
+    from proflens.recorder.ranges.nvtx_bridge import running_task
+    from proflens.recorder.ranges.wrappers import wrap
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Closer = Callable[[], None]
@@ -49,7 +53,7 @@ class Measurement:
         close = closers[owner].pop()
         if not closers[owner]:
             del closers[owner]
-        _native.call_unrecorded(close)
+        native.call_unrecorded(close)
         return self._depth()
 
     def __enter__(self) -> None:
@@ -59,16 +63,18 @@ class Measurement:
         self.stop()
 
     def __call__(self, function: _Function) -> _Function:
+        if not can_record():
+            return function
         if isinstance(function, staticmethod | classmethod):
             return cast(_Function, type(function)(self(function.__func__)))
 
         def opener(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Scope:
-            return _Scope(_native.call_unrecorded(lambda: self._opener(Invocation(function, args, kwargs))))
+            return _Scope(native.call_unrecorded(lambda: self._opener(Invocation(function, args, kwargs))))
 
-        return cast(_Function, _native.call_unrecorded(wrap, function, opener))
+        return cast(_Function, native.call_unrecorded(wrap, function, opener))
 
     def _start(self, frame: FrameType) -> int:
-        self._closers[_owner()].append(_begin(_native.call_unrecorded(self._opener, frame)))
+        self._closers[_owner()].append(_begin(native.call_unrecorded(self._opener, frame)))
         return self._depth()
 
     def _depth(self) -> int:
@@ -83,7 +89,7 @@ class _Scope:
         self._close = _begin(self._opener)
 
     def __exit__(self, *exception: object) -> None:
-        _native.call_unrecorded(self._close)
+        native.call_unrecorded(self._close)
 
     def _resumed(self) -> _Scope:
         return self
@@ -124,8 +130,8 @@ def do_nothing() -> None:
 
 
 def _begin(opener: Callable[[], Closer]) -> Closer:
-    return _native.call_unrecorded(opener) if settings.enabled else do_nothing
+    return native.call_unrecorded(opener) if settings.enabled and can_record() else do_nothing
 
 
 def _owner() -> tuple[int, int]:
-    return threading.get_ident(), id(_native.call_unrecorded(running_task))
+    return threading.get_ident(), 0 if extension.obstacle() else id(native.call_unrecorded(running_task))

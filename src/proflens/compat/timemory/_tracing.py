@@ -1,11 +1,15 @@
 """The line recordings behind `trace`: one for each outermost block, summed as it ends."""
 
+from __future__ import annotations
+
 import os
 import threading
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from proflens.compat.timemory._recording import exclusive, new_recorder
-from proflens.recorder.recorder import Recorder
+
+if TYPE_CHECKING:
+    from proflens.recorder.recorder import Recorder
 
 
 class TracedLine(NamedTuple):

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 
-from proflens.recorder import _native
+from proflens.recorder.optional import native
 from proflens.recorder.settings import OWN_FOLDER
 
 _said: set[str] = set()
@@ -18,7 +18,7 @@ def warn_once(sentence: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(OWN_FOLDER + os.sep):
         frame, level = frame.f_back, level + 1
-    _native.call_unrecorded(warnings.warn, f"proflens.compat.timemory: {sentence}", UserWarning, level)
+    native.call_unrecorded(warnings.warn, f"proflens.compat.timemory: {sentence}", UserWarning, level)
 
 
 def unsupported(what: str) -> None:

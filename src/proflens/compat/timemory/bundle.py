@@ -10,7 +10,8 @@ from proflens.compat.timemory._recording import recording
 from proflens.compat.timemory._scopes import Closer, Invocation, Measurement
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import unsupported_options, warn_once
-from proflens.recorder import _native, components
+from proflens.recorder import components
+from proflens.recorder.optional import native
 
 __all__ = ["auto_timer", "auto_tuple", "marker"]
 
@@ -41,10 +42,10 @@ class marker(Measurement):
     def _open(self, label: str) -> Closer:
         names = names_in(self._components) or names_in(settings.global_components) or (WALL_CLOCK,)
         region = recording.open(label, names)
-        start = _native.start_measuring(components.as_set(names)) if self._prints else None
+        start = native.start_measuring(components.as_set(names)) if self._prints else None
 
         def close() -> None:
-            samples = _native.measure_since(start) if start is not None else None
+            samples = native.measure_since(start) if start is not None else None
             recording.close(region)
             if samples is not None:
                 print(f">>> {label} : {', '.join(_figure(name, value) for name, value, _ in samples)}")

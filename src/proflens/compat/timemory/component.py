@@ -4,10 +4,11 @@ from enum import StrEnum
 from typing import Any, ClassVar
 
 from proflens.compat.timemory._components import catalogue
-from proflens.compat.timemory._recording import Region, recording
+from proflens.compat.timemory._recording import Region, can_record, recording
 from proflens.compat.timemory._warn import warn_once
 from proflens.compat.timemory._wrapped import SIZE_COMPONENTS
-from proflens.recorder import _native, components
+from proflens.recorder import components
+from proflens.recorder.optional import native
 
 _NAMES = [*(name for name in catalogue() if name not in SIZE_COMPONENTS), *components.ALIASES]
 
@@ -38,13 +39,13 @@ class _Standalone:
 
     def start(self) -> None:
         if self._start is None:
-            self._region = recording.open(self._key, (self._name,)) if self._pushed else None
-            self._start = _native.start_measuring(components.as_set([self._name]))
+            self._region = recording.open(self._key, (self._name,)) if can_record() and self._pushed else None
+            self._start = native.start_measuring(components.as_set([self._name]))
 
     def stop(self) -> None:
         if self._start is None:
             return warn_once(f"{type(self).__name__}.stop() found nothing open, and did nothing")
-        for _, value, weight in _native.measure_since(self._start):
+        for _, value, weight in native.measure_since(self._start):
             self._laps += 1
             self._sum += value * (weight or 1)
             self._weight += weight

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from proflens.errors import ProflensError
+from proflens.errors import ProflensError, exact_text
 from proflens.recorder import _native, components, imports
 from proflens.recorder._native import Range
 
@@ -26,12 +26,6 @@ def mark(name: str) -> None:
     _native.mark(name)
     if _send_mark:
         _native.call_unrecorded(_send_mark, name)
-
-
-def exact_text(text: object, what: str) -> str:
-    if not isinstance(text, str):
-        raise ProflensError(f"{what} must be a string, not {text!r}")
-    return str.__str__(text)
 
 
 def settings_of(range_: Range) -> tuple[Any, ...]:
