@@ -1,5 +1,6 @@
 // TorchWatch, as Python sees it. src/proflens/recorder/_native.pyi describes each method.
 #include "interpose/patcher.h"
+#include "interpose/torch_dispatcher.h"
 #include "python/torch_watch.h"
 #include "python/types.h"
 
@@ -107,10 +108,6 @@ PyObject* position(TorchWatch& watch, PyObject*) {
   return Py_BuildValue("KI", static_cast<unsigned long long>(own.serial), counts ? own.cursor.node : 0);
 }
 
-PyObject* is_surveying(TorchWatch& watch, PyObject*) {
-  return PyBool_FromLong(watch.active() && watch.lane()->surveying);
-}
-
 PyObject* row_of(TorchWatch& watch, PyObject* node) {
   size_t id = PyLong_AsSize_t(node);
   if (id >= watch.tree.nodes.size()) return PyErr_Format(PyExc_IndexError, "no node %R", node);
@@ -184,6 +181,26 @@ PyObject* call_uncompiled(PyObject*, PyObject* const* arguments, Py_ssize_t coun
   return result;
 }
 
+PyObject* switch_kernels(PyObject* packed, PyObject* on) {
+  auto* switches = reinterpret_cast<const KernelSwitch*>(PyBytes_AS_STRING(packed));
+  for (size_t i = 0; i < PyBytes_GET_SIZE(packed) / sizeof(KernelSwitch); ++i)
+    switches[i].turn(on == Py_True);
+  Py_RETURN_NONE;
+}
+
+PyObject* register_kernels(PyObject*, PyObject* function) {
+  if (!hook_kernel_switches()) return PyErr_Format(PyExc_RuntimeError, "its kernels cannot be switched off");
+  std::vector<KernelSwitch> switches;
+  collect_kernel_switches(&switches);
+  Ref result(PyObject_CallNoArgs(function));
+  collect_kernel_switches(nullptr);
+  if (!result) return nullptr;
+  Ref packed(PyBytes_FromStringAndSize(reinterpret_cast<char*>(switches.data()),
+                                       switches.size() * sizeof(KernelSwitch)));
+  static PyMethodDef definition{"switch_kernels", switch_kernels, METH_O};
+  return packed ? PyCFunction_New(&definition, packed) : nullptr;
+}
+
 template <PyObject* (*kMethod)(TorchWatch&, PyObject*)>
 PyObject* method(PyObject* self, PyObject* arguments) {
   return kMethod(*reinterpret_cast<WatchObject*>(self)->watch, arguments);
@@ -197,7 +214,6 @@ PyMethodDef methods[] = {
     {"totals", method<totals>, METH_NOARGS},
     {"troubles", method<troubles>, METH_NOARGS},
     {"position", method<position>, METH_NOARGS},
-    {"is_surveying", method<is_surveying>, METH_NOARGS},
     {"row_of", method<row_of>, METH_O},
     {"run_aside", method<run_aside>, METH_VARARGS},
     {"follow_input", method<follow_input>, METH_VARARGS},
@@ -207,6 +223,7 @@ PyMethodDef methods[] = {
     {"memory_splits", method<memory_splits>, METH_NOARGS},
     {"stop", method<stop>, METH_NOARGS},
     {"wrap_backward", wrap, METH_O | METH_STATIC},
+    {"register_kernels", register_kernels, METH_O | METH_STATIC},
     {"call_uncompiled", reinterpret_cast<PyCFunction>(call_uncompiled),
      METH_FASTCALL | METH_KEYWORDS | METH_STATIC},
     {},

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from programs import line
-from small_models import Costly, Net, by_path, leaf
+from small_models import Costly, Net, by_path, leaf, products_reach_python
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -140,7 +140,7 @@ def test_an_error_passes_through_with_a_plain_traceback(error, advance):
         advance(1000)
     assert by_path(run.profile)[""]["forward_ns"] == 5
     assert torch.autograd._engine_run_backward is engine
-    assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "BackendSelect")
+    assert not products_reach_python()
 
 
 def test_an_error_in_backward_leaves_no_hook_and_no_open_pass(advance):

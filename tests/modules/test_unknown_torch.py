@@ -34,14 +34,19 @@ def calling_natively(monkeypatch):
     monkeypatch.setattr(nn.Module, "_wrapped_call_impl", print)
 
 
-def another_dispatcher(monkeypatch):
+def with_kernels(monkeypatch, kernels):
+    monkeypatch.setattr(sys, "_current_frames", lambda: {0: None})  # or an idle thread keeps the old ones
+    flops.stop(print)
     monkeypatch.setattr(flops, "_try_kernels", flops._try_kernels.__wrapped__)
-    monkeypatch.setattr(flops, "_kernels", lambda torch: [(torch.ops.aten.mm.default, lambda keys: None)])
+    monkeypatch.setattr(flops, "_kernels", lambda torch: kernels)
+
+
+def another_dispatcher(monkeypatch):
+    with_kernels(monkeypatch, [(torch.ops.aten.mm.default, lambda keys: None)])
 
 
 def no_kernel_is_reached(monkeypatch):
-    monkeypatch.setattr(flops, "_try_kernels", flops._try_kernels.__wrapped__)
-    monkeypatch.setattr(flops, "_kernels", lambda torch: [])
+    with_kernels(monkeypatch, [])
 
 
 def other_nodes(monkeypatch):

@@ -96,7 +96,6 @@ class TorchWatch:
         """The listener's first error, and how many operations had outlived their marks."""
     def position(self) -> tuple[int, int]:
         """This thread's number, and its node if that is being surveyed, else 0."""
-    def is_surveying(self) -> bool: ...
     def row_of(self, node: int, /) -> int: ...
     def run_aside(self, function: Callable[..., object], argument: object = ..., /) -> None:
         """Runs it as the listener's methods are run."""
@@ -113,6 +112,9 @@ class TorchWatch:
         """Must come before the session's `discard`."""
     @staticmethod
     def wrap_backward(function: object, /) -> object: ...
+    @staticmethod
+    def register_kernels(function: Callable[[], None], /) -> Callable[[bool], None]:
+        """The kernels that it registers start switched off. Returns their switch."""
     @staticmethod
     def call_uncompiled(function: Callable[..., _T], /, *arguments: Any, **keywords: Any) -> _T: ...
 

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import functools
 import logging
+import os
 import re
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -21,49 +23,81 @@ _KEY = "BackendSelect"
 _PRODUCT_LAYER = re.compile(
     r"^Linear$|^_?Conv(Nd|\dd)|RNN|LSTM|GRU|^MultiheadAttention|^TransformerEncoderLayer"
 )
-_counters: list[Counter] = []
-_libraries: list[Any] = []  # one while anyone counts
+_counters: list[tuple[int, Counter]] = []  # each with the thread whose products it gets
+_registration: _Registration | None = None
+_locks: dict[int, threading.RLock] = {}
 _inside = threading.local()
 
 
-def start(torch: Any, counter: Counter) -> None:
-    """Raises, with nothing registered, if this torch does not work as the kernels expect."""
-    if not _libraries:
-        if not hasattr(getattr(torch._C, "_DispatchOperatorHandle", None), "redispatch_boxed"):
-            raise RuntimeError("it is too old to let a kernel pass a call on")
-        _libraries.append(library := torch.library.Library("aten", "IMPL"))
-        try:
-            for operator, kernel in _kernels(torch):
+def _lock() -> threading.RLock:
+    """One for each process, since its holder may not survive a fork."""
+    return _locks.setdefault(os.getpid(), threading.RLock())
+
+
+class _Registration:
+    """Of kernels in torch's dispatcher, which are switched off at first."""
+
+    def __init__(self, torch: Any, kernels: list[tuple[Any, Callable[..., Any]]]) -> None:
+        self._library = torch.library.Library("aten", "IMPL")
+
+        def register() -> None:
+            for operator, kernel in kernels:
                 if not torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _KEY):
-                    library.impl(operator, kernel, _KEY, with_keyset=True)
+                    self._library.impl(operator, kernel, _KEY, with_keyset=True)
+
+        try:
+            self.switch = _native.TorchWatch.register_kernels(register)
+        except BaseException:
+            self.undo()
+            raise
+
+    def undo(self) -> None:
+        self._library._destroy()
+
+
+def start(torch: Any, counter: Counter) -> None:
+    """For this thread. Raises, with the kernels off, if this torch does not work as they expect."""
+    global _registration
+    if not hasattr(getattr(torch._C, "_DispatchOperatorHandle", None), "redispatch_boxed"):
+        raise RuntimeError("it is too old to let a kernel pass a call on")
+    kernels = _kernels(torch)
+    with _lock():
+        try:
+            _registration = _registration or _Registration(torch, kernels)
+            _registration.switch(True)
             if not torch._C._autograd._profiler_enabled():  # whose trace would show the trial
                 _try_kernels(torch)
         except BaseException:
-            _libraries.pop()._destroy()
+            stop(counter)
             raise
-    _counters.append(counter)
+        _counters.append((threading.get_ident(), counter))
 
 
 @functools.cache
 def _try_kernels(torch: Any) -> None:
     """On an empty product, since a kernel that fails later would fail the program's own operator."""
     seen: list[Callable[[], int]] = []
-    _counters.append(seen.append)
+    _counters.append(trial := (threading.get_ident(), seen.append))
     try:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
             empty = torch.empty(0, 0, device="cpu")
             torch.mm(empty, empty)
     finally:
-        _counters.remove(seen.append)
+        _counters.remove(trial)
     if [work_out() for work_out in seen] != [0]:
         raise RuntimeError("a matrix product passed the counter unseen")
 
 
-def stop(counter: Counter) -> None:
-    if counter in _counters:
-        _counters.remove(counter)
-    if not _counters and _libraries:
-        _libraries.pop()._destroy()
+def stop(counter: Counter, everywhere: bool = False) -> None:
+    global _registration
+    here = threading.get_ident()
+    with _lock():
+        _counters[:] = [(t, c) for t, c in _counters if c != counter or not (everywhere or t == here)]
+        if _registration and not _counters:
+            _registration.switch(False)
+            if len(sys._current_frames()) == 1:  # else another thread's operator may be on its way to them
+                _registration.undo()
+                _registration = None
 
 
 def must_multiply(kind: type) -> bool:
@@ -97,6 +131,7 @@ def _run(handle: Any, formula: Any, later_keys: Any, keys: Any, /, *arguments: A
         result = handle.redispatch_boxed(keys & later_keys, *arguments, **keywords)
     finally:
         _inside.operator = nested
-    for counter in () if nested else _counters:
-        counter(functools.partial(formula, *arguments, **keywords, out_val=result))
+    for thread, counter in () if nested else tuple(_counters):
+        if thread == threading.get_ident():
+            counter(functools.partial(formula, *arguments, **keywords, out_val=result))
     return result

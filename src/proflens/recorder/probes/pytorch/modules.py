@@ -36,7 +36,6 @@ class _Survey:
         self.inputs: list[tuple[int, ...]] = []
         self.outputs: list[tuple[int, ...]] = []
         self.varied = False
-        self.products_before = 0  # the count of all products, when its latest call began
 
 
 class Modules:
@@ -50,10 +49,9 @@ class Modules:
         self._node_places: list[Place] = []
         self._root_calls: Counter[int] = Counter()
         self._open_roots = 0
-        self._threads: set[int] = set()  # that have called a module; the first two
+        self._roots_overlapped = False
         self._surveys: dict[int, _Survey] = {}
-        self._counting = False
-        self._products = 0
+        self._counting: dict[int, set[int]] = {}  # by thread: the nodes that began since its last product
         self._uncounted: set[str] = set()  # classes of layers whose products have no formula
         self._graph_is_due = False
         self._saved: dict[int, int] = {}
@@ -77,7 +75,7 @@ class Modules:
         return self in _followers
 
     def stop(self) -> None:
-        flops.stop(self._count)
+        flops.stop(self._count, everywhere=True)
         if self.follows_backward:
             _followers.remove(self)
             autograd = self._torch.autograd
@@ -117,9 +115,8 @@ class Modules:
         if self._is_tracing():
             return IGNORE
         self._open_roots += 1
+        self._roots_overlapped |= self._open_roots > 1
         thread = self._watch.position()[0]
-        if len(self._threads) < 2:
-            self._threads.add(thread)
         if thread != self._home_thread:
             _native.call_recorded(self._label, inputs, self._home_thread)
         self._root_calls[node] = number = self._root_calls[node] + 1
@@ -129,27 +126,25 @@ class Modules:
         if not self.surveys_calls:
             return MEASURE
         self._graph_is_due = True
-        # The dispatcher must not change under another thread's feet.
-        if len(self._threads) == 1 and not self._counting and not self._place_of(node).compiled:
-            self._start_counting()
+        if not self._place_of(node).compiled:
+            self._start_counting(thread)
         return SURVEY
 
-    def _start_counting(self) -> None:
+    def _start_counting(self, thread: int) -> None:
         try:
             flops.start(self._torch, self._count)
-            self._counting = True
+            self._counting[thread] = set()
         except Exception as error:
             self._recorder.notice(f"FLOPs are not counted with this torch: {error!r}.")
 
     def root_ends(self, node: int, output: Any) -> None:
         self._open_roots -= 1
-        if self._counting and not self._open_roots:
-            self._counting = False
+        thread = self._watch.position()[0]
+        if self._counting.pop(thread, None) is not None:
             flops.stop(self._count)
         place = self._place_of(node)
         if self._graph_is_due and (module := place.module()) is not None and self._root_calls[node] == 1:
             self.places.describe(place, module)  # lazy parameters have their sizes now
-        thread = self._watch.position()[0]
         if thread != self._home_thread:
             _native.call_recorded(self._label, output, thread)
 
@@ -169,8 +164,8 @@ class Modules:
             self.places.version += 1
 
     def _count(self, work_out: Callable[[], int]) -> None:
-        node = self._watch.position()[1]
-        self._products += 1
+        thread, node = self._watch.position()
+        self._counting.get(thread, set()).clear()
 
         def add() -> None:
             survey = self._surveys.setdefault(node, _Survey())
@@ -188,16 +183,17 @@ class Modules:
         if not survey.inputs and not survey.outputs:
             survey.inputs = shapes
         survey.varied |= shapes != survey.inputs and self._root_calls[node] > 1
-        survey.products_before = self._products
+        self._counting.get(self._watch.position()[0], set()).add(node)
 
     def survey_call(self, node: int, output: Any) -> None:
         survey = self._surveys.setdefault(node, _Survey())
         survey.outputs = survey.outputs or self._shapes(output)
-        if not (self._counting and self._watch.is_surveying()):
+        without_product = self._counting.get(self._watch.position()[0])
+        if without_product is None:
             return
         survey.calls += 1
         place = self._place_of(node)
-        saw_none = output is not None and survey.products_before == self._products
+        saw_none = output is not None and node in without_product
         if saw_none and not place.compiled and flops.must_multiply(type(place.module())):
             survey.flops = None
             self._uncounted.add(place.kind)
@@ -255,8 +251,11 @@ class Modules:
             "fused kernel."
             for kind in sorted(self._uncounted)
         ]
-        if len(self._threads) > 1 and self.surveys_calls:
-            found.append("Modules ran on several threads; FLOPs were counted only until the second began.")
+        if self._roots_overlapped and self.surveys_calls:
+            found.append(
+                "Modules ran on several threads at once; a module's FLOPs leave out what it handed to "
+                "another thread."
+            )
         if self.places.full:
             found.append("There were too many modules; the time of further ones counts as their callers'.")
         return found

@@ -1,0 +1,99 @@
+"""Counting FLOPs puts kernels into torch's dispatcher, which all threads share."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from small_models import products_reach_python
+from torch import nn
+
+import proflens
+
+
+class Calls(nn.Module):
+    def __init__(self, work):
+        super().__init__()
+        self.work = work
+
+    def forward(self):
+        return self.work()
+
+
+def flops_by_class(profile):
+    return {row["class"]: row["flops"] for row in profile.to_dict()["modules"] if row["calls"]}
+
+
+def test_a_product_of_another_thread_outlives_the_count_and_the_recording():
+    """Autograd saves its inputs after the product's kernels were chosen, and before ours is reached."""
+    begun, released, x = threading.Event(), threading.Event(), torch.ones(2, 2, requires_grad=True)
+
+    def pack(tensor):
+        begun.set()
+        released.wait()
+        return tensor
+
+    def multiply():
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+            return x @ x
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            with proflens.record("modules"):
+                product, _ = Calls(lambda: (pool.submit(multiply), begun.wait()))()
+            assert not products_reach_python()
+        finally:
+            released.set()
+        assert product.result().tolist() == [[2, 2], [2, 2]]
+
+
+def test_models_that_overlap_on_two_threads_each_get_their_own():
+    both_began, first_ended, x = threading.Barrier(2), threading.Event(), torch.ones(4, 4)
+
+    class Early(nn.Module):
+        def forward(self):
+            both_began.wait()
+            return x @ x
+
+    class Late(nn.Module):
+        def forward(self):
+            both_began.wait()
+            first_ended.wait()
+            return x @ x @ x
+
+    with ThreadPoolExecutor(1) as pool, proflens.record("modules") as run:
+        late = pool.submit(Late())
+        try:
+            Early()()
+        finally:
+            first_ended.set()
+        late.result()
+    assert flops_by_class(run.profile) == {"Early": 128, "Late": 256}
+    assert "several threads at once" in run.profile.to_dict()["notices"][0]
+
+
+def test_products_of_another_thread_are_not_taken_for_a_layers_own():
+    x = torch.ones(4, 4)
+
+    class Fused(nn.Linear):
+        def forward(self):
+            return pool.submit(torch.mm, x, x).result()
+
+    with ThreadPoolExecutor(1) as pool, proflens.record("modules") as run:
+        Fused(4, 4)()
+    assert flops_by_class(run.profile) == {"Fused": None}
+
+
+def test_a_program_with_one_thread_keeps_no_kernel(sandbox):
+    program = """
+        import torch, proflens
+
+        def has_kernel(*_):
+            print(torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "BackendSelect"))
+
+        layer = torch.nn.Linear(2, 2)
+        layer.register_forward_hook(has_kernel)
+        with proflens.record("modules"):
+            layer(torch.ones(3, 2))
+        has_kernel()
+    """
+    assert sandbox.python(sandbox.write("program.py", program)).stdout.split() == ["True", "False"]
