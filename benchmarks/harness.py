@@ -20,6 +20,12 @@ class Row(NamedTuple):
     met: bool | None
 
 
+def _cpu_ns(work: Callable[[], object]) -> int:
+    start = time.thread_time_ns()
+    work()
+    return time.thread_time_ns() - start
+
+
 def fastest(
     work: Callable[[], object],
     tools: Mapping[str, Tool],
@@ -34,18 +40,14 @@ def fastest(
         for name, tool in {"plain": nullcontext, **tools}.items():
             with tool():
                 work()
-                start = time.thread_time_ns()
-                work()
-                best[name] = min(best[name], time.thread_time_ns() - start)
+                best[name] = min(best[name], _cpu_ns(work))
     return best
 
 
 def _serve(work: Callable[[], object], tool: Tool, line: Connection) -> None:
     with tool():
         while line.recv():
-            start = time.thread_time_ns()
-            work()
-            line.send(time.thread_time_ns() - start)
+            line.send(_cpu_ns(work))
 
 
 def paired(

@@ -19,8 +19,8 @@ from proflens.recorder.probes.pytorch.tensors import tensors_in
 _USES = ("other", "parameters", "gradients", "optimizer", "activations")
 _PARAMETERS, _GRADIENTS, _OPTIMIZER, _ACTIVATIONS = range(1, len(_USES))
 _MOST_OWNERS = 256
-_FREE_CENSUSES = 16
-_CENSUS_SHARE = 0.005  # of the run, that further ones may take
+_FREE_WALKS = 16
+_WALK_SHARE = 0.005  # of the run, that further ones may take
 
 
 class MemorySplit:
@@ -33,8 +33,8 @@ class MemorySplit:
         self._most: Counter[tuple[str, int]] = Counter()  # by device and use
         self._older: dict[tuple[str, int], int] = {}  # there before the recording, or mapped from a file
         self._layers: list[weakref.ref[Any]] = []  # the modules with parameters, at the last census
-        self._bare_steps = self._censuses = 0
-        self._next_census = 0.0
+        self._bare_steps = self._walks = 0
+        self._next_walk = 0.0
 
     def note_model(self, module: Any) -> None:
         if next(module.parameters(), None) is not None and _remember(self._models, module):
@@ -60,10 +60,10 @@ class MemorySplit:
 
     def _when_due(self, work: Callable[[], None]) -> None:
         start = time.monotonic()
-        if self._censuses < _FREE_CENSUSES or start >= self._next_census:
-            self._censuses += 1
+        if self._walks < _FREE_WALKS or start >= self._next_walk:
+            self._walks += 1
             work()
-            self._next_census = start + (time.monotonic() - start) / _CENSUS_SHARE
+            self._next_walk = start + (time.monotonic() - start) / _WALK_SHARE
 
     def _label_gradients(self) -> None:
         """What a census does for each step, without its walk of the models."""
