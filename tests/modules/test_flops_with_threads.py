@@ -97,3 +97,18 @@ def test_a_program_with_one_thread_keeps_no_kernel(sandbox):
         has_kernel()
     """
     assert sandbox.python(sandbox.write("program.py", program)).stdout.split() == ["True", "False"]
+
+
+def test_a_model_that_runs_at_exit_after_torch_has_dropped_all_python_kernels(sandbox):
+    program = """
+        import atexit, threading
+
+        atexit.register(lambda: print(torch.nn.Linear(2, 5)(torch.ones(3, 2)).shape[1]))
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        import torch
+
+        torch.nn.Linear(2, 2)(torch.ones(3, 2))
+    """
+    result = sandbox.proflens("run", "-q", sandbox.write("program.py", program))
+    assert (result.stdout, result.stderr) == ("5\n", "")
+    assert sorted(row["flops"] for row in sandbox.report("program.proflens")["modules"]) == [24, 60]

@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,12 @@ class _Registration:
         except BaseException:
             self.undo()
             raise
+        # torch undoes it at exit in the same way, and a model may still run after that.
+        self._ending = weakref.finalize(self._library, lambda: None)
+
+    @property
+    def holds(self) -> bool:
+        return self._ending.alive
 
     def undo(self) -> None:
         self._library._destroy()
@@ -63,7 +70,8 @@ def start(torch: Any, counter: Counter) -> None:
     kernels = _kernels(torch)
     with _lock():
         try:
-            _registration = _registration or _Registration(torch, kernels)
+            if not (_registration and _registration.holds):
+                _registration = _Registration(torch, kernels)
             _registration.switch(True)
             if not torch._C._autograd._profiler_enabled():  # whose trace would show the trial
                 _try_kernels(torch)
