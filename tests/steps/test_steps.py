@@ -230,6 +230,14 @@ def test_a_quick_loader_beside_a_tiny_model_is_no_alarm(report):
     assert not findings(report(train, model, Samples(50, 2), Optimizer(model.parameters(), 0)), "input_bound")
 
 
+@pytest.mark.parametrize("stalled", [1, 5, 9])
+def test_one_stall_while_loading_is_no_alarm(report, stalled):
+    delays = (300 * (index == stalled) for index in range(10))
+    found = report(train, net(), Samples(10, 1, transform=lambda x: spend(next(delays)) or x))
+    assert found["steps"]["split"]["input"] == 309 * MS
+    assert not findings(found, "input_bound")
+
+
 def test_slow_module_names_the_odd_twin_and_its_line(report):
     found = report(train, net(Gate(1, 1), Gate(1, 60), Gate(1, 1)), Samples(6, 0))
     (finding,) = findings(found, "slow_module")

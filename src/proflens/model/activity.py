@@ -31,6 +31,14 @@ class Steps(Row, kw_only=True):
     time_ns: int
     split: dict[str, int]  # by PHASES; adds up to time_ns
     warmup: int | None = None  # how many more steps were set aside
+    outliers: dict[str, int] | None = None  # by phase, the most that one step spent: perhaps only a stall
+
+    def usual(self, phase: str) -> int:
+        """A phase's time, had the step that spent longest in it been like the others."""
+        own = self.split.get(phase, 0)
+        if self.outliers is None:
+            return own
+        return max(own - self.outliers.get(phase, 0), 0) * self.count // max(self.count - 1, 1)
 
 
 class MemorySplit(Row, kw_only=True):

@@ -76,10 +76,14 @@ def _process(first: Process, second: Process, delay_ns: int) -> Process:
 
 
 def _steps(first: Steps, second: Steps) -> Steps:
+    outliers = [steps.outliers for steps in (first, second) if steps.outliers]
     return structs.replace(
         second,
         count=first.count + second.count,
         time_ns=first.time_ns + second.time_ns,
         split={phase: first.split.get(phase, 0) + second.split.get(phase, 0) for phase in PHASES},
         warmup=total((first.warmup, second.warmup)),
+        outliers={phase: max(one.get(phase, 0) for one in outliers) for phase in PHASES}
+        if outliers
+        else None,
     )

@@ -20,7 +20,7 @@ def operator_records(tables: Tables) -> list[Record]:
 
 def step_record(tables: Tables) -> Record | None:
     steps = merged_steps(tables)
-    return record(steps) if steps else None
+    return record(steps, "outliers") if steps else None
 
 
 def collective_records(tables: Tables) -> list[Record]:

@@ -24,21 +24,21 @@ def find(tables: Tables) -> Iterator[Finding]:
     steps = merged_steps(tables)
     if not steps or not steps.time_ns:
         return
-    waited = steps.split["input"]
-    if not _is_bound(steps, len(tables.steps), waited):
+    waited, usual = steps.split["input"], sum(row.usual("input") for row in tables.steps)
+    if not _is_bound(steps, len(tables.steps), usual):
         return
     found = below(tables, lambda call: call.name in _FETCHES)
     tops = [node for node, is_top in found if is_top]
     loading = sum(node.call.time_ns or 0 for node in tops)
     overhead = min(sum(node.call.overhead_ns or 0 for node in tops) / max(loading, 1), _MOST_OVERHEAD)
-    if not _is_bound(steps, len(tables.steps), waited * (1 - overhead)):
+    if not _is_bound(steps, len(tables.steps), usual * (1 - overhead)):
         return
     share, each = waited / steps.time_ns, waited / steps.count
     in_workers = any(node.role == "worker" for node in tops)
     message = f"A step waits {units.duration(each)} for input, {units.share(share)} of its time."
     file, line = None, None
     if in_workers and loading < waited / 2:
-        if not _is_bound(steps, len(tables.steps), waited, _THRESHOLDS[1:]):  # a busy machine does this too
+        if not _is_bound(steps, len(tables.steps), usual, _THRESHOLDS[1:]):  # a busy machine does this too
             return
         message += " The workers load quickly; the time goes to starting them and to passing batches on."
         advice = "Set `persistent_workers=True`, or load in the main process with `num_workers=0`."

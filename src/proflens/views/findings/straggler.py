@@ -69,7 +69,7 @@ def _waiting(tables: Tables) -> tuple[dict[int, float], float, int]:
     if stepped and stepped.keys() == ranks.keys():
         count = max(min(row.count for row in stepped.values()), 1)
         scale = {rank: count / max(row.count, 1) for rank, row in stepped.items()}
-        waits = {rank: row.split.get("communication", 0) * scale[rank] for rank, row in stepped.items()}
+        waits = {rank: row.usual("communication") * scale[rank] for rank, row in stepped.items()}
         return waits, median(row.time_ns * scale[rank] for rank, row in stepped.items()), count
     whole = max((rank.time_ns or 0 for rank in ranks.values()), default=0)
     imports = sum(hotspots.self_time(line) for line in tables.lines if hotspots.is_import(line))

@@ -21,6 +21,7 @@ class _Series:
     def __init__(self) -> None:
         self.count = self.skipped = 0
         self.sums = [0] * len(_PHASES)
+        self.most = [0] * len(_PHASES)  # in any one step
         self.early: list[list[int]] = []
         self._last = self.sums
 
@@ -34,13 +35,15 @@ class _Series:
         else:
             self.count += 1
             self.sums = list(map(add, self.sums, step))
+            self.most = [new if new > old else old for old, new in zip(self.most, step, strict=True)]
 
-    def steady(self) -> tuple[int, int, list[int]]:
-        """The number of steps, of those set aside, and the sums."""
+    def steady(self) -> tuple[int, int, list[int], list[int]]:
+        """The number of steps, of those set aside, the sums and the maxima."""
         limit = _WARM_UP_FACTOR * _computing(self.sums)
         kept = [step for step in self.early if self.count < 2 or _computing(step) * self.count <= limit]
         sums = [sum(parts) for parts in zip(self.sums, *kept, strict=True)]
-        return self.count + len(kept), self.skipped + len(self.early) - len(kept), sums
+        most = [max(parts) for parts in zip(self.most, *kept, strict=True)]
+        return self.count + len(kept), self.skipped + len(self.early) - len(kept), sums, most
 
 
 def _computing(times: list[int]) -> int:
@@ -104,8 +107,17 @@ class StepClock:
 
     def row(self, ns_per_tick: float) -> dict[str, Any] | None:
         for sign, series in self._series.items():
-            count, skipped, sums = series.steady()
+            count, skipped, sums, most = series.steady()
             if count >= _LEAST_STEPS[sign]:
-                split = {name: round(ticks * ns_per_tick) for name, ticks in zip(_PHASES, sums, strict=True)}
-                return {"count": count, "time_ns": sum(split.values()), "split": split, "warmup": skipped}
+                split = _by_phase(sums, ns_per_tick)
+                times = {
+                    "time_ns": sum(split.values()),
+                    "split": split,
+                    "outliers": _by_phase(most, ns_per_tick),
+                }
+                return {"count": count, "warmup": skipped, **times}
         return None
+
+
+def _by_phase(times: list[int], ns_per_tick: float) -> dict[str, int]:
+    return {name: round(ticks * ns_per_tick) for name, ticks in zip(_PHASES, times, strict=True)}
