@@ -47,5 +47,15 @@ def until(condition, seconds=60):
     return result
 
 
+def killed_once(sandbox, source, is_logged, *flags, env=None):
+    """The report of a program that prints its pid, and gets SIGKILL once its logged report is as awaited."""
+    with profiled(sandbox, source, "-q", *flags, env=env) as run:
+        pid = int(run.stdout.readline())
+        until(lambda: time.sleep(0.1) or is_logged(sandbox.report("program.proflens")))
+        os.kill(pid, signal.SIGKILL)
+        assert run.wait(60) == -signal.SIGKILL
+    return sandbox.report("program.proflens")
+
+
 def endings(report, role):
     return sorted(str(process["ending"]) for process in report["processes"] if process["role"] == role)

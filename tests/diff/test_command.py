@@ -91,7 +91,7 @@ def test_edited_added_and_removed_lines_are_named_and_their_callers_are_not(pair
         "table = [0] * 2**19": ("added", None, 4),
         "return len(bytes(3 * n))": ("removed", 3, None),
     }
-    calls = {row["name"]: row["status"] for row in changes if row["kind"] == "call"}
+    calls = {r["name"]: r["status"] for r in changes if (r["kind"], r["quantity"]) == ("call", "allocated")}
     assert calls == {"scale": "changed", "main": "changed", "old_helper": "removed"}
 
 

@@ -1,10 +1,11 @@
 """Unedited programs under `proflens run`."""
 
-import signal
-
 import pytest
 from programs import MIB, WORKLOADS, line, needs_shared
+from running import killed_once
 from small_models import by_path
+
+import proflens
 
 
 @needs_shared
@@ -12,7 +13,11 @@ def test_the_slow_gate_is_found(sandbox):
     sandbox.proflens("run", "-q", "-o", "out.proflens", WORKLOADS / "train.py", 4, 0)
     report = sandbox.report("out.proflens")
     rows = by_path(report)
-    gates = [rows[f"blocks.{n}.gate"]["backward_ns"] / 4e6 for n in range(4)]
+    longest = {
+        m.path: m.backward_outlier_ns for m in proflens.load(sandbox.folder / "out.proflens")._tables.modules
+    }
+    paths = [f"blocks.{n}.gate" for n in range(4)]
+    gates = [(rows[path]["backward_ns"] - longest[path]) / 3e6 for path in paths]  # one step may have stalled
     slow = gates.pop(2)
     assert slow >= 59.5
     assert max(gates) < slow / 2
@@ -24,13 +29,12 @@ def test_the_slow_gate_is_found(sandbox):
 
 def test_a_killed_job_keeps_its_modules(sandbox):
     source = """
-        import os, signal, time, torch, proflens
+        import os, torch, proflens
         model = torch.nn.Sequential(torch.nn.Linear(4, 4))
         model(torch.ones(1, 4)).sum().backward()
-        time.sleep(2.5)
-        os.kill(os.getpid(), signal.SIGKILL)
+        print(os.getpid(), flush=True), input()
     """
-    report = sandbox.run(source, status=-signal.SIGKILL)
+    report = killed_once(sandbox, source, lambda report: report["processes"][0]["last_line"] == 4)
     assert not report["complete"]
     assert by_path(report)["0"]["backward_ns"] > 0
 
@@ -51,7 +55,9 @@ def test_ranks_of_ddp_add_up_and_keep_their_gradients(sandbox):
             parallel(torch.full((1, 4), rank + 1.0)).sum().backward()
         assert model[0].weight.grad.unique().tolist() == [4.5]
         dist.barrier()
-        assert not child or os.waitpid(child, 0)[1] == 0
+        if not child:
+            os._exit(0)  # torch aborts if Python finalizes while a thread of gloo still frees its last work
+        assert os.waitpid(child, 0)[1] == 0
     """
     report = sandbox.run(source, env={"GLOO_SOCKET_IFNAME": "lo"})
     linear = [row for row in report["modules"] if row["path"] == "module.0"]

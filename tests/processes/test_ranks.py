@@ -18,15 +18,22 @@ RUN = ("-m", "proflens", "run", "-q", "-o", "out.proflens")
 GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def torchrun(*options):
-    address = ("--master-addr", "127.0.0.1", "--master-port", free_port())
-    return ("-m", "torch.distributed.run", *address, *(options or ("--nnodes", 1, "--nproc-per-node", 2)))
+@pytest.fixture
+def torchrun():
+    """Its port stays bound, so the kernel gives it to nobody else while torchrun starts."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        address = ("--master-addr", "127.0.0.1", "--master-port", holder.getsockname()[1])
+        yield lambda nodes=1: (
+            "-m",
+            "torch.distributed.run",
+            *address,
+            "--nnodes",
+            nodes,
+            "--nproc-per-node",
+            2,
+        )
 
 
 def roles(report):
@@ -47,7 +54,7 @@ def assert_merged(sandbox, expected):
 
 
 @needs_shared
-def test_under_torchrun_the_straggler_works_while_the_other_rank_waits(sandbox):
+def test_under_torchrun_the_straggler_works_while_the_other_rank_waits(sandbox, torchrun):
     sandbox.python(*RUN, "--", sys.executable, *torchrun(), WORKLOADS / "ranks.py", env=GLOO)
     report = assert_merged(sandbox, [("main", 0), ("main", 1), ("launcher", None)])
     assert line(report, "# STRAGGLER")["hits"] == 40
@@ -71,16 +78,16 @@ WITH_WORKER = """
 """
 
 
-def test_torchrun_can_start_proflens_on_each_rank(sandbox):
+def test_torchrun_can_start_proflens_on_each_rank(sandbox, torchrun):
     sandbox.write("program.py", WITH_WORKER)
     sandbox.python(*torchrun(), *RUN, "program.py", env=GLOO)
     report = assert_merged(sandbox, [("main", 0), ("main", 1), ("worker", 0), ("worker", 1)])
     assert line(report, "in a worker", "worker")["hits"] == 2
 
 
-def test_two_nodes_that_each_run_torchrun_make_one_profile(sandbox):
+def test_two_nodes_that_each_run_torchrun_make_one_profile(sandbox, torchrun):
     sandbox.write("program.py", "counted = 1")
-    launcher = torchrun("--nnodes", 2, "--nproc-per-node", 2)
+    launcher = torchrun(nodes=2)
     with ExitStack() as stack:
         commands = [(*RUN, "--", sys.executable, *launcher, "--node-rank", n, "program.py") for n in (0, 1)]
         nodes = [stack.enter_context(started(sandbox, *command, env=GLOO)) for command in commands]

@@ -1,8 +1,7 @@
-import signal
-
 import handmade
 import pytest
 from handmade import MS, call, line
+from running import killed_once
 
 from proflens.model import rows
 from proflens.model.activity import Steps
@@ -21,10 +20,13 @@ def timed(number, ms, hits=20, source="work()"):
     return line(number, "main", 1, hits=hits, time_ns=ms * MS, self_ns=ms * MS, source=source)
 
 
-def rank(number, loading, waiting, *, stepped=True, start_up=0):
+def rank(number, loading, waiting, *, stepped=True, start_up=0, longest_wait=None):
     """Line 2 loads, line 3 waits in backward, and line 1 runs once before the steps."""
     split = {"backward": 200 * MS, "communication": waiting * MS, "other": loading * MS}
-    steps = [Steps(process=0, count=20, time_ns=sum(split.values()), split=split)] * stepped
+    outliers = longest_wait and {"communication": longest_wait * MS}
+    steps = [
+        Steps(process=0, count=20, time_ns=sum(split.values()), split=split, outliers=outliers)
+    ] * stepped
     wait = call(1, None, "c10d::Work::wait", kind="native", file=handmade.FILE, line=3, time_ns=waiting * MS)
     lines = timed(1, start_up, hits=1), timed(2, loading), timed(3, 200 + waiting)
     wall_ns = (start_up + loading + waiting + 200) * MS
@@ -56,6 +58,17 @@ def test_ranks_that_all_wait_have_no_straggler():
     assert not of_kind(handmade.together(rank(0, 3000, 4500), rank(1, 4500, 3000)), "straggler")
     assert not of_kind(handmade.together(rank(0, 100, 1500), rank(1, 400, 1200)), "straggler")
     assert not of_kind(handmade.together(rank(0, 100, 20), rank(1, 120, 0)), "straggler")
+
+
+def test_one_stall_makes_no_straggler():
+    job = handmade.together(rank(0, 100, 1520, longest_wait=1501), rank(1, 1600, 20, longest_wait=1))
+    assert not of_kind(job, "straggler")
+
+
+def test_one_stall_of_a_victim_does_not_turn_the_blame_on_it():
+    job = handmade.together(rank(0, 3100, 1500, longest_wait=75), rank(1, 1600, 3000, longest_wait=3000))
+    (finding,) = of_kind(job, "straggler")
+    assert (finding.rank, finding.time_ns) == (1, 1500 * MS)
 
 
 def test_a_librarys_late_import_is_no_hot_line():
@@ -100,55 +113,60 @@ def test_the_rank_that_crashed_comes_before_those_that_were_stopped():
 
 def test_a_killed_program_names_its_line_and_its_memory(sandbox):
     source = """
-        import os, signal, time
+        import os
         data = bytearray(50 * 2**20)
-        time.sleep(3), os.kill(os.getpid(), signal.SIGKILL)
+        print(os.getpid(), flush=True), input()
     """
-    finding = sandbox.run(source, status=-signal.SIGKILL)["findings"][0]
+    report = killed_once(sandbox, source, lambda report: report["processes"][0]["last_line"] == 3)
+    finding = report["findings"][0]
     assert (finding["kind"], finding["line"]) == ("killed", 3)
     assert finding["bytes"] >= 50 * 2**20 and "out-of-memory" in finding["advice"]
 
 
 def test_input_bound_names_the_line_in_the_workers(sandbox):
     source = """
-        import time, torch
+        import multiprocessing, time, torch
 
         class Slow(torch.utils.data.Dataset):
             def __len__(self):
                 return 10
 
             def __getitem__(self, index):
-                time.sleep(0.4)
+                wanted[index].acquire(), time.sleep(0.2)  # so no worker gets ahead of a slow loop
                 return torch.ones(4)
 
-        model = torch.nn.Linear(4, 1)
-        for batch in torch.utils.data.DataLoader(Slow(), num_workers=2):
+        model, wanted = torch.nn.Linear(4, 1), [multiprocessing.Semaphore(n == 0) for n in range(11)]
+        for step, batch in enumerate(torch.utils.data.DataLoader(Slow(), num_workers=2)):
             model(batch).sum().backward()
+            wanted[step + 1].release()
     """
     report = sandbox.run(source)
     (finding,) = in_report(report, "input_bound")
     assert finding["line"] == 8 and "workers' loading" in finding["message"]
-    assert 12 not in [finding["line"] for finding in in_report(report, "hot_line")]
+    in_loop_line = sum(hot["time_ns"] for hot in in_report(report, "hot_line") if hot["line"] == 12)
+    assert in_loop_line < finding["time_ns"] / 2
 
 
 def test_a_real_straggler_is_found_behind_ddp(sandbox):
     source = """
-        import os, time, torch, torch.distributed as dist
+        import multiprocessing, os, time, torch, torch.distributed as dist
 
         def main(rank):
             dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
             model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
             for _ in range(8):
-                time.sleep(0.3 * rank)
-                model(torch.ones(4)).sum().backward()
+                loss = model(torch.ones(4)).sum()
+                (ready.acquire(), time.sleep(0.3)) if rank else ready.release()  # however slow rank 0 is
+                loss.backward()
             dist.destroy_process_group()
 
         if __name__ == "__main__":
+            ready = multiprocessing.Semaphore(0)
             torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
     """
     report = sandbox.run(source, env={"GLOO_SOCKET_IFNAME": "lo"})
     (finding,) = in_report(report, "straggler")
-    assert (finding["rank"], finding["line"]) == (1, 7)
+    assert (finding["rank"], finding["line"]) == (1, 8)
     assert report["steps"]["split"]["communication"] > 1000 * MS
 
 

@@ -8,6 +8,7 @@ import pickle
 import pytest
 from mpi_launchers import find_mpi, mpi  # noqa: F401
 from programs import calls, path_of
+from running import killed_once
 
 import proflens
 
@@ -276,10 +277,10 @@ def test_run_files_calls_under_their_line_and_tells_who_waited(mpi, sandbox):
         def exchange():
             MPI.COMM_WORLD.Bcast(bytearray(100), root=1)
 
-        MPI.COMM_WORLD.Barrier()
-        if MPI.COMM_WORLD.rank == 1:
-            time.sleep(0.5)
-        exchange()
+        for _ in range(5):  # a stall of rank 0 can cost it only one of its waits
+            MPI.COMM_WORLD.Barrier()
+            time.sleep(0.1 * MPI.COMM_WORLD.rank)
+            exchange()
         """,
     )
     mpi.python(sandbox, 2, "-m", "proflens", "run", "-q", "--measure=time", "--wrap=mpi", "job.py")
@@ -287,30 +288,30 @@ def test_run_files_calls_under_their_line_and_tells_who_waited(mpi, sandbox):
     report = profile.to_dict()
     (broadcast,) = calls(report, "MPI_Bcast")
     assert path_of(report, broadcast) == ["<module>", "exchange", "MPI_Bcast"]
-    assert (broadcast["kind"], broadcast["line"], broadcast["count"]) == ("native", 5, 2)
-    assert broadcast["metrics"]["bytes"]["sum"] == 200
+    assert (broadcast["kind"], broadcast["line"], broadcast["count"]) == ("native", 5, 10)
+    assert broadcast["metrics"]["bytes"]["sum"] == 1000
     (caller,) = calls(report, "exchange")
     assert caller["self_ns"] == pytest.approx(caller["time_ns"] - broadcast["time_ns"], abs=10)
     rows = {row["rank"]: row for row in report["communication"] if row["name"] == "MPI_Bcast"}
-    assert [rows[rank]["bytes"] for rank in (0, 1)] == [100, 100]
+    assert [rows[rank]["bytes"] for rank in (0, 1)] == [500, 500]
     waited = {process.rank: process.waiting_ns for process in profile._tables.processes}
     assert waited[0] >= rows[0]["time_ns"] > 0.2e9
     assert not any("Wrapping" in notice for notice in report["notices"])
 
 
 def test_a_rank_killed_while_it_hangs_shows_the_call_that_it_hung_in(sandbox):
-    sandbox.write(
-        "job.py",
-        """
-        import os, signal, threading
+    source = """
+        import os
         from mpi4py import MPI
 
-        threading.Timer(2.5, os.kill, [os.getpid(), signal.SIGKILL]).start()
+        print(os.getpid(), flush=True)
         MPI.COMM_WORLD.Recv(bytearray(8), 0)
-        """,
-    )
-    sandbox.proflens("run", "-q", "--wrap=mpi", "job.py", env=find_mpi("mpich").env, status=-9)
-    report = sandbox.report("job.proflens")
+    """
+
+    def has_hung(report):
+        return any(row["time_ns"] > 0.2e9 for row in report["communication"] if row["time_ns"])
+
+    report = killed_once(sandbox, source, has_hung, "--wrap=mpi", env=find_mpi("mpich").env)
     (row,) = report["communication"]
     assert (row["name"], row["count"], row["bytes"], report["complete"]) == ("MPI_Recv", 1, None, False)
     assert row["time_ns"] > 0.2e9

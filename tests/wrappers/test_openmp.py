@@ -15,8 +15,8 @@ void uneven(void) {
   #pragma omp parallel num_threads(2)
   {
     #pragma omp for schedule(static)
-    for (int i = 0; i < 2; ++i) usleep(i * 400000);
-    usleep(1);
+    for (int i = 0; i < 2; ++i) if (i) usleep(400000);
+    __sync_synchronize();  // keeps the loop's barrier; a system call could cost the idle thread its core
   }
 }
 

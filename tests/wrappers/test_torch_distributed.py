@@ -8,8 +8,8 @@ import sys
 import pytest
 from programs import calls, path_of
 
-PROGRAM = """
-import json, sys, time
+PROGRAM = '''
+import json, os, sys, time
 import proflens, torch
 import torch.distributed as dist
 from torch.distributed import _functional_collectives as functional
@@ -22,6 +22,14 @@ def has_kernel():
 
 def floats(count):
     return torch.full([count], rank + 1.0)
+
+def hold_back(case):
+    """Rank 1 goes on only after rank 0 has come here too, and has then been blocked for a while."""
+    if rank == 0:
+        return os.path.lexists(case) or os.symlink(f"/proc/{os.getpid()}/stat", case)
+    while not os.path.exists(case) or open(case).read().rpartition(")")[2].split()[0] != "S":
+        time.sleep(0.005)
+    time.sleep(0.25)
 
 def recorded(case):
     with proflens.record("time") as run:
@@ -63,8 +71,7 @@ def every_kind():
 
 @recorded
 def late_sender():
-    dist.barrier()
-    time.sleep(rank * 0.3)
+    hold_back("late_sender")
     (dist.isend(floats(2), 0) if rank else dist.irecv(floats(2), 1)).wait()
 
 @recorded
@@ -75,17 +82,16 @@ model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(10, 20))
 
 @recorded
 def straggler():
-    dist.barrier()
     loss = model(torch.ones(10)).sum()
-    time.sleep(rank * 0.6)
+    hold_back("straggler")
     loss.backward()
 
 @recorded
 def overlapped():
-    dist.barrier()
-    time.sleep(rank * 0.6)
+    rank and hold_back("overlapped")
     work = dist.all_reduce(floats(1), async_op=True)
     while not work.is_completed():
+        rank or hold_back("overlapped")
         time.sleep(0.01)
     work.wait()
 
@@ -118,7 +124,7 @@ def compiled():
 
 json.dump(found, open(f"{rank}.json", "w"))
 dist.destroy_process_group()
-"""
+'''
 
 
 @pytest.fixture(scope="module")
