@@ -69,7 +69,8 @@ def test_the_program_sees_and_keeps_its_own_handlers(sandbox):
     source = """
         import signal, subprocess, sys
         print([signal.getsignal(number) for number in (2, 11, 13, 15, 17)], signal.pthread_sigmask(0, []))
-        print(subprocess.getoutput("grep -E 'Sig(Blk|Ign)' /proc/self/status"))
+        masks = subprocess.getoutput("grep -E 'Sig(Blk|Ign)' /proc/self/status").split()[1::2]
+        print([int(mask, 16) & ~(1 << 32) for mask in masks])  # glibc takes signal 33 once a thread starts
         print(signal.signal(signal.SIGTERM, lambda *_: print("handled")))
         signal.raise_signal(signal.SIGTERM)
         signal.signal(signal.SIGTERM, signal.SIG_IGN), signal.raise_signal(signal.SIGTERM)
