@@ -23,8 +23,10 @@ constexpr int kGeneratorFlags = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 
 Needs needs;
 uint64_t updates = 0;
-int stepped_aside = 0;            // threads that are running their deep frames without the hook
-FlatMap<Py_tracefunc> displaced;  // by thread: the tracer of a debugger or of coverage.py
+int stepped_aside = 0;                     // threads that are running their deep frames without the hook
+FlatMap<Py_tracefunc> displaced;           // by thread: the tracer of a debugger or of coverage.py
+_PyFrameEvalFunction passes_on = nullptr;  // another tool's hook, which was seen to call ours
+uint64_t unhooked_from = 0;  // while the tracer alone follows calls: the first id of a thread that has none
 
 struct ThreadState {
   uintptr_t stack_end, stack_middle;
@@ -179,6 +181,7 @@ __attribute__((noinline)) PyObject* evaluate_traced(const Frame& frame, int thro
 
 PyObject* evaluate(PyThreadState* thread, _PyInterpreterFrame* address, int thrown) {
   if (PROFLENS_UNLIKELY(!needs.frames)) {  // another tool had put this hook away, and has now restored it
+    passes_on = _PyInterpreterState_GetEvalFrameFunc(thread->interp);
     give_hook_back(thread->interp);
     return _PyEval_EvalFrameDefault(thread, address, thrown);
   }
@@ -251,6 +254,28 @@ int profile(PyObject*, PyFrameObject* object, int event, PyObject* callable) {
   return 0;
 }
 
+uint64_t take_thread_id(PyInterpreterState* interpreter) {
+  PyThreadState* unused = PyThreadState_New(interpreter);
+  if (!unused) return 0;
+  uint64_t id = unused->id;
+  PyThreadState_Clear(unused);
+  PyThreadState_Delete(unused);
+  return id;
+}
+
+// Without the hook the tracer follows calls, but not in a thread that began later, or that replaced it.
+// torch.compile leaves its hook in place for good after some errors, so this can be how all recordings run.
+void check_for_missed_calls(PyInterpreterState* interpreter, bool hooked) {
+  if (unhooked_from) {
+    bool missed = take_thread_id(interpreter) != std::exchange(unhooked_from, 0);
+    each_python_thread([&](PyThreadState* thread) { missed |= thread->c_tracefunc != trace; });
+    engine_troubles.foreign_hooks += missed;
+  }
+  _PyFrameEvalFunction current = _PyInterpreterState_GetEvalFrameFunc(interpreter);
+  if (current != passes_on) passes_on = nullptr;
+  if (needs.frames && !hooked && !passes_on) unhooked_from = take_thread_id(interpreter) + 1;
+}
+
 }  // namespace
 
 bool update_engine() {
@@ -259,7 +284,7 @@ bool update_engine() {
   needs = Needs::of_sessions();
   ++updates;
   bool hooked = needs.frames && take_hook(interpreter);
-  if (needs.frames && !hooked) ++engine_troubles.foreign_hooks;
+  check_for_missed_calls(interpreter, hooked);
   if (needs.frames && !here.stack_middle) find_stack();
   if (!needs.frames) give_hook_back(interpreter);
 
