@@ -48,8 +48,8 @@ PROFLENS_INLINE bool on_enter(const Frame& frame, CodeInfo& info, Entry entry) {
     Track& track = session.track(frame.thread);
     uint32_t label = session.measures.calls && use.in_tree ? use.label : 0;
     if (PROFLENS_UNLIKELY(!label) && session.measures.calls && use.in_tree && track.wants_functions()) {
-      label =
-          use.is_import ? session.label_of_import(frame.imported_name()) : session.label_of(use, frame.code);
+      label = use.is_import ? session.label_of_import(frame.imported_name())
+                            : session.label_of(use, frame.code, frame.address);
     }
     if (!label && !function && !awaits)
       return track.add_overhead(session.recording->options.costs.skipped_call);

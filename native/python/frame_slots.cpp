@@ -122,6 +122,15 @@ PyObject* RunningFrame::variable(PyObject* name) const {
   return nullptr;
 }
 
+const PyFunctionObject* function_run_by(const void* frame) {
+#if PY_MINOR_VERSION >= 12
+  PyObject* function = read(frame_at(frame)->f_funcobj).value;
+#else
+  auto* function = reinterpret_cast<PyObject*>(frame_at(frame)->f_func);
+#endif
+  return function && PyFunction_Check(function) ? reinterpret_cast<PyFunctionObject*>(function) : nullptr;
+}
+
 Instruction instruction_of(const void* address) {
   PyThreadState* thread = PyGILState_GetThisThreadState();
   if (!thread) return {};

@@ -32,6 +32,7 @@ class RunningFrame {
   const void* address_;
 };
 
+const PyFunctionObject* function_run_by(const void* frame);  // or null
 Instruction instruction_of(const void* frame);
 SourceSpan span_of(Instruction at);
 

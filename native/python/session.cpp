@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "python/engine.h"
+#include "python/frame_slots.h"
 #include "python/python_heap.h"
 
 namespace proflens {
@@ -11,8 +12,18 @@ namespace proflens {
 Session* Session::running[kMaxRecordings];
 int Session::running_count = 0;
 int CallingOut::in_progress = 0;
+PROFLENS_THREAD_LOCAL int CallingOut::on_this_thread = 0;
 
 namespace {
+
+// dataclasses, namedtuple and attrs compile a method from text, and then name only its function.
+Text name_of_generated(PyCodeObject* code, const void* frame) {
+  const PyFunctionObject* function = function_run_by(frame);
+  Text name =
+      text_of(function && function->func_code == reinterpret_cast<PyObject*>(code) ? function->func_qualname
+                                                                                   : code->co_qualname);
+  return starts_with(name, "__create_fn__.") ? text_of(code->co_name) : name;
+}
 
 // Work that the program would not have done, timed rather than estimated.
 class Detour {
@@ -81,7 +92,7 @@ void Session::stop() {
 void Session::forget_all_after_fork() {
   running_count = 0;
   update_sole();
-  CallingOut::in_progress = 0;
+  CallingOut::in_progress = CallingOut::on_this_thread;
   Recording::forget_all_after_fork();
   LogFile::forget_all_after_fork();
 }
@@ -136,14 +147,16 @@ Function& Session::function_of(CodeUse& use, PyCodeObject* code) {
   return recording->function(use.label, selection_.source_of(code), first, last, is_def);
 }
 
-uint32_t Session::label_of(CodeUse& use, PyCodeObject* code) {
+uint32_t Session::label_of(CodeUse& use, PyCodeObject* code, const void* frame) {
   if (recording->nodes_are_full()) return recording->label_past_cap();
   Detour detour(*recording);
-  Text name = text_of(code->co_qualname);
+  Text path = selection_.path_of(code);
+  bool generated = use.library && starts_with(path, "<") && !starts_with(path, "<frozen ");
+  Text name = generated ? name_of_generated(code, frame) : text_of(code->co_qualname);
   // torch.compile's entry is one node, or its first compilation would fill the tree.
   bool compiles = use.library && name == "CatchErrorsWrapper.__call__";
-  return use.label = recording->label(CallKind::kFunction, name, selection_.path_of(code),
-                                      code->co_firstlineno, use.library, compiles);
+  return use.label =
+             recording->label(CallKind::kFunction, name, path, code->co_firstlineno, use.library, compiles);
 }
 
 uint32_t Session::label_of_import(PyObject* module_name) {

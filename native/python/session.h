@@ -58,7 +58,7 @@ class Session {
     return track;
   }
 
-  uint32_t label_of(CodeUse& use, PyCodeObject* code);
+  uint32_t label_of(CodeUse& use, PyCodeObject* code, const void* frame);
   uint32_t label_of_import(PyObject* module_name);
   uint32_t label_of_range(PyObject* name) {
     if (name != recent_range_) recent_range_label_ = find_label_of_range(name);
@@ -95,11 +95,12 @@ class Session {
 // dropped meanwhile must outlive the event.
 class CallingOut {
  public:
-  CallingOut() { ++in_progress, ++locals.muted; }
-  ~CallingOut() { --in_progress, --locals.muted; }
+  CallingOut() { ++in_progress, ++on_this_thread, ++locals.muted; }
+  ~CallingOut() { --in_progress, --on_this_thread, --locals.muted; }
   CallingOut(const CallingOut&) = delete;
 
   static int in_progress;
+  static PROFLENS_THREAD_LOCAL int on_this_thread;  // which alone go on in a forked child
 
  private:
   Aside aside_;

@@ -294,3 +294,16 @@ def test_each_of_many_tasks_keeps_its_own_ranges(advance):
         "outer/shared/nested": (tasks, tasks),
     }
     assert ["'forgotten' was still open" in notice for notice in report["notices"]] == [True]
+
+
+def test_generated_methods_are_named_after_their_classes():
+    first, second = (dataclasses.make_dataclass(name, ["x"], order=True) for name in ("First", "Second"))
+    pair = collections.namedtuple("Pair", "a b")
+    report = tree_of(lambda: (first(1) < first(2), repr(second(1)), pair(1, 2)))
+    assert {row["name"]: row["count"] for row in report["calls"] if row["file"] == "<string>"} == {
+        "First.__init__": 2,
+        "First.__lt__": 1,
+        "Second.__init__": 1,
+        "__repr__": 1,  # only its wrapper is given the name of the class
+        "Pair.__new__": 1,
+    }

@@ -124,3 +124,23 @@ def test_starting_and_stopping_leaves_nothing_behind():
     assert state() == before
     if sys.version_info >= (3, 12):
         assert "proflens" not in [sys.monitoring.get_tool(tool) for tool in range(6)]
+
+
+def test_a_child_forked_inside_a_component_frees_its_recordings(sandbox):
+    program = """
+import os, proflens
+children = []
+def forking():
+    if not children:
+        children.append(os.fork())
+    return 0
+with proflens.record("ranges"), proflens.Range("forked", metrics=[forking]):
+    pass
+if children[0]:
+    raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
+for count in range(1, 21):  # more than can be open at once
+    with proflens.record("ranges"):
+        pass
+print(count)
+"""
+    assert sandbox.python("-c", program).stdout == "20\n"
