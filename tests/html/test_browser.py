@@ -47,6 +47,7 @@ def show(tab, tmp_path):
         tab.on(event, listener)
     tab.set_viewport_size({"width": 1280, "height": 800})
     tab.emulate_media(color_scheme="light")
+    tab.mouse.move(0, 0)  # where the last test left it, it could hover over a chart
 
     def show(content, address=""):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.html"
@@ -322,8 +323,8 @@ def test_nothing_scrolls_sideways_on_a_phone(show):
     for name in TABS:
         open_tab(page, name)
         expect(page.locator("tbody tr").first).to_be_attached()
-        boxes = page.locator("html, .table")
-        assert max(boxes.evaluate_all("all => all.map(box => box.scrollWidth - box.clientWidth)")) <= 1, name
+        boxes = "[...document.querySelectorAll('html, .table')]"  # tables drop columns a frame after a resize
+        page.wait_for_function(f"() => {boxes}.every(box => box.scrollWidth <= box.clientWidth + 1)")
 
 
 def test_the_keyboard_reaches_the_charts(show):

@@ -1,5 +1,5 @@
 import { render, type ComponentType } from "preact";
-import { useEffect, useLayoutEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { unpack, type Data, type Report } from "./data";
 import { Dark, Files } from "./hooks";
 import { Cards } from "./parts";
@@ -74,7 +74,7 @@ function Profile({ report }: { report: Report }) {
 function useDark(): [boolean, (dark: boolean) => void] {
   const system = matchMedia("(prefers-color-scheme: dark)");
   const [dark, setDark] = useState(system.matches);
-  useEffect(() => {
+  useLayoutEffect(() => {
     system.onchange = () => setDark(system.matches);
   }, []);
   document.documentElement.dataset.theme = dark ? "dark" : "light"; // before charts read their colours
