@@ -46,16 +46,22 @@ class _Witness:
         except OSError:
             return None
 
+    def signals(self) -> set[int]:
+        if not self._process:
+            return set()
+        pending = 0
+        with suppress(OSError, StopIteration), open(f"/proc/{self._process.pid}/status", "rb") as status:
+            pending = int(next(line for line in status if line.startswith(b"ShdPnd:")).split()[1], 16)
+        return {number for number in _FORWARDED if pending >> (number - 1) & 1}
+
     def take_signals(self) -> set[int]:
         if not self._process:
             return set()
         time.sleep(_GROUP_SKEW)
-        successor, pending = self._start(), 0
-        with suppress(OSError, StopIteration), open(f"/proc/{self._process.pid}/status", "rb") as status:
-            pending = int(next(line for line in status if line.startswith(b"ShdPnd:")).split()[1], 16)
+        successor, seen = self._start(), self.signals()
         self.close()
         self._process = successor
-        return {number for number in _FORWARDED if pending >> (number - 1) & 1}
+        return seen
 
     def close(self) -> None:
         if self._process:
@@ -69,21 +75,24 @@ def supervise(command: Sequence[str], environment: Mapping[str, str]) -> Outcome
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # where it is ignored, the status would be lost
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     prctl = ctypes.CDLL(None).prctl
+    witness = _Witness()  # first, or it could miss a signal that the command gets
 
     def prepare_child() -> None:
         prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))  # the one that cannot be forwarded
         signal.signal(signal.SIGCHLD, on_child)
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
+        for number in witness.signals():  # from before the fork; a later one is pending already, and merges
+            os.kill(os.getpid(), number)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     try:
         child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare_child)
     except OSError as error:
+        witness.close()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         cause = "no such command" if isinstance(error, FileNotFoundError) else cause_of(error)
         raise ProflensError(f"cannot run {command[0]}: {cause}") from None
-    witness = _Witness()
     while (status := child.poll()) is None:
         received = signal.sigwaitinfo(awaited)
         if received.si_signo != signal.SIGCHLD:

@@ -9,7 +9,7 @@ from proflens.recorder import launchers
 from proflens.recorder.job import CLOSED, OPEN_SUFFIX, host_and_pid
 
 _THREAD_NAME = b"proflens-log\n"
-_PATIENCE = 1.0  # seconds
+_PATIENCE = 5.0  # seconds; it takes milliseconds unless the process is stalled or stopped
 _PATIENCE_WITHOUT_THREAD = 0.1  # it is away during a fork, and for good if the pid now is another's
 
 
