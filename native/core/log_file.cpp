@@ -33,11 +33,13 @@ class FileSink : public Sink {
 
   void write(std::string_view bytes) override {
     while (!error_ && !bytes.empty()) {
+      ++log_writes;
       ssize_t count = ::write(file_, bytes.data(), bytes.size());
+      if (count > 0) bytes_logged += count;
+      --log_writes;
       if (count < 0 && errno != EINTR) error_ = errno;
       if (count <= 0) continue;
       bytes.remove_prefix(count);
-      bytes_logged += count;
       written += count;
     }
   }
@@ -324,6 +326,10 @@ void LogFile::rewrite() {
 bool LogFile::write_ending(Ending ending) { return checkpoints->write_ending(ending); }
 void LogFile::pause_for_fork() { checkpoints->pause(); }
 void LogFile::resume_after_fork() { checkpoints->resume(); }
-void LogFile::forget_all_after_fork() { new (checkpoints) CheckpointThread; }
+
+void LogFile::forget_all_after_fork() {
+  new (checkpoints) CheckpointThread;
+  log_writes = 0;
+}
 
 }  // namespace proflens

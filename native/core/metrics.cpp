@@ -15,6 +15,8 @@
 namespace proflens {
 namespace {
 
+constexpr int kTriesBesideLog = 2000;  // a disk that hangs must not hang the program
+
 int usage_of = RUSAGE_SELF;
 double bytes_we_read = 0;  // from /proc, which the kernel counts as the program's reading
 
@@ -47,6 +49,16 @@ class Sources {
     return total - read_before_io_;
   }
 
+  double characters_written() {
+    for (int tries = 0; tries < kTriesBesideLog; ++tries) {
+      double total = io("wchar:");
+      if (!log_writes && bytes_logged == logged_before_io_) return total - logged_before_io_;
+      io_.reset();
+      usleep(100);
+    }
+    return NAN;
+  }
+
   double network(int column) {
     const char* text = file("/proc/self/net/dev", network_);
     double total = *text ? 0 : NAN;
@@ -65,7 +77,7 @@ class Sources {
 
   const char* file(const char* path, std::optional<Text>& text) {
     if (!text) {
-      if (&text == &io_) read_before_io_ = bytes_we_read;
+      if (&text == &io_) read_before_io_ = bytes_we_read, logged_before_io_ = bytes_logged;
       read_file(path, text.emplace());
       bytes_we_read += text->size();
     }
@@ -83,6 +95,7 @@ class Sources {
   std::optional<rusage> chosen_, self_, children_;
   std::optional<Text> statm_, io_, network_;
   double read_before_io_ = 0;
+  int64_t logged_before_io_ = 0;
 };
 
 enum class Kind { kChange, kPercentOfWall, kLevelAtEnd, kOnePerCall };
@@ -124,7 +137,7 @@ const Metric kMetrics[] = {
   {{"num_io_in", "count", "blocks read from storage"}, READ(from.usage().ru_inblock)},
   {{"num_io_out", "count", "blocks written to storage"}, READ(from.usage().ru_oublock)},
   {{"read_char", "bytes", "bytes through read calls"}, READ(from.characters_read())},
-  {{"written_char", "bytes", "bytes through write calls"}, READ(from.io("wchar:") - bytes_logged.load())},
+  {{"written_char", "bytes", "bytes through write calls"}, READ(from.characters_written())},
   {{"read_bytes", "bytes", "bytes fetched from storage"}, READ(from.io("\nread_bytes:"))},
   {{"written_bytes", "bytes", "bytes sent to storage"}, READ(from.io("\nwrite_bytes:"))},
   {{"network_received", "bytes", "bytes received on all interfaces"}, READ(from.network(0))},
@@ -136,6 +149,7 @@ const Metric kMetrics[] = {
 }  // namespace
 
 std::atomic<int64_t> bytes_logged{0};
+std::atomic<int> log_writes{0};
 
 int built_in_metrics() { return std::size(kMetrics); }
 const MetricInfo& metric_info(int metric) { return kMetrics[metric].info; }

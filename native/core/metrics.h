@@ -17,6 +17,7 @@ struct MetricInfo {
 };
 
 extern std::atomic<int64_t> bytes_logged;  // our own writing, which is not the program's
+extern std::atomic<int> log_writes;        // under way: the kernel counts their bytes before we can
 
 int built_in_metrics();
 const MetricInfo& metric_info(int metric);

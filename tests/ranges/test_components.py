@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 from programs import MIB, calls
+from running import profiled, until
 
 import proflens
 from proflens import Range
-from proflens.recorder import _native
+from proflens.recorder import _native, survivors
 
 PAGE = os.sysconf("SC_PAGESIZE")
 
@@ -64,11 +65,9 @@ COUNTERS = {
 }
 
 
-def measure(work, metrics, times=1):
-    with proflens.record("ranges") as run:
-        for _ in range(times):
-            with Range("work", metrics=metrics):
-                work()
+def measure(work, metrics):
+    with proflens.record("ranges") as run, Range("work", metrics=metrics):
+        work()
     return calls(run.profile.to_dict(), "work")[0]["metrics"]
 
 
@@ -115,21 +114,33 @@ def test_every_counter_lies_between_its_readings_inside_and_outside(tmp_path):
 
 
 def test_bytes_read_and_written_leave_out_the_profilers_own(sandbox):
+    """Also where a range opens or closes in the middle of a checkpoint."""
     source = """
-        import os
+        import os, select
         from proflens import Range
 
-        file = os.open("data", os.O_RDWR | os.O_CREAT)
+        file, passes = os.open("data", os.O_RDWR | os.O_CREAT), 0
+        print(os.getpid(), flush=True)
         with Range("outer", metrics="rchar,wchar,page_rss"):
-            for _ in range(3):
+            while not select.select([0], [], [], 0)[0]:
                 with Range("inner", metrics="rchar,wchar,page_rss"):
                     os.pwrite(file, bytes(1000), 0), os.pread(file, 300, 0)
-            __import__("time").sleep(1.3)  # past a checkpoint
+                passes += 1
+        print(passes)
     """
-    report = sandbox.run(source, "--measure", "ranges")
-    for name in ("outer", "inner"):
+    with profiled(sandbox, source, "-q", "--measure", "ranges") as run:
+        pid = int(run.stdout.readline())
+        until((sandbox.folder / "data").read_bytes)
+        (log,) = sandbox.folder.glob("*.parts/*/*.log")
+        for _ in range(50):
+            size = log.stat().st_size
+            until(lambda size=size: survivors._poke(pid) and log.stat().st_size != size)
+        passes = int(run.communicate("\n")[0])
+    report = sandbox.report("program.proflens")
+    for name, times in ("outer", passes), ("inner", 1):
         metrics = calls(report, name)[0]["metrics"]
-        assert (metrics["written_char"]["sum"], metrics["read_char"]["sum"]) == (3000, 900)
+        for metric, size in ("written_char", 1000), ("read_char", 300):
+            assert metrics[metric]["min"] == metrics[metric]["max"] == size * times, (name, metric)
 
 
 def test_resident_and_virtual_size():
@@ -143,15 +154,26 @@ def test_resident_and_virtual_size():
 
 
 def test_cpu_use_is_a_mean_weighted_by_time():
-    work = iter([lambda: burn(0.02), lambda: time.sleep(0.2)])
-    names = (
-        "cpu_util process_cpu_util thread_cpu_util cpu_clock process_cpu_clock thread_cpu_clock wall_clock"
+    shares = {
+        name: name.replace("util", "clock") for name in ("cpu_util", "process_cpu_util", "thread_cpu_util")
+    }
+    clocks = ["wall_clock", *shares.values()]
+    with proflens.record("ranges") as run:
+        for work in lambda: burn(0.02), lambda: time.sleep(0.2):
+            with (
+                Range("outside", metrics=clocks),
+                Range("work", metrics=[*shares, "trip_count"]),
+                Range("inside", metrics=clocks),
+            ):
+                work()
+    outside, metrics, inside = (
+        {name: metric["sum"] for name, metric in row["metrics"].items()}
+        for row in run.profile.to_dict()["calls"]
     )
-    metrics = measure(lambda: next(work)(), f"{names} trip_count", times=2)
-    for kind in ("cpu", "process_cpu", "thread_cpu"):
-        expected = 100 * metrics[f"{kind}_clock"]["sum"] / metrics["wall_clock"]["sum"]
-        assert metrics[f"{kind}_util"]["sum"] == pytest.approx(expected, rel=0.2)
-    assert metrics["trip_count"]["sum"] == 2
+    for share, clock in shares.items():
+        least, most = inside[clock] / outside["wall_clock"], outside[clock] / inside["wall_clock"]
+        assert least <= metrics[share] / 100 <= most, share
+    assert metrics["trip_count"] == 2
 
 
 def test_every_built_in_component_has_a_test_and_a_row_in_the_manual():
