@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+import time
 from collections import UserDict
 
 import pytest
@@ -86,6 +87,17 @@ def test_a_check_passes(subject):
 def test_a_check_can_fail(monkeypatch, subject, sabotage, words):
     sabotage(monkeypatch)
     expect_broken(subject, words)
+
+
+def test_a_pause_between_the_readings_of_two_clocks_is_no_fault(monkeypatch):
+    def ticks_then_a_pause(read=_native.ticks):
+        ticks = read()
+        time.sleep(next(pauses, 0))
+        return ticks
+
+    pauses = iter([0.05])
+    monkeypatch.setattr(_native, "ticks", ticks_then_a_pause)
+    assert verdict_of("clock")[0] == "ok"
 
 
 def doctor(monkeypatch, capsys, subjects):

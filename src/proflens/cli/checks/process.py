@@ -20,11 +20,16 @@ signal.raise_signal(signal.SIGTERM)
 
 @check("clock")
 def _clock() -> str:
-    ticks, start = _native.ticks(), time.monotonic_ns()
+    def reading() -> tuple[int, int, int]:
+        """The process may be paused between two clocks, so the system's is read on both sides."""
+        return time.monotonic_ns(), _native.ticks(), time.monotonic_ns()
+
+    before_start, start, after_start = reading()
     time.sleep(0.02)
-    ticks, elapsed = _native.ticks() - ticks, time.monotonic_ns() - start
+    before_end, end, after_end = reading()
     status = _native.status()
-    expect(abs(ticks * status["ns_per_tick"] / elapsed - 1) < 0.5, "it disagrees with the system's clock")
+    least, most = 0.5 * (before_end - after_start), 1.5 * (after_end - before_start)
+    expect(least < (end - start) * status["ns_per_tick"] < most, "it disagrees with the system's clock")
     return f"{status['clock']}, {status['ns_per_tick']:.2f} ns per tick"
 
 
