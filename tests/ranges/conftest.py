@@ -1,6 +1,7 @@
 from contextlib import contextmanager
 
 import pytest
+from garbage import earlier_garbage_frozen  # noqa: F401
 from programs import path_of
 
 import proflens

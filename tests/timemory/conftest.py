@@ -1,4 +1,5 @@
 import pytest
+from garbage import earlier_garbage_frozen  # noqa: F401
 
 from proflens.compat import timemory as adapter
 from proflens.compat.timemory import _warn
