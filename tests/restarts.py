@@ -9,12 +9,13 @@ import tempfile
 import threading
 from pathlib import Path
 
-from running import FULL
+from running import FULL, until
 
 import proflens
 
 COUNT = 10_000 if FULL else 200
 WARM_UP = 40
+last_thread = None
 
 
 class HeapInfo(ctypes.Structure):
@@ -25,11 +26,13 @@ class HeapInfo(ctypes.Structure):
 
 @proflens.profile
 def work():
+    global last_thread
     with proflens.Range("work"):
         block = bytearray(100_000)
         thread = threading.Thread(target=block.clear, name="clear")  # new names would fill a bounded cache
         thread.start()
         thread.join()
+        last_thread = f"/proc/self/task/{thread.native_id}"
         proflens.mark("joined")
     eval(compile("[0 for _ in range(3)]", __file__, "eval"))  # code that dies within the recording
 
@@ -90,6 +93,7 @@ def main(kind, count):
     for times in WARM_UP, WARM_UP, count:
         for _ in range(times):
             globals()[kind]()
+            until(lambda: not os.path.exists(last_thread))  # a thread outlives its `join` by a moment
         readings.append(holdings())
     print(json.dumps({name: readings[2][name] - readings[1][name] for name in readings[2]}))
 

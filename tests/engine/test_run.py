@@ -165,8 +165,11 @@ def test_a_log_that_cannot_grow_stops_the_recording_but_not_the_program(sandbox)
         "tool.py",
         """
         import resource, time
+        from proflens.recorder import active
+        assert active.running
         resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))
-        time.sleep(1.5)
+        while active.running:
+            time.sleep(0.01)
         print("finished")
         """,
     )

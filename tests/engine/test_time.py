@@ -102,7 +102,8 @@ def test_real_sleeps_read_true_and_the_overhead_is_a_part_of_the_time():
         for step in range(10_000):
             step += 1
     report = run.profile.to_dict()
-    assert 0.59e9 < line(report, "await asyncio.sleep")["wait_ns"] <= 3 * elapsed
+    napping = line(report, "await asyncio.sleep")  # its timer starts a moment before it begins to wait
+    assert 0.599e9 < napping["time_ns"] + napping["wait_ns"] <= 3 * elapsed
     assert 0.299e9 < line(report, "run_until_complete")["time_ns"] <= elapsed * 1.001
     assert 0 < line(report, "step += 1")["overhead_ns"] <= line(report, "step += 1")["time_ns"]
 
