@@ -101,7 +101,7 @@ def job(**process):
 
 
 def leak_with_backticks():
-    place, holder = ("/project/`job.py", 1), "kept['a`b']"
+    place, holder = ("/project/`a` `job.py", 1), "kept['a`b']"
     loop = {"loop": place, "loop_kind": "loop", "steps": 50, "bytes": MIB, "allocations": ((*place, MIB),)}
     held = {"retained": place, "variable": "kept", "holder": holder, "path": f"{holder}[0]"}
     return built(

@@ -17,7 +17,7 @@ import proflens
 from proflens.cli import main
 from proflens.model.tables import Tables
 from proflens.reporters import FORMATS, markdown, save_report, write_report
-from proflens.views import findings, hot_lines
+from proflens.views import findings, hot_lines, overview
 from proflens.views.labels import quoted
 from proflens.views.parts import Code, Column, Heading, Paragraph, Row, Table
 
@@ -91,7 +91,7 @@ def test_any_text_survives_every_part_of_markdown():
     ):
         plain, code = ("text", text), ("code_inline", text)
         table = Table([Column("A", "name"), Column("B", "code")], [Row([text, Code.alone(text)])])
-        parts = [Heading(text), Paragraph(text, verbatim=True), table, Paragraph(f"in {quoted(text)}, `b`")]
+        parts = [Heading(text), Paragraph(text, quotes=()), table, Paragraph(f"in {quoted(text)}, `b`")]
         assert markdown_pieces(parts) == [
             *([plain], [plain], [("text", "A")], [("text", "B")], [plain], [code]),
             [("text", "in "), code, ("text", ", "), ("code_inline", "b")],
@@ -102,14 +102,22 @@ def test_backticks_in_a_key_a_file_name_and_a_source_line_stay():
     tables = handmade.leak_with_backticks()
     message, source, _ = markdown_pieces(findings.parts(tables))[1:]
     assert [text for kind, text in message if kind == "code_inline"] == ["kept['a`b']", "kept['a`b'][0]"]
-    assert "`job.py:1 keeps it in " in message[0][1]
-    assert source == [("text", f"`job.py:1  {tables.lines[0].source}")]
+    assert "`a` `job.py:1 keeps it in " in message[0][1]
+    assert source == [("text", f"`a` `job.py:1  {tables.lines[0].source}")]
+
+
+def test_a_notice_quotes_measures_and_nothing_of_the_users():
+    notice = "The range 'a `b` c' was open. Add the `gpu_time` measure."
+    blocks = markdown_pieces(overview.notices(dataclasses.replace(built(), notices=(notice,))))
+    assert [text for kind, text in blocks[-1] if kind == "code_inline"] == ["gpu_time"]
+    assert "'a `b` c'" in blocks[-1][0][1]
 
 
 def test_a_slow_import_is_quoted_with_its_backticks():
     source = "import a # for `b`"
-    blocks = markdown_pieces(hot_lines.parts(built(line(1, "<module>", 1, source=source, time_ns=MS))))
-    assert ("code_inline", source) in blocks[-1]
+    row = line(1, "<module>", 1, file="/project/`c`.py", source=source, time_ns=MS)
+    pieces = markdown_pieces(hot_lines.parts(built(row)))[-1]
+    assert [text for kind, text in pieces if kind == "code_inline"] == [source]
 
 
 @pytest.mark.parametrize("format", [name for name in FORMATS if name != "html"])  # its data is compressed

@@ -31,13 +31,16 @@ export interface Heading {
   level: number;
 }
 
-export type Part = Heading | Table | { type: "paragraph"; text: string; tone: Tone; verbatim: boolean };
+/** Text and code in turn. */
+export type Pieces = string[];
+
+export type Part = Heading | Table | { type: "paragraph"; pieces: Pieces; tone: Tone };
 
 export interface Finding {
   kind: string;
   alarm: boolean;
   ofMemory: boolean;
-  message: string;
+  message: Pieces;
   advice: string | null;
   place: string | null;
   source: string;

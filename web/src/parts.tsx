@@ -2,7 +2,7 @@
 
 import type { Heading, Part, Table } from "./data";
 import { DataTable } from "./table";
-import { Prose } from "./text";
+import { Sentence } from "./text";
 
 export function Title({ heading }: { heading: Pick<Heading, "text" | "detail" | "level"> }) {
   const Tag = heading.level > 1 ? "h3" : "h2";
@@ -26,7 +26,11 @@ export function Parts({ parts, filter }: Props) {
         if (part.type === "heading") return <Title heading={part} />;
         if (part.type === "table")
           return <DataTable table={part} only={filter ? matching(part, filter) : undefined} />;
-        return <p class={part.tone}>{part.verbatim ? part.text : <Prose text={part.text} />}</p>;
+        return (
+          <p class={part.tone}>
+            <Sentence pieces={part.pieces} />
+          </p>
+        );
       })}
     </>
   );

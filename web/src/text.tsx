@@ -46,11 +46,15 @@ export function Prose({ text }: { text: string }) {
   const pieces = [];
   let start = 0;
   for (const found of text.matchAll(QUOTE)) {
-    const before = text.slice(start, found.index);
-    pieces.push(before, quoted(found[1] ?? found[3], /^$|\. $/.test(before)));
+    pieces.push(text.slice(start, found.index), found[1] ?? found[3]);
     start = found.index + found[0].length;
   }
-  return <>{[...pieces, text.slice(start)]}</>;
+  return <Sentence pieces={[...pieces, text.slice(start)]} />;
+}
+
+/** For a sentence that may hold a user's backticks, and so comes split into text and code in turn. */
+export function Sentence({ pieces }: { pieces: string[] }) {
+  return <>{pieces.map((piece, n) => (n % 2 ? quoted(piece, /^$|\. $/.test(pieces[n - 1])) : piece))}</>;
 }
 
 /** What the terminal reaches by an option is a tab here. */

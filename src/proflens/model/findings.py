@@ -10,6 +10,7 @@ class Finding(Row, kw_only=True):
 
     kind: str
     message: str  # whole sentences, with the number and the place
+    quotes: tuple[str, ...] = ()  # the code that the message quotes; any other backtick in it is a user's
     advice: str | None = None  # the next step
     file: str | None = None
     line: int | None = None

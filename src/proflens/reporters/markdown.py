@@ -7,15 +7,13 @@ from typing import Any, TextIO
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import encoding_of, visible
 from proflens.views import View
-from proflens.views.labels import quoted
+from proflens.views.labels import pieces, quoted
 from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
 
 _WIDTH = 100  # of a drawing
 _DEEPEST_INDENT = 30
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 _LIST_NUMBER = re.compile(r"^\d+(?=[.)](?: |$))")
-# What `quoted` writes, and no stray backtick of a name beside it. web/src/text.tsx has the same.
-_QUOTE = re.compile(r"(?<![^\s(])(?:`([^`\s](?:[^`]*[^`\s])?)`|(``+) (.+?) \2)(?![`\w])", re.DOTALL)
 
 
 def write(tables: Tables, view: View, stream: TextIO) -> None:
@@ -34,8 +32,7 @@ def _lines(part: Part, encoding: str) -> Iterator[str]:
         if part.detail:
             yield f"\n{_text(part.detail, encoding)}"
     elif isinstance(part, Paragraph):
-        write = _text if part.verbatim else _prose
-        yield ("> " if part.tone == "warning" else "") + write(part.text.lstrip(" "), encoding)
+        yield ("> " if part.tone == "warning" else "") + _prose(part, encoding)
     elif isinstance(part, Table):
         yield from _table(part.measured(), encoding)
     else:
@@ -74,15 +71,11 @@ def _cell(column: Column, value: Any, row: Row, encoding: str) -> str:
     return _text(text, encoding)
 
 
-def _prose(text: str, encoding: str) -> str:
-    pieces, start = list[str](), 0
-    for found in _QUOTE.finditer(text):
-        pieces += (
-            _text(text[start : found.start()], encoding),
-            quoted(visible(found[1] or found[3], encoding)),
-        )
-        start = found.end()
-    return "".join([*pieces, _text(text[start:], encoding)])
+def _prose(part: Paragraph, encoding: str) -> str:
+    return "".join(
+        quoted(visible(piece, encoding)) if number % 2 else _text(piece, encoding)
+        for number, piece in enumerate(pieces(part.text.lstrip(" "), part.quotes))
+    )
 
 
 def _text(text: str, encoding: str) -> str:

@@ -162,8 +162,8 @@ def parts(comparison: Comparison) -> Iterator[Part]:
         yield Paragraph("No line, module, call or operator changed by more than noise.")
     elif functions := _unchanged_functions(comparison):
         rest = f" and {len(functions) - _ROWS:,} more" if functions[_ROWS:] else ""
-        yield Paragraph(f"Unchanged: {', '.join(functions[:_ROWS])}{rest}.", "faint", verbatim=True)
-    yield from (Paragraph(notice, "warning", verbatim=True) for notice in comparison.notices)
+        yield Paragraph(f"Unchanged: {', '.join(functions[:_ROWS])}{rest}.", "faint", quotes=())
+    yield from (Paragraph(notice, "warning", quotes=()) for notice in comparison.notices)
 
 
 def _unchanged_functions(comparison: Comparison) -> list[str]:

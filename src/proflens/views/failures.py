@@ -38,7 +38,7 @@ def parts(tables: Tables) -> Iterator[Part]:
         sentence += (f" ({who})" if who else "") + (f", with {state}." if state else ".")
         if (unused := (failure.reserved or 0) - (failure.live or 0)) >= failure.requested > 0:
             sentence += f" The allocator held {units.size(unused)} unused, but no piece of it could serve."
-        yield Paragraph(sentence, "warning", verbatim=True)
+        yield Paragraph(sentence, "warning", quotes=())
     if tables.out_of_memory:
         yield from _alive_parts(tables, tables.out_of_memory[-1])
 

@@ -87,7 +87,8 @@ def _imports(sources: Sources, imports: Sequence[Line], whole: int) -> Iterator[
         lead = "Most of the run was imports:" if time_ns > whole / 2 else "Imports took another"
         yield Paragraph(
             f"{lead} {units.duration(time_ns)} ({units.share(time_ns / whole)}), led by "
-            f"{labels.quoted(statement)} in {sources.place(slowest.file, slowest.line)}."
+            f"{labels.quoted(statement)} in {sources.place(slowest.file, slowest.line)}.",
+            quotes=(statement,),
         )
 
 
@@ -110,5 +111,6 @@ def _deferred_import(tables: Tables, role: Role, whole: int) -> Iterator[Part]:
         if time_ns >= _DEFERRED_SHARE * whole:
             yield Paragraph(
                 f"{units.duration(time_ns)} in {labels.function_name(caller.name)} was a one-time "
-                f"{labels.quoted(call.name)} by a library."
+                f"{labels.quoted(call.name)} by a library.",
+                quotes=(call.name,),
             )

@@ -2,10 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from proflens.model.rows import Call, Process, Role
 from proflens.model.tables import Tables
 from proflens.views import units
+
+# What `quoted` writes, and no stray backtick of a name beside it. web/src/text.tsx has the same.
+_ANY_QUOTE = r"`[^`\s](?:[^`]*[^`\s])?`|(``+) .+? \1"
 
 
 def place(file: str | None, line: int | None) -> str | None:
@@ -57,6 +61,16 @@ def quoted(code: str) -> str:
     """In backticks; as in Markdown, more of them than it has in a row itself."""
     fence = "`" * (1 + max(map(len, re.findall("`+", code)), default=0))
     return f"{fence} {code.strip()} {fence}" if fence[1:] else f"`{code.strip()}`"
+
+
+def pieces(sentence: str, quotes: Iterable[str] | None) -> list[str]:
+    """Text and code in turn. The code is those of `quotes` that were `quoted`; with None, all that was."""
+    wanted = _ANY_QUOTE if quotes is None else "|".join(re.escape(quoted(code)) for code in quotes)
+    found, start = list[str](), 0
+    for match in re.finditer(rf"(?<![^\s(])(?:{wanted})(?![`\w])", sentence, re.DOTALL) if wanted else ():
+        found += sentence[start : match.start()], match[0].strip("`").strip()
+        start = match.end()
+    return [*found, sentence[start:]]
 
 
 def joined(*phrases: str | None) -> str:

@@ -209,7 +209,7 @@ class ModuleTree:
                 f"Selected total: {units.duration(together)}, "
                 f"{units.share(fraction(together, self._whole) or 0)} of all.",
                 "strong",
-                verbatim=True,
+                quotes=(),
             )
         if self._folded:
             yield Paragraph(

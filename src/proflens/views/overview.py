@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from proflens.analysis.peaks import highest_peaks
 from proflens.model.tables import Tables
+from proflens.recorder import measures
 from proflens.views import endings, labels, units
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.sources import Sources
@@ -55,7 +56,7 @@ def opening(tables: Tables) -> Iterator[Part]:
     # Nothing of these was lost, but their figures are those of a shorter run.
     stopped = [p for p in mains if p.complete and p.ending not in (None, "exec", "outlived")]
     for process in [p for p in stopped if p.ending != "exit" or p.last_file][:_UNFINISHED]:
-        yield Paragraph(endings.unfinished(tables, process), "warning", verbatim=True)
+        yield Paragraph(endings.unfinished(tables, process), "warning", quotes=())
 
 
 def _unfinished(tables: Tables) -> Iterator[Part]:
@@ -67,7 +68,7 @@ def _unfinished(tables: Tables) -> Iterator[Part]:
     for process in processes[:_UNFINISHED]:
         text = sources.line(process.last_file, process.last_line)
         sentence = endings.unfinished(tables, process)
-        yield Paragraph(f"{sentence[:-1]}: {text.strip()}" if text else sentence, "warning", verbatim=True)
+        yield Paragraph(f"{sentence[:-1]}: {text.strip()}" if text else sentence, "warning", quotes=())
     if more := len(processes[_UNFINISHED:]):
         yield Paragraph(f"{units.counted(more, 'more process', 'more processes')} did not finish.", "warning")
 
@@ -75,4 +76,4 @@ def _unfinished(tables: Tables) -> Iterator[Part]:
 def notices(tables: Tables) -> Iterator[Part]:
     if tables.notices:
         yield Heading("Notices")
-        yield from (Paragraph(notice, "warning") for notice in tables.notices)
+        yield from (Paragraph(notice, "warning", quotes=measures.NAMES) for notice in tables.notices)

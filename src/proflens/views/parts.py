@@ -38,7 +38,8 @@ class Paragraph:
     tone: Tone = "plain"
     indent: int = 0  # in a terminal
     hanging: bool = False  # the first line is not indented
-    verbatim: bool = False  # its backticks are the user's, and quote nothing
+    # Where a user's text stands outside backticks: all the code that is quoted. Other backticks are text.
+    quotes: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ function selection({ nodes, wholeNs }: ModuleTree, selector: string) {
   try {
     matches = select(nodes, selector);
   } catch (error) {
-    return { status: `${(error as Error).message} ${FORMS}`, invalid: true };
+    return { status: `${(error as Error).message} `, invalid: true };
   }
   if (!matches.size) {
     const classes = [...new Set(nodes.map(({ className }) => className))].sort();
@@ -85,7 +85,8 @@ function Tree({ tree, route }: { tree: ModuleTree; route: Route }) {
           invalid={chosen?.invalid}
         />
         <p role="status" class={matches ? "" : "faint"}>
-          <Prose text={chosen?.status ?? FORMS} />
+          {chosen?.status}
+          {(!chosen || chosen.invalid) && <Prose text={FORMS} />}
         </p>
       </div>
       <DataTable

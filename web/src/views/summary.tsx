@@ -2,7 +2,7 @@ import { Chart } from "../chart";
 import type { Finding, Report } from "../data";
 import { Absent, Cards, Parts } from "../parts";
 import { go, Link } from "../route";
-import { Code, Prose, useLineRoute } from "../text";
+import { Code, Prose, Sentence, useLineRoute } from "../text";
 
 const KIND_NAMES: Record<string, string> = { peak: "Peak memory" };
 
@@ -19,7 +19,7 @@ export function FindingText({ finding, advises }: FindingProps) {
       <span class={`tag ${tone}`}>{name}</span>
       <div class="message">
         <p>
-          <Prose text={finding.message} />
+          <Sentence pieces={finding.message} />
         </p>
         {advises && finding.advice && (
           <p class="faint">

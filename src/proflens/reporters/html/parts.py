@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from numbers import Real
 
+from proflens.views.labels import pieces
 from proflens.views.parts import Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record
 
@@ -14,9 +15,7 @@ def encoded(parts: Iterable[Part]) -> list[Record]:
         if isinstance(part, Heading):
             found.append({"type": "heading", "text": part.text, "detail": part.detail, "level": part.level})
         elif isinstance(part, Paragraph):
-            found.append(
-                {"type": "paragraph", "text": part.text, "tone": part.tone, "verbatim": part.verbatim}
-            )
+            found.append({"type": "paragraph", "pieces": pieces(part.text, part.quotes), "tone": part.tone})
         elif isinstance(part, Table) and part.rows:
             found.append(table(part))
     return found

@@ -19,6 +19,7 @@ from proflens.views import (
     ranks,
     summary,
 )
+from proflens.views.labels import pieces
 from proflens.views.lines import NO_LINES
 from proflens.views.modules import leads
 from proflens.views.parts import Heading, Paragraph, Part
@@ -77,7 +78,7 @@ def _finding(sources: Sources, finding: Finding) -> Record:
         "kind": finding.kind,
         "alarm": finding.alarm,
         "ofMemory": finding.device is not None,
-        "message": finding.message,
+        "message": pieces(finding.message, finding.quotes),
         "advice": finding.advice,
         "place": sources.place(finding.file, finding.line),
         "source": (sources.line(finding.file, finding.line) or "").strip(),

@@ -35,7 +35,9 @@ def ranked(tables: Tables) -> list[Finding]:
 def records(tables: Tables) -> list[Record]:
     return [
         {name: value for name, value in fields.items() if value is not None or name in _ALWAYS_THERE}
-        for fields in (record(finding, "details", "gain") | finding.details for finding in ranked(tables))
+        for fields in (
+            record(finding, "details", "gain", "quotes") | finding.details for finding in ranked(tables)
+        )
     ]
 
 
@@ -51,10 +53,12 @@ def parts(tables: Tables) -> Iterator[Part]:
     yield Heading("Findings")
     sources = Sources(tables)
     for number, finding in enumerate(alarms[:_SHOWN], 1):
-        yield Paragraph(f"{number}. {finding.message}", "strong", indent=3, hanging=True)
+        yield Paragraph(
+            f"{number}. {finding.message}", "strong", indent=3, hanging=True, quotes=finding.quotes
+        )
         if text := sources.line(finding.file, finding.line):
             place = sources.place(finding.file, finding.line)
-            yield Paragraph(f"{place}  {text.strip()}", "faint", indent=3, verbatim=True)
+            yield Paragraph(f"{place}  {text.strip()}", "faint", indent=3, quotes=())
         if finding.advice:
             yield Paragraph(finding.advice, indent=3)
     if more := len(alarms[_SHOWN:]):

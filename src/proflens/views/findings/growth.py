@@ -26,6 +26,7 @@ def find(tables: Tables) -> Iterator[Finding]:
         yield Finding(
             kind="growth",
             message=" ".join(_sentences(growth, "" if is_alone else labels.process_name(tables, process))),
+            quotes=tuple(filter(None, (growth.holder, growth.path))),
             advice=None if is_result else _advice(growth),
             file=file,
             line=line,

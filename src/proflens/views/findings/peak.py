@@ -32,6 +32,7 @@ def find(tables: Tables) -> Iterator[Finding]:
         yield Finding(
             kind="peak",
             message=message,
+            quotes=tuple(block.expression for block in widened[:1] if block.expression),
             advice=advice,
             file=peak.file,
             line=peak.line,

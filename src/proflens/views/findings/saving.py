@@ -35,6 +35,7 @@ def _finding(saving: Saving, peak: Peak) -> Finding:
     return Finding(
         kind="saving",
         message=f"{message}.",
+        quotes=(edit,),
         advice=f"Nothing reads {'these values' if names[1:] else 'this value'} again. "
         f"That is {units.share(share)} of the {units.size(peak.bytes)} peak.",
         file=saving.file,
