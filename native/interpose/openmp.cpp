@@ -108,7 +108,15 @@ constexpr Signature kSignatures[] = {
     {"GOMP_barrier", 0, Kind::kBarrier},
     {"GOMP_loop_end", 0, Kind::kBarrier},
     {"GOMP_sections_end", 0, Kind::kBarrier},
+    {"GOMP_barrier_cancel", 0, Kind::kBarrier},
+    {"GOMP_loop_end_cancel", 0, Kind::kBarrier},
+    {"GOMP_sections_end_cancel", 0, Kind::kBarrier},
     {"__kmpc_barrier", 2, Kind::kBarrier},
+    {"__kmpc_cancel_barrier", 2, Kind::kBarrier},
+    {"__kmpc_copyprivate", 6, Kind::kBarrier},
+    {"__kmpc_reduce", 7, Kind::kBarrier},
+    {"__kmpc_reduce_nowait", 7, Kind::kBarrier},  // a large team does wait in it
+    {"__kmpc_end_reduce", 3, Kind::kBarrier},
 };
 
 // Wheels bring renamed copies of libgomp, and a library must keep the one that it was linked with.
@@ -123,9 +131,9 @@ int on_call(size_t index, Word first, va_list rest) {
   if (signature.kind == Kind::kBarrier) {
     Ticks* waited = idle;
     Ticks start = waited ? now() : 0, before = waited ? *waited : 0;
-    call_with<void>(real[index], arguments);
+    int result = call_with<int>(real[index], arguments);
     if (waited) *waited = before + now() - start;
-    return 0;
+    return result;
   }
   if (!records_regions()) return call_with<int>(real[index], arguments);
   auto* data = reinterpret_cast<Word*>(arguments[1]);

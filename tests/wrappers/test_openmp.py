@@ -176,3 +176,54 @@ def test_torch_s_regions(sandbox):
     )
     row = regions(report)["add"]
     assert (row["count"], row["line"], row["metrics"]["threads"]["max"]) == (5, None, 2)
+
+
+# All in which a thread waits for its team, with the number of arguments of each.
+BARRIERS = {
+    **dict.fromkeys(("GOMP_barrier", "GOMP_loop_end", "GOMP_sections_end"), 0),
+    **dict.fromkeys(("GOMP_barrier_cancel", "GOMP_loop_end_cancel", "GOMP_sections_end_cancel"), 0),
+    "__kmpc_barrier": 2,
+    "__kmpc_cancel_barrier": 2,
+    "__kmpc_copyprivate": 6,
+    "__kmpc_reduce": 7,
+    "__kmpc_reduce_nowait": 7,
+    "__kmpc_end_reduce": 3,
+}
+
+
+def test_no_barrier_is_busy_and_each_keeps_its_arguments_and_result(sandbox, build):
+    """A stand-in runs a team's two members in turn, so that a manual clock can say how long each took."""
+    runtime = """
+        void (*spend)(void); int works;
+        void GOMP_parallel(void body(void*), void* data) { for (works = 0; works < 2; ++works) body(data); }
+        """
+    program = "extern void (*spend)(void); extern int works; void GOMP_parallel(void*, void*); int result;"
+    for name, count in BARRIERS.items():
+        words = [f"word{i}" for i in range(count)]
+        parameters = ", ".join(f"long {word}" for word in words) or "void"
+        runtime += f"int {name}({parameters}) {{ spend(); return {' + '.join(['1', *words])}; }}"
+        program += f"""
+            int {name}({parameters});
+            static void in{name}(void* data) {{
+              if (works) spend(); else result = {name}({", ".join(str(2 << i) for i in range(count))});
+            }}
+            int at{name}(void (*given)(void)) {{ spend = given; GOMP_parallel(in{name}, 0); return result; }}
+            """
+    sandbox.python(
+        "-c",
+        f"""if True:
+        import ctypes, proflens
+        from proflens.recorder import _native
+        library = ctypes.CDLL({build("program", program, build("runtime", runtime))!r})
+        spend = ctypes.CFUNCTYPE(None)(lambda: _native.advance_clock(100))
+        _native.use_manual_clock(True)
+        with proflens.record("ranges", wrap="openmp") as run:
+            for name, count in {BARRIERS}.items():
+                with proflens.Range(name):
+                    assert library["at" + name](spend) == (2 << count) - 1, name
+        run.profile.save("barriers.proflens")
+        """,
+    )
+    found = regions(sandbox.report("barriers.proflens"))
+    imbalance = {name: row["metrics"]["imbalance"]["sum"] for name, row in found.items()}
+    assert imbalance == dict.fromkeys(BARRIERS, 50)
