@@ -155,7 +155,9 @@ size_t hook_torch_waits() {
       make_patch("_ZN4c10d7Reducer21finalize_bucket_denseERNS0_6BucketE", on_copy_bucket, real_copy_bucket),
   });
 #undef PROFLENS_WAIT
-  return waits.apply();
+  size_t slots = waits.apply();
+  // Only gloo's are optional. Without any of the others, a time would be missing or too long.
+  return waits.patches[0].slots && waits.patches[3].slots && waits.patches[4].slots ? slots : 0;
 }
 
 }  // namespace proflens

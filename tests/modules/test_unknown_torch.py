@@ -58,6 +58,12 @@ def unknown_ranges(monkeypatch):
     monkeypatch.setattr(pytorch, "Range", lambda name: torch._dynamo.graph_break() or nullcontext())
 
 
+def another_compiler_entry(monkeypatch):
+    torch.compiler.reset()
+    entry = torch._dynamo.convert_frame.CatchErrorsWrapper.__call__
+    monkeypatch.setattr(entry, "__code__", entry.__code__.replace(co_qualname="Renamed.__call__"))
+
+
 OPTIMIZERS, C10D = sys.modules["torch.optim.optimizer"], torch.distributed.distributed_c10d
 NO_SLOTS = replacing(_native, "hook_wrappers", lambda family: 0)
 
@@ -76,6 +82,9 @@ CASES = [
     ),
     ("torch.compile", unknown_ranges, "breaks the graph"),
     ("torch.distributed", replacing(collectives, "_size_of", None), "were not recorded"),
+    ("compile time", another_compiler_entry, "not told from running"),
+    ("DDP", NO_SLOTS, "waits in an unknown way"),
+    ("DDP", replacing(nn.parallel, "DistributedDataParallel", lambda model: model), "gradients is not seen"),
     ("--wrap openmp", replacing(torch, "ones", lambda size: None), "was not seen"),
 ]
 

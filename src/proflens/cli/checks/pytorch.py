@@ -1,8 +1,12 @@
 """What is assumed of torch, as far as it shows without a GPU."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from proflens.api.recording import record
 from proflens.cli.checks import (
     SIZE,
     Absent,
@@ -14,7 +18,7 @@ from proflens.cli.checks import (
     import_torch,
     report_of,
 )
-from proflens.recorder import _native
+from proflens.recorder import _native, wrappers
 from proflens.recorder.ranges import Range
 
 
@@ -100,6 +104,13 @@ def _steps() -> str:
     return "input, forward, backward and optimizer are seen"
 
 
+def _compiled(function: Any, backend: Any) -> Any:
+    try:
+        return import_torch().compile(function, backend=backend)
+    except RuntimeError as refusal:  # this torch cannot compile on this Python
+        raise Absent(str(refusal)) from None
+
+
 @check("torch.compile")
 def _compiler() -> str:
     torch = import_torch()
@@ -114,10 +125,7 @@ def _compiler() -> str:
         graphs.append(graph.code)
         return graph
 
-    try:
-        compiled = torch.compile(annotated, backend=backend)
-    except RuntimeError as refusal:  # this torch cannot compile on this Python
-        raise Absent(str(refusal)) from None
+    compiled = _compiled(annotated, backend)
     compiled(torch.ones(2))
     if not graphs:
         raise Absent("torch.compile is switched off")
@@ -125,26 +133,69 @@ def _compiler() -> str:
     return "ranges break no graph"
 
 
+@check("compile time")
+def _compile_time() -> str:
+    values, graphs = import_torch().ones(2), []
+
+    def backend(graph: Any, inputs: Any) -> Any:
+        graphs.append(graph)
+        return graph
+
+    compiled = _compiled(lambda tensor: tensor + 1, backend)
+    with record("calls") as run:
+        compiled(values)
+    if not graphs:
+        raise Absent("torch.compile is switched off")
+    calls = run.profile._tables.calls
+    is_one_node = not any(call.name == backend.__qualname__ for call in calls)
+    expect(is_one_node and any(call.is_compilation for call in calls), "compiling is not told from running")
+    return "compiling is one node, told from running"
+
+
+@contextmanager
+def _group_of_one() -> Iterator[None]:
+    distributed = import_torch().distributed
+    if not distributed.is_available() or not distributed.is_gloo_available():
+        raise Absent("this torch is built without torch.distributed or gloo")
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
 @check("torch.distributed")
 def _collectives() -> str:
     torch = import_torch()
-    distributed = torch.distributed
-    if not distributed.is_available() or not distributed.is_gloo_available():
-        raise Absent("this torch is built without torch.distributed or gloo")
-
     values = torch.ones(100)  # outlives the group: torch 2.0 deadlocks if gloo's thread has to free it
 
     def reduce() -> None:
-        distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
-        try:
-            distributed.all_reduce(values)
-        finally:
-            distributed.destroy_process_group()
+        with _group_of_one():
+            torch.distributed.all_reduce(values)
 
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     report = report_of(reduce, "calls")
     rows = report["communication"]
     expect([row["bytes"] for row in rows] == [400], "an all_reduce was not seen", report)
     expect(rows[0]["time_ns"] is not None, "counts and bytes are seen, but not when a collective ends")
     expect("c10d::Work::wait" in call_names(report, "native"), "the wait for a collective is not seen")
     return "counts, bytes, time and waiting are seen, with gloo"
+
+
+@check("DDP")
+def _gradient_wait() -> str:
+    torch = import_torch()
+
+    def step() -> Report:
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+        return report_of(lambda: model(torch.ones(1, 2)).sum().backward(), "calls")
+
+    with _group_of_one():
+        report = step()
+        gc.collect()  # were the model the group's last owner, it would join gloo's threads with the GIL held
+    is_seen = "c10d::Reducer::finalize_backward" in call_names(report, "native")
+    is_patched = _native.hook_wrappers(wrappers.TORCH_WAITS)
+    expect(
+        is_seen and is_patched, "the wait for gradients is not seen, or not told from copying them", report
+    )
+    return "the wait for gradients is seen"
