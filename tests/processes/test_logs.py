@@ -139,3 +139,25 @@ def test_two_jobs_with_one_output_lose_nothing(sandbox):
     ]
     assert sorted(command.split()[-1] for command in commands) == ["first", "second"]
     assert not (sandbox.folder / "out.proflens.parts").exists()
+
+
+def test_the_temporary_folder_of_a_killed_process_goes_with_the_next_recording(sandbox):
+    temporary = sandbox.write("temporary/proflens-notes/kept", "").parents[1]
+    program = """
+import os, subprocess, sys, proflens
+with proflens.record() as run:
+    exec(sys.argv[1])
+run.profile.save("saved.proflens")
+"""
+
+    def left_after(action, status=0):
+        sandbox.python("-c", program, action, env={"TMPDIR": str(temporary)}, status=status)
+        return {path.name for path in temporary.iterdir()} - {"proflens-notes"}
+
+    killed = left_after("os.fork() or os._exit(0); os.wait(); os.kill(os.getpid(), 9)", -signal.SIGKILL)
+    assert len(killed) == 1
+    # A recording that starts inside this one leaves its folder alone.
+    inner = "import proflens; proflens.record().start().stop()"
+    assert left_after(f"subprocess.run([sys.executable, '-c', {inner!r}], check=True)") == set()
+    assert len(sandbox.report("saved.proflens")["processes"]) == 2
+    assert (temporary / "proflens-notes/kept").exists()

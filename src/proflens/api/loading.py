@@ -11,6 +11,7 @@ from proflens.errors import ProflensError, cause_of
 from proflens.files import StrPath
 from proflens.model.builder import Builder
 from proflens.model.tables import Tables
+from proflens.recorder import scratch
 from proflens.storage import job_logs, profile_file
 
 _HEAD = 4096
@@ -89,7 +90,7 @@ def _read_pipe(path: str) -> list[Tables]:
     """Readers seek and open a file more than once, so a pipe is copied first."""
     with (
         open(path, "rb") as pipe,
-        tempfile.TemporaryDirectory(prefix="proflens-") as folder,
+        tempfile.TemporaryDirectory(prefix=scratch.prefix_in(tempfile.gettempdir())) as folder,
         open(os.path.join(folder, os.path.basename(path)), "wb") as copy,  # reports show this name
     ):
         head = pipe.read(_HEAD)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from proflens.cli.supervisor import Outcome
 from proflens.errors import ProflensError, cause_of
-from proflens.recorder import launchers
+from proflens.recorder import launchers, scratch
 from proflens.recorder.job import ENDED_SUFFIX, PARTS_SUFFIX, Job
 from proflens.recorder.request import Request
 from proflens.recorder.survivors import close_job
@@ -39,7 +39,7 @@ class JobFolder:
         if not self._is_shared:
             import tempfile
 
-            return tempfile.mkdtemp(prefix="proflens-")
+            return tempfile.mkdtemp(prefix=scratch.prefix_in(tempfile.gettempdir()))
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(6).hex()}"
         folder = os.path.abspath(os.path.join(self._output + PARTS_SUFFIX, name))
         try:

@@ -8,6 +8,8 @@ from __future__ import annotations
 import marshal
 import os
 
+from proflens.recorder import scratch
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import MutableMapping
@@ -55,7 +57,8 @@ class Job:
         for parent in (os.environ.get("TMPDIR"), "/tmp", "/dev/shm"):
             try:
                 if parent:
-                    folder = os.path.join(os.path.abspath(parent), f"proflens-{os.urandom(8).hex()}")
+                    name = scratch.prefix_in(parent) + os.urandom(8).hex()
+                    folder = os.path.join(os.path.abspath(parent), name)
                     os.mkdir(folder, 0o700)
                     return cls(folder, request, has_main=True)
             except OSError:

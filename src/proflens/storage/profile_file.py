@@ -15,6 +15,7 @@ from proflens.errors import ProflensError, cause_of
 from proflens.files import StrPath, replace_whole
 from proflens.model.builder import TABLE_TYPES
 from proflens.model.tables import Tables
+from proflens.recorder import scratch
 from proflens.storage import versions
 from proflens.storage.sql_tables import read_table, write_table
 
@@ -35,7 +36,10 @@ _DAMAGE = (
 
 def write_profile(tables: Tables, path: StrPath) -> None:
     # SQLite's locks fail on shared folders, so the database is built on the local disk.
-    with replace_whole(path) as stream, tempfile.TemporaryDirectory(prefix="proflens-") as folder:
+    with (
+        replace_whole(path) as stream,
+        tempfile.TemporaryDirectory(prefix=scratch.prefix_in(tempfile.gettempdir())) as folder,
+    ):
         local = os.path.join(folder, "profile")
         try:
             _build(tables, local)
