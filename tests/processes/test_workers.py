@@ -84,7 +84,7 @@ def test_subprocesses_are_recorded_through_a_shell_and_others_leave_no_trace(san
 
 def test_data_loader_workers_have_every_sample_even_beside_torchs_profiler(sandbox):
     report = sandbox.run("""
-        import torch
+        import pathlib, time, torch
         class Squares(torch.utils.data.Dataset):
             def __len__(self):
                 return 24
@@ -95,6 +95,10 @@ def test_data_loader_workers_have_every_sample_even_beside_torchs_profiler(sandb
         theirs.export_chrome_trace("trace.json")
         kept = torch.utils.data.DataLoader(Squares(), num_workers=2, persistent_workers=True)
         list(kept)
+        for worker in kept._iterator._workers:  # torch ends them in a signal handler, so they must be idle
+            threads = pathlib.Path(f"/proc/{worker.pid}/task")
+            while any(") S " not in stat.read_text() for stat in threads.glob("*/stat")):
+                time.sleep(0.01)
     """)
     assert line(report, "index**2", "worker")["hits"] == 48
     assert (len(endings(report, "worker")), report["complete"]) == (4, True)
