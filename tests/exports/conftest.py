@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+from garbage import earlier_garbage_frozen  # noqa: F401
 from programs import MIB, MS
 
 import proflens

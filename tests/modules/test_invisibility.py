@@ -245,6 +245,7 @@ def test_tracing_is_not_a_call():
 
 def test_the_search_for_a_model_holds_no_tuple_that_another_thread_is_building():
     """CPython raises SystemError if a tuple that it must resize has a second reference."""
+    gc.unfreeze()  # the search must last long enough for the other thread to run
     done = threading.Event()
 
     def build():

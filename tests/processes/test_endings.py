@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from garbage import earlier_garbage_frozen  # noqa: F401
 from programs import MIB, calls, line
 from running import endings, profiled, until
 

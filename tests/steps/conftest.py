@@ -1,5 +1,6 @@
 import pytest
 import torch
+from garbage import earlier_garbage_frozen  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from garbage import earlier_garbage_frozen  # noqa: F401
 from programs import MIB
 
 import proflens

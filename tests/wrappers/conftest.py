@@ -1,6 +1,7 @@
 import subprocess
 
 import pytest
+from garbage import earlier_garbage_frozen  # noqa: F401
 
 
 @pytest.fixture(scope="session")

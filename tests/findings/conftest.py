@@ -1,0 +1,1 @@
+from garbage import earlier_garbage_frozen  # noqa: F401
