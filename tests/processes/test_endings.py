@@ -60,7 +60,7 @@ def test_nothing_is_lost_and_the_status_is_a_plain_runs(sandbox, statement, stat
     assert (line(report, "held.append")["hits"], line(report, "# END")["hits"]) == (3, 1)
     assert report["memory"]["cpu"]["blocks"][0]["line"] == line(report, "held.append")["line"]
     still_open = [row for row in report["lines"] if row["source"] == "fill()"] + calls(report, "fill")
-    assert [row["memory"]["cpu"]["net"] // MIB for row in still_open] == [24, 24]
+    assert [round(row["memory"]["cpu"]["net"] / MIB) for row in still_open] == [24, 24]
     if words:
         assert process["last_line"] == line(report, "# END")["line"]
         assert words in " ".join(result.stderr.split())
