@@ -95,6 +95,8 @@ class CheckpointThread {
     SignalsBlocked inherited;  // so that the new thread never takes one of the program's signals
     auto entry = [](void* self) -> void* { return static_cast<CheckpointThread*>(self)->run(), nullptr; };
     running_ = pthread_create(&thread_, nullptr, entry, this) == 0;
+    // Other processes find it by its name, and must not depend on its having had a turn yet.
+    if (running_) pthread_setname_np(thread_, kLogThreadName);
   }
 
   void stop() {
@@ -145,7 +147,6 @@ class CheckpointThread {
   void run() {
     Unseen unseen;
     id_ = syscall(SYS_gettid);
-    pthread_setname_np(pthread_self(), kLogThreadName);
     while (!stopping_) {
       if (unsigned asked = endings_asked_; asked != endings_written_) {
         std::lock_guard guard(writing);
