@@ -96,7 +96,8 @@ class CheckpointThread {
     auto entry = [](void* self) -> void* { return static_cast<CheckpointThread*>(self)->run(), nullptr; };
     running_ = pthread_create(&thread_, nullptr, entry, this) == 0;
     // Other processes find it by its name, and must not depend on its having had a turn yet.
-    if (running_) pthread_setname_np(thread_, kLogThreadName);
+    bool named = running_ && pthread_setname_np(thread_, kLogThreadName) == 0;
+    if (named) bytes_logged += sizeof kLogThreadName - 1;  // which glibc has written to /proc
   }
 
   void stop() {

@@ -143,6 +143,19 @@ def test_bytes_read_and_written_leave_out_the_profilers_own(sandbox):
             assert metrics[metric]["min"] == metrics[metric]["max"] == size * times, (name, metric)
 
 
+def test_a_fork_writes_nothing_although_it_restarts_the_logs_thread(sandbox):
+    source = """
+        import os
+        from proflens import Range
+
+        with Range("fork", metrics="wchar"):
+            os.fork() or os._exit(0)
+        os.wait()
+    """
+    (fork,) = calls(sandbox.run(source, "--measure", "ranges"), "fork")
+    assert fork["metrics"]["written_char"]["max"] == 0
+
+
 def test_resident_and_virtual_size():
     kept = []
     grown = measure(lambda: kept.append(touch(64 * MIB)), "page_rss virtual_memory current_peak_rss")
