@@ -18,7 +18,10 @@ class Session;
 class Budget {
  public:
   Budget(int64_t allowance_ns, double share) : left_(allowance_ns), share_(share) {}
-  bool has_time() const { return left_ + share_ * (nanoseconds(CLOCK_MONOTONIC) - start_) > 0; }
+  bool has_time() const {
+    if (clock_source == ClockSource::kManual) return true;  // under which nothing takes time
+    return left_ + share_ * (nanoseconds(CLOCK_MONOTONIC) - start_) > 0;
+  }
   void add(int64_t ns) { left_ += ns; }
 
  private:

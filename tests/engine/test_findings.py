@@ -20,6 +20,12 @@ def spike(mib=16):
 """
 
 
+@pytest.fixture(autouse=True)
+def unhurried(advance, monkeypatch):
+    """Looks keep to a budget of time, so a slow machine would find less."""
+    monkeypatch.setattr(peak, "_NAMING_ALLOWANCE", float("inf"))
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "program.py"
