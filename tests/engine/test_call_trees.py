@@ -205,13 +205,15 @@ def test_a_signal_handler_that_raises_leaves_no_range_open():
     def work():
         for _ in range(200):
             with contextlib.suppress(ZeroDivisionError):
-                armed.append(ZeroDivisionError)
+                with region:
+                    armed.append(ZeroDivisionError)
+                    # Repeated slowly: on a slow machine, a quick series leaves no time between its signals.
+                    signal.setitimer(signal.ITIMER_REAL, 1e-4, 0.1)
                 while True:  # on 3.13, the jump back of a loop with a condition is outside the handler
                     with region:
                         pass
 
     before = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
     try:
         report = tree_of(work, "ranges")
     finally:
