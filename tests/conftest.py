@@ -26,3 +26,11 @@ def advance():
     _native.use_manual_clock(True)
     yield _native.advance_clock
     _native.use_manual_clock(False)
+
+
+@pytest.fixture
+def unhurried(advance, monkeypatch):
+    """Looks keep to a budget of time, so a slow machine would find less."""
+    from proflens.recorder.probes.explainer import peak
+
+    monkeypatch.setattr(peak, "_NAMING_ALLOWANCE", float("inf"))

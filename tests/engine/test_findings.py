@@ -11,6 +11,8 @@ from proflens.analysis.savings import MARGIN
 from proflens.recorder.probes.explainer import growth, peak
 from proflens.views.findings import saving
 
+pytestmark = pytest.mark.usefixtures("unhurried")
+
 HELPERS = """\
 import numpy as np
 def big(mib=8):
@@ -18,12 +20,6 @@ def big(mib=8):
 def spike(mib=16):
     return big(mib).sum()
 """
-
-
-@pytest.fixture(autouse=True)
-def unhurried(advance, monkeypatch):
-    """Looks keep to a budget of time, so a slow machine would find less."""
-    monkeypatch.setattr(peak, "_NAMING_ALLOWANCE", float("inf"))
 
 
 @pytest.fixture

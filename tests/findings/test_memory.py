@@ -84,7 +84,7 @@ def test_savings(workload, case, mib):
 
 
 @pytest.mark.parametrize("seeds", SEEDS, ids=str)
-def test_advice_on_random_programs_saves_what_it_promises(tmp_path, seeds):
+def test_advice_on_random_programs_saves_what_it_promises(tmp_path, seeds, unhurried):
     check_advice(tmp_path, seeds, "torch")
 
 
