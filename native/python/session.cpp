@@ -19,10 +19,13 @@ namespace {
 // dataclasses, namedtuple and attrs compile a method from text, and then name only its function.
 Text name_of_generated(PyCodeObject* code, const void* frame) {
   const PyFunctionObject* function = function_run_by(frame);
-  Text name =
-      text_of(function && function->func_code == reinterpret_cast<PyObject*>(code) ? function->func_qualname
-                                                                                   : code->co_qualname);
-  return starts_with(name, "__create_fn__.") ? text_of(code->co_name) : name;
+  Text own = text_of(code->co_name), name = text_of(code->co_qualname);
+  if (function && function->func_code == reinterpret_cast<PyObject*>(code)) {
+    // A decorator's wrappers share their code, and each bears the name of what it wraps.
+    bool wraps = function->func_dict && PyDict_GetItemString(function->func_dict, "__wrapped__");
+    if (!wraps) name = text_of(function->func_qualname);
+  }
+  return starts_with(name, "__create_fn__.") ? own : name;
 }
 
 // Work that the program would not have done, timed rather than estimated.

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import cProfile
 import dataclasses
+import functools
 import json
 import math
 import signal
@@ -309,3 +310,12 @@ def test_generated_methods_are_named_after_their_classes():
         "__repr__": 1,  # only its wrapper is given the name of the class
         "Pair.__new__": 1,
     }
+
+
+def test_generated_wrappers_that_share_their_code_are_not_named_after_the_first():
+    names = {"wraps": functools.wraps}
+    exec("def decorate(inner): return wraps(inner)(lambda: inner())", names)
+    first, second = map(names["decorate"], (dict, list))
+    report = tree_of(lambda: (first(), second()))
+    generated = {row["name"]: row["count"] for row in report["calls"] if row["file"] == "<string>"}
+    assert generated == {"decorate.<locals>.<lambda>": 2}
