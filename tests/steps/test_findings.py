@@ -66,9 +66,32 @@ def test_one_stall_makes_no_straggler():
 
 
 def test_one_stall_of_a_victim_does_not_turn_the_blame_on_it():
-    job = handmade.together(rank(0, 3100, 1500, longest_wait=75), rank(1, 1600, 3000, longest_wait=3000))
+    slow = rank(1, 1600, 3000, longest_wait=3000)
+    victim = rank(0, 100, 1500, longest_wait=75, start_up=3000)
+    (finding,) = of_kind(handmade.together(victim, slow), "straggler")
+    assert (finding.rank, finding.line, finding.time_ns) == (1, 2, 1500 * MS)
+    # A stall on the very line that would be the proof leaves none.
+    assert not of_kind(handmade.together(rank(0, 3100, 1500, longest_wait=75), slow), "straggler")
+
+
+def test_a_rank_that_is_late_now_and_then_is_charged_with_all_of_the_wait():
+    job = handmade.together(rank(0, 2600, 1201, longest_wait=600), rank(1, 3800, 1, longest_wait=1))
     (finding,) = of_kind(job, "straggler")
-    assert (finding.rank, finding.time_ns) == (1, 1500 * MS)
+    assert (finding.rank, finding.time_ns) == (1, 1200 * MS)
+
+
+def test_equal_waits_make_no_straggler_however_they_are_spread():
+    job = handmade.together(rank(0, 2000, 2000, longest_wait=2000), rank(1, 2000, 2000, longest_wait=1000))
+    assert not of_kind(job, "straggler")
+
+
+@pytest.mark.parametrize(("loading_ms", "alarms"), [(4000, 1), (1000, 0)])
+def test_one_long_wait_for_input_counts_if_the_workers_never_rested(loading_ms, alarms):
+    split, outliers = {"input": 2000 * MS, "other": 100 * MS}, {"input": 1995 * MS}
+    main = handmade.built(Steps(process=0, count=7, time_ns=2100 * MS, split=split, outliers=outliers))
+    fetch = call(1, None, "_MapDatasetFetcher.fetch", library=True, time_ns=loading_ms * MS)
+    workers = [handmade.built(fetch, role="worker") for _ in range(4)]
+    assert len(of_kind(handmade.together(main, *workers), "input_bound")) == alarms
 
 
 def test_a_librarys_late_import_is_no_hot_line():

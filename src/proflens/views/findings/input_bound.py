@@ -24,17 +24,21 @@ def find(tables: Tables) -> Iterator[Finding]:
     steps = merged_steps(tables)
     if not steps or not steps.time_ns:
         return
-    waited, usual = steps.split["input"], sum(row.usual("input") for row in tables.steps)
-    if not _is_bound(steps, len(tables.steps), usual):
+    waited = steps.split["input"]
+    if not _is_bound(steps, len(tables.steps), waited):
         return
     found = below(tables, lambda call: call.name in _FETCHES)
     tops = [node for node, is_top in found if is_top]
     loading = sum(node.call.time_ns or 0 for node in tops)
+    in_workers = any(node.role == "worker" for node in tops)
+    # One long wait may be a stall, or the only burst of a short run whose workers never rest.
+    workers = sum(process.role == "worker" for process in tables.processes)
+    never_rest = in_workers and loading / max(workers, 2) >= steps.time_ns / len(tables.steps)
+    usual = waited if never_rest else sum(row.usual("input") for row in tables.steps)
     overhead = min(sum(node.call.overhead_ns or 0 for node in tops) / max(loading, 1), _MOST_OVERHEAD)
     if not _is_bound(steps, len(tables.steps), usual * (1 - overhead)):
         return
     share, each = waited / steps.time_ns, waited / steps.count
-    in_workers = any(node.role == "worker" for node in tops)
     message = f"A step waits {units.duration(each)} for input, {units.share(share)} of its time."
     file, line = None, None
     if in_workers and loading < waited / 2:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from statistics import median
+from statistics import median, median_high
 
 from proflens.analysis import hotspots
 from proflens.analysis.causes import borrowed_time
@@ -19,25 +19,27 @@ _PROOF_SHARE = 0.8  # of that line's time, which the others must not spend there
 
 
 def find(tables: Tables) -> Iterator[Finding]:
-    waits, whole, steps = _waiting(tables)
+    waits, measured, whole, steps = _waiting(tables)
     if len(waits) < 2:
         return
     rank = min(waits, key=waits.__getitem__)
     # Several ranks can be slow, so the victims are those that wait at least as long as most.
-    others = sorted(ns for other, ns in waits.items() if other != rank)
-    usual = others[len(others) // 2]
+    usual = median_high(ns for other, ns in waits.items() if other != rank)
     lost = usual - waits[rank]
-    if lost < max(_LEAST_SHARE * whole, _LEAST_NS, _LEAST_NS_PER_STEP * steps):
+    least = max(_LEAST_SHARE * whole, _LEAST_NS, _LEAST_NS_PER_STEP * steps)
+    if lost < least:
         return
     victims = [other for other, ns in waits.items() if ns >= waits[rank] + lost / 2]
     line, excess = _cause(tables, rank, victims, steps, _CAUSE_SHARE * lost)
     # A slow network or a busy machine makes every rank wait, and unevenly. Then only a line is proof.
     if lost < usual / 2 and not (line and excess >= max(lost / 2, _PROOF_SHARE * hotspots.self_time(line))):
         return
+    lost_in_all = median_high(ns for other, ns in measured.items() if other != rank) - measured[rank]
     if excess < _CAUSE_SHARE * lost:
-        if not steps:  # the wait may be no more than a slow start
+        if not steps or lost_in_all < least:  # it may be no more than a slow start, or stalls on both sides
             return
         line = None
+    lost = max(lost, lost_in_all)  # which is less if a stall elsewhere made this rank wait too
 
     who = f"Rank {victims[0]} waits" if len(victims) == 1 else f"{len(victims):,} ranks wait"
     amount = f"{units.duration(lost / steps)} a step" if steps else units.duration(lost)
@@ -61,8 +63,8 @@ def find(tables: Tables) -> Iterator[Finding]:
     )
 
 
-def _waiting(tables: Tables) -> tuple[dict[int, float], float, int]:
-    """Each rank's wait, the time that it is a part of, and the steps in that time; 0 for a whole run."""
+def _waiting(tables: Tables) -> tuple[dict[int, float], dict[int, float], float, int]:
+    """Each rank's wait, without its longest and with it; the time around it; and its steps, 0 for a run."""
     ranks = {rank.rank: rank for rank in ranks_of(tables) if rank.waiting_ns is not None}
     rank_of = {p.id: p.rank for p in tables.processes if p.role == "main" and p.rank in ranks}
     stepped = {rank: row for row in tables.steps if (rank := rank_of.get(row.process)) is not None}
@@ -70,11 +72,12 @@ def _waiting(tables: Tables) -> tuple[dict[int, float], float, int]:
         count = max(min(row.count for row in stepped.values()), 1)
         scale = {rank: count / max(row.count, 1) for rank, row in stepped.items()}
         waits = {rank: row.usual("communication") * scale[rank] for rank, row in stepped.items()}
-        return waits, median(row.time_ns * scale[rank] for rank, row in stepped.items()), count
+        measured = {rank: row.split.get("communication", 0) * scale[rank] for rank, row in stepped.items()}
+        return waits, measured, median(row.time_ns * scale[rank] for rank, row in stepped.items()), count
     whole = max((rank.time_ns or 0 for rank in ranks.values()), default=0)
     imports = sum(hotspots.self_time(line) for line in tables.lines if hotspots.is_import(line))
     waits = {number: rank.waiting_ns or 0 for number, rank in ranks.items()}
-    return waits, max(whole - imports / max(len(tables.processes), 1), 1), 0
+    return waits, waits, max(whole - imports / max(len(tables.processes), 1), 1), 0
 
 
 def _cause(
