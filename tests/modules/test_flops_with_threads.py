@@ -68,7 +68,7 @@ def test_models_that_overlap_on_two_threads_each_get_their_own():
             first_ended.set()
         late.result()
     assert flops_by_class(run.profile) == {"Early": 128, "Late": 256}
-    assert "several threads at once" in run.profile.to_dict()["notices"][0]
+    assert "Another thread multiplied" in run.profile.to_dict()["notices"][0]
 
 
 def test_products_of_another_thread_are_not_taken_for_a_layers_own():
@@ -81,22 +81,15 @@ def test_products_of_another_thread_are_not_taken_for_a_layers_own():
     with ThreadPoolExecutor(1) as pool, proflens.record("modules") as run:
         Fused(4, 4)()
     assert flops_by_class(run.profile) == {"Fused": None}
+    assert "Another thread multiplied" in " ".join(run.profile.to_dict()["notices"])
 
 
-def test_a_program_with_one_thread_keeps_no_kernel(sandbox):
-    program = """
-        import torch, proflens
-
-        def has_kernel(*_):
-            print(torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "BackendSelect"))
-
-        layer = torch.nn.Linear(2, 2)
-        layer.register_forward_hook(has_kernel)
-        with proflens.record("modules"):
-            layer(torch.ones(3, 2))
-        has_kernel()
-    """
-    assert sandbox.python(sandbox.write("program.py", program)).stdout.split() == ["True", "False"]
+def test_kernels_are_off_but_stay_since_threads_of_torchs_own_cannot_be_seen():
+    during = []
+    with proflens.record("modules"):
+        Calls(lambda: during.append(products_reach_python()))()
+    assert (during, products_reach_python()) == ([True], False)
+    assert torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "BackendSelect")
 
 
 def test_a_model_that_runs_at_exit_after_torch_has_dropped_all_python_kernels(sandbox):

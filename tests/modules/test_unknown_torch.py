@@ -34,9 +34,20 @@ def calling_natively(monkeypatch):
     monkeypatch.setattr(nn.Module, "_wrapped_call_impl", print)
 
 
+def remove_kernels():
+    if flops._registration:
+        flops._registration.undo()
+        flops._registration = None
+
+
+@pytest.fixture(autouse=True)
+def no_broken_kernel_stays():
+    yield
+    remove_kernels()
+
+
 def with_kernels(monkeypatch, kernels):
-    monkeypatch.setattr(sys, "_current_frames", lambda: {0: None})  # or an idle thread keeps the old ones
-    flops.stop(print)
+    remove_kernels()
     monkeypatch.setattr(flops, "_try_kernels", flops._try_kernels.__wrapped__)
     monkeypatch.setattr(flops, "_kernels", lambda torch: kernels)
 

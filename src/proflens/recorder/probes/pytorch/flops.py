@@ -1,7 +1,8 @@
 """Counts FLOPs with the formulas of `torch.utils.flop_counter`, but without its dispatch mode.
 
 Under a mode, torch takes other paths through its operators, which changes results in their last bits. Here
-only the operators that have a formula get a kernel, at the last stop before the real one.
+only the operators that have a formula get a kernel, at the last stop before the real one. The kernels are
+switched off but never removed, because another thread, even one of torch's own, may be on its way to one.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ import functools
 import logging
 import os
 import re
-import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -18,7 +18,8 @@ from typing import Any
 
 from proflens.recorder import _native
 
-Counter = Callable[[Callable[[], int]], None]  # gets a function that works the count out
+# Gets a function that works the count out, or None for a product of another thread.
+Counter = Callable[[Callable[[], int] | None], None]
 
 _KEY = "BackendSelect"
 _PRODUCT_LAYER = re.compile(
@@ -84,7 +85,7 @@ def start(torch: Any, counter: Counter) -> None:
 @functools.cache
 def _try_kernels(torch: Any) -> None:
     """On an empty product, since a kernel that fails later would fail the program's own operator."""
-    seen: list[Callable[[], int]] = []
+    seen: list[Callable[[], int] | None] = []
     _counters.append(trial := (threading.get_ident(), seen.append))
     try:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
@@ -92,20 +93,16 @@ def _try_kernels(torch: Any) -> None:
             torch.mm(empty, empty)
     finally:
         _counters.remove(trial)
-    if [work_out() for work_out in seen] != [0]:
+    if [work_out() for work_out in seen if work_out] != [0]:
         raise RuntimeError("a matrix product passed the counter unseen")
 
 
 def stop(counter: Counter, everywhere: bool = False) -> None:
-    global _registration
     here = threading.get_ident()
     with _lock():
         _counters[:] = [(t, c) for t, c in _counters if c != counter or not (everywhere or t == here)]
         if _registration and not _counters:
             _registration.switch(False)
-            if len(sys._current_frames()) == 1:  # else another thread's operator may be on its way to them
-                _registration.undo()
-                _registration = None
 
 
 def must_multiply(kind: type) -> bool:
@@ -139,7 +136,7 @@ def _run(handle: Any, formula: Any, later_keys: Any, keys: Any, /, *arguments: A
         result = handle.redispatch_boxed(keys & later_keys, *arguments, **keywords)
     finally:
         _inside.operator = nested
+    work_out = functools.partial(formula, *arguments, **keywords, out_val=result)
     for thread, counter in () if nested else tuple(_counters):
-        if thread == threading.get_ident():
-            counter(functools.partial(formula, *arguments, **keywords, out_val=result))
+        counter(work_out if thread == threading.get_ident() else None)
     return result

@@ -49,9 +49,9 @@ class Modules:
         self._node_places: list[Place] = []
         self._root_calls: Counter[int] = Counter()
         self._open_roots = 0
-        self._roots_overlapped = False
         self._surveys: dict[int, _Survey] = {}
         self._counting: dict[int, set[int]] = {}  # by thread: the nodes that began since its last product
+        self._saw_other_threads = False
         self._uncounted: set[str] = set()  # classes of layers whose products have no formula
         self._graph_is_due = False
         self._saved: dict[int, int] = {}
@@ -115,7 +115,6 @@ class Modules:
         if self._is_tracing():
             return IGNORE
         self._open_roots += 1
-        self._roots_overlapped |= self._open_roots > 1
         thread = self._watch.position()[0]
         if thread != self._home_thread:
             _native.call_recorded(self._label, inputs, self._home_thread)
@@ -163,7 +162,10 @@ class Modules:
             place.device = None if first is None else str(first.device)
             self.places.version += 1
 
-    def _count(self, work_out: Callable[[], int]) -> None:
+    def _count(self, work_out: Callable[[], int] | None) -> None:
+        if work_out is None:
+            self._saw_other_threads = True
+            return
         thread, node = self._watch.position()
         self._counting.get(thread, set()).clear()
 
@@ -251,10 +253,10 @@ class Modules:
             "fused kernel."
             for kind in sorted(self._uncounted)
         ]
-        if self._roots_overlapped and self.surveys_calls:
+        if self._saw_other_threads:
             found.append(
-                "Modules ran on several threads at once; a module's FLOPs leave out what it handed to "
-                "another thread."
+                "Another thread multiplied matrices during a module's call; FLOPs leave out what a module "
+                "hands to another thread."
             )
         if self.places.full:
             found.append("There were too many modules; the time of further ones counts as their callers'.")
