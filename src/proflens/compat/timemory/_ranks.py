@@ -65,7 +65,7 @@ def for_output(graphs: Graphs) -> Iterator[Graphs]:
         began = changed_at(os.path.join(folder, str(rank))) - age
 
         def is_there(name: int | str) -> bool:  # and not from an earlier job with the same key
-            return changed_at(os.path.join(folder, str(name))) >= began
+            return changed_at(os.path.join(folder, str(name))) >= max(began, 1)  # a missing file reads 0
 
         deadline = time.monotonic() + _PATIENCE
         while rank == 0 and not all(map(is_there, range(size))) and time.monotonic() < deadline:
@@ -74,19 +74,28 @@ def for_output(graphs: Graphs) -> Iterator[Graphs]:
             return
         while True:
             present = list(filter(is_there, range(size)))
-            yield _combined({other: _take(folder, other) for other in present}, size)
+            results = {}
+            with suppress(FileNotFoundError):
+                results = {other: _take(folder, other) for other in present}
+            if not results:  # another rank has written them all, and taken the folder away
+                return
+            yield _combined(results, size)
             if len(present) == size:
                 break
             _leave(folder, "written", {})
             if not all(map(is_there, range(size))):  # else the last came meanwhile
                 missing = ", ".join(map(str, sorted(set(range(size)) - set(present))))
-                warn_once(f"the output lacks the ranks that have not finished: {missing}")
+                if is_there(rank):  # else it has come and gone
+                    warn_once(f"the output lacks the ranks that have not finished: {missing}")
                 return
     except (OSError, ProflensError, ValueError) as error:
         warn_once(f"the ranks' results could not be joined: {error}")
         yield _combined({rank: _plain(graphs)}, size)
         return
-    shutil.rmtree(folder, ignore_errors=True)
+    taken = f"{folder}-{os.urandom(4).hex()}"
+    with suppress(OSError):
+        os.rename(folder, taken)  # at once, so that no rank finds only some of the results
+    shutil.rmtree(taken, ignore_errors=True)
     with suppress(OSError):  # without file output, it was made only for this
         os.rmdir(settings.output_path)
 
