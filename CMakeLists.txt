@@ -22,10 +22,12 @@ if(PROFLENS_SANITIZE)
 endif()
 
 # This part never sees Python's headers, so a compiler cache can share it between Python versions.
-file(GLOB core_sources CONFIGURE_DEPENDS native/core/*.cpp native/interpose/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS native/support/*.cpp native/platform/*.cpp native/profile/*.cpp
+  native/log/*.cpp native/sampler/*.cpp native/tracer/*.cpp native/memory/*.cpp native/hooks/*.cpp)
 add_library(core OBJECT ${core_sources})
 
-file(GLOB python_sources CONFIGURE_DEPENDS native/python/*.cpp)
+file(GLOB python_sources CONFIGURE_DEPENDS native/cpython/*.cpp native/inspector/*.cpp native/torch/*.cpp
+  native/bindings/*.cpp)
 python_add_library(_native MODULE WITH_SOABI ${python_sources})
 target_link_libraries(_native PRIVATE core Threads::Threads ${CMAKE_DL_LIBS})
 # Other libraries keep pointers to our wrappers, so the extension must never be unloaded.

@@ -7,13 +7,13 @@ PYTEST_DONT_REWRITE: pytest would warn that a package with a plugin was imported
 
 TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
 if TYPE_CHECKING:
+    from proflens.annotations import Range, mark
     from proflens.api.loading import load
     from proflens.api.model_profiling import profile_model
     from proflens.api.profile import Profile
     from proflens.api.recording import record
     from proflens.api.switches import disable, enable, profile, switch
-    from proflens.errors import ProflensError
-    from proflens.recorder.ranges import Range, mark
+    from proflens.base.errors import ProflensError
 
 __version__ = "0.1.0"
 
@@ -33,12 +33,12 @@ __all__ = [
 
 _HOMES = {
     "Profile": "proflens.api.profile",
-    "ProflensError": "proflens.errors",
-    "Range": "proflens.recorder.ranges",
+    "ProflensError": "proflens.base.errors",
+    "Range": "proflens.annotations",
     "disable": "proflens.api.switches",
     "enable": "proflens.api.switches",
     "load": "proflens.api.loading",
-    "mark": "proflens.recorder.ranges",
+    "mark": "proflens.annotations",
     "profile": "proflens.api.switches",
     "profile_model": "proflens.api.model_profiling",
     "record": "proflens.api.recording",
@@ -52,7 +52,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'proflens' has no attribute {name!r}")
     from proflens.recorder import extension
 
-    home = "proflens.api.inert" if name in _NEED_THE_EXTENSION and extension.obstacle() else _HOMES[name]
+    home = "proflens.api.inert" if name in _NEED_THE_EXTENSION and extension.load_error() else _HOMES[name]
     value = globals()[name] = getattr(__import__(home, fromlist=[name]), name)
     return value
 

@@ -10,11 +10,11 @@ import pytest
 from doctoring import expect_broken, verdict_of
 
 from proflens import cli
+from proflens.annotations import nvtx_bridge
 from proflens.cli import checks
 from proflens.cli.checks import interpreter, process
 from proflens.recorder import _native
-from proflens.recorder.probes.explainer import growth, peak
-from proflens.recorder.ranges import nvtx_bridge
+from proflens.recorder.probes.memory_inspector import growth, peak
 from proflens.recorder.settings import Settings
 
 

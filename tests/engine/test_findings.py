@@ -7,9 +7,9 @@ import pytest
 from memory_programs import SEEDS, check_advice, printed_promise, profile, tagged, with_advice
 from programs import MIB, findings
 
-from proflens.analysis.savings import MARGIN
-from proflens.recorder.probes.explainer import growth, peak
-from proflens.views.findings import saving
+from proflens.analysis.memory.savings import MARGIN
+from proflens.findings.memory import saving
+from proflens.recorder.probes.memory_inspector import growth, peak
 
 pytestmark = pytest.mark.usefixtures("unhurried")
 

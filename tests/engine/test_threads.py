@@ -3,7 +3,7 @@
 from programs import MIB, line
 from running import profiled, until
 
-from proflens.recorder import survivors
+from proflens.jobs import child_shutdown as survivors
 
 # zlib releases the GIL, and allocates meanwhile.
 CHURN = """

@@ -8,8 +8,8 @@ import torch
 from memory_programs import SEEDS, check_advice, profile, tagged
 from programs import MIB, WORKLOADS, findings, needs_shared
 
-from proflens.analysis.savings import MARGIN
-from proflens.recorder.probes.explainer import ownership
+from proflens.analysis.memory.savings import MARGIN
+from proflens.recorder.probes.memory_inspector import ownership
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from handmade import FILE, MIB, MS, built, call, events, job, line, report, toge
 from programs import TRACES, needs_shared
 
 import proflens
-from proflens.analysis.selectors import select
+from proflens.analysis.torch.selectors import select
 from proflens.model import activity, rows, streams
 from proflens.model.modules import Module
-from proflens.views import units
+from proflens.wording import units
 
 CHROMIUM = Path("/usr/bin/chromium")
 TABS = ("Summary", "Source", "Memory", "Calls", "Modules", "Operators", "Ranks")

@@ -16,7 +16,8 @@ from running import profiled, until
 
 import proflens
 from proflens import Range
-from proflens.recorder import _native, survivors
+from proflens.jobs import child_shutdown as survivors
+from proflens.recorder import _native
 
 PAGE = os.sysconf("SC_PAGESIZE")
 

@@ -17,9 +17,10 @@ import proflens
 from proflens.cli import main
 from proflens.model.tables import Tables
 from proflens.reporters import FORMATS, markdown, save_report, write_report
-from proflens.views import findings, hot_lines, overview
-from proflens.views.labels import quoted
+from proflens.views import findings, overview
 from proflens.views.parts import Code, Column, Heading, Paragraph, Row, Table
+from proflens.views.time import hot_lines
+from proflens.wording.labels import quoted
 
 HOSTILE = "=[red]a|b[/] <i>*c* `d` :smile: \x1b[2J"
 SHOWN = HOSTILE.replace("\x1b", "\\x1b")

@@ -9,7 +9,8 @@ from rich.cells import cell_len
 from proflens.model import rows
 from proflens.model.tables import Tables
 from proflens.reporters import write_report
-from proflens.views import VIEWS, findings, units
+from proflens.views import VIEWS, findings
+from proflens.wording import units
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from proflens import ProflensError
-from proflens.files import check_writable, replace_whole
+from proflens.base.files import check_writable, replace_whole
 
 
 def write(path, content=b"new"):

@@ -12,7 +12,7 @@ import pytest
 from tracing import EVENTS, annotation, launch, load, notices, operators, span, text_of
 
 from proflens import ProflensError
-from proflens.analysis.curves import Curve, thinned
+from proflens.analysis.memory.curves import Curve, thinned
 from proflens.importers.trace.splitter import Splitter
 from proflens.model.nesting import covered, parents_of, union
 from proflens.reporters import write_report

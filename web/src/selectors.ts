@@ -1,4 +1,4 @@
-// The selectors of proflens.analysis.selectors, run by the browser's own engine. Modules become elements, and
+// The selectors of proflens.analysis.torch.selectors, run by the browser's own engine. Modules become elements, and
 // each class, name or path in the selector becomes an attribute on the modules that have it.
 
 import type { ModuleNode } from "./data";

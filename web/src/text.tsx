@@ -41,7 +41,7 @@ export function Code({ text }: { text: string }) {
 
 const QUOTE = /(?<![^\s(])(?:`([^`\s](?:[^`]*[^`\s])?)`|(``+) (.+?) \2)(?![`\w])/gs;
 
-/** Sentences quote commands and source in backticks, as proflens.views.labels.quoted writes them. */
+/** Sentences quote commands and source in backticks, as proflens.wording.labels.quoted writes them. */
 export function Prose({ text }: { text: string }) {
   const pieces = [];
   let start = 0;

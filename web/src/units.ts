@@ -1,4 +1,4 @@
-// For figures that only the page can work out. They are written as proflens.views.units writes them.
+// For figures that only the page can work out. They are written as proflens.wording.units writes them.
 
 export type Unit = [name: string, factor: number, least?: number];
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.model.builder import TABLE_TYPES
 from proflens.model.rows import Process
 from proflens.model.tables import Tables

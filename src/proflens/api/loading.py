@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 
 from proflens import importers
 from proflens.api.profile import Profile
-from proflens.errors import ProflensError, cause_of
-from proflens.files import StrPath
+from proflens.base.errors import ProflensError, cause_of
+from proflens.base.files import StrPath
+from proflens.jobs import scratch
 from proflens.model.builder import Builder
 from proflens.model.tables import Tables
-from proflens.recorder import scratch
 from proflens.storage import job_logs, profile_file
 
 _HEAD = 4096

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from proflens.analysis.passes import per_pass
+from proflens.analysis.torch.passes import per_pass
 from proflens.api.model_state import Gradients, fresh_copy, preserved
 from proflens.api.profile import Profile
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
 from proflens.recorder import self_checks
-from proflens.recorder.active import aside
+from proflens.recorder.active import run_untracked
 from proflens.recorder.probes import pytorch
 from proflens.recorder.probes.pytorch import gpu_events
 from proflens.recorder.probes.pytorch.tensors import tensors_in
@@ -91,13 +91,13 @@ class _Passes:
     def record(self, count: int, *, survey: bool) -> Tables:
         memory = "memory,gpu_memory" if self._is_on_gpu() else "memory"
         request = Request(["modules", memory if survey else "lines"])
-        running = aside(self._start, request, survey)
+        running = run_untracked(self._start, request, survey)
         try:
             for _ in range(count):
                 self.run()
         finally:
-            files = aside(running.stop)
-        return aside(read_job_files, files)
+            files = run_untracked(running.stop)
+        return run_untracked(read_job_files, files)
 
     def _start(self, request: Request, survey: bool) -> Recorder:
         running = Recorder(request)
@@ -115,11 +115,11 @@ class _Passes:
         return any(gpu_events.card_of(str(tensor.device)) is not None for tensor in held)
 
     def run(self) -> None:
-        args, kwargs = aside(fresh_copy, self.torch, self.inputs)
+        args, kwargs = run_untracked(fresh_copy, self.torch, self.inputs)
         output = self.model(*args, **kwargs)
         if self.backward and (loss := self._loss_of(output)) is not None:
             if not self.knows_leaves:
-                aside(self.gradients.set_aside_behind, loss)
+                run_untracked(self.gradients.set_aside_behind, loss)
                 self.knows_leaves = True
             loss.backward()
         self.gradients.clear()

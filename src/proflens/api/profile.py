@@ -4,7 +4,7 @@ import io
 from typing import Any, NoReturn
 
 from proflens import reporters
-from proflens.files import StrPath
+from proflens.base.files import StrPath
 from proflens.model.tables import Tables
 from proflens.views import document, overview
 
@@ -30,7 +30,7 @@ class Profile:
 
     def css(self, selector: str) -> "Profile":
         """A copy in which the modules that match are selected, such as `Block > Linear, #head`."""
-        from proflens.analysis import selectors
+        from proflens.analysis.torch import selectors
 
         return Profile(selectors.select(self._tables, selector))
 
@@ -55,7 +55,7 @@ class Profile:
         rank: int | None = None,
     ) -> dict[str, Any]:
         """Time, allocated and reserved memory of each device, in the shape of torch_tb_profiler."""
-        from proflens.views import tensorboard
+        from proflens.views.memory import tensorboard
 
         return tensorboard.curve(self._tables, time_metric, memory_metric, patch_for_step_plot, rank)
 
@@ -69,7 +69,7 @@ class Profile:
         rank: int | None = None,
     ) -> dict[str, Any]:
         """A row for each block. The window is in microseconds, on the clock of the curve's `first_ts`."""
-        from proflens.views import tensorboard
+        from proflens.views.memory import tensorboard
 
         return tensorboard.events(self._tables, start_ts, end_ts, time_metric, memory_metric, rank)
 
@@ -82,7 +82,7 @@ class Profile:
         rank: int | None = None,
     ) -> dict[str, Any]:
         """What each operator, or in a recording each call and range, allocated and freed in the window."""
-        from proflens.views import tensorboard
+        from proflens.views.memory import tensorboard
 
         return tensorboard.stats(self._tables, start_ts, end_ts, memory_metric, rank)
 

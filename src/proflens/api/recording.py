@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.recorder import recorder
-from proflens.recorder.active import aside
+from proflens.recorder.active import run_untracked
 from proflens.recorder.request import Request
 
 TYPE_CHECKING = False
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import Self
 
     from proflens.api.profile import Profile
-    from proflens.recorder.job import JobFiles
+    from proflens.jobs.job import JobFiles
 
 
 def record(
@@ -43,7 +43,7 @@ def record(
             max_depth=max_depth,
         )
 
-    return Recording(aside(request))
+    return Recording(run_untracked(request))
 
 
 class Recording:
@@ -57,7 +57,7 @@ class Recording:
         if self._recorder:
             raise ProflensError("this recording is running already")
         self._files, self._profile = [], None
-        self._recorder = aside(recorder.lead, self._request)
+        self._recorder = run_untracked(recorder.lead, self._request)
         self._recorder.session.adopt_calling_line()
         return self
 
@@ -72,7 +72,7 @@ class Recording:
         if self._profile is None:
             if not self._files:
                 raise ProflensError("there is no profile until the recording has stopped")
-            self._profile, self._files = aside(profile_of, self._files), []
+            self._profile, self._files = run_untracked(profile_of, self._files), []
         return self._profile
 
     def __enter__(self) -> Self:
@@ -81,7 +81,7 @@ class Recording:
     def __exit__(self, *exception: object) -> None:
         stopping, self._recorder = self._recorder, None
         if stopping:
-            self._files = aside(stopping.stop)
+            self._files = run_untracked(stopping.stop)
 
 
 def profile_of(files: JobFiles) -> Profile:

@@ -7,8 +7,9 @@ import os
 import sys
 
 from proflens.api.recording import profile_of
-from proflens.errors import ProflensError
-from proflens.recorder import active, code_objects, exits, job, launchers, measures, recorder
+from proflens.base.errors import ProflensError
+from proflens.jobs import job, launchers
+from proflens.recorder import active, code_objects, exits, measures, recorder
 from proflens.recorder.request import Request
 
 TYPE_CHECKING = False
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from types import CodeType
 
     from proflens.api.profile import Profile
-    from proflens.recorder.job import JobFiles
+    from proflens.jobs.job import JobFiles
 
 
 class Switched:
@@ -25,7 +26,6 @@ class Switched:
         self._chosen = code_objects.CodeSet()
         self._everything = False  # rather than the functions of the switches whose own variable is set
         self._asked: frozenset[str] = frozenset()
-        self._with_default = False
         self._save_files: dict[str, str] = {}
         self._turned_off = False
 
@@ -44,7 +44,7 @@ class Switched:
             self._choose(codes)
 
     def turn_on(self, asked: frozenset[str], everything: bool) -> None:
-        """Measures add up. An empty set stands for the default ones."""
+        """Measures add up. An empty set stands for `exact`."""
         self._turned_off = False
         if not self._recorder:
             self._join_parent()
@@ -52,21 +52,19 @@ class Switched:
         if widened:
             self._everything = True
             self._choose(code_objects.decorated.alive())
-        self._with_default |= not asked
-        self._asked |= asked
-        wanted = self._asked | measures.DEFAULT if self._with_default and self._asked else self._asked
+        self._asked |= asked or measures.parse(["exact"])
 
         current = self._recorder
-        if current and (current.logs or (wanted or measures.DEFAULT) <= current.request.measures):
+        if current and (current.logs or measures.in_effect(self._asked) <= current.request.measures):
             if widened:
                 current.session.adopt_running_frames()
                 self._tell_children(current)
             return
-        request = Request(wanted, only_decorated=True)
+        request = Request(self._asked, only_decorated=True)
         if current:
-            self._tell_children(active.aside(current.restart, request))
+            self._tell_children(active.run_untracked(current.restart, request))
         else:
-            self._tell_children(active.aside(recorder.lead, request, self._chosen))
+            self._tell_children(active.run_untracked(recorder.lead, request, self._chosen))
 
     def turn_off(self) -> Profile:
         current = self._recorder
@@ -75,10 +73,10 @@ class Switched:
                 "nothing to disable: neither enable() nor a variable has switched profiling on"
             )
         own: JobFiles = [(job.OWN_LOG, current.snapshot())] if current.logs else []
-        files = active.aside(current.stop) + own
+        files = active.run_untracked(current.stop) + own
         self.__init__()  # type: ignore[misc]
         self._turned_off = True
-        return active.aside(profile_of, files)
+        return active.run_untracked(profile_of, files)
 
     def note_save_files(self, variables: Iterable[str]) -> None:
         """Resolved and checked now: the program may change its folder, and its end is too late to object."""
@@ -86,7 +84,7 @@ class Switched:
         for variable in variables if current and not current.logs else ():
             name = os.environ.get(f"{variable}_SAVE_FILE")
             if name and name not in self._save_files:
-                from proflens.files import check_writable
+                from proflens.base.files import check_writable
 
                 path = os.path.abspath(os.path.expanduser(name))
                 if (rank := launchers.rank_in(os.environ)) and rank[1] and not path.startswith("/dev/"):
@@ -95,7 +93,7 @@ class Switched:
                 self._save_files[name] = path
         for path in self._save_files.values():
             if current and path.endswith(".proflens"):
-                active.aside(current.log_beside, path)
+                active.run_untracked(current.log_beside, path)
 
     def report(self) -> None:
         current = self._recorder
@@ -138,4 +136,4 @@ class Switched:
 
 switched = Switched()
 exits.before_immediate_exit.append(switched.report)
-atexit.register(lambda: active.aside(switched.report))
+atexit.register(lambda: active.run_untracked(switched.report))

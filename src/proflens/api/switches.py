@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
-from proflens.errors import ProflensError
-from proflens.recorder import code_objects, extension, job
+from proflens.base.errors import ProflensError
+from proflens.jobs import job
+from proflens.recorder import code_objects, extension
 from proflens.recorder.measures import parse as parse_measures
 
 TYPE_CHECKING = False
@@ -67,9 +68,9 @@ def _decorate(target: T, variable: str) -> T:
     code_objects.decorated.update(codes)
     _variables.add(variable)
     if everywhere or here or job.VARIABLE in os.environ or "proflens.recorder.recorder" in sys.modules:
-        if extension.obstacle():
+        if extension.load_error():
             if everywhere or here:
-                extension.tell_obstacle("@profile")
+                extension.tell_load_error("@profile")
             return target
         from proflens.api.switched import switched
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import proflens
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.recorder import extension
 
 COMMANDS = {

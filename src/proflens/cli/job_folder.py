@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from proflens.base.errors import ProflensError, cause_of
 from proflens.cli.supervisor import Outcome
-from proflens.errors import ProflensError, cause_of
-from proflens.recorder import launchers, scratch
-from proflens.recorder.job import ENDED_SUFFIX, PARTS_SUFFIX, Job
+from proflens.jobs import launchers, scratch
+from proflens.jobs.child_shutdown import close_job
+from proflens.jobs.job import ENDED_SUFFIX, PARTS_SUFFIX, Job
 from proflens.recorder.request import Request
-from proflens.recorder.survivors import close_job
 from proflens.storage.job_parts import changed_at, jobs_in, part_at
 
 _DONE_SUFFIX = ".done"  # beside the folder, so that one listing shows how many are done

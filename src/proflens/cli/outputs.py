@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from proflens.errors import ProflensError, cause_of
-from proflens.files import check_writable
+from proflens.base.errors import ProflensError, cause_of
+from proflens.base.files import check_writable
 
 
 def check_output(output: str, inputs: list[str]) -> None:

@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         check_output(output, arguments.files)
     tables = read_inputs(arguments)
     if arguments.select is not None:
-        from proflens.analysis import selectors
+        from proflens.analysis.torch import selectors
 
         tables = selectors.select(tables, arguments.select)
     if output is not None:

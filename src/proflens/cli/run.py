@@ -7,10 +7,10 @@ import sys
 from contextlib import suppress
 
 from proflens.api.options import add_recording_options, request_from
+from proflens.base.errors import ProflensError
+from proflens.base.files import check_writable
 from proflens.cli import supervisor
 from proflens.cli.job_folder import JobFolder
-from proflens.errors import ProflensError
-from proflens.files import check_writable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,8 +8,8 @@ import importlib
 import os
 from types import ModuleType
 
-from proflens.errors import ProflensError
-from proflens.files import StrPath, replace_whole
+from proflens.base.errors import ProflensError
+from proflens.base.files import StrPath, replace_whole
 from proflens.model.tables import Tables
 
 EXPORTS = {

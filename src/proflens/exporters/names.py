@@ -5,7 +5,7 @@ from typing import NamedTuple
 from proflens.model.rows import Call, Process
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import visible
-from proflens.views import labels
+from proflens.wording import labels
 
 
 class Frame(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from proflens.analysis.curves import curve_of, devices_with_curves
-from proflens.errors import ProflensError
+from proflens.analysis.memory.curves import curve_of, devices_with_curves
+from proflens.base.errors import ProflensError
 from proflens.exporters.names import text, title_of
 from proflens.exporters.tracks import Track, tracks_of
 from proflens.model.rows import Process
 from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
-from proflens.views import labels
+from proflens.wording import labels
 
 Event = dict[str, Any]
 TAKES_GZIP = True

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from proflens.analysis.trees import self_times
+from proflens.analysis.time.trees import self_times
 from proflens.exporters.names import frame_of
 from proflens.exporters.totals import measured_tree
 from proflens.model.figures import net_time

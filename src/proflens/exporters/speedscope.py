@@ -6,14 +6,14 @@ from typing import Any, BinaryIO
 import msgspec
 
 import proflens
-from proflens.analysis.peaks import device_order
-from proflens.analysis.trees import Node, side_by_side, time_weights
+from proflens.analysis.memory.peaks import device_order
+from proflens.analysis.time.trees import Node, side_by_side, time_weights
 from proflens.exporters.lanes import Slice
 from proflens.exporters.names import Frame, frame_of, text, title_of
 from proflens.exporters.totals import measured_tree, no_calls
 from proflens.exporters.tracks import tracks_of
 from proflens.model.tables import Tables
-from proflens.views import labels
+from proflens.wording import labels
 
 TAKES_GZIP = True
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"

@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from proflens.analysis.span_trees import with_span_trees
+from proflens.analysis.time.span_trees import with_span_trees
 from proflens.exporters.names import frame_of
 from proflens.exporters.timemory_tree import Data, Entry, Unit, as_json, tree
 from proflens.exporters.totals import no_calls

@@ -1,8 +1,8 @@
 """The call tree behind the exports that hold totals."""
 
-from proflens.analysis.span_trees import with_span_trees
-from proflens.analysis.trees import Node, call_tree
-from proflens.errors import ProflensError
+from proflens.analysis.time.span_trees import with_span_trees
+from proflens.analysis.time.trees import Node, call_tree
+from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
 
 

@@ -6,7 +6,7 @@ import pickletools
 import re
 from typing import Any, NoReturn
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 
 MAX_TUPLES = 10_000  # other than pairs of numbers; hashing a deeply nested tuple overflows the C stack
 

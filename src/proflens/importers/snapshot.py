@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.importers.frames import Places, is_native, is_own_code
 from proflens.importers.peaks import out_of_memory, peak_and_blocks
 from proflens.importers.plain_pickle import unpickle

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 
 if TYPE_CHECKING:
     from proflens.model.tables import Tables
@@ -40,7 +40,7 @@ def _bytes(name: str, value: object) -> int:
 def excess(tables: Tables, budget: Mapping[str, int]) -> str:
     """Empty if every device kept within the budget. The figures are those that `diff` gates on."""
     from proflens.analysis.diff.totals import run_figures
-    from proflens.views import labels, units
+    from proflens.wording import labels, units
 
     lines = []
     figures = run_figures(tables) if budget else {}
@@ -60,10 +60,10 @@ def excess(tables: Tables, budget: Mapping[str, int]) -> str:
 
 
 def _culprits(tables: Tables, quantity: str, device: str, whole: int) -> Iterator[str]:
-    from proflens.analysis.peaks import blocks_at, highest_peaks
+    from proflens.analysis.memory.peaks import blocks_at, highest_peaks
     from proflens.reporters.escaping import visible
-    from proflens.views import units
     from proflens.views.sources import Sources
+    from proflens.wording import units
 
     if quantity == "peak":
         heading = "Alive at the peak, by the line that allocated it:"

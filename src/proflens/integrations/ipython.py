@@ -17,8 +17,8 @@ from proflens.analysis.renaming import with_command, with_files_renamed
 from proflens.api.options import add_recording_options, request_from
 from proflens.api.profile import Profile
 from proflens.api.recording import Recording
-from proflens.errors import ProflensError
-from proflens.files import check_writable
+from proflens.base.errors import ProflensError
+from proflens.base.files import check_writable
 
 _WORD = re.compile(r"""\s*((?:[^\s'"]|'[^']*'|"[^"]*")+)""")
 _VALUE = "_proflens_value"  # holds a cell's last expression while the cell runs

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 from proflens.api.recording import Recording, record
-from proflens.errors import ProflensError
-from proflens.files import check_writable
+from proflens.base.errors import ProflensError
+from proflens.base.files import check_writable
 from proflens.integrations import budgets
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from proflens import Range, mark
-from proflens.errors import exact_text
+from proflens.base.errors import exact_text
 from proflens.recorder import imports
 from proflens.recorder.active import notify_all
 

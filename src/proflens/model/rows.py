@@ -11,6 +11,7 @@ from msgspec import Struct
 Role = Literal["main", "worker", "launcher"]
 ROLES: tuple[Role, ...] = get_args(Role)  # in the order of reports
 CallKind = Literal["function", "range", "native"]
+STATES = ("python", "native", "gc", "gil", "lock", "io", "sleep", "gpu", "descheduled")
 
 
 @dataclass_transform(frozen_default=True)  # tells type checkers what msgspec does: subclasses stay frozen
@@ -33,6 +34,9 @@ class Process(Row, kw_only=True):
     wall_ns: int | None = None
     overhead_ns: int | None = None  # the profiler's estimated part of wall_ns
     waiting_ns: int | None = None  # the part of wall_ns that its first thread was blocked in communication
+    cpu_ns: int | None = None  # of all its threads, during the recording
+    cores: int | None = None  # those that it may use
+    samples: int | None = None  # how often the sampler looked at its threads
     peak_rss: int | None = None
     complete: bool = True
     # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None if unknown
@@ -67,7 +71,7 @@ class Function(Row, kw_only=True):
     name: str
     first_line: int
     last_line: int
-    calls: int  # 0 for one that was already running when the recording began
+    calls: int | None  # 0 for one that was already running when the recording began; None when sampled
     time_ns: int | None = None
     overhead_ns: int | None = None
     memory: dict[str, Memory] = {}
@@ -82,11 +86,17 @@ class Line(Row, kw_only=True):
     function: str  # with `file` and `function_line`, the key of its Function
     function_line: int
     source: str | None = None
-    hits: int
+    hits: int | None  # None when sampled
+    samples: int | None = None  # those behind time_ns
     time_ns: int | None = None
     overhead_ns: int | None = None
     self_ns: int | None = None  # the part of time_ns outside other measured lines
     self_overhead_ns: int | None = None
+    states: dict[str, int] = {}  # by STATES; they add up to self_ns. Empty without a sample of its own.
+    # Three separate parts of self_ns, net of overhead. None without a sample of its own.
+    work_ns: int | None = None  # what the run's length depends on, without the next two
+    import_ns: int | None = None
+    compile_ns: int | None = None
     wait_ns: int | None = None  # suspended at an await; not part of time_ns
     backward_ns: int | None = None
     gpu_time_ns: int | None = None
@@ -120,10 +130,12 @@ class Call(Row, kw_only=True):
     library: bool = False  # neither the user's own code nor included; reports fold these
     flat: bool = False  # recorded at depth 0 whatever called it, so it may overlap its siblings
     timeline: bool = False  # its single calls are in CallEvents
-    count: int  # a generator or coroutine counts once, however often it resumes
+    count: int | None  # a generator or coroutine counts once, however often it resumes; None when sampled
+    samples: int | None = None  # those in it and its callees
     time_ns: int | None = None  # a function's running time; a range's time from start to end
     self_ns: int | None = None
     overhead_ns: int | None = None
+    states: dict[str, int] = {}  # as for a line
     wait_ns: int | None = None  # suspended at an await: outside a function's time_ns, inside a range's
     laps: Spread | None = None  # of the stretches that make up time_ns: one per call or resumption
     gpu_time_ns: int | None = None

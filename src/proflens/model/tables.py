@@ -5,6 +5,7 @@ from functools import cached_property
 
 from proflens.model import activity, evidence, rows, spans, streams
 from proflens.model.modules import Module, ModuleRun
+from proflens.model.samples import NativeTime, Samples, Stacks
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,6 +30,9 @@ class Tables:
     communication: tuple[activity.Collective, ...] = ()
     gpu_use: tuple[activity.GpuUse, ...] = ()
     out_of_memory: tuple[activity.OutOfMemory, ...] = ()
+    stacks: tuple[Stacks, ...] = ()
+    samples: tuple[Samples, ...] = ()
+    native_times: tuple[NativeTime, ...] = ()
     call_events: tuple[streams.CallEvents, ...] = ()
     call_memory: tuple[streams.CallMemory, ...] = ()
     call_metrics: tuple[streams.CallMetric, ...] = ()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 running: list[Recorder] = []
 
 
-def aside(function: Callable[..., T], *arguments: object) -> T:
+def run_untracked(function: Callable[..., T], *arguments: object) -> T:
     """Runs the recorder's own work where no recording sees it, and torch.compile does not trace it."""
     if "torch._dynamo.decorators" in sys.modules and hasattr(sys.modules["torch._dynamo"], "disable"):
         untraced = native.call_unrecorded(sys.modules["torch._dynamo"].disable, native.call_unrecorded)

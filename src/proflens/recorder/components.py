@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from _weakref import ref
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
+from proflens.base.options import as_list
 from proflens.recorder.active import notify_all
-from proflens.recorder.lists import as_list
 from proflens.recorder.optional import native
 
 TYPE_CHECKING = False

@@ -7,7 +7,7 @@ import os
 import sys
 
 from proflens.recorder import _native
-from proflens.recorder.active import aside, running
+from proflens.recorder.active import run_untracked, running
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def _stop_at_exit() -> None:
     for recorder in reversed(running[:]):
         if getattr(sys, "last_type", None) is KeyboardInterrupt:
             recorder.tell("interrupted", _lines_of_last_traceback())
-        aside(recorder.stop)
+        run_untracked(recorder.stop)
 
 
 def _lines_of_last_traceback() -> list[tuple[str, int]]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from proflens.errors import ProflensError
-from proflens.recorder.lists import names_in
+from proflens.base.errors import ProflensError
+from proflens.base.options import names_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,24 +11,32 @@ if TYPE_CHECKING:
 
 # The modules of `probes/` that each measure needs, beside the native recorder.
 PROBES = {
+    "samples": ["collectives", "memory_inspector"],
     "lines": [],
     "calls": ["collectives"],
     "c_calls": [],
     "ranges": ["ranks", "libraries"],  # part of every recording
-    "memory": ["explainer"],
-    "gpu_memory": ["cuda_memory", "explainer"],
+    "memory": ["memory_inspector"],
+    "gpu_memory": ["cuda_memory", "memory_inspector"],
     "gpu_time": ["pytorch"],
     "modules": ["pytorch"],
 }
+EXACT = frozenset({"lines", "calls", "ranges", "memory"})
+# Part of `samples` and `exact` too, silently, if the program has them.
+ONCE_USED = frozenset({"gpu_memory", "modules"})
+
 _MEANINGS = {
+    "exact": ["exact", *EXACT],
     "time": ["lines", "calls"],
     **{name: ["calls", name] if name == "c_calls" else [name] for name in PROBES},
-    "all": [name for name in PROBES if name != "c_calls"],
+    "all": [name for name in PROBES if name not in ("c_calls", "samples")],
 }
 NAMES = tuple(_MEANINGS)
 
-DEFAULT = frozenset({"lines", "calls", "ranges", "memory"})
-ONCE_USED = frozenset({"gpu_memory", "modules"})  # added to the default, silently, if the program has them
+
+def in_effect(asked: frozenset[str]) -> frozenset[str]:
+    """The measures that a recording takes. `asked` is what `parse` gave."""
+    return (asked | ONCE_USED if asked & {"exact", "samples"} else asked) - {"exact"}
 
 
 def parse(given: Iterable[object], origin: str = "") -> frozenset[str]:

@@ -37,7 +37,7 @@ class _StandIn:
         pass
 
 
-if TYPE_CHECKING or not extension.obstacle():
+if TYPE_CHECKING or not extension.load_error():
     from proflens.recorder import _native as native
 else:
     native = _StandIn()

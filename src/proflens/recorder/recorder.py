@@ -6,28 +6,20 @@ import os
 import sys
 import time
 
-from proflens.errors import ProflensError
-from proflens.recorder import (
-    _native,
-    calibration,
-    code_objects,
-    components,
-    exits,
-    launchers,
-    probes,
-    self_checks,
-)
-from proflens.recorder.active import aside, running
-from proflens.recorder.job import EARLIER, LOG_SUFFIX, OWN_LOG, Job
+from proflens.base.errors import ProflensError
+from proflens.jobs import launchers
+from proflens.jobs.child_shutdown import close_job
+from proflens.jobs.job import EARLIER, LOG_SUFFIX, OWN_LOG, Job
+from proflens.recorder import _native, calibration, code_objects, components, exits, probes, self_checks
+from proflens.recorder.active import run_untracked, running
 from proflens.recorder.request import Request
 from proflens.recorder.settings import Settings
-from proflens.recorder.survivors import close_job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from proflens.recorder.job import JobFiles
+    from proflens.jobs.job import JobFiles
 
 _JOB_IS_OVER = 125  # ECANCELED; `errno` is not imported at start-up
 
@@ -200,7 +192,7 @@ def join(job: Job, chosen: code_objects.CodeSet = code_objects.decorated) -> Non
         job.take_seat(seat)
     request = Request.from_portable(job.request)
     role = "worker" if job.has_main and not is_new_rank else "main"
-    aside(lambda: Recorder(request, job, chosen, role=role, logs=True))
+    run_untracked(lambda: Recorder(request, job, chosen, role=role, logs=True))
 
 
 def _started_by_multiprocessing() -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
+from proflens.base.options import as_list
 from proflens.recorder import code_objects, components, measures, wrappers
-from proflens.recorder.lists import as_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,12 +78,14 @@ class Request:
             raise ProflensError(f"max_depth must be a whole number of 1 or more, not {max_depth!r}")
         self.max_depth = max_depth
         self.only_decorated = only_decorated
+        if not self.asked:
+            self.asked = measures.parse(["exact"])
         self.max_nodes = _limit("PROFLENS_MAX_NODES", 100_000)
         self.max_events = _limit("PROFLENS_MAX_EVENTS", 4_000_000)
 
     @property
     def measures(self) -> frozenset[str]:
-        return self.asked or measures.DEFAULT | measures.ONCE_USED
+        return measures.in_effect(self.asked)
 
     def portable(self) -> dict[str, Any]:
         """Plain data. Components that are Python callables stay behind."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from proflens.recorder import _native, components, idle_names
+from proflens.recorder import _native, components, unmatched_filters
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,4 +50,4 @@ def notices(recorder: Recorder, before: _native._Status) -> Iterator[str]:
     for name in components.unreadable_in_use():
         yield f"The component {name} is missing: this system does not provide it."
     if recorder.role == "main":
-        yield from idle_names.notices(recorder.request)
+        yield from unmatched_filters.notices(recorder.request)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from proflens.errors import ProflensError
-from proflens.recorder.lists import names_in
+from proflens.base.errors import ProflensError
+from proflens.base.options import names_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-# A family's number is its place in `Family`, in native/core/native_calls.h.
+# A family's number is its place in `Family`, in native/profile/native_calls.h.
 NAMES = ("mpi", "openmp", "malloc", "nccl")
 TORCH_COLLECTIVES, TORCH_WAITS = len(NAMES), len(NAMES) + 1
 

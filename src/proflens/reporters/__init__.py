@@ -10,8 +10,8 @@ import os
 from types import ModuleType
 from typing import TextIO, cast
 
-from proflens.errors import ProflensError
-from proflens.files import StrPath, replace_whole
+from proflens.base.errors import ProflensError
+from proflens.base.files import StrPath, replace_whole
 from proflens.model.tables import Tables
 from proflens.views import find_view
 

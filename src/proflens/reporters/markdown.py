@@ -7,8 +7,8 @@ from typing import Any, TextIO
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import encoding_of, visible
 from proflens.views import View
-from proflens.views.labels import pieces, quoted
 from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
+from proflens.wording.labels import pieces, quoted
 
 _WIDTH = 100  # of a drawing
 _DEEPEST_INDENT = 30

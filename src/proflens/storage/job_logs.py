@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
+from proflens.jobs import job
+from proflens.jobs.child_shutdown import is_alive
+from proflens.jobs.job import PARTS_SUFFIX
 from proflens.model.builder import Builder
 from proflens.model.rows import ROLES
 from proflens.model.tables import Tables
-from proflens.recorder import job
-from proflens.recorder.job import PARTS_SUFFIX
-from proflens.recorder.survivors import is_alive
 from proflens.storage import log_native, log_processes, log_stretches, profile_file
 from proflens.storage.job_parts import Part, changed_at, jobs_in
 from proflens.storage.log_processes import Logged

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import msgspec
 
-from proflens.recorder.job import LOG_SUFFIX, SEAT
+from proflens.jobs.job import LOG_SUFFIX, SEAT
 
 _START_SKEW = 2.0  # seconds between ranks whose launcher does not make them wait for each other
 

@@ -1,4 +1,4 @@
-"""Decoding a process's log. native/core/log_format.cpp is the other half of this contract."""
+"""Decoding a process's log. native/log/log_format.cpp is the other half of this contract."""
 
 import ast
 import os
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 
 MAGIC = b"proflens log "
 HEADER = MAGIC + b"1\n\0"

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.tables import Tables
 from proflens.storage import log_calls, log_format, log_lines, log_memory, log_modules, log_native

@@ -11,11 +11,11 @@ from urllib.parse import quote
 
 import msgspec
 
-from proflens.errors import ProflensError, cause_of
-from proflens.files import StrPath, replace_whole
+from proflens.base.errors import ProflensError, cause_of
+from proflens.base.files import StrPath, replace_whole
+from proflens.jobs import scratch
 from proflens.model.builder import TABLE_TYPES
 from proflens.model.tables import Tables
-from proflens.recorder import scratch
 from proflens.storage import versions
 from proflens.storage.sql_tables import read_table, write_table
 

@@ -9,7 +9,7 @@ import importlib
 from collections.abc import Iterable
 from typing import Any, Protocol, cast
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
 from proflens.views.parts import Part
 
@@ -22,6 +22,7 @@ VIEWS = {
     "operators": "steps, operators, kernels and collectives",
     "ranks": "the ranks of a job side by side: who works and who waits",
 }
+_FOLDERS = {"lines": "time.", "calls": "time.", "ranks": "time.", "modules": "torch.", "operators": "torch."}
 
 
 class View(Protocol):
@@ -33,4 +34,4 @@ class View(Protocol):
 def find_view(name: str) -> View:
     if name not in VIEWS:
         raise ProflensError(f"unknown view {name!r}; choose from {', '.join(VIEWS)}")
-    return cast(View, importlib.import_module(f"proflens.views.{name}"))
+    return cast(View, importlib.import_module(f"proflens.views.{_FOLDERS.get(name, '')}{name}"))

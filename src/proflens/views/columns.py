@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from proflens.analysis.peaks import device_order
+from proflens.analysis.memory.peaks import device_order
 from proflens.model.rows import Memory
-from proflens.views.labels import device_name
 from proflens.views.parts import Column
+from proflens.wording.labels import device_name
 
 _SMALL_BYTES = 64 * 1024
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from proflens.analysis.allocations import Window, blocks_in, operator_memory, owner_names
-from proflens.errors import ProflensError
+from proflens.analysis.memory.allocations import Window, blocks_in, operator_memory, owner_names
+from proflens.base.errors import ProflensError
 from proflens.model.nesting import nearest, pick
 from proflens.model.spans import Spans
 from proflens.model.streams import ABSENT, Column

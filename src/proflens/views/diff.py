@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from proflens.analysis.diff import changes, totals
 from proflens.analysis.diff.changes import Change
 from proflens.analysis.diff.totals import Total
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
-from proflens.views import labels, units
 from proflens.views.document import SCHEMA, SECTIONS
 from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record
+from proflens.wording import labels, units
 
 _ROWS = 10  # of each kind; with the next, a pull-request comment stays far below GitHub's 65,536 characters
 _NAME = 120

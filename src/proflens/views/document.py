@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from proflens.model.tables import Tables
-from proflens.views import activity, failures, findings, modules, records
+from proflens.views import findings, records
+from proflens.views.memory import failures
+from proflens.views.torch import activity, modules
 
 SCHEMA = 1
 

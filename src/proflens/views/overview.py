@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from proflens.analysis.peaks import highest_peaks
+from proflens.analysis.memory.peaks import highest_peaks
 from proflens.model.tables import Tables
 from proflens.recorder import measures
-from proflens.views import endings, labels, units
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.sources import Sources
+from proflens.wording import endings, labels, units
 
 _UNFINISHED = 4  # processes that are named one by one
 _COMMAND = 100  # characters

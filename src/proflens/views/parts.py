@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from proflens.views import units
+from proflens.wording import units
 
 # `name` and `code` give way when room is short; `place` too, but it keeps its end.
 Kind = Literal["name", "place", "code", "label", "count", "duration", "size", "change", "share", "figure"]

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from proflens.analysis.memory.peaks import blocks_at, highest_peaks, memory_split, uncounted
 from proflens.analysis.merge import merged_functions, merged_lines
-from proflens.analysis.peaks import blocks_at, highest_peaks, memory_split, uncounted
-from proflens.analysis.trees import Node, call_tree
+from proflens.analysis.time.trees import Node, call_tree
 from proflens.model.figures import deviation, mean, overall
 from proflens.model.rows import Memory, Spread
 from proflens.model.tables import Tables

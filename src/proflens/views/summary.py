@@ -2,23 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from proflens.analysis.trees import call_tree, folded, outline
+from proflens.analysis.time.trees import call_tree, folded, outline
 from proflens.model.tables import Tables
-from proflens.views import (
-    activity,
-    allocator,
-    calls,
-    failures,
-    findings,
-    hot_functions,
-    hot_lines,
-    lines,
-    modules,
-    overview,
-    peaks,
-)
+from proflens.views import findings, overview
+from proflens.views.memory import allocator, failures, peaks
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
+from proflens.views.time import calls, hot_functions, hot_lines, lines
+from proflens.views.torch import activity, modules
 
 _TREE_ROWS = 30
 _RANGE_ROWS = 15

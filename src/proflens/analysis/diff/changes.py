@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from proflens.analysis import hotspots
-from proflens.analysis.activity import merged_operators
 from proflens.analysis.diff import totals
 from proflens.analysis.diff.estimates import Estimate, of_amounts, of_times
 from proflens.analysis.diff.matching import match_lines
 from proflens.analysis.merge import merged_lines
-from proflens.analysis.trees import call_tree, self_overheads, without_library_frames
+from proflens.analysis.time import hotspots
+from proflens.analysis.time.trees import call_tree, self_overheads, without_library_frames
+from proflens.analysis.torch.activity import merged_operators
 from proflens.model.rows import Line, Role
 from proflens.model.tables import Tables
 

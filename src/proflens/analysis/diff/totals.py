@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Literal, NamedTuple
 
-from proflens.analysis.activity import merged_steps
 from proflens.analysis.diff.estimates import Estimate, of_amounts, of_times
-from proflens.analysis.peaks import highest_peaks
-from proflens.errors import ProflensError
+from proflens.analysis.memory.peaks import highest_peaks
+from proflens.analysis.torch.activity import merged_steps
+from proflens.base.errors import ProflensError
 from proflens.model.figures import net
 from proflens.model.rows import Call
 from proflens.model.tables import Tables

@@ -6,9 +6,9 @@ import threading
 import weakref
 from typing import Any
 
+from proflens.annotations import Range
 from proflens.cli.checks import SIZE, call_names, check, expect, expect_rise, report_of
 from proflens.recorder import _native
-from proflens.recorder.ranges import Range
 
 
 @check("lines and calls")

@@ -3,9 +3,9 @@
 import importlib
 from unittest import mock
 
+from proflens.annotations import Range, nvtx_bridge
 from proflens.cli.checks import SIZE, Absent, call_names, check, expect, import_torch, report_of
 from proflens.recorder import _native, wrappers
-from proflens.recorder.ranges import Range, nvtx_bridge
 
 
 def _patched_slots(library: str) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from proflens.annotations import Range
 from proflens.api.recording import record
 from proflens.cli.checks import (
     SIZE,
@@ -19,7 +20,6 @@ from proflens.cli.checks import (
     report_of,
 )
 from proflens.recorder import _native, wrappers
-from proflens.recorder.ranges import Range
 
 
 def train(steps: int, *measures: str, device: str = "cpu") -> Report:
@@ -64,7 +64,7 @@ def _tensor_shapes() -> str:
 @check("tensor owners")
 def _tensor_owners() -> str:
     import_torch()
-    from proflens.recorder.probes.explainer import ownership
+    from proflens.recorder.probes.memory_inspector import ownership
 
     expect(ownership.check_torch() is not None, "this torch counts a tensor's users in an unknown way")
     return "use counts are understood, so savings can be proved"

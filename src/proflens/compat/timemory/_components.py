@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from proflens.base.errors import ProflensError
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
 from proflens.compat.timemory._wrapped import SIZE_COMPONENTS
-from proflens.errors import ProflensError
 from proflens.recorder import components
 from proflens.recorder.optional import native
 

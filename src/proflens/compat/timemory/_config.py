@@ -4,8 +4,8 @@ import os
 import re
 from typing import Any
 
+from proflens.base.errors import ProflensError
 from proflens.compat.timemory._warn import unsupported
-from proflens.errors import ProflensError
 from proflens.recorder.optional import native
 
 _STANDARD_LIBRARY = re.escape(os.path.dirname(os.__file__))

@@ -5,9 +5,9 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 
+from proflens.base.errors import ProflensError, cause_of
 from proflens.compat.timemory._components import Component
 from proflens.compat.timemory._settings import settings
-from proflens.errors import ProflensError, cause_of
 from proflens.exporters.timemory_tree import Entry
 from proflens.model.rows import Spread
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from proflens.analysis.timeline import Timeline
+from proflens.analysis.time.timeline import Timeline
 from proflens.compat.timemory._components import WALL_CLOCK, Component, catalogue
 from proflens.compat.timemory._recording import Part, recording
 from proflens.compat.timemory._settings import settings

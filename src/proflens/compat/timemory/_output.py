@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterator
 from xml.sax.saxutils import escape, quoteattr
 
+from proflens.base.errors import ProflensError
+from proflens.base.files import replace_whole
 from proflens.compat.timemory import _difference, _plot, _serialize, _table
 from proflens.compat.timemory._components import Component
 from proflens.compat.timemory._graphs import Graphs
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
-from proflens.errors import ProflensError
 from proflens.exporters.timemory_tree import Data, Entry, as_json
-from proflens.files import replace_whole
 
 
 def write_all(graphs: Graphs) -> None:

@@ -14,15 +14,15 @@ from typing import Any
 
 import msgspec
 
+from proflens.base.errors import ProflensError
+from proflens.base.files import replace_whole
 from proflens.compat.timemory._components import WALL_CLOCK, catalogue
 from proflens.compat.timemory._graphs import Graphs
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
-from proflens.errors import ProflensError
 from proflens.exporters.timemory_tree import Entry
-from proflens.files import replace_whole
+from proflens.jobs import launchers
 from proflens.model.rows import Spread
-from proflens.recorder import launchers
 from proflens.storage.job_parts import changed_at
 
 Plain = dict[str, list[Any]]  # one rank's entries, by component

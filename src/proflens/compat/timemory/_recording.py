@@ -20,7 +20,7 @@ from proflens.recorder.request import Request
 if TYPE_CHECKING:
     from proflens.model.tables import Tables
 
-if TYPE_CHECKING or not extension.obstacle():
+if TYPE_CHECKING or not extension.load_error():
     from proflens.recorder.recorder import Recorder
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -72,9 +72,9 @@ def exclusive(method: _Method) -> _Method:
 
 def can_record() -> bool:
     """Where the extension does not load, a library's measurements do nothing."""
-    if extension.obstacle():
-        extension.tell_obstacle("compat.timemory")
-    return not extension.obstacle()
+    if extension.load_error():
+        extension.tell_load_error("compat.timemory")
+    return not extension.load_error()
 
 
 def new_recorder(measure: str) -> Recorder:

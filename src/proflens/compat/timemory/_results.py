@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from proflens.base.files import replace_whole
 from proflens.compat.timemory._components import WALL_CLOCK, names_in
 from proflens.compat.timemory._recording import recording
 from proflens.compat.timemory._tracing import tracing
-from proflens.files import replace_whole
 from proflens.recorder.optional import native
 
 if TYPE_CHECKING:

@@ -15,9 +15,9 @@ from proflens.compat.timemory._warn import warn_once
 from proflens.recorder import extension
 from proflens.recorder.optional import native
 
-if not extension.obstacle():
-    from proflens.recorder.ranges.nvtx_bridge import running_task
-    from proflens.recorder.ranges.wrappers import wrap
+if not extension.load_error():
+    from proflens.annotations.nvtx_bridge import running_task
+    from proflens.annotations.wrappers import wrap
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Closer = Callable[[], None]
@@ -134,4 +134,4 @@ def _begin(opener: Callable[[], Closer]) -> Closer:
 
 
 def _owner() -> tuple[int, int]:
-    return threading.get_ident(), 0 if extension.obstacle() else id(native.call_unrecorded(running_task))
+    return threading.get_ident(), 0 if extension.load_error() else id(native.call_unrecorded(running_task))

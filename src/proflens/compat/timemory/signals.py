@@ -11,9 +11,9 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
+from proflens.base.errors import ProflensError
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import unsupported
-from proflens.errors import ProflensError
 
 __all__ = ["Signal", "disable_signal_detection", "enable_signal_detection", "set_exit_action"]
 

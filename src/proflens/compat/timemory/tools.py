@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import ContextDecorator
 from typing import Self
 
+from proflens.base.errors import ProflensError
 from proflens.compat.timemory._recording import recording
-from proflens.errors import ProflensError
 
 __all__ = ["function_wrappers"]
 

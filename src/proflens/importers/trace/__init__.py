@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.importers.peaks import peak_and_blocks
 from proflens.importers.ranges import range_tree
 from proflens.importers.source import GZIP_MAGIC, InputFile

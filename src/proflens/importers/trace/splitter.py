@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.importers.trace.repair import repair
 from proflens.importers.trace.schema import Event, Header
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from proflens.analysis.peaks import device_order
-from proflens.analysis.span_trees import with_span_trees
-from proflens.analysis.trees import (
+from proflens.analysis.memory.peaks import device_order
+from proflens.analysis.time.span_trees import with_span_trees
+from proflens.analysis.time.trees import (
     Node,
     Thread,
     by_thread,
@@ -16,9 +16,9 @@ from proflens.analysis.trees import (
 from proflens.model.figures import net_time
 from proflens.model.rows import ROLES
 from proflens.model.tables import Tables
-from proflens.views import labels
 from proflens.views.records import Record
 from proflens.views.sources import Sources
+from proflens.wording import labels
 
 _FRAMES = 6_000  # in all threads together
 _DEPTH = 200

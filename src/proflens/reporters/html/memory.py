@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from proflens.analysis.allocations import owner_names
-from proflens.analysis.curves import Curve, curve_of, devices_with_curves, leading_curves, thinned
-from proflens.analysis.peaks import peak_of
+from proflens.analysis.memory.allocations import owner_names
+from proflens.analysis.memory.curves import Curve, curve_of, devices_with_curves, leading_curves, thinned
+from proflens.analysis.memory.peaks import peak_of
 from proflens.model.lifetimes import lifetimes
 from proflens.model.nesting import NONE, pick
 from proflens.model.streams import ABSENT, Column, MemoryEvents
 from proflens.model.tables import Tables
 from proflens.reporters.html import parts
-from proflens.views import labels, memory, units
+from proflens.views import memory
 from proflens.views.records import Record
 from proflens.views.sources import Sources
+from proflens.wording import labels, units
 
 _CURVES = 16
 # The first curve gets this many, and the others share as many again.

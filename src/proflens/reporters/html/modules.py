@@ -1,11 +1,11 @@
 """Module trees: folded as in the terminal, and whole for the selector box."""
 
-from proflens.analysis.modules import ModuleNode
+from proflens.analysis.torch.modules import ModuleNode
 from proflens.model.tables import Tables
 from proflens.reporters.html.parts import encoded, table
-from proflens.views import module_tree
 from proflens.views.parts import Row, Table
 from proflens.views.records import Record
+from proflens.views.torch import module_tree
 
 
 def trees(tables: Tables) -> list[Record]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from numbers import Real
 
-from proflens.views.labels import pieces
 from proflens.views.parts import Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record
+from proflens.wording.labels import pieces
 
 
 def encoded(parts: Iterable[Part]) -> list[Record]:

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from proflens.analysis.hotspots import self_time, whole_time
 from proflens.analysis.merge import merged_lines
+from proflens.analysis.time.hotspots import self_time, whole_time
 from proflens.model.figures import net_time
 from proflens.model.rows import Line, Role
 from proflens.model.tables import Tables
 from proflens.reporters.html import parts
-from proflens.views import labels, units
 from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Column, Row, Table
 from proflens.views.records import Record
 from proflens.views.sources import Sources
+from proflens.wording import labels, units
 
 _COLUMNS = (
     Column("Hits", "count", spare=1),

@@ -3,28 +3,22 @@
 import itertools
 from collections.abc import Iterable
 
-from proflens.analysis.curves import devices_with_curves
-from proflens.analysis.ranks import ranks_of
+from proflens.analysis.memory.curves import devices_with_curves
+from proflens.analysis.time.ranks import ranks_of
 from proflens.model.findings import Finding
 from proflens.model.tables import Tables
 from proflens.reporters.html import flames, memory, modules, source
 from proflens.reporters.html.parts import encoded
-from proflens.views import (
-    activity,
-    allocator,
-    find_view,
-    findings,
-    hot_functions,
-    overview,
-    ranks,
-    summary,
-)
-from proflens.views.labels import pieces
-from proflens.views.lines import NO_LINES
-from proflens.views.modules import leads
+from proflens.views import find_view, findings, overview, summary
+from proflens.views.memory import allocator
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 from proflens.views.sources import Sources
+from proflens.views.time import hot_functions, ranks
+from proflens.views.time.lines import NO_LINES
+from proflens.views.torch import activity
+from proflens.views.torch.modules import leads
+from proflens.wording.labels import pieces
 
 _OPERATORS = 1000
 _SHOWN_OTHERWISE = (findings.parts, hot_functions.parts)  # as cards, and as whole files

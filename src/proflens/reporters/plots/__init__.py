@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from proflens.errors import ProflensError
-from proflens.files import StrPath, replace_whole
+from proflens.base.errors import ProflensError
+from proflens.base.files import StrPath, replace_whole
 from proflens.model.tables import Tables
 
 PLOTS = {

@@ -5,16 +5,16 @@ from typing import Any
 
 from matplotlib.patches import Patch
 
-from proflens.analysis.span_trees import with_span_trees
-from proflens.analysis.trees import Node, call_tree, outline, side_by_side, time_weights
-from proflens.errors import ProflensError
+from proflens.analysis.time.span_trees import with_span_trees
+from proflens.analysis.time.trees import Node, call_tree, outline, side_by_side, time_weights
+from proflens.base.errors import ProflensError
 from proflens.model.figures import net_time
 from proflens.model.rows import Call
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import visible
 from proflens.reporters.plots.bars import SIZE, TIME
-from proflens.views import labels
-from proflens.views.calls import NO_CALLS
+from proflens.views.time.calls import NO_CALLS
+from proflens.wording import labels
 
 _KINDS = {"function": "Your code", "range": "Range", "library": "Library", "native": "Native"}
 _COLOURS = {"Your code": "#A6D1EC", "Range": "#F5CF7A", "Library": "#D9D9D9", "Native": "#9FDCC9"}

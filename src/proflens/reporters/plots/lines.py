@@ -3,15 +3,15 @@
 from itertools import zip_longest
 from typing import Any
 
-from proflens.analysis.hotspots import hottest, rise, self_time, whole_time
+from proflens.analysis.memory.peaks import device_order
 from proflens.analysis.merge import merged_lines
-from proflens.analysis.peaks import device_order
-from proflens.errors import ProflensError
+from proflens.analysis.time.hotspots import hottest, rise, self_time, whole_time
+from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
 from proflens.reporters.plots.bars import SIZE, TIME, Panel, draw_bars, shortened
-from proflens.views import labels, units
-from proflens.views.lines import NO_LINES
 from proflens.views.sources import Sources
+from proflens.views.time.lines import NO_LINES
+from proflens.wording import labels, units
 
 _ROWS = 16
 _DEVICES = 3

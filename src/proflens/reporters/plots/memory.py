@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from proflens.analysis.curves import Curve, leading_curves, notable, thinned
-from proflens.analysis.peaks import peak_of
-from proflens.errors import ProflensError
+from proflens.analysis.memory.curves import Curve, leading_curves, notable, thinned
+from proflens.analysis.memory.peaks import peak_of
+from proflens.base.errors import ProflensError
 from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import visible
 from proflens.reporters.plots.bars import BLUE, GREY, GRID, ORANGE, RED, SIZE, TIME
-from proflens.views import labels, units
 from proflens.views.memory import caveat, why_no_memory
+from proflens.wording import labels, units
 
 _ALLOCATED, _RESERVED, _PEAK = BLUE, ORANGE, RED
 _STRETCHES = 2000  # about one for each pixel

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from proflens.errors import ProflensError
+from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
 from proflens.reporters.plots.bars import SIZE, TIME, Panel, draw_bars, shortened
-from proflens.views.module_tree import unfolded
-from proflens.views.modules import NO_MODULES
+from proflens.views.torch.module_tree import unfolded
+from proflens.views.torch.modules import NO_MODULES
 
 _ROWS = 40
 _NAME = 56  # characters

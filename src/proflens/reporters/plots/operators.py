@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from proflens.analysis.activity import merged_operators
-from proflens.errors import ProflensError
+from proflens.analysis.torch.activity import merged_operators
+from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
 from proflens.reporters.plots.bars import TIME, Panel, draw_bars, shortened
-from proflens.views import units
-from proflens.views.operators import NO_OPERATORS
+from proflens.views.torch.operators import NO_OPERATORS
+from proflens.wording import units
 
 _ROWS = 20
 _ON_GPU = ("kernel", "memcpy", "memset")

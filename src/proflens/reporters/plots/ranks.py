@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from proflens.analysis.ranks import Rank, ranks_of
-from proflens.errors import ProflensError
+from proflens.analysis.time.ranks import Rank, ranks_of
+from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
 from proflens.reporters.plots.bars import BLUE, GREEN, GRID, ORANGE, SIZE, TIME, Scale
-from proflens.views import units
-from proflens.views.ranks import NO_RANKS
+from proflens.views.time.ranks import NO_RANKS
+from proflens.wording import units
 
 _LABELLED = 12  # up to so many ranks, each bar has its figure
 _APART = 64  # and up to so many, a gap beside it

@@ -1,0 +1,12 @@
+// Tells Python of the endings that `atexit` misses. src/proflens/recorder/_native.pyi describes each
+// function.
+#pragma once
+
+#include "cpython/interpreter.h"
+
+namespace proflens {
+
+PyObject* watch_endings(PyObject*, PyObject* arguments);
+PyObject* poke_thread(PyObject*, PyObject* arguments);
+
+}  // namespace proflens

@@ -1,0 +1,334 @@
+// Session, as Python sees it. src/proflens/recorder/_native.pyi describes each method.
+#include <unistd.h>
+
+#include "bindings/types.h"
+#include "cpython/calling_line.h"
+#include "cpython/engine.h"
+#include "cpython/session.h"
+#include "hooks/allocators.h"
+
+namespace proflens {
+namespace {
+
+struct SessionObject {
+  PyObject base;
+  Session* session;
+  pid_t process;  // a forked child inherits the object, but not the recording
+};
+
+// Reads the attributes of a Python object, and remembers whether any was wrong.
+class Fields {
+ public:
+  explicit Fields(PyObject* object) : object_(object) {}
+  bool failed() const { return PyErr_Occurred(); }
+
+  Ref get(const char* name) { return Ref(failed() ? nullptr : PyObject_GetAttrString(object_, name)); }
+  Text text(const char* name) { return file_system_text_of(get(name)); }
+
+  uint64_t number(const char* name) {
+    Ref value = get(name);
+    return value ? PyLong_AsUnsignedLongLong(value) : 0;
+  }
+
+  std::vector<Text> texts(const char* name) {
+    std::vector<Text> texts;
+    Ref value = get(name), items(value ? PyObject_GetIter(value) : nullptr);
+    while (Ref item{items ? PyIter_Next(items) : nullptr}) texts.push_back(file_system_text_of(item));
+    return texts;
+  }
+
+ private:
+  PyObject* object_;
+};
+
+// What may change while a session runs.
+void apply(Session& session, Fields& settings) {
+  session.measures = {bool(settings.number("lines")), bool(settings.number("calls")),
+                      bool(settings.number("c_calls")), bool(settings.number("only_chosen")),
+                      bool(settings.number("line_times"))};
+  session.recording->scope =
+      (settings.number("flat") ? kFlat : kMerged) | (settings.number("timeline") ? kTimeline : kMerged);
+  session.recording->metrics = settings.number("metrics");
+  session.wrap(settings.number("wrapped"));
+}
+
+Options options_from(Fields& settings) {
+  Options options{bool(settings.number("cpu_memory")), bool(settings.number("gpu_memory")),
+                  bool(settings.number("timeline")),   settings.number("max_nodes"),
+                  settings.number("max_events"),       settings.number("max_depth")};
+  Ref costs_object = settings.get("costs");
+  if (!costs_object) return options;
+  Fields costs(costs_object);
+  auto cost = [&](const char* name) { return Ticks(costs.number(name)); };
+  options.costs = {cost("line"),         cost("call"),  cost("lined_call"),
+                   cost("skipped_call"), cost("range"), cost("allocation")};
+  return options;
+}
+
+Rules rules_from(Fields& settings) {
+  return {settings.text("own_folder"),
+          settings.text("starting_folder"),
+          settings.texts("library_folders"),
+          {settings.texts("include_modules"), settings.texts("include_paths")},
+          {settings.texts("exclude_modules"), settings.texts("exclude_paths")}};
+}
+
+// Discarded sessions, which are kept while an event that has called into Python may still use them.
+using Sessions = std::vector<std::unique_ptr<Session>>;
+Sessions& retired() {
+  static Sessions& sessions = *new Sessions;
+  static pid_t owner = getpid();
+  // A parent's would free the places that its child's recordings have taken since.
+  if (owner != getpid()) owner = getpid(), new (&sessions) Sessions;
+  return sessions;
+}
+
+void free_retired() {
+  if (!CallingOut::in_progress) Sessions freed = std::move(retired());
+}
+
+// With no place free, gives other threads a second to leave the events that keep retired sessions.
+std::unique_ptr<Recording> start_recording(const Options& options) {
+  for (int milliseconds = 0;; ++milliseconds) {
+    free_retired();
+    std::unique_ptr<Recording> recording = Recording::start(options);
+    if (recording || retired().empty() || milliseconds == 1000) return recording;
+    PyThreadState* thread = PyEval_SaveThread();
+    usleep(1000);
+    PyEval_RestoreThread(thread);
+  }
+}
+
+PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
+  PyObject* settings_object;
+  if (!PyArg_ParseTuple(arguments, "O", &settings_object)) return nullptr;
+  RecursionGuard recursion_guard;
+  Fields settings(settings_object);
+  Options options = options_from(settings);
+  Rules rules = rules_from(settings);
+  if (settings.failed()) return nullptr;
+  if (!reserve_code_extra())
+    return PyErr_Format(PyExc_RuntimeError, "other tools hold every slot of code objects");
+  if (options.cpu_memory) hook_heap();
+  if (options.cpu_memory || options.gpu_memory) hook_torch();
+
+  Ref self(type->tp_alloc(type, 0));
+  std::unique_ptr<Recording> recording = self ? start_recording(options) : nullptr;
+  if (!self) return nullptr;
+  if (!recording) return PyErr_Format(PyExc_RuntimeError, "%d recordings are open already", kMaxRecordings);
+  auto* object = reinterpret_cast<SessionObject*>(self.get());
+  object->session = new Session(std::move(recording), {}, std::move(rules));
+  object->process = getpid();
+  apply(*object->session, settings);
+  return !settings.failed() && object->session->start() ? self.release() : nullptr;
+}
+
+// Frees the totals, and with them the session's place among the few that can be open at once.
+PyObject* discard(PyObject* object, PyObject*) {
+  auto* self = reinterpret_cast<SessionObject*>(object);
+  if (self->session && self->process == getpid()) {
+    RecursionGuard recursion_guard;
+    self->session->stop();
+    retired().emplace_back(std::exchange(self->session, nullptr));
+    free_retired();
+  }
+  Py_RETURN_NONE;
+}
+
+void destroy(PyObject* object) {
+  Py_DECREF(discard(object, nullptr));
+  Py_TYPE(object)->tp_free(object);
+}
+
+PyObject* stop(Session& session, PyObject*) {
+  session.stop();
+  return Py_NewRef(Py_None);
+}
+
+PyObject* configure(Session& session, PyObject* arguments) {
+  PyObject* settings_object;
+  if (!PyArg_ParseTuple(arguments, "O", &settings_object)) return nullptr;
+  Fields settings(settings_object);
+  Session::Measures before = session.measures;
+  apply(session, settings);
+  if (before.calls && !session.measures.calls) {
+    for (auto& tracer : session.recording->tracers) tracer->close_functions(now());
+  }
+  bool same_events = before.lines == session.measures.lines && before.calls == session.measures.calls &&
+                     before.c_calls == session.measures.c_calls;
+  return !settings.failed() && (same_events || update_engine()) ? Py_NewRef(Py_None) : nullptr;
+}
+
+PyObject* choose(Session& session, PyObject* arguments) {
+  PyObject* codes;
+  int included;
+  if (!PyArg_ParseTuple(arguments, "O!p", &PyList_Type, &codes, &included)) return nullptr;
+  if (!session.is_running()) return Py_NewRef(Py_None);
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(codes); ++i) {
+    PyObject* code = PyList_GET_ITEM(codes, i);
+    if (!PyCode_Check(code)) return PyErr_Format(PyExc_TypeError, "not a code object: %R", code);
+    session.choose(reinterpret_cast<PyCodeObject*>(code), included ? Choice::kIncluded : Choice::kExcluded);
+  }
+  return Py_NewRef(Py_None);
+}
+
+PyObject* adopt_running_frames(Session&, PyObject*) { return update_engine() ? Py_NewRef(Py_None) : nullptr; }
+
+PyObject* adopt_calling_line(Session& session, PyObject*) {
+  open_calling_line(session);
+  return Py_NewRef(Py_None);
+}
+
+PyObject* set_fact(Session& session, PyObject* arguments) {
+  PyObject *key, *value;
+  if (!PyArg_ParseTuple(arguments, "UU", &key, &value)) return nullptr;
+  session.recording->set_fact(text_of(key), text_of(value));
+  return Py_NewRef(Py_None);
+}
+
+PyObject* log_to(Session& session, PyObject* arguments) {
+  PyObject* path;
+  if (!PyArg_ParseTuple(arguments, "U", &path)) return nullptr;
+  session.log = std::make_unique<LogFile>(*session.recording, file_system_text_of(path));
+  return PyLong_FromLong(session.log->error());
+}
+
+PyObject* log_error(Session& session, PyObject*) {
+  return PyLong_FromLong(session.log ? session.log->error() : 0);
+}
+
+PyObject* finish_log(Session& session, PyObject*) {
+  if (!session.log) return PyLong_FromLong(0);
+  session.log->finish();
+  return PyLong_FromLong(std::exchange(session.log, nullptr)->error());
+}
+
+PyObject* snapshot(Session& session, PyObject*) {
+  struct : Sink {
+    void write(std::string_view more) override {
+      if (!bytes) return;
+      Py_ssize_t size = PyByteArray_GET_SIZE(bytes.get());
+      if (PyByteArray_Resize(bytes, size + more.size()) != 0) return void(bytes = Ref());
+      memcpy(PyByteArray_AS_STRING(bytes.get()) + size, more.data(), more.size());
+    }
+    Ref bytes{PyByteArray_FromStringAndSize("", 0)};
+  } sink;
+  LogCursor cursor;
+  write_checkpoint(*session.recording, cursor, sink);
+  return sink.bytes.release();
+}
+
+PyObject* ranges_left_open(Session& session, PyObject*) {
+  Recording& recording = *session.recording;
+  Ref names(PyList_New(0));
+  for (uint32_t label : recording.ranges_left_open) {
+    const Text& text = recording.labels[label - 1].name;
+    Ref name(PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogatepass"));
+    if (!names || !name || PyList_Append(names, name) != 0) return nullptr;
+  }
+  return names.release();
+}
+
+PyObject* open_own_range(Session& session, PyObject* arguments) {
+  PyObject* name;
+  unsigned long long metrics, identity = new_range_identity();
+  if (!PyArg_ParseTuple(arguments, "UK", &name, &metrics)) return nullptr;
+  PyThreadState* thread = PyThreadState_Get();
+  if (session.is_running()) {
+    uint32_t label = session.label_of_range(name);
+    MetricSet of_calls = std::exchange(session.recording->metrics, 0);
+    session.tracer(thread).open_range(identity, label, metrics, running_task(thread));
+    session.recording->metrics = of_calls;
+  }
+  return PyLong_FromUnsignedLongLong(identity);
+}
+
+PyObject* close_own_range(Session& session, PyObject* arguments) {
+  unsigned long long identity;
+  if (!PyArg_ParseTuple(arguments, "K", &identity)) return nullptr;
+  if (session.is_running()) {
+    session.tracer(PyThreadState_Get()).follow_tasks();
+    session.recording->close_range_of_any_thread(identity);
+  }
+  return Py_NewRef(Py_None);
+}
+
+PyObject* progress(Session& session, PyObject*) {
+  return Py_BuildValue("nI", Py_ssize_t(session.recording->nodes.size()), session.recording->event_serial);
+}
+
+PyObject* poll_with(Session& session, PyObject* arguments) {
+  PyObject* poller;
+  if (!PyArg_ParseTuple(arguments, "O", &poller)) return nullptr;
+  session.device_poller = Ref::borrow(poller == Py_None ? nullptr : poller);
+  session.update_polling();
+  return Py_NewRef(Py_None);
+}
+
+PyObject* report_gpu(Session& session, PyObject* arguments) {
+  int gpu;
+  long long change, level, reserved, churn;
+  if (!PyArg_ParseTuple(arguments, "iLLLL", &gpu, &change, &level, &reserved, &churn)) return nullptr;
+  if (AllocationTracker* tracker = session.recording->tracker)
+    tracker->report(gpu, nullptr, change, level, reserved, churn);
+  return Py_NewRef(Py_None);
+}
+
+// A Python method that does nothing in a forked child, and whose allocations are not the program's.
+template <PyObject* (*kMethod)(Session&, PyObject*)>
+PyObject* method(PyObject* object, PyObject* arguments) {
+  auto* self = reinterpret_cast<SessionObject*>(object);
+  if (!self->session || self->process != getpid()) return Py_NewRef(Py_None);
+  RecursionGuard recursion_guard;
+  return kMethod(*self->session, arguments);
+}
+
+PyMethodDef methods[] = {
+    {"stop", method<stop>, METH_NOARGS},
+    {"discard", discard, METH_NOARGS},
+    {"configure", method<configure>, METH_VARARGS},
+    {"choose", method<choose>, METH_VARARGS},
+    {"adopt_running_frames", method<adopt_running_frames>, METH_NOARGS},
+    {"adopt_calling_line", method<adopt_calling_line>, METH_NOARGS},
+    {"set_fact", method<set_fact>, METH_VARARGS},
+    {"log_to", method<log_to>, METH_VARARGS},
+    {"log_error", method<log_error>, METH_NOARGS},
+    {"finish_log", method<finish_log>, METH_NOARGS},
+    {"snapshot", method<snapshot>, METH_NOARGS},
+    {"ranges_left_open", method<ranges_left_open>, METH_NOARGS},
+    {"open_range", method<open_own_range>, METH_VARARGS},
+    {"close_range", method<close_own_range>, METH_VARARGS},
+    {"progress", method<progress>, METH_NOARGS},
+    {"poll_with", method<poll_with>, METH_VARARGS},
+    {"report_gpu", method<report_gpu>, METH_VARARGS},
+    {"look_with", method<look_with>, METH_VARARGS},
+    {"watch_lines", method<watch_lines>, METH_VARARGS},
+    {"running_frames", method<running_frames>, METH_VARARGS},
+    {"frame_variable", method<frame_variable>, METH_VARARGS},
+    {"find_blocks", method<find_blocks>, METH_VARARGS},
+    {"blocks_born_after", method<blocks_born_after>, METH_VARARGS},
+    {"name_blocks", method<name_blocks>, METH_VARARGS},
+    {"turn_stretch", method<turn_stretch>, METH_VARARGS},
+    {"bound_peak", method<bound_peak>, METH_VARARGS},
+    {"loop_verdict", method<loop_verdict>, METH_VARARGS},
+    {"place_of_line", method<place_of_line>, METH_VARARGS},
+    {},
+};
+
+}  // namespace
+
+Session* session_of(PyObject* object) {
+  if (Py_TYPE(object)->tp_new == create) return reinterpret_cast<SessionObject*>(object)->session;
+  return PyErr_Format(PyExc_TypeError, "not a Session: %R", object), nullptr;
+}
+
+PyObject* make_session_type() {
+  static PyTypeObject type{PyVarObject_HEAD_INIT(nullptr, 0) "proflens.Session", sizeof(SessionObject)};
+  type.tp_flags = Py_TPFLAGS_DEFAULT;
+  type.tp_new = create;
+  type.tp_dealloc = destroy;
+  type.tp_methods = methods;
+  return PyType_Ready(&type) == 0 ? Py_NewRef(&type) : nullptr;
+}
+
+}  // namespace proflens

@@ -1,0 +1,244 @@
+// TorchWatch, as Python sees it. src/proflens/recorder/_native.pyi describes each method.
+#include "bindings/types.h"
+#include "hooks/torch_dispatcher.h"
+#include "platform/patcher.h"
+#include "torch/torch_watch.h"
+
+namespace proflens {
+namespace {
+
+struct WatchObject {
+  PyObject base;
+  std::shared_ptr<TorchWatch> watch;
+};
+
+PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
+  PyObject *session_object, *listener, *set_eval_frame;
+  if (!PyArg_ParseTuple(arguments, "OOO", &session_object, &listener, &set_eval_frame)) return nullptr;
+  Session* session = session_of(session_object);
+  auto* self = reinterpret_cast<WatchObject*>(session ? type->tp_alloc(type, 0) : nullptr);
+  if (!self) return nullptr;
+  if (set_eval_frame != Py_None) Py_XSETREF(TorchWatch::set_eval_frame, Py_NewRef(set_eval_frame));
+  new (&self->watch) std::shared_ptr<TorchWatch>(new TorchWatch(session_object, *session, listener));
+  return &self->base;
+}
+
+void destroy(WatchObject* self) {
+  self->watch->stop();
+  self->watch.~shared_ptr();
+  Py_TYPE(&self->base)->tp_free(self);
+}
+
+PyObject* follow_modules(TorchWatch& watch, PyObject* arguments) {
+  PyObject *outer, *inner, *engine;
+  if (!PyArg_ParseTuple(arguments, "O!O!O", &PyFunction_Type, &outer, &PyFunction_Type, &inner, &engine)) {
+    return nullptr;
+  }
+  void* peek = find_definition("_ZN2at15sequence_number4peekEv");
+  watch.tree.count_operations = reinterpret_cast<uint64_t (*)()>(peek);
+  watch.engine = Ref::borrow(engine);
+  if (watch.active()) watch.thread_state();
+  module_watches().push_back(watch.shared_from_this());
+  hook_module_calls(outer, inner);
+  return PyBool_FromLong(peek != nullptr);
+}
+
+PyObject* time_gpu(TorchWatch& watch, PyObject*) { return watch.times_gpu = true, Py_NewRef(Py_None); }
+PyObject* stop(TorchWatch& watch, PyObject*) { return watch.stop(), Py_NewRef(Py_None); }
+
+PyObject* keep_line_spans(TorchWatch& watch, PyObject* arguments) {
+  Py_ssize_t limit, shortest_ns;
+  if (!PyArg_ParseTuple(arguments, "nn", &limit, &shortest_ns)) return nullptr;
+  watch.tree.spans_left = limit;
+  watch.tree.shortest_span = shortest_ns / nanoseconds_per_tick();
+  for (auto& [serial, thread_state] : watch.tree.thread_states) thread_state->line_since = now();
+  Py_RETURN_NONE;
+}
+
+// Appends the item, which it takes. The list is dropped when that fails.
+void append(Ref& list, PyObject* item) {
+  if (!item || !list || PyList_Append(list, item) != 0) list = Ref();
+  Py_XDECREF(item);
+}
+
+using Number = long long;
+
+PyObject* take_line_spans(TorchWatch& watch, PyObject*) {
+  Ref threads(PyList_New(0));
+  for (auto& [serial, thread_state] : watch.tree.thread_states) {
+    std::vector<LineSpan> spans = std::exchange(thread_state->spans, {});
+    if (spans.empty()) continue;
+    append(threads, Py_BuildValue("LLy#", Number(thread_state->system_id), Number(thread_state->posix_id),
+                                  spans.data(), Py_ssize_t(spans.size() * sizeof(LineSpan))));
+  }
+  bool full = std::exchange(watch.tree.spans_left, 0) == 0;
+  return threads ? Py_BuildValue("ON", threads.get(), PyBool_FromLong(full)) : nullptr;
+}
+
+PyObject* totals_of(const ModuleNode::Totals& totals) {
+  if (!totals.ran) Py_RETURN_NONE;
+  Ref devices(PyList_New(0));
+  for (const ModuleNode::Memory& memory : totals.memory) {
+    append(devices, Py_BuildValue("LLLLL", Number(memory.allocated), Number(memory.net), Number(memory.peak),
+                                  Number(memory.rise), Number(memory.reserved_peak)));
+  }
+  return devices ? Py_BuildValue("LOL", Number(totals.time), devices.get(), Number(totals.longest)) : nullptr;
+}
+
+PyObject* totals(TorchWatch& watch, PyObject*) {
+  Ref nodes(PyList_New(0)), lines(PyList_New(0));
+  for (size_t id = 0; id < watch.tree.nodes.size(); ++id) {
+    const ModuleNode& node = watch.tree.nodes[id];
+    append(nodes, Py_BuildValue("IILNN", node.parent, node.row, Number(node.calls), totals_of(node.forward),
+                                totals_of(node.backward)));
+  }
+  for (auto [line, time] : watch.tree.line_backward) append(lines, Py_BuildValue("IL", line, Number(time)));
+  return nodes && lines ? PyTuple_Pack(2, nodes.get(), lines.get()) : nullptr;
+}
+
+PyObject* troubles(TorchWatch& watch, PyObject*) {
+  return Py_BuildValue("OL", watch.failure ? watch.failure.get() : Py_None,
+                       Number(watch.forgotten_operations));
+}
+
+PyObject* position(TorchWatch& watch, PyObject*) {
+  if (!watch.active()) return Py_BuildValue("ii", 0, 0);
+  ModuleThreadState& own = *watch.thread_state();
+  bool counts = own.in_detailed_pass && !own.hidden && own.cursor.phase == Phase::kForward;
+  return Py_BuildValue("KI", static_cast<unsigned long long>(own.serial), counts ? own.cursor.node : 0);
+}
+
+PyObject* row_of(TorchWatch& watch, PyObject* node) {
+  size_t id = PyLong_AsSize_t(node);
+  if (id >= watch.tree.nodes.size()) return PyErr_Format(PyExc_IndexError, "no node %R", node);
+  return PyLong_FromLong(watch.tree.nodes[id].row);
+}
+
+PyObject* run_aside(TorchWatch& watch, PyObject* arguments) {
+  PyObject *function, *argument = nullptr;
+  if (!PyArg_ParseTuple(arguments, "O|O", &function, &argument)) return nullptr;
+  auto run = [&] { return Ref(PyObject_CallFunctionObjArgs(function, argument, nullptr)); };
+  if (watch.active()) watch.run_untracked(*watch.thread_state(), 0, run);
+  Py_RETURN_NONE;
+}
+
+PyObject* follow_input(TorchWatch&, PyObject* arguments) {
+  PyFunctionObject *start, *next;
+  if (!PyArg_ParseTuple(arguments, "O!O!", &PyFunction_Type, &start, &PyFunction_Type, &next)) return nullptr;
+  hook_input_calls(start, next);
+  Py_RETURN_NONE;
+}
+
+PyObject* step_clocks(TorchWatch& watch, PyObject*) {
+  uint64_t operations = watch.tree.count_operations ? watch.tree.count_operations() : 0;
+  return Py_BuildValue("LLL", Number(now()), Number(locals.waited), Number(operations));
+}
+
+PyObject* turn_stage(TorchWatch& watch, PyObject* stage) {
+  long number = PyLong_AsLong(stage);
+  if (PyErr_Occurred()) return nullptr;
+  if (watch.active() && watch.recording().tracker) watch.recording().tracker->turn_stage(Stage(number));
+  Py_RETURN_NONE;
+}
+
+PyObject* label_blocks(TorchWatch& watch, PyObject* arguments) {
+  PyObject* addresses;
+  int use;
+  if (!PyArg_ParseTuple(arguments, "O!i", &PyList_Type, &addresses, &use)) return nullptr;
+  AllocationTracker* tracker = watch.recording().tracker;
+  Ref unlisted(PyList_New(0));
+  Py_ssize_t fresh = 0;
+  for (Py_ssize_t i = 0; tracker && unlisted && i < PyList_GET_SIZE(addresses); ++i) {
+    PyObject* address = PyList_GET_ITEM(addresses, i);
+    auto outcome = tracker->label(PyLong_AsUnsignedLongLongMask(address), Use(use));
+    fresh += outcome == AllocationTracker::Labelled::kNow;
+    if (outcome == AllocationTracker::Labelled::kUnlisted && PyList_Append(unlisted, address) != 0)
+      return nullptr;
+  }
+  return PyErr_Occurred() ? nullptr : Py_BuildValue("nO", fresh, unlisted.get());
+}
+
+PyObject* memory_splits(TorchWatch& watch, PyObject*) {
+  AllocationTracker* tracker = watch.recording().tracker;
+  Ref rows(PyList_New(0));
+  for (int device = 0; tracker && rows && device < tracker->devices(); ++device) {
+    if (device == kCpu && !tracker->options().cpu) continue;
+    auto [bytes, most_released] = tracker->split(device);
+    DeviceCounters& counters = tracker->counters(device);
+    append(rows, Py_BuildValue("iL(LLLLL)L", counters.gpu.get(), Number(counters.peak), Number(bytes[0]),
+                               Number(bytes[1]), Number(bytes[2]), Number(bytes[3]), Number(bytes[4]),
+                               Number(most_released)));
+  }
+  return rows.release();
+}
+
+PyObject* wrap(PyObject*, PyObject* function) { return wrap_backward(function); }
+
+PyObject* call_uncompiled(PyObject*, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
+  if (count < 1) return PyErr_Format(PyExc_TypeError, "needs a function");
+  Ref compiler(TorchWatch::pause_compiler());
+  PyObject* result = PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, keywords);
+  TorchWatch::resume_compiler(compiler);
+  return result;
+}
+
+PyObject* switch_kernels(PyObject* packed, PyObject* on) {
+  auto* switches = reinterpret_cast<const KernelSwitch*>(PyBytes_AS_STRING(packed));
+  for (size_t i = 0; i < PyBytes_GET_SIZE(packed) / sizeof(KernelSwitch); ++i)
+    switches[i].turn(on == Py_True);
+  Py_RETURN_NONE;
+}
+
+PyObject* register_kernels(PyObject*, PyObject* function) {
+  if (!hook_kernel_switches()) return PyErr_Format(PyExc_RuntimeError, "its kernels cannot be switched off");
+  std::vector<KernelSwitch> switches;
+  collect_kernel_switches(&switches);
+  Ref result(PyObject_CallNoArgs(function));
+  collect_kernel_switches(nullptr);
+  if (!result) return nullptr;
+  Ref packed(PyBytes_FromStringAndSize(reinterpret_cast<char*>(switches.data()),
+                                       switches.size() * sizeof(KernelSwitch)));
+  static PyMethodDef definition{"switch_kernels", switch_kernels, METH_O};
+  return packed ? PyCFunction_New(&definition, packed) : nullptr;
+}
+
+template <PyObject* (*kMethod)(TorchWatch&, PyObject*)>
+PyObject* method(PyObject* self, PyObject* arguments) {
+  return kMethod(*reinterpret_cast<WatchObject*>(self)->watch, arguments);
+}
+
+PyMethodDef methods[] = {
+    {"follow_modules", method<follow_modules>, METH_VARARGS},
+    {"time_gpu", method<time_gpu>, METH_NOARGS},
+    {"keep_line_spans", method<keep_line_spans>, METH_VARARGS},
+    {"take_line_spans", method<take_line_spans>, METH_NOARGS},
+    {"totals", method<totals>, METH_NOARGS},
+    {"troubles", method<troubles>, METH_NOARGS},
+    {"position", method<position>, METH_NOARGS},
+    {"row_of", method<row_of>, METH_O},
+    {"run_aside", method<run_aside>, METH_VARARGS},
+    {"follow_input", method<follow_input>, METH_VARARGS},
+    {"step_clocks", method<step_clocks>, METH_NOARGS},
+    {"turn_stage", method<turn_stage>, METH_O},
+    {"label_blocks", method<label_blocks>, METH_VARARGS},
+    {"memory_splits", method<memory_splits>, METH_NOARGS},
+    {"stop", method<stop>, METH_NOARGS},
+    {"wrap_backward", wrap, METH_O | METH_STATIC},
+    {"register_kernels", register_kernels, METH_O | METH_STATIC},
+    {"call_uncompiled", reinterpret_cast<PyCFunction>(call_uncompiled),
+     METH_FASTCALL | METH_KEYWORDS | METH_STATIC},
+    {},
+};
+
+}  // namespace
+
+PyObject* make_torch_watch_type() {
+  static PyTypeObject type{PyVarObject_HEAD_INIT(nullptr, 0) "proflens.TorchWatch", sizeof(WatchObject)};
+  type.tp_flags = Py_TPFLAGS_DEFAULT;
+  type.tp_new = create;
+  type.tp_dealloc = reinterpret_cast<destructor>(destroy);
+  type.tp_methods = methods;
+  return PyType_Ready(&type) == 0 ? Py_NewRef(&type) : nullptr;
+}
+
+}  // namespace proflens

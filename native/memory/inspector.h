@@ -1,0 +1,25 @@
+// What a recording tells whoever looks at the program's variables.
+//
+// Every call comes from inside an allocator, on the thread that allocates, with or without the GIL. The
+// collector's lock is held, so calls never overlap and the recording cannot stop meanwhile.
+#pragma once
+
+#include <cstdint>
+
+namespace proflens {
+
+class Inspector {
+ public:
+  // `gpu` is a card's index, or -1 for the CPU. The tracker has not heard of the block yet. On the CPU these
+  // two come before the allocator runs, so that no variable points to a block that has moved.
+  virtual void before_large_allocation(int gpu, int64_t size) = 0;
+  virtual void before_large_release(int gpu, int64_t size) = 0;
+  // Under sampling, before the tracker hears of any growth: a large block, a tensor, an arena, or 64 KiB of
+  // small blocks. Variables may be inconsistent here; only the thread's frames can be read.
+  virtual void before_growth() = 0;
+
+ protected:
+  ~Inspector() = default;
+};
+
+}  // namespace proflens

@@ -1,0 +1,97 @@
+#include "memory/loop_samples.h"
+
+#include <algorithm>
+
+namespace proflens {
+namespace {
+
+constexpr size_t kFewestSamples = 7, kFewestForResizing = 14, kFewestToForgive = 5, kMostSamples = 32;
+constexpr double kLeastPerPass = 1024, kLeastSmallPerPass = 100, kLeastInAll = 64 << 10;
+
+Tally tally_of(const Census& census, const Census::Entry& wanted) {
+  auto key = [](const Census::Entry& entry) { return std::pair(entry.device, entry.line); };
+  auto found = std::lower_bound(census.lines.begin(), census.lines.end(), wanted,
+                                [&](auto& one, auto& other) { return key(one) < key(other); });
+  return found != census.lines.end() && key(*found) == key(wanted) ? found->tally : Tally();
+}
+
+}  // namespace
+
+size_t LoopSamples::edge_index(int number) const {
+  size_t last = samples_.size() - 1, first = last / 2;
+  return first + (last - first) * number / 3;
+}
+
+// In each of the three parts, and in the last at no less than half the rate of the first.
+template <typename Read>
+bool LoopSamples::keeps_rising(Read read) const {
+  auto rate = [&](int part) {
+    return double(read(edge(part + 1).census) - read(edge(part).census)) /
+           (edge(part + 1).hit - edge(part).hit);
+  };
+  return rate(0) > 0 && rate(1) > 0 && rate(2) >= rate(0) / 2;
+}
+
+template <typename Read>
+double LoopSamples::per_pass(Read read) const {
+  return double(read(edge(3).census) - read(edge(0).census)) / (edge(3).hit - edge(0).hit);
+}
+
+// An inner loop that fills and empties can seem to rise when it is sampled out of step. Then none of
+// the earlier blocks is left.
+bool LoopSamples::survive(AllocationTracker& tracker, const Census::Entry& entry) const {
+  int64_t left = 0, added = tally_of(edge(2).census, entry).count - tally_of(edge(0).census, entry).count;
+  for (const LiveBlock& block : tracker.born_after(first_serial(), entry.line)) {
+    left += block.device == entry.device && block.serial <= edge(2).census.serial;
+  }
+  return 2 * left >= added;
+}
+
+// Counts are judged before bytes, because batches of random size make the bytes noisy.
+void LoopSamples::judge_line(AllocationTracker& tracker, const Census::Entry& entry) {
+  auto count = [&](const Census& census) { return tally_of(census, entry).count; };
+  auto bytes = [&](const Census& census) { return tally_of(census, entry).bytes; };
+  double rate = per_pass(bytes);
+  if (rate < kLeastPerPass || rate * last_hit() < kLeastInAll) return;
+  if (keeps_rising(count)) {
+    if (survive(tracker, entry)) rises_.push_back({Signal::kBlocks, entry.device, entry.line, rate});
+    return;
+  }
+  if (samples_.size() < kFewestForResizing || per_pass(count) != 0 || !keeps_rising(bytes)) return;
+  for (size_t index = 1; index < samples_.size(); ++index) {
+    if (bytes(samples_[index].census) < bytes(samples_[index - 1].census)) return;
+  }
+  rises_.push_back({Signal::kResized, entry.device, entry.line, rate});
+}
+
+void LoopSamples::sample(AllocationTracker& tracker, int64_t hit) {
+  samples_.push_back({hit, tracker.census()});
+  if (samples_.size() > kMostSamples) {
+    for (size_t index = 2; index < samples_.size(); index += 2)
+      samples_[index / 2] = std::move(samples_[index]);
+    samples_.resize((samples_.size() + 1) / 2);
+    stride_ *= 2;
+  }
+  rises_.clear();
+  if (samples_.size() < kFewestSamples) return;
+  for (const Census::Entry& entry : samples_.back().census.lines) judge_line(tracker, entry);
+  if (double rate = small_per_pass(); rate >= kLeastSmallPerPass) {
+    rises_.push_back({Signal::kSmall, kCpu, 0, rate});
+  }
+}
+
+// One garbage collection can free more than a slow leak has added, so a single fall is forgiven.
+double LoopSamples::small_per_pass() const {
+  auto small = [](const Census& census) { return census.small_level; };
+  if (keeps_rising(small) && per_pass(small) > 0) return per_pass(small);
+  std::vector<double> rates;
+  for (size_t index = edge_index(0) + 1; index < samples_.size(); ++index) {
+    const Sample &before = samples_[index - 1], &after = samples_[index];
+    rates.push_back(double(small(after.census) - small(before.census)) / (after.hit - before.hit));
+  }
+  std::sort(rates.begin(), rates.end());
+  double median = rates[rates.size() / 2];
+  return rates.size() >= kFewestToForgive && rates[1] >= median / 2 ? median : 0;
+}
+
+}  // namespace proflens

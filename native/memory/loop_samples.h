@@ -1,0 +1,53 @@
+// Whether memory grows from one pass of a loop to the next, judged from a bounded number of samples.
+#pragma once
+
+#include "memory/allocation_tracker.h"
+
+namespace proflens {
+
+enum class Signal {
+  kBlocks,   // a line has ever more live blocks
+  kResized,  // a line has the same number, ever larger
+  kSmall,    // Python objects and other unlisted blocks
+};
+
+struct Rise {
+  Signal signal;
+  int device;
+  uint32_t line;  // that allocates; 0 for kSmall
+  double bytes_per_pass;
+};
+
+class LoopSamples {
+ public:
+  int64_t next_hit() const { return samples_.empty() ? 0 : samples_.back().hit + stride_; }
+  // Takes a sample and judges again. The verdict is that of the last sample, so warm-up is withdrawn.
+  void sample(AllocationTracker& tracker, int64_t hit);
+  const std::vector<Rise>& rises() const { return rises_; }
+  int64_t last_hit() const { return samples_.back().hit; }
+  // The blocks with higher serials were born in the part that was judged.
+  uint64_t first_serial() const { return edge(0).census.serial; }
+
+ private:
+  struct Sample {
+    int64_t hit;
+    Census census;
+  };
+
+  // The later half of the samples is cut in three; these are the four edges.
+  size_t edge_index(int number) const;
+  const Sample& edge(int number) const { return samples_[edge_index(number)]; }
+  template <typename Read>
+  bool keeps_rising(Read read) const;
+  template <typename Read>
+  double per_pass(Read read) const;
+  double small_per_pass() const;
+  bool survive(AllocationTracker& tracker, const Census::Entry& entry) const;
+  void judge_line(AllocationTracker& tracker, const Census::Entry& entry);
+
+  std::vector<Sample> samples_;
+  int64_t stride_ = 1;
+  std::vector<Rise> rises_;
+};
+
+}  // namespace proflens

@@ -1,0 +1,186 @@
+#include "profile/recording.h"
+
+#include "tracer/thread_tracer.h"
+
+namespace proflens {
+namespace {
+
+constexpr size_t kMaxThreadTrees = 256;
+
+unsigned slots_in_use = 0;
+uint32_t last_epoch = 0;
+
+}  // namespace
+
+std::unique_ptr<Recording> Recording::start(const Options& options) {
+  int slot = __builtin_ctz(~slots_in_use);
+  if (slot >= kMaxRecordings) return nullptr;
+  slots_in_use |= 1u << slot;
+  return std::unique_ptr<Recording>(new Recording(options, slot));
+}
+
+void Recording::forget_all_after_fork() {
+  slots_in_use = 0;
+  scopes_move.unlock();
+  AllocationTracker::forget_all_after_fork();
+  NativeCalls::forget_all_after_fork();
+}
+
+Recording::Recording(const Options& options, int slot) : options(options), slot_(slot), epoch_(++last_epoch) {
+  overflow_label = label(CallKind::kFunction, "(more calls)", "", 0, false, true);
+  started_at = now();
+  if (options.cpu_memory || options.gpu_memory) {
+    tracker = &AllocationTracker::all[slot];
+    size_t max_events = options.memory_events ? options.max_events : 0;
+    tracker->open(epoch_, {options.cpu_memory, options.gpu_memory, max_events, options.costs.allocation},
+                  this_thread().counters[slot], started_at);
+  }
+  native_calls().open(*this, tracer());
+}
+
+Recording::~Recording() {
+  stop();
+  if (tracker) tracker->discard();
+  native_calls().discard();
+  slots_in_use &= ~(1u << slot_);
+}
+
+void Recording::stop() {
+  if (stopped()) return;
+  native_calls().stop();
+  Ticks end = now();
+  if (tracker) {
+    tracker->stop();
+    running_->flush_memory();
+    share_highs();
+  }
+  for (auto& tracer : tracers) tracer->close_all(end);
+  stopped_at = end ? end : 1;
+}
+
+ThreadTracer& Recording::switch_tracer(ThreadCounters& share) {
+  if (tracker && running_) share_highs();
+  if (share.epoch != epoch_) {
+    auto reused =
+        std::find_if(tracers.begin(), tracers.end(), [&](auto& tracer) { return tracer->has(share); });
+    if (reused != tracers.end()) {
+      (*reused)->close_all(now());  // its thread has ended
+      (*reused)->begin_thread();
+    } else {
+      auto tracer = std::make_unique<ThreadTracer>(*this, share);
+      std::lock_guard guard(structure);
+      tracers.push_back(std::move(tracer));
+    }
+  }
+  return *(running_ = share.tracer);
+}
+
+void Recording::share_highs() {
+  for (int device = 0; device < tracker->devices(); ++device) {
+    for (auto& tracer : tracers) {
+      if (tracer.get() != running_) tracer->observe(device, unshared_highs[device]);
+    }
+    unshared_highs[device] = {};
+  }
+}
+
+void Recording::close_range_of_any_thread(uint64_t range) {
+  if (tracer().close_range(range)) return;
+  for (size_t i = 0; i < tracers.size() && !stopped(); ++i) {
+    if (tracers[i]->close_range(range)) return;
+  }
+}
+
+uint32_t Recording::add_source(std::string_view path, const Text* text) {
+  auto latest = latest_source_.find(path);
+  if (latest != latest_source_.end()) {
+    const Source& known = sources[latest->second - 1];
+    if (!text || known.text == *text) return known.id;
+  }
+  uint32_t id = sources.size() + 1;
+  sources.append([&](Source& source) { source = {id, Text(path), text ? *text : Text(), text != nullptr}; });
+  return latest_source_[Text(path)] = id;
+}
+
+uint32_t Recording::label(CallKind kind, std::string_view name, std::string_view file, int line, bool library,
+                          bool opaque) {
+  uint32_t& id = label_ids_[{kind, line, Text(name), Text(file)}];
+  if (id) return id;
+  id = labels.size() + 1;
+  labels.append([&](Label& label) { label = {id, kind, library, opaque, Text(name), Text(file), line}; });
+  return id;
+}
+
+Function& Recording::function(uint32_t label, uint32_t source, int first_line, int last_line,
+                              bool claims_lines) {
+  Function*& known = function_ids_[{label, source, last_line}];
+  if (known) return *known;
+  uint32_t id = functions.size() + 1;
+  return *(known = &functions.append([&](Function& function) {
+    function = {id, label, source, first_line, last_line, claims_lines};
+    function.lines.resize(last_line - first_line + 1);
+  }));
+}
+
+Line& Recording::line(Function& function, int number) {
+  Line*& known = line_ids_[uint64_t(function.source) << 32 | uint32_t(number)];
+  if (!known) {
+    known = &lines.append([&](Line& line) {
+      line.id = lines.size() + 1;
+      line.number = number;
+      line.function = function.id;
+    });
+  } else if (function.claims_lines) {
+    const Function& owner = functions[known->function - 1];
+    if (!owner.claims_lines || owner.first_line < function.first_line) known->function = function.id;
+  }
+  size_t index = size_t(number) - function.first_line;
+  if (index < function.lines.size()) function.lines[index] = known;
+  return *known;
+}
+
+Node& Recording::add_root() {
+  if (other_threads_) return *other_threads_;
+  Node& root = nodes.append([&](Node& node) { node = {0, nullptr, uint32_t(nodes.size() + 1)}; });
+  if (++roots_ > kMaxThreadTrees) {
+    name_thread(root, "(other threads)");
+    other_threads_ = &root;
+  }
+  return root;
+}
+
+void Recording::name_thread(const Node& root, std::string_view name) {
+  if (&root == other_threads_) return;
+  std::lock_guard guard(structure);
+  thread_names[root.id] = name;
+}
+
+void Recording::set_fact(std::string_view key, std::string_view value) {
+  std::lock_guard guard(structure);
+  facts[Text(key)] = {Text(value), ++fact_version};
+}
+
+Node& Recording::find_child(Node& parent, uint32_t label, uint32_t scope) {
+  uint64_t key = key_of(parent, label, scope);
+  if (Node** known = node_ids_.find(key)) return *(parent.recent_child = *known);
+  if (nodes_are_full() && label != overflow_label) {
+    calls_past_node_cap += 1;
+    return child(parent, overflow_label, scope & kFlat);
+  }
+  Node& added = nodes.append([&](Node& node) {
+    node = {key, nullptr, uint32_t(nodes.size() + 1), parent.id, label, scope, labels[label - 1].opaque};
+  });
+  return *(parent.recent_child = node_ids_[key] = &added);
+}
+
+MemoryTotals& Recording::add_memory(Owner owner, uint32_t id, int device) {
+  return memory.append([&](MemoryTotals& totals) { totals = {owner, id, device}; });
+}
+
+MetricTotals& Recording::metric_of(const Node& node, int metric) {
+  MetricTotals*& known = metric_ids_[uint64_t(node.id) << 32 | metric];
+  if (!known) known = &metric_totals.append([&](MetricTotals& totals) { totals = {node.id, metric}; });
+  return *known;
+}
+
+}  // namespace proflens

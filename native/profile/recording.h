@@ -1,0 +1,147 @@
+// The totals of one recording. Events arrive through a ThreadTracer for each thread, always under the GIL.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <tuple>
+
+#include "memory/allocation_tracker.h"
+#include "profile/metrics.h"
+#include "profile/native_calls.h"
+#include "profile/observer.h"
+#include "profile/totals.h"
+
+namespace proflens {
+
+// The recorder's own cost for each kind of event, from calibration.
+struct Costs {
+  Ticks line, call, lined_call, skipped_call, range, allocation;
+};
+
+struct Options {
+  bool cpu_memory, gpu_memory;
+  bool memory_events;
+  size_t max_nodes, max_events, max_depth;
+  Costs costs;
+};
+
+// Text that Python hands to the reader of the log. A later value replaces an earlier one.
+struct Fact {
+  Text value;
+  uint64_t version;
+};
+
+class Recording {
+ public:
+  // Null when kMaxRecordings are running.
+  static std::unique_ptr<Recording> start(const Options& options);
+  static void forget_all_after_fork();
+  ~Recording();
+
+  void stop();
+  bool stopped() const { return stopped_at != 0; }
+  int slot() const { return slot_; }
+  uint32_t epoch() const { return epoch_; }
+  NativeCalls& native_calls() const { return NativeCalls::all[slot_]; }
+
+  // The calling thread's tracer.
+  PROFLENS_INLINE ThreadTracer& tracer() {
+    return PROFLENS_LIKELY(had_last_event()) ? *running_ : switch_tracer(this_thread().counters[slot_]);
+  }
+  PROFLENS_INLINE bool had_last_event() const {  // the calling thread
+    const ThreadCounters* share = locals.thread ? &locals.thread->counters[slot_] : nullptr;
+    return share && share->epoch == epoch_ && share->tracer == running_;
+  }
+  ThreadTracer& latest_tracer() const { return *running_; }  // of the thread that had the last event
+  void close_range_of_any_thread(uint64_t range);
+
+  uint32_t add_source(std::string_view path, const Text* text);
+  uint32_t label(CallKind kind, std::string_view name, std::string_view file, int line, bool library,
+                 bool opaque = false);
+  Function& function(uint32_t label, uint32_t source, int first_line, int last_line, bool claims_lines);
+  Line& line(Function& function, int number);
+  Node& add_root();
+  void name_thread(const Node& root, std::string_view name);
+  void set_fact(std::string_view key, std::string_view value);
+
+  PROFLENS_INLINE Node& child(Node& parent, uint32_t label, uint32_t scope) {
+    Node* recent = recent_child(parent, label, scope);
+    return recent ? *recent : find_child(parent, label, scope);
+  }
+  static PROFLENS_INLINE Node* recent_child(const Node& parent, uint32_t label, uint32_t scope) {
+    Node* recent = parent.recent_child;
+    return recent && recent->key == key_of(parent, label, scope) ? recent : nullptr;
+  }
+  bool nodes_are_full() const { return nodes.size() >= options.max_nodes; }
+  uint32_t label_past_cap() { return calls_past_node_cap += 1, overflow_label; }
+
+  template <typename Totals>
+  PROFLENS_INLINE MemoryTotals& memory_of(Totals& owner, MemoryTotals*& link, int device) {
+    return PROFLENS_LIKELY(link) ? *link : *(link = &add_memory(Totals::kOwner, owner.id, device));
+  }
+  MetricTotals& metric_of(const Node& node, int metric);
+
+  // The highest totals seen since the running thread last changed; the other threads' lines saw them too.
+  struct Highs {
+    int64_t level, reserved;
+  };
+
+  const Options options;
+  uint32_t scope = kMerged;
+  MetricSet metrics = 0;
+  AllocationTracker* tracker = nullptr;  // null when no memory is measured
+  Observer* observer = nullptr;
+  Highs unshared_highs[kMaxDevices] = {};
+  uint32_t overflow_label = 0;
+  uint32_t event_serial = 0;
+
+  Ticks started_at = 0;
+  Shared<Ticks> stopped_at;
+  Shared<int64_t> calls_past_node_cap, calls_past_event_cap;
+  std::vector<uint32_t> ranges_left_open;  // their labels; filled by stop()
+
+  Arena<Source, 16> sources;
+  Arena<Label> labels;
+  Arena<Function> functions;
+  Arena<Line> lines;
+  Arena<Node> nodes;
+  Arena<MemoryTotals> memory;
+  Arena<MetricTotals> metric_totals;
+  Arena<CallEvent, 8192> call_events;
+  Arena<CallMemoryEvent, 4096> call_memory_events;
+  Arena<CallMetricEvent, 4096> call_metric_events;
+
+  // Held to change, and by the checkpoint thread to read, what follows and the tracers' stacks.
+  std::mutex structure;
+  std::vector<std::unique_ptr<ThreadTracer>> tracers;
+  std::map<uint32_t, Text> thread_names;  // by root
+  std::map<Text, Fact> facts;
+  uint64_t fact_version = 0;
+
+ private:
+  Recording(const Options& options, int slot);
+
+  ThreadTracer& switch_tracer(ThreadCounters& share);
+  void share_highs();
+  static uint64_t key_of(const Node& parent, uint32_t label, uint32_t scope) {
+    return uint64_t(parent.id) << 34 | uint64_t(scope) << 32 | label;
+  }
+  Node& find_child(Node& parent, uint32_t label, uint32_t scope);
+  MemoryTotals& add_memory(Owner owner, uint32_t id, int device);
+
+  const int slot_;
+  const uint32_t epoch_;
+  ThreadTracer* running_ = nullptr;
+  Node* other_threads_ = nullptr;
+  size_t roots_ = 0;
+
+  std::map<Text, uint32_t, std::less<>> latest_source_;
+  std::map<std::tuple<CallKind, int, Text, Text>, uint32_t> label_ids_;
+  std::map<std::tuple<uint32_t, uint32_t, int>, Function*> function_ids_;
+  FlatMap<Line*> line_ids_;
+  FlatMap<Node*> node_ids_;
+  FlatMap<MetricTotals*> metric_ids_;
+};
+
+}  // namespace proflens

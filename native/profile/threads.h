@@ -1,0 +1,82 @@
+// What the recorder keeps for each operating-system thread.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "platform/clock.h"
+
+namespace proflens {
+
+constexpr int kMaxRecordings = 8;  // at one time, in one process
+constexpr int kMaxDevices = 33;    // the CPU and its GPUs
+
+class ThreadTracer;
+
+// What one thread has allocated on one device. Only that thread writes it.
+struct Account {
+  Shared<int64_t> allocated, net;
+  Shared<int64_t> net_high;  // since the thread's last event
+
+  PROFLENS_INLINE void add(int64_t change) {
+    int64_t level = net + change;
+    net = level;
+    if (change > 0) {
+      allocated += change;
+      net_high.raise(level);
+    }
+  }
+};
+
+// One thread's part in one recording.
+struct ThreadCounters {
+  uint32_t epoch = 0;  // of the recording; any other value means that the rest is stale
+  ThreadTracer* tracer = nullptr;
+  Shared<uint32_t> line, node;  // the innermost open ones, or 0
+  Shared<Ticks> overhead;       // the recorder's estimated cost so far
+  Account accounts[kMaxDevices];
+};
+
+// Never freed, because allocator hooks read it with no lock. An ended thread's is given to a new one.
+struct Thread {
+  std::atomic<bool> alive{true};
+  Thread* next = nullptr;
+  uint64_t serial = 0;  // tells the threads that have held this apart
+  ThreadCounters counters[kMaxRecordings];
+};
+
+struct ThreadLocals {
+  Thread* thread;
+  int untracked;          // above 0, this thread's allocations are not the program's
+  int muted;              // above 0, its lines and calls are not the program's
+  int looking;            // above 0, it holds some of the program's objects, and may be the last to
+  bool loaded_a_library;  // so there may be new allocator calls to patch
+  int64_t waited;         // ticks that it was blocked by other ranks
+};
+
+extern PROFLENS_THREAD_LOCAL ThreadLocals locals;
+
+Thread& claim_thread();
+
+PROFLENS_INLINE Thread& this_thread() {
+  return PROFLENS_LIKELY(locals.thread) ? *locals.thread : claim_thread();
+}
+
+class RecursionGuard {
+ public:
+  RecursionGuard() { ++locals.untracked; }
+  ~RecursionGuard() { --locals.untracked; }
+  RecursionGuard(const RecursionGuard&) = delete;
+};
+
+// What the core asks of the interpreter.
+struct Host {
+  bool (*runs_python)();                     // whether this thread is inside Python code; needs no GIL
+  bool (*task_is_running)(const void*);      // false while that asyncio task is suspended
+  const void* (*task_around)(const void*);   // the next outer running task; the innermost for null
+  bool (*read_custom_metric)(int, double&);  // may release the GIL
+};
+
+extern Host host;
+
+}  // namespace proflens

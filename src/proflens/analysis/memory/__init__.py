@@ -1,0 +1,1 @@
+"""Peaks, growth and savings."""

@@ -1,0 +1,110 @@
+"""Which one new line of code would lower a peak most, and by how much at least."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from proflens.analysis.source import scopes
+from proflens.analysis.source.flow import Gap
+from proflens.analysis.source.liveness import Liveness
+from proflens.model.evidence import High, Owned, Variable
+from proflens.model.rows import Peak
+from proflens.model.tables import Tables
+
+# The blocks that an edit releases are known exactly, but the rest of a peak differs between two runs. Small
+# objects move it by some KiB, with the state of free lists and of the garbage collector. And a table of the
+# interpreter's own, such as that of all classes, may be rebuilt in one run alone, which takes tens of KiB.
+# Every promise is lower by this much.
+MARGIN = 256 * 1024
+_PAGE = 4096  # promises are rounded down to it
+_TIE = 16 * _PAGE
+_MOST_GAPS = 40  # that are tried in one function
+_NEGLIGIBLE = 0.01  # of a saving: a variable that adds no more is left out
+
+FunctionKey = tuple[str, int, str]
+
+
+@dataclass(frozen=True)
+class Saving:
+    file: str
+    gap: Gap
+    variables: tuple[str, ...]
+    deletable: bool  # otherwise a `del` could raise, and the variables are set to None
+    bytes: int
+    next_peak: High
+
+
+def savings_at(tables: Tables, peak: Peak) -> list[Saving]:
+    """At most one for each function, the largest first. Each holds by itself, with no other edit."""
+    highs = [high for high in tables.highs if (high.process, high.device) == (peak.process, peak.device)]
+    top = max(highs, key=lambda high: high.bytes, default=None)
+    if top is None or top.bytes < peak.bytes:  # the evidence does not cover the peak
+        return []
+    texts = {source.file: source.text for source in tables.sources}
+    found = []
+    for key in dict.fromkeys(_function_of(variable) for block in top.owned for variable in block.variables):
+        module = scopes.parse(texts.get(key[0]))
+        if scope := module and scopes.find_scope(module, key[2], key[1]):
+            options = _Options(Liveness(scope, texts[key[0]].split("\n")), key, highs, top)
+            found += sorted(options.savings(), key=_preference)[:1]
+    return sorted(found, key=lambda saving: -saving.bytes)
+
+
+def _function_of(variable: Variable) -> FunctionKey:
+    return variable.file, variable.function_line, variable.function
+
+
+def _preference(saving: Saving) -> tuple[int, bool, bool, int]:
+    return -(saving.bytes >> 18), not saving.deletable, saving.gap.side != "after", saving.gap.line
+
+
+class _Options:
+    def __init__(self, liveness: Liveness, key: FunctionKey, highs: Sequence[High], top: High) -> None:
+        self._liveness, self._key, self._highs, self._top = liveness, key, highs, top
+        self._at_top = [v for block in top.owned for v in block.variables if _function_of(v) == key]
+
+    def savings(self) -> Iterator[Saving]:
+        names, lines = {v.name for v in self._at_top}, {v.line for v in self._at_top}
+        gaps = [
+            gap
+            for gap in self._liveness.gaps
+            if gap.follows & names
+            or (gap.side == "before" and any(gap.line <= n <= (gap.statement.end_lineno or 0) for n in lines))
+        ]
+        for gap in sorted(gaps, key=lambda gap: abs(gap.line - min(lines)))[:_MOST_GAPS]:
+            if saving := self._at(gap, {name for name in names if self._liveness.is_dead(gap, name)}):
+                yield saving
+
+    def _at(self, gap: Gap, names: set[str]) -> Saving | None:
+        freed = [[block for block in high.owned if self._releases(gap, block, names)] for high in self._highs]
+
+        def peak_without(released: set[str]) -> tuple[int, int]:
+            return max(
+                (
+                    high.bytes - sum(b.bytes for b in blocks if all(v.name in released for v in b.variables)),
+                    index,
+                )
+                for index, (high, blocks) in enumerate(zip(self._highs, freed, strict=True))
+            )
+
+        lowest = peak_without(names)[0]
+        if self._top.bytes - lowest <= 2 * MARGIN:
+            return None
+        for name in sorted(names):
+            if peak_without(names - {name})[0] - lowest <= _NEGLIGIBLE * (self._top.bytes - lowest):
+                names = names - {name}
+        level, index = peak_without(names)
+        deletable = all(self._liveness.can_delete(gap, name) for name in names)
+        saved = self._top.bytes - level
+        # If the peak only sinks, a few small objects must not move it to another line.
+        released = sum(block.bytes for block in self._top.owned if self._releases(gap, block, names))
+        then = self._top if released - saved <= _TIE else self._highs[index]
+        promised = (saved - MARGIN) // _PAGE * _PAGE
+        return Saving(self._key[0], gap, tuple(sorted(names)), deletable, promised, then)
+
+    def _releases(self, gap: Gap, block: Owned, names: set[str]) -> bool:
+        return all(
+            _function_of(v) == self._key
+            and v.name in names
+            and self._liveness.has_released(gap, v.name, v.line)
+            for v in block.variables
+        )

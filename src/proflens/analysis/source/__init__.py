@@ -1,0 +1,1 @@
+"""What the syntax tree of a source file says."""

@@ -1,0 +1,102 @@
+"""Each rank's time, split into its own work and its waiting for the others."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import NamedTuple, TypeVar
+
+from proflens.analysis.time.hotspots import self_time
+from proflens.model.figures import net, net_time, total
+from proflens.model.rows import Process
+from proflens.model.tables import Tables
+
+Place = tuple[str, int]
+ByRank = dict[int, int]
+_WAITS = ("MPI_", "c10d::")  # the native calls that block until other ranks are ready
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+class Rank(NamedTuple):
+    rank: int
+    host: str | None
+    ending: str | None
+    time_ns: int | None  # net of overhead
+    working_ns: int | None
+    waiting_ns: int | None  # for other ranks; None where that was not seen
+    peak_rss: int | None
+    peaks: dict[str, int]  # by device
+
+
+def _ranked(tables: Tables) -> dict[int, int]:
+    """The rank of each process that is one."""
+    return {p.id: p.rank for p in tables.processes if p.role == "main" and p.rank is not None}
+
+
+def ranks_of(tables: Tables) -> list[Rank]:
+    """A rank that was restarted has several processes, whose times add up."""
+    ranked = _ranked(tables)
+    processes: dict[int, list[Process]] = defaultdict(list)
+    for process in tables.processes:
+        if process.id in ranked:
+            processes[ranked[process.id]].append(process)
+    waits: dict[int, list[int | None]] = defaultdict(list)
+    traced = {p.id for p in tables.processes if p.origin == "trace"}  # which tell only how long each took
+    for collective in tables.communication:
+        if collective.process in ranked and collective.process in traced:
+            waits[ranked[collective.process]].append(collective.time_ns)
+    peaks: dict[int, dict[str, int]] = defaultdict(dict)
+    for peak in sorted(tables.peaks, key=lambda peak: peak.bytes):
+        if peak.process in ranked:
+            peaks[ranked[peak.process]][peak.device] = peak.bytes
+
+    found = []
+    for rank, own in sorted(processes.items()):
+        time = total(net(p.wall_ns, p.overhead_ns) for p in own)
+        waiting = total([*waits[rank], *(p.waiting_ns for p in own)])
+        working = None
+        if time is not None and waiting is not None:
+            waiting = min(waiting, time)  # collectives can overlap
+            working = time - waiting
+        rss = max((p.peak_rss for p in own if p.peak_rss is not None), default=None)
+        found.append(Rank(rank, own[-1].host, own[-1].ending, time, working, waiting, rss, peaks[rank]))
+    return found
+
+
+def line_times(tables: Tables) -> tuple[dict[Place, ByRank], dict[Place, ByRank]]:
+    """The working and the waiting time of each line, outside other measured lines."""
+    ranked = _ranked(tables)
+    in_communication: dict[tuple[int, str | None, int | None], int] = defaultdict(int)
+    for call in tables.calls:
+        if call.kind == "native" and call.name.startswith(_WAITS):
+            in_communication[call.process, call.file, call.line] += call.time_ns or 0
+    working: dict[Place, ByRank] = {}
+    waiting: dict[Place, ByRank] = {}
+    for line in tables.lines:
+        if line.process in ranked and line.time_ns is not None:
+            own = self_time(line)
+            waited = min(in_communication.get((line.process, line.file, line.line), 0), own)
+            _add(working, (line.file, line.line), ranked[line.process], own - waited)
+            if waited:
+                _add(waiting, (line.file, line.line), ranked[line.process], waited)
+    return working, waiting
+
+
+def range_times(tables: Tables) -> dict[str, ByRank]:
+    """By name; a range inside its namesake counts once."""
+    ranked = _ranked(tables)
+    times: dict[str, ByRank] = {}
+    inside: dict[tuple[int, int | None], frozenset[str]] = {}
+    for call in tables.calls:
+        if call.process not in ranked:
+            continue
+        names = inside.get((call.process, call.parent), frozenset())
+        if call.kind == "range" and call.name not in names:
+            _add(times, call.name, ranked[call.process], net_time(call) or 0)
+            names |= {call.name}
+        if names:
+            inside[call.process, call.id] = names
+    return times
+
+
+def _add(times: dict[_Key, ByRank], key: _Key, rank: int, ns: int) -> None:
+    by_rank = times.setdefault(key, {})
+    by_rank[rank] = by_rank.get(rank, 0) + ns

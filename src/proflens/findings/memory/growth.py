@@ -1,0 +1,89 @@
+"""Memory that grows with every step: how fast, who allocates it, and who keeps it."""
+
+from collections.abc import Iterator
+
+from proflens.analysis.memory.growth import Judge, total
+from proflens.model.evidence import Growth
+from proflens.model.findings import Finding
+from proflens.model.tables import Tables
+from proflens.wording import labels, units
+
+_ALLOCATIONS = 2  # that the message names
+_LEAST_GAIN = 0.05  # a run is often a short trial of one that will be far longer
+
+
+def find(tables: Tables) -> Iterator[Finding]:
+    if not tables.growth:
+        return
+    judge = Judge(tables)
+    peaks = {(peak.process, peak.device): peak.bytes for peak in tables.peaks}
+    mains = sum(process.role == "main" for process in tables.processes)
+    for growth in judge.growths():
+        process = tables.process(growth.process)
+        file, line = growth.retained or (growth.allocations[0][:2] if growth.allocations else growth.loop)
+        is_result = judge.is_a_result(growth)
+        is_alone = process.role == "main" and mains == 1
+        yield Finding(
+            kind="growth",
+            message=" ".join(_sentences(growth, "" if is_alone else labels.process_name(tables, process))),
+            quotes=tuple(filter(None, (growth.holder, growth.path))),
+            advice=None if is_result else _advice(growth),
+            file=file,
+            line=line,
+            gain=min(
+                max(total(growth) / max(peaks.get((growth.process, growth.device), 0), 1), _LEAST_GAIN), 1
+            ),
+            alarm=not growth.bound and not is_result,
+            bytes=growth.bytes,
+            variables=(growth.variable,) if growth.variable else None,
+            rank=process.rank,
+            device=growth.device,
+            details={
+                "steps": growth.steps,
+                "holder": growth.holder,
+                "path": growth.path,
+                "bound": growth.bound,
+                "loop_file": growth.loop[0],
+                "loop_line": growth.loop[1],
+                "allocations": [
+                    dict(zip(("file", "line", "bytes"), a, strict=True)) for a in growth.allocations
+                ],
+            },
+        )
+
+
+def _sentences(growth: Growth, process: str) -> Iterator[str]:
+    what = labels.memory_name(growth.device) + (f" of {process}" if process else "")
+    loop = f"{'calls' if growth.loop_kind == 'call' else 'steps'} at {labels.place(*growth.loop)}"
+    pace = f"{what} grew by {units.size(growth.bytes)} per step, for all {growth.steps:,} {loop}"
+    yield f"{pace}, but it is bounded at {growth.bound:,} items." if growth.bound else f"{pace}."
+    places = " and ".join(str(labels.place(*place[:2])) for place in growth.allocations[:_ALLOCATIONS])
+    if growth.signal == "small":
+        yield f"The growth is in {'autograd nodes' if growth.graph else 'small objects'}" + (
+            f", made in {places}." if places else "."
+        )
+    else:
+        yield f"It is allocated in {places}{' and more' if growth.allocations[_ALLOCATIONS:] else ''}."
+    if not growth.holder:
+        stopped = f": the search stopped after {growth.searched:,} objects" if growth.searched else ""
+        yield f"Its holder was not found{stopped}."
+        return
+    way = f", through {labels.quoted(growth.path)}" if growth.path and growth.path != growth.holder else ""
+    if growth.retained:
+        yield f"{labels.place(*growth.retained)} keeps it in {labels.quoted(growth.holder)}{way}."
+    else:
+        yield f"It is held by {labels.quoted(growth.holder)}{way}; the line that adds to that was not seen."
+
+
+def _advice(growth: Growth) -> str:
+    if growth.bound:
+        return "Lower that bound if the full container would not fit."
+    if not growth.holder:
+        return "Look for hooks, callbacks, caches or open figures that this loop hands to a library."
+    if growth.graph:
+        return "A tensor keeps its whole autograd graph: keep `.item()` or `.detach()` of it instead."
+    if growth.view:
+        return "A slice keeps its whole base alive: keep a `.copy()` or `.clone()` of it instead."
+    if growth.signal == "resized":
+        return "Each step copies all that came before: collect the parts and join them once, or keep fewer."
+    return "If not all of it is needed later, keep a summary, bound the container, or write it to disk."

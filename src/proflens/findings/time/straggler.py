@@ -1,0 +1,107 @@
+"""The rank that the others wait for, and the line in which it falls behind."""
+
+from collections import Counter
+from collections.abc import Iterator
+from statistics import median, median_high
+
+from proflens.analysis.time import hotspots
+from proflens.analysis.time.causes import borrowed_time
+from proflens.analysis.time.ranks import line_times, ranks_of
+from proflens.model.findings import Finding
+from proflens.model.rows import Line
+from proflens.model.tables import Tables
+from proflens.wording import labels, units
+
+_LEAST_SHARE = 0.15  # of the time, that the others wait more than it does
+_LEAST_NS, _LEAST_NS_PER_STEP = 200e6, 3e6
+_CAUSE_SHARE = 0.4  # of that wait, which one line must explain
+_PROOF_SHARE = 0.8  # of that line's time, which the others must not spend there if all ranks wait long
+
+
+def find(tables: Tables) -> Iterator[Finding]:
+    waits, measured, whole, steps = _waiting(tables)
+    if len(waits) < 2:
+        return
+    rank = min(waits, key=waits.__getitem__)
+    # Several ranks can be slow, so the victims are those that wait at least as long as most.
+    usual = median_high(ns for other, ns in waits.items() if other != rank)
+    lost = usual - waits[rank]
+    least = max(_LEAST_SHARE * whole, _LEAST_NS, _LEAST_NS_PER_STEP * steps)
+    if lost < least:
+        return
+    victims = [other for other, ns in waits.items() if ns >= waits[rank] + lost / 2]
+    line, excess = _cause(tables, rank, victims, steps, _CAUSE_SHARE * lost)
+    # A slow network or a busy machine makes every rank wait, and unevenly. Then only a line is proof.
+    if lost < usual / 2 and not (line and excess >= max(lost / 2, _PROOF_SHARE * hotspots.self_time(line))):
+        return
+    lost_in_all = median_high(ns for other, ns in measured.items() if other != rank) - measured[rank]
+    if excess < _CAUSE_SHARE * lost:
+        if not steps or lost_in_all < least:  # it may be no more than a slow start, or stalls on both sides
+            return
+        line = None
+    lost = max(lost, lost_in_all)  # which is less if a stall elsewhere made this rank wait too
+
+    who = f"Rank {victims[0]} waits" if len(victims) == 1 else f"{len(victims):,} ranks wait"
+    amount = f"{units.duration(lost / steps)} a step" if steps else units.duration(lost)
+    message = f"Rank {rank} holds up the job"
+    if line:
+        message += f" in {labels.function_name(line.function)} ({labels.place(line.file, line.line)})"
+    message += f". {who} {amount} for it, {units.share(min(lost / whole, 1))} of the time"
+    waiting = line_times(tables)[1]
+    if place := max(waiting, key=lambda place: sum(waiting[place].values()), default=None):
+        message += f", which makes {labels.place(*place)} look slow"
+    yield Finding(
+        kind="straggler",
+        message=f"{message}.",
+        advice=f"Even out the work, or check the data and host of rank {rank}; `--view ranks` compares them.",
+        file=line.file if line else None,
+        line=line.line if line else None,
+        gain=lost / whole,
+        time_ns=round(lost),
+        rank=rank,
+        details={"step_ns": round(lost / steps) if steps else None},
+    )
+
+
+def _waiting(tables: Tables) -> tuple[dict[int, float], dict[int, float], float, int]:
+    """Each rank's wait, without its longest and with it; the time around it; and its steps, 0 for a run."""
+    ranks = {rank.rank: rank for rank in ranks_of(tables) if rank.waiting_ns is not None}
+    rank_of = {p.id: p.rank for p in tables.processes if p.role == "main" and p.rank in ranks}
+    stepped = {rank: row for row in tables.steps if (rank := rank_of.get(row.process)) is not None}
+    if stepped and stepped.keys() == ranks.keys():
+        count = max(min(row.count for row in stepped.values()), 1)
+        scale = {rank: count / max(row.count, 1) for rank, row in stepped.items()}
+        waits = {rank: row.usual("communication") * scale[rank] for rank, row in stepped.items()}
+        measured = {rank: row.split.get("communication", 0) * scale[rank] for rank, row in stepped.items()}
+        return waits, measured, median(row.time_ns * scale[rank] for rank, row in stepped.items()), count
+    whole = max((rank.time_ns or 0 for rank in ranks.values()), default=0)
+    imports = sum(hotspots.self_time(line) for line in tables.lines if hotspots.is_import(line))
+    waits = {number: rank.waiting_ns or 0 for number, rank in ranks.items()}
+    return waits, waits, max(whole - imports / max(len(tables.processes), 1), 1), 0
+
+
+def _cause(
+    tables: Tables, rank: int, victims: list[int], steps: int, least: float
+) -> tuple[Line | None, float]:
+    """The line on which the rank and its workers spend the most beyond what the victims do.
+
+    A line of the steps needs only `least` to come before those of the start-up.
+    """
+    borrowed, waiting = borrowed_time(tables), line_times(tables)[1]
+    times: dict[tuple[str, int], Counter[int | None]] = {}
+    rows: dict[tuple[str, int], Line] = {}
+    for line in tables.lines:
+        if line.hits and not hotspots.is_import(line):
+            place, owner = (line.file, line.line), tables.process(line.process).rank
+            own = hotspots.self_time(line) - borrowed.get((line.process, *place), 0)
+            times.setdefault(place, Counter())[owner] += own
+            if owner == rank:
+                rows[place] = line
+    excess = {}
+    for place in rows:
+        times[place].subtract(waiting.get(place, {}))
+        excess[place] = times[place][rank] - median(times[place][victim] for victim in victims)
+    # What ran once cannot delay each step, however long it took, unless the loop is inside it.
+    repeated = [place for place, ns in excess.items() if steps and rows[place].hits > 1 and ns >= least]
+    worst = max(repeated or excess, key=excess.__getitem__, default=None)
+    return (rows[worst], excess[worst]) if worst else (None, 0)

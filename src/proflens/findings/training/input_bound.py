@@ -1,0 +1,101 @@
+"""Steps that wait for their input, and the line that makes the input slow."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from proflens.analysis.time.causes import below, hottest_line_in
+from proflens.analysis.time.trees import Node
+from proflens.analysis.torch.activity import merged_steps
+from proflens.model.activity import Steps
+from proflens.model.findings import Finding
+from proflens.model.rows import Call
+from proflens.model.tables import Tables
+from proflens.wording import labels, units
+
+_FETCHES = ("_MapDatasetFetcher.fetch", "_IterableDatasetFetcher.fetch")
+# Any loader takes a moment for each batch, which is no fault beside a tiny model. One of these must hold:
+# the least share of a step, time in each, and time in all.
+_THRESHOLDS = ((0.2, 5e6, 0.15e9), (0.5, 1e6, 2e9))
+_MOST_OVERHEAD = 0.5  # of loading; the estimate is too high for code that polls a clock
+_CAUSE_SHARE = 0.25  # of the time spent loading
+
+
+def find(tables: Tables) -> Iterator[Finding]:
+    steps = merged_steps(tables)
+    if not steps or not steps.time_ns:
+        return
+    waited = steps.split["input"]
+    if not _is_bound(steps, len(tables.steps), waited):
+        return
+    found = below(tables, lambda call: call.name in _FETCHES)
+    tops = [node for node, is_top in found if is_top]
+    loading = sum(node.call.time_ns or 0 for node in tops)
+    in_workers = any(node.role == "worker" for node in tops)
+    # One long wait may be a stall, or the only burst of a short run whose workers never rest.
+    workers = sum(process.role == "worker" for process in tables.processes)
+    never_rest = in_workers and loading / max(workers, 2) >= steps.time_ns / len(tables.steps)
+    usual = waited if never_rest else sum(row.usual("input") for row in tables.steps)
+    overhead = min(sum(node.call.overhead_ns or 0 for node in tops) / max(loading, 1), _MOST_OVERHEAD)
+    if not _is_bound(steps, len(tables.steps), usual * (1 - overhead)):
+        return
+    share, each = waited / steps.time_ns, waited / steps.count
+    message = f"A step waits {units.duration(each)} for input, {units.share(share)} of its time."
+    file, line = None, None
+    if in_workers and loading < waited / 2:
+        if not _is_bound(steps, len(tables.steps), usual, _THRESHOLDS[1:]):  # a busy machine does this too
+            return
+        message += " The workers load quickly; the time goes to starting them and to passing batches on."
+        advice = "Set `persistent_workers=True`, or load in the main process with `num_workers=0`."
+    else:
+        if cause := _cause(tables, [node for node, _ in found], loading):
+            name, file, line, ns = cause
+            whose = "the workers' loading" if in_workers else "loading"
+            message += f" {units.share(min(ns / loading, 1))} of {whose} is in {name}."
+        advice = _advice(tables, named=cause is not None, in_workers=in_workers, seen=bool(tops))
+    yield Finding(
+        kind="input_bound", message=message, advice=advice, file=file, line=line, gain=share, time_ns=waited
+    )
+
+
+def _is_bound(
+    steps: Steps, processes: int, waited: float, thresholds: Sequence[tuple[float, ...]] = _THRESHOLDS
+) -> bool:
+    whole = steps.time_ns - steps.split["input"] + waited
+    return any(
+        waited >= max(share * whole, each * steps.count, in_all * processes)
+        for share, each, in_all in thresholds
+    )
+
+
+def _cause(tables: Tables, nodes: list[Node], loading: int) -> tuple[str, str | None, int | None, int] | None:
+    """The user's line; failing that, a library's transform, or else its function."""
+    least = max(_CAUSE_SHARE * loading, 1)
+    if (hottest := hottest_line_in(tables, nodes)) and hottest[1] >= least:
+        line, ns = hottest
+        name = f"{labels.function_name(line.function)} ({labels.place(line.file, line.line)})"
+        return name, line.file, line.line, ns
+    if (call := _slowest_transform(nodes)) and (call.time_ns or 0) >= least:
+        return call.name.rpartition(".")[0], call.file, call.line, call.time_ns or 0
+    call = max((node.call for node in nodes), key=lambda call: call.self_ns or 0, default=None)
+    if call and call.self_ns and call.self_ns >= least:
+        return f"{call.name} ({labels.place(call.file, call.line)})", call.file, call.line, call.self_ns
+    return None
+
+
+def _slowest_transform(nodes: list[Node]) -> Call | None:
+    """The links of a chain are callable objects that one frame calls. The user knows them by their class."""
+    chains = defaultdict(list)
+    for node in nodes:
+        if node.call.name.endswith((".__call__", ".forward")):
+            chains[node.parent].append(node.call)
+    links = (call for chain in chains.values() if len(chain) > 1 for call in chain)
+    return max(links, key=lambda call: call.time_ns or 0, default=None)
+
+
+def _advice(tables: Tables, *, named: bool, in_workers: bool, seen: bool) -> str:
+    alone = seen or any("_SingleProcessDataLoaderIter" in call.name for call in tables.calls)
+    more = "load in parallel with `num_workers`" if alone and not in_workers else "raise `num_workers`"
+    if named:
+        return f"Speed that up, cache its result, or {more}."
+    unseen = "" if seen else " `proflens run` with its default measures names the slow line."
+    return f"{more[0].upper()}{more[1:]}, or prepare the data beforehand.{unseen}"

@@ -1,0 +1,142 @@
+"""A capped, breadth-first search from the program's variables, through objects and autograd graphs."""
+
+from __future__ import annotations
+
+import sys
+from itertools import pairwise
+
+from proflens.recorder.probes.memory_inspector.arrays import Arrays
+from proflens.recorder.probes.memory_inspector.ownership import item_text
+from proflens.recorder.probes.memory_inspector.references import Children, attributes_of, is_node, length_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import CodeType
+    from typing import Any
+
+    from proflens.recorder._native import _Frame
+    from proflens.recorder.probes.memory_inspector.references import Step
+
+    # A frame's address, or 0 for a global; its code or its module's name; and the variable.
+    Origin = tuple[int, CodeType | str, str]
+
+_LEAVES = {
+    int,
+    float,
+    bool,
+    complex,
+    type(None),
+    type(len),
+    type((lambda: None).__code__),
+    type(sys._getframe()),
+}
+
+
+def roots_of(frames: list[_Frame]) -> list[tuple[Origin, Any]]:
+    roots: list[tuple[Origin, Any]] = [
+        ((address, code, name), value)
+        for address, code, *_, variables in frames
+        for name, value, _ in variables
+    ]
+    for names in {id(frame[4]): frame[4] for frame in frames}.values():
+        roots += [((0, names.get("__name__", ""), name), value) for name, value in list(names.items())]
+    return [root for root in roots if type(root[0][2]) is str and not root[0][2].startswith("__")]
+
+
+class Walk:
+    """`values` are the objects met so far, and `parents` the position of the one that led to each."""
+
+    def __init__(self, arrays: Arrays, roots: list[tuple[Origin, Any]], limit: int, *, graphs: bool) -> None:
+        self.arrays, self.children, self._limit = arrays, Children(arrays, graphs=graphs), limit
+        self.values: list[Any] = []
+        self.parents: list[int] = []
+        self.origins: list[Origin] = []
+        self.capped = False
+        self._seen: set[int] = set()
+        self._steps: dict[int, dict[int, Step]] = {}
+        for origin, value in roots:
+            if self._meet(value, -1):
+                self.origins.append(origin)
+
+    def _meet(self, value: Any, parent: int) -> bool:
+        kind = type(value)
+        if (type(kind) is type and kind in _LEAVES) or id(value) in self._seen:
+            return False
+        if kind is str and len(value) < 4096:
+            return False
+        self._seen.add(id(value))
+        self.values.append(value)
+        self.parents.append(parent)
+        return True
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        examined = 0
+        for index, value in enumerate(self.values):
+            yield index, value
+            if examined < self._limit:
+                for child in (children := self.children(value)):
+                    self._meet(child, index)
+                examined += len(children) // 8 + 1
+            else:
+                self.capped = True
+            if index >= self._limit:
+                self.capped = True
+                return
+
+    def find(self, addresses: set[int]) -> dict[int, int]:
+        """The position of the nearest object that uses each of these blocks."""
+        found: dict[int, int] = {}
+        for index, value in self:
+            if self.arrays.kind(value) and (address := self.arrays.address(value)) in addresses:
+                found.setdefault(address, index)
+                if len(found) == len(addresses):
+                    break
+        return found
+
+    def path(self, index: int) -> list[int]:
+        """From a variable down to this object."""
+        path = [index]
+        while self.parents[path[-1]] >= 0:
+            path.append(self.parents[path[-1]])
+        return path[::-1]
+
+    def step(self, index: int) -> Step:
+        """How its parent leads to it."""
+        parent = self.parents[index]
+        if parent not in self._steps:
+            self._steps[parent] = {
+                id(child): step for step, child in self.children.with_steps(self.values[parent])
+            }
+        return self._steps[parent].get(id(self.values[index]), ("child", -1))
+
+    def text(self, index: int, any_item_of: int = -1) -> str:
+        """The path as an expression. What follows the object at `any_item_of` is written as `[*]`."""
+        path = self.path(index)
+        text, in_attributes = self.origins[path[0]][2], False
+        for parent, child in pairwise(path):
+            if self.arrays.torch and is_node(self.values[parent]):
+                return f"{text} > {self._graph_text(path[path.index(parent) :])}"
+            how, key = self.step(child)
+            if parent == any_item_of and length_of(self.values[parent]) is not None:
+                text += "[*]"
+            elif how == "attribute" and key in ("__dict__", "_modules", "_parameters", "_buffers"):
+                in_attributes = True  # torch's modules show these three as attributes too
+                continue
+            elif how == "item" and in_attributes and type(key) is str:
+                if key in ("_modules", "_parameters", "_buffers"):
+                    continue
+                text += f"[{key}]" if key.isdecimal() else f".{key}"
+            elif how == "attribute":
+                text += f".{key}"
+            elif length_of(self.values[parent]) is not None:
+                text += item_text(key if how == "item" else None)
+            in_attributes = False
+        return text
+
+    def _graph_text(self, path: list[int]) -> str:
+        last = max(position for position, index in enumerate(path[:-1]) if is_node(self.values[index]))
+        node, held = self.values[path[last]], self.values[path[last + 1]]
+        places = [f"saved {name}" for name, tensor in self.children.saved(node) if tensor is held]
+        places += [f"ctx.{name}" for name, value in attributes_of(node).items() if value is held]
+        return " > ".join([type(node).__name__, *places[:1]])

@@ -1,0 +1,1 @@
+"""Modules, steps and operators."""

@@ -1,0 +1,133 @@
+"""Steps, GPU use, collectives and operators: as parts of reports, and as JSON."""
+
+from collections.abc import Iterator
+
+from proflens.analysis.torch.activity import collectives_by_rank, merged_operators, merged_steps
+from proflens.model.activity import Operator
+from proflens.model.tables import Tables
+from proflens.views.columns import fraction
+from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
+from proflens.views.records import Record, origins, record
+from proflens.wording import units
+
+_BRIEF = 8  # rows of each table in the summary
+_JOB_ROWS = 32  # of tables that have rows for each rank
+
+
+def operator_records(tables: Tables) -> list[Record]:
+    return [record(row) for row in merged_operators(tables)]
+
+
+def step_record(tables: Tables) -> Record | None:
+    steps = merged_steps(tables)
+    return record(steps, "outliers") if steps else None
+
+
+def collective_records(tables: Tables) -> list[Record]:
+    return [{"rank": rank, **record(row)} for rank, row in collectives_by_rank(tables)]
+
+
+def gpu_records(tables: Tables) -> list[Record]:
+    models = {(row.process, row.device): row for row in tables.devices}
+    uses = {(row.process, row.device): row for row in tables.gpu_use}
+    origin_of, rows = origins(tables), []
+    for process, device in {**uses, **models}:
+        model, use = models.get((process, device)), uses.get((process, device))
+        rows.append(
+            origin_of[process]
+            | {"device": device, "name": model and model.name, "capacity": model and model.capacity}
+            | {"busy_ns": use and use.busy_ns, "idle_ns": use and use.idle_ns}
+        )
+    return rows
+
+
+def step_parts(tables: Tables) -> Iterator[Part]:
+    if steps := merged_steps(tables):
+        over = f" over {len(tables.steps)} processes" if len(tables.steps) > 1 else ""
+        over += f", after {steps.warmup:,} of warm-up" if steps.warmup else ""
+        mean = units.duration(steps.time_ns / max(steps.count, 1))
+        yield Heading(f"A step takes {mean}", f"mean of {units.counted(steps.count, 'step')}{over}")
+        rows = [
+            Row([ns / max(steps.count, 1), fraction(ns, steps.time_ns), phase])
+            for phase, ns in steps.split.items()
+            if ns
+        ]
+        yield Table(
+            [Column("Per step", "duration"), Column("Share", "share"), Column("Phase", "label")], rows
+        )
+
+
+def gpu_parts(tables: Tables, limit: int = _JOB_ROWS) -> Iterator[Part]:
+    ranks = {process.id: process.rank for process in tables.processes}
+    names = {(device.process, device.device): device.name for device in tables.devices}
+    columns = [Column("Busy", "duration"), Column("Share", "share"), Column("Idle", "duration")]
+    columns += [Column("Rank", "count"), Column("Device", "label"), Column("Model", "name")]
+    rows = []
+    for use in sorted(tables.gpu_use, key=lambda use: ranks[use.process] or 0):
+        share, name = fraction(use.busy_ns, use.busy_ns + use.idle_ns), names.get((use.process, use.device))
+        rows.append(Row([use.busy_ns, share, use.idle_ns, ranks[use.process], use.device, name]))
+    yield from _table(Heading("GPU use", "of the whole profile"), columns, rows, limit)
+
+
+def collective_parts(tables: Tables, limit: int = _JOB_ROWS) -> Iterator[Part]:
+    columns = [Column("Time", "duration"), Column("Calls", "count"), Column("Sent", "size")]
+    columns += [Column("Rank", "count"), Column("Backend", "label"), Column("Collective", "name")]
+    rows = [
+        Row([c.time_ns, c.count, c.bytes, rank, c.backend, c.name]) for rank, c in collectives_by_rank(tables)
+    ]
+    yield from _table(Heading("Communication"), columns, rows, limit)
+
+
+def operator_parts(tables: Tables, limit: int) -> Iterator[Part]:
+    merged = merged_operators(tables)
+    on_host = [row for row in merged if row.kind in ("operator", "runtime")]
+    whole = sum(row.self_ns for row in on_host)
+    columns = [Column("Self", "duration"), Column("Share", "share"), Column("Total", "duration")]
+    columns += [Column("GPU self", "duration", spare=1), Column("GPU", "duration")]
+    columns += [Column("Calls", "count"), Column("Operator", "name")]
+    rows = [
+        Row(
+            [
+                r.self_ns,
+                fraction(r.self_ns, whole),
+                r.time_ns,
+                r.self_gpu_time_ns,
+                r.gpu_time_ns,
+                r.count,
+                r.name,
+            ]
+        )
+        for r in on_host
+    ]
+    yield from _table(Heading("Operators and runtime calls", "by self time on the CPU"), columns, rows, limit)
+    yield from _kernel_parts([row for row in merged if row.kind not in ("operator", "runtime")], limit)
+
+
+def _kernel_parts(kernels: list[Operator], limit: int) -> Iterator[Part]:
+    whole = sum(row.time_ns for row in kernels)
+    columns = [Column("Time", "duration"), Column("Share", "share"), Column("Calls", "count")]
+    columns += [Column("Kernel", "name", clip=True), Column("Launched by", "name", clip=True)]
+    rows = [
+        Row([row.time_ns, fraction(row.time_ns, whole), row.count, _short(row.name), row.launched_by])
+        for row in kernels
+    ]
+    yield from _table(Heading("Kernels and copies", "by time on the GPU"), columns, rows, limit)
+
+
+def _short(kernel: str) -> str:
+    """Without the words that most kernels begin with."""
+    return kernel.removeprefix("void ").replace("at::native::", "").replace("(anonymous namespace)::", "")
+
+
+def summary_parts(tables: Tables) -> Iterator[Part]:
+    yield from gpu_parts(tables, _BRIEF)
+    yield from operator_parts(tables, _BRIEF)
+    yield from collective_parts(tables, _BRIEF)
+
+
+def _table(heading: Heading, columns: list[Column], rows: list[Row], limit: int) -> Iterator[Part]:
+    if rows:
+        yield heading
+        yield Table(columns, rows[:limit]).measured()
+        if len(rows) > limit:
+            yield Paragraph(f"... and {len(rows) - limit:,} more.", "faint")

@@ -1,0 +1,1 @@
+"""Numbers, places and endings in words, for findings and views."""
