@@ -37,7 +37,7 @@ def test_json_always_has_every_key(tables):
     found = json.loads(report(tables, format="json"))
     assert found.keys() >= {*keys.split(), "allocator_stats", "communication", "findings"}
     assert found == proflens.Profile(tables).to_dict()
-    assert (found["schema"], found["steps"], found["modules"]) == (1, None, [])
+    assert (found["schema"], found["steps"], found["modules"]) == (2, None, [])
 
 
 def test_json_holds_figures_as_measured():

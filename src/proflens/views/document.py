@@ -8,7 +8,7 @@ from proflens.views import findings, records
 from proflens.views.memory import failures
 from proflens.views.torch import activity, modules
 
-SCHEMA = 1
+SCHEMA = 2
 
 SECTIONS: dict[str, Callable[[Tables], Any]] = {
     "schema": lambda tables: SCHEMA,

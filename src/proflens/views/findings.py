@@ -9,6 +9,8 @@ from proflens.views.records import Record, record
 from proflens.views.sources import Sources
 from proflens.wording import units
 
+__all__ = ["parts", "ranked", "records"]
+
 _SHOWN = 5
 _ALWAYS_THERE = ("kind", "message", "file", "line")
 

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from proflens.analysis.memory.peaks import blocks_at, highest_peaks, memory_split, uncounted
 from proflens.analysis.merge import merged_functions, merged_lines
+from proflens.analysis.time.states import scaled
 from proflens.analysis.time.trees import Node, call_tree
 from proflens.model.figures import deviation, mean, overall
 from proflens.model.rows import Memory, Spread
@@ -56,7 +57,11 @@ def functions(tables: Tables) -> list[Record]:
 
 
 def lines(tables: Tables) -> list[Record]:
-    return [{"role": role, **record(row)} for role, rows in merged_lines(tables).items() for row in rows]
+    return [
+        {"role": role, **record(row), "states": scaled(row.states, row.self_ns)}
+        for role, rows in merged_lines(tables).items()
+        for row in rows
+    ]
 
 
 def calls(tables: Tables) -> list[Record]:
@@ -72,6 +77,7 @@ def _call(index: int, node: Node) -> Record:
         "depth": node.depth,
         "role": node.role,
         **record(call, "id", "parent", "laps", "metrics"),
+        "states": scaled(call.states, call.self_ns),
         "start_ns": node.start_ns,
         "min_ns": laps and _rounded(laps.min),
         "max_ns": laps and _rounded(laps.max),

@@ -81,5 +81,5 @@ def _holder(lines: list[Line], time_ns: int, *, once: bool) -> Line | None:
     """A one-time import is likelier in a line that ran seldom, and a batch in one that loops or iterates."""
     able = [line for line in lines if hotspots.self_time(line) >= 0.9 * time_ns]
     if once:
-        return min(able, key=lambda line: (line.hits, hotspots.self_time(line)), default=None)
+        return min(able, key=lambda line: (line.hits or 0, hotspots.self_time(line)), default=None)
     return max(able, key=lambda line: any(w in (line.source or "") for w in ("for ", "next(")), default=None)

@@ -88,7 +88,7 @@ class Timeline:
         if node.id not in self._in_events:
             return node
         count, time_ns, self_ns = self._in_events[node.id]
-        if node.count <= count:
+        if node.count is None or node.count <= count:
             return None
         left = (max(0, (node.time_ns or 0) - time_ns), max(0, (node.self_ns or 0) - self_ns))
         return self._part_of(node.id, node.count - count, *left)
@@ -114,6 +114,8 @@ class Timeline:
             time_ns=time_ns,
             self_ns=None if node_id in self._unknown_self else self_ns,
             overhead_ns=overhead * time_ns // node.time_ns if overhead is not None and node.time_ns else None,
+            samples=None,
+            states={},
             wait_ns=None,
             gpu_time_ns=None,
             laps=None,

@@ -29,7 +29,7 @@ def find(tables: Tables) -> Iterator[Finding]:
         work = [
             (max(hotspots.self_time(line) - not_work[role, line.file, line.line], 0), line)
             for line in rows
-            if line.hits and not hotspots.is_import(line)  # a forked worker idles in a line that it never hit
+            if line.hits != 0 and not hotspots.is_import(line)
         ]
         least = max(_HOT_SHARE * sum(ns for ns, _ in work), 0.01 * whole, 1)
         of = "the run" if role == "main" else f"the {role}s' time"
@@ -38,7 +38,7 @@ def find(tables: Tables) -> Iterator[Finding]:
                 yield Finding(
                     kind="hot_line",
                     message=f"{labels.place(line.file, line.line)} takes {units.duration(ns)}, "
-                    f"{units.share(ns / whole)} of {of}, in {units.counted(line.hits, 'hit')}.",
+                    f"{units.share(ns / whole)} of {of}.",
                     advice=_advice(line, ns),
                     file=line.file,
                     line=line.line,
@@ -49,6 +49,6 @@ def find(tables: Tables) -> Iterator[Finding]:
 
 
 def _advice(line: Line, ns: int) -> str:
-    if line.hits >= _MANY_HITS and ns / line.hits <= _QUICK_HIT_NS:
+    if line.hits and line.hits >= _MANY_HITS and ns / line.hits <= _QUICK_HIT_NS:
         return f"Each hit takes only {units.duration(ns / line.hits)}: run it less often, or on whole arrays."
     return "`--view calls` shows what it calls; `--include PACKAGE` measures a library's lines too."

@@ -91,7 +91,7 @@ def _cause(
     times: dict[tuple[str, int], Counter[int | None]] = {}
     rows: dict[tuple[str, int], Line] = {}
     for line in tables.lines:
-        if line.hits and not hotspots.is_import(line):
+        if line.hits != 0 and not hotspots.is_import(line):
             place, owner = (line.file, line.line), tables.process(line.process).rank
             own = hotspots.self_time(line) - borrowed.get((line.process, *place), 0)
             times.setdefault(place, Counter())[owner] += own
@@ -102,6 +102,6 @@ def _cause(
         times[place].subtract(waiting.get(place, {}))
         excess[place] = times[place][rank] - median(times[place][victim] for victim in victims)
     # What ran once cannot delay each step, however long it took, unless the loop is inside it.
-    repeated = [place for place, ns in excess.items() if steps and rows[place].hits > 1 and ns >= least]
+    repeated = [place for place, ns in excess.items() if steps and rows[place].hits != 1 and ns >= least]
     worst = max(repeated or excess, key=excess.__getitem__, default=None)
     return (rows[worst], excess[worst]) if worst else (None, 0)

@@ -167,7 +167,7 @@ class _Trees:
     def _fold(self, children: Sequence[int], depth: int, width: int) -> Row:
         first = self._nodes[children[0]]
         time_ns = None if first.call.flat else total(self._times[index] for index in children)
-        count = sum(self._nodes[index].call.count for index in children)
+        count = total(self._nodes[index].call.count for index in children)
         cells: list[object] = [f"... {len(children):,} more", None, count, time_ns, None]
         cells.append(fraction(time_ns, self._whole[children[0]]))
         return Row([*cells, *[None] * (width - len(cells))], "faint", depth)

@@ -39,9 +39,7 @@ def parts(tables: Tables) -> Iterator[Part]:
             yield from _compiling(tables, role, whole)
         elif growing := sorted(filter(hotspots.rise, lines), key=hotspots.rise, reverse=True):
             yield Heading("Largest rises of memory", labels.joined(name, "callees included"))
-            yield _ranking(
-                sources, growing[:_HOT_LINES], Column("Hits", "count"), lambda line: line.hits, None
-            )
+            yield _ranking(sources, growing[:_HOT_LINES], None, hotspots.rise, None)
         waiting = sorted(
             (line for line in lines if hotspots.wait_time(line) > _COLD_SHARE * whole),
             key=hotspots.wait_time,
@@ -57,12 +55,17 @@ def parts(tables: Tables) -> Iterator[Part]:
 def _ranking(
     sources: Sources,
     lines: Sequence[Line],
-    column: Column,
+    column: Column | None,
     figure: Callable[[Line], int],
     whole: int | None,
 ) -> Table:
     memory = MemoryColumns((line.memory for line in lines), rise_only=True)
-    columns = [column, Column("Share", "share"), Column("Hits", "count", spare=8), *memory.columns]
+    columns = [
+        column or Column("", "count"),
+        Column("Share", "share"),
+        Column("Hits", "count", spare=8),
+        *memory.columns,
+    ]
     columns += [
         Column("Where", "place"),
         Column("Function", "place", spare=20),
@@ -70,8 +73,12 @@ def _ranking(
     ]
     rows = []
     for line in lines:
-        hits = None if column.title == "Hits" else line.hits
-        figures = [figure(line), fraction(figure(line), whole), hits, *memory.cells(line.memory)]
+        figures = [
+            column and figure(line),
+            fraction(figure(line), whole),
+            line.hits,
+            *memory.cells(line.memory),
+        ]
         code = Code.alone(line.source)
         rows.append(
             Row([*figures, sources.place(line.file, line.line), labels.function_name(line.function), code])

@@ -90,7 +90,7 @@ def listing_parts(
     text = textwrap.dedent("\n".join(found.get(n, "").replace("\n", " ").expandtabs(4) for n in numbers))
     code = text.split("\n")
     memory = MemoryColumns(line.memory for line in listing.lines)
-    repeated = any(line.hits > 1 and line.line in shown for line in listing.lines)
+    repeated = any((line.hits or 0) > 1 and line.line in shown for line in listing.lines)
     columns = [*_time_columns(repeated), *memory.columns, Column("Source", "code", height=2 if brief else 8)]
     blank = [None] * (len(columns) - 2)
     whole = listing.lines_ns
