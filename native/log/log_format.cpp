@@ -1,297 +1,339 @@
+// Times are in ticks. An id is a position in its table, counted from 1; 0 means none.
+// A `device` is a position in `devices`, counted from 0.
 #include "log/log_format.h"
 
 #include <sys/resource.h>
 
-#include "support/crc32.h"
+#include <array>
+#include <cinttypes>
+#include <cstdio>
+
 #include "tracer/open_memory.h"
 #include "tracer/thread_tracer.h"
+
+#define COLUMN PROFLENS_COLUMN
+
+// The columns of a Stats, as PREFIX_samples and so on.
+#define STATS_COLUMNS(prefix, type, stats)                                                 \
+  COLUMN(prefix##_samples, int64_t, stats.samples), COLUMN(prefix##_sum, type, stats.sum), \
+      COLUMN(prefix##_min, type, stats.min), COLUMN(prefix##_max, type, stats.max),        \
+      COLUMN(prefix##_squares, double, stats.squares.get())
 
 namespace proflens {
 namespace {
 
-constexpr std::string_view kHeader{"proflens log 1\n\0", 16};
+using Id = uint32_t;
 
-enum class Record : uint32_t {
-  kFact = 1,
-  kSource,
-  kLabels,
-  kCallEvents,
-  kCallMemory,
-  kCallMetrics,
-  kMemoryEvents,
-  kTotals,
-  kNativeCalls
+// A row, with the position of the thread, device or failure that it belongs to.
+template <typename Item>
+struct Owned {
+  size_t owner;
+  Item item;
 };
 
-class Payload {
- public:
-  template <typename... Cells>
-  void row(Cells... cells) {
-    (cell(cells), ...);
-  }
+// clang-format off: a column to a line
 
-  void short_cell(uint16_t value) { bytes_.append(reinterpret_cast<const char*>(&value), sizeof value); }
-
-  // A table is its number of rows, and then the rows; `fill` writes them and returns how many.
-  template <typename Fill>
-  void table(Fill fill) {
-    size_t position = bytes_.size();
-    cell(0);
-    int64_t rows = fill();
-    memcpy(&bytes_[position], &rows, sizeof rows);
-  }
-
-  template <typename Item, size_t kChunk, typename Write>
-  void table(const Arena<Item, kChunk>& items, Write write) {
-    size_t count = items.size();
-    cell(count);
-    items.each(0, count, write);
-  }
-
-  std::string_view bytes() const { return bytes_; }
-
- private:
-  template <typename T>
-  void cell(const Shared<T>& value) {
-    cell(value.get());
-  }
-
-  void cell(const Text* text) {
-    cell(text->size());
-    bytes_ += *text;
-  }
-
-  template <typename T, typename = std::enable_if_t<std::is_arithmetic_v<T> || std::is_enum_v<T>>>
-  void cell(T value) {
-    using Wide = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
-    auto wide = static_cast<Wide>(value);
-    bytes_.append(reinterpret_cast<const char*>(&wide), sizeof wide);
-  }
-
-  Text bytes_;
-};
-
-void write_record(Sink& sink, Record kind, std::string_view payload) {
-  uint32_t head[] = {uint32_t(kind), uint32_t(payload.size()), crc32(payload)};
-  sink.write({reinterpret_cast<const char*>(head), sizeof head});
-  sink.write(payload);
+void write_events(LogWriter& log, Recording& recording) {
+  log.append("call_events", recording.call_events,
+             COLUMN(start, Ticks, row.start),
+             COLUMN(time, Ticks, row.time),
+             COLUMN(node, Id, row.node),
+             COLUMN(serial, uint32_t, row.serial),
+             COLUMN(parent_and_resumed, uint32_t, row.parent | uint32_t(row.resumed) << 31));
+  log.append("call_memory", recording.call_memory_events,
+             COLUMN(serial, uint32_t, row.serial),
+             COLUMN(device, uint8_t, row.device),
+             COLUMN(allocated, int64_t, row.allocated),
+             COLUMN(net, int64_t, row.net),
+             COLUMN(peak, int64_t, row.peak),
+             COLUMN(rise, int64_t, row.rise));
+  log.append("call_metrics", recording.call_metric_events,
+             COLUMN(serial, uint32_t, row.serial),
+             COLUMN(metric, uint32_t, row.metric),
+             COLUMN(value, double, row.value));
+  if (!recording.tracker) return;
+  log.append("memory_events", recording.tracker->events(),
+             COLUMN(time, Ticks, row.time),
+             COLUMN(address, int64_t, row.address),
+             COLUMN(size, int64_t, row.size),
+             COLUMN(level, int64_t, row.level),
+             COLUMN(reserved, int64_t, row.reserved),
+             COLUMN(line, Id, row.line),
+             COLUMN(node, Id, row.node),
+             COLUMN(device, uint8_t, row.device));
 }
 
-template <typename Event, size_t kChunk>
-void write_events(Sink& sink, Record kind, const Arena<Event, kChunk>& events, size_t& written) {
-  size_t end = events.size();
-  events.each_run(written, end, [&](const Event* run, size_t count) {
-    write_record(sink, kind, {reinterpret_cast<const char*>(run), count * sizeof(Event)});
-  });
-  written = end;
+void write_native_calls(LogWriter& log, Recording& recording) {
+  NativeCalls::Contents calls = recording.native_calls().contents();
+  if (calls.rows.empty()) return;
+  log.replace("native_calls", calls.rows,
+              COLUMN(function, Id, row.function),
+              COLUMN(node, Id, row.node),
+              COLUMN(line, Id, row.line),
+              COLUMN(flags, uint8_t, row.flags),
+              COLUMN(count, int64_t, row.count),
+              COLUMN(open_laps, int64_t, row.open_laps),
+              COLUMN(open_time, Ticks, row.open_time(calls.time)),
+              STATS_COLUMNS(laps, Ticks, row.laps),
+              STATS_COLUMNS(bytes, double, row.quantities[int(Quantity::kBytes)]),
+              STATS_COLUMNS(threads, double, row.quantities[int(Quantity::kThreads)]),
+              STATS_COLUMNS(imbalance, double, row.quantities[int(Quantity::kImbalance)]));
+  log.replace("native_functions", calls.functions,
+              COLUMN(id, Id, row->id),
+              COLUMN(family, uint8_t, row->family),
+              COLUMN(name, Text, row->name));
 }
 
-void add_summary(Payload& totals, Recording& recording) {
+void write_failures(LogWriter& log, Recording& recording) {
+  auto failures = recording.tracker ? recording.tracker->failures() : std::vector<FailedRequest>();
+  if (failures.empty()) return;
+  log.replace("failures", failures,
+              COLUMN(device, uint8_t, row.device),
+              COLUMN(size, int64_t, row.size),
+              COLUMN(level, int64_t, row.level),
+              COLUMN(reserved, int64_t, row.reserved),
+              COLUMN(time, Ticks, row.time),
+              COLUMN(line, Id, row.line));
+  std::vector<Owned<const Block*>> alive;
+  for (size_t i = 0; i < failures.size(); ++i) {
+    for (size_t block = 0; block < failures[i].count; ++block) alive.push_back({i, &failures[i].alive[block]});
+  }
+  log.replace("failure_blocks", alive,
+              COLUMN(failure, Id, row.owner + 1),
+              COLUMN(size, int64_t, row.item->size),
+              COLUMN(line, Id, row.item->line));
+}
+
+void write_summary(LogWriter& log, Recording& recording) {
   rusage usage;
   getrusage(RUSAGE_SELF, &usage);
   bool stopped = recording.stopped();
   std::lock_guard guard(recording.structure);
   Ticks overhead = 0;
   for (auto& tracer : recording.tracers) overhead += tracer->overhead();
-  totals.row(stopped, recording.started_at, stopped ? recording.stopped_at.get() : now(),
-             nanoseconds_per_tick(), overhead, usage.ru_maxrss * 1024, recording.calls_past_node_cap,
-             recording.calls_past_event_cap, recording.tracker ? recording.tracker->dropped_events() : 0);
+  log.replace("summary", std::array{0},
+              COLUMN(stopped, bool, stopped),
+              COLUMN(start, Ticks, recording.started_at),
+              COLUMN(end, Ticks, stopped ? recording.stopped_at.get() : now()),
+              COLUMN(ns_per_tick, double, nanoseconds_per_tick()),
+              COLUMN(overhead, Ticks, overhead),
+              COLUMN(peak_rss, int64_t, usage.ru_maxrss * 1024),
+              COLUMN(calls_past_node_cap, int64_t, recording.calls_past_node_cap),
+              COLUMN(calls_past_event_cap, int64_t, recording.calls_past_event_cap),
+              COLUMN(dropped_memory_events, int64_t, recording.tracker ? recording.tracker->dropped_events() : 0));
 }
 
-void add_threads(Payload& totals, Recording& recording) {
+// The lines and calls that are running, outermost first.
+void write_threads(LogWriter& log, Recording& recording) {
+  struct Open {
+    size_t thread;
+    Id id;
+    Ticks start;
+  };
+  std::vector<Open> lines, nodes;
   std::lock_guard guard(recording.structure);
-  totals.table([&] {
-    for (auto& [root, name] : recording.thread_names) totals.row(root, &name);
-    return recording.thread_names.size();
-  });
-  totals.table([&] {
-    size_t rows = 0;
-    for (size_t thread = 0; thread < recording.tracers.size(); ++thread) {
-      Stack<OpenFrame>& frames = recording.tracers[thread]->frames;
-      for (size_t i = 0; i < frames.size(); ++i) {
-        if (const Line* line = frames[i].line) totals.row(thread, line->id, frames[i].line_start), ++rows;
-      }
+  for (size_t thread = 0; thread < recording.tracers.size(); ++thread) {
+    Stack<OpenFrame>& frames = recording.tracers[thread]->frames;
+    for (size_t i = 0; i < frames.size(); ++i) {
+      if (const Line* line = frames[i].line) lines.push_back({thread, line->id, frames[i].line_start});
     }
-    return rows;
-  });
-  totals.table([&] {
-    size_t rows = 0;
-    for (size_t thread = 0; thread < recording.tracers.size(); ++thread) {
-      Stack<OpenCall>& calls = recording.tracers[thread]->calls;
-      for (size_t i = 0; i < calls.size(); ++i) {
-        if (const Node* node = calls[i].node) totals.row(thread, node->id, calls[i].start), ++rows;
-      }
+    Stack<OpenCall>& calls = recording.tracers[thread]->calls;
+    for (size_t i = 0; i < calls.size(); ++i) {
+      if (const Node* node = calls[i].node) nodes.push_back({thread, node->id, calls[i].start});
     }
-    return rows;
-  });
+  }
+  for (auto [name, rows] : {std::pair{"open_lines", &lines}, {"open_nodes", &nodes}}) {
+    log.replace(name, *rows,
+                COLUMN(thread, uint32_t, row.thread),
+                COLUMN(id, Id, row.id),
+                COLUMN(start, Ticks, row.start));
+  }
+  log.replace("threads", recording.thread_names,
+              COLUMN(root, Id, row.first),
+              COLUMN(name, Text, row.second));
 }
 
 // An owner that is still running has a second row, which adds to its first.
-void add_memory(Payload& totals, Recording& recording) {
-  totals.table([&] {
-    size_t closed = recording.memory.size();
-    recording.memory.each(0, closed, [&](const MemoryTotals& row) {
-      totals.row(row.owner, row.owner_id, row.device, row.allocated, row.net, row.peak, row.rise,
-                 row.reserved_peak);
-    });
-    std::vector<OpenMemory> open = open_memory(recording);
-    for (const OpenMemory& row : open) {
-      totals.row(row.owner, row.id, row.device, row.allocated, row.net, row.peak, row.rise,
-                 row.reserved_peak);
-    }
-    return closed + open.size();
+void write_memory(LogWriter& log, Recording& recording) {
+  std::vector<OpenMemory> rows;
+  recording.memory.each(0, recording.memory.size(), [&](const MemoryTotals& row) {
+    rows.push_back({row.owner, row.owner_id, row.device, row.allocated, row.net, row.peak, row.rise,
+                    row.reserved_peak});
   });
+  for (const OpenMemory& row : open_memory(recording)) rows.push_back(row);
+  log.replace("memory", rows,
+              COLUMN(owner, uint8_t, row.owner),
+              COLUMN(id, Id, row.id),
+              COLUMN(device, uint8_t, row.device),
+              COLUMN(allocated, int64_t, row.allocated),
+              COLUMN(net, int64_t, row.net),
+              COLUMN(peak, int64_t, row.peak),
+              COLUMN(rise, int64_t, row.rise),
+              COLUMN(reserved_peak, int64_t, row.reserved_peak));
 }
 
-void add_failure(Payload& totals, const FailedRequest& failure) {
-  totals.row(failure.device, failure.size, failure.level, failure.reserved, failure.time, failure.line);
-  totals.table([&] {
-    for (size_t i = 0; i < failure.count; ++i) totals.row(failure.alive[i].size, failure.alive[i].line);
-    return failure.count;
-  });
+Text joined(const std::vector<int64_t>& numbers) {
+  Text text;
+  char word[24];
+  for (int64_t number : numbers) text.append(word, snprintf(word, sizeof word, "%" PRId64 " ", number));
+  return text;
 }
 
-void add_info(Payload& totals, const Block& block, uint64_t peak_count) {
+// Unknown texts are empty, and unknown positions are -1.
+void write_peak_blocks(LogWriter& log, const std::vector<DeviceState>& devices) {
   static const AllocationInfo& unknown = *new AllocationInfo;
-  const AllocationInfo& info = block.info ? *block.info : unknown;
-  const SourceSpan& span = info.expression;
-  totals.row(info.peak_count == peak_count ? &info.name_at_peak : &info.name, block.temporary, span.line,
-             span.column, span.end_line, span.end_column, &info.dtype, info.shape.size());
-  for (int64_t size : info.shape) totals.row(size);
-}
-
-void add_device(Payload& totals, AllocationTracker& tracker, int device) {
-  DeviceCounters& counters = tracker.counters(device);
-  DeviceState state = tracker.state(device);
-  totals.row(counters.gpu, counters.peak.load(), counters.reserved_peak, counters.peak_time,
-             counters.peak_line, state.curve.width());
-  totals.table([&] {
-    for (const Block& block : state.at_peak) totals.row(block.size, block.line);
-    return state.at_peak.size();
-  });
-  totals.row(state.at_peak.size());
-  for (const Block& block : state.at_peak) add_info(totals, block, state.peak_count);
-  totals.table([&] {
-    size_t rows = 0, index = 0;
-    for (const Curve::Bucket& bucket : state.curve.buckets()) {
-      if (!bucket.empty()) {  // they are most of what a long run adds to its log, so they are kept narrow
-        totals.short_cell(index);
-        totals.row(bucket.low, bucket.high, bucket.last);
-        if (device != kCpu) totals.row(bucket.reserved);
-        ++rows;
-      }
-      ++index;
+  struct Row {
+    size_t device;
+    const Block& block;
+    const AllocationInfo& info;
+    bool renamed_since;
+  };
+  std::vector<Row> rows;
+  for (size_t device = 0; device < devices.size(); ++device) {
+    for (const Block& block : devices[device].at_peak) {
+      const AllocationInfo& info = block.info ? *block.info : unknown;
+      rows.push_back({device, block, info, info.peak_count == devices[device].peak_count});
     }
-    return rows;
-  });
+  }
+  log.replace("peak_blocks", rows,
+              COLUMN(device, uint8_t, row.device),
+              COLUMN(size, int64_t, row.block.size),
+              COLUMN(line, Id, row.block.line),
+              COLUMN(name, Text, row.renamed_since ? row.info.name_at_peak : row.info.name),
+              COLUMN(temporary, bool, row.block.temporary),
+              COLUMN(first_line, int32_t, row.info.expression.line),
+              COLUMN(column, int32_t, row.info.expression.column),
+              COLUMN(end_line, int32_t, row.info.expression.end_line),
+              COLUMN(end_column, int32_t, row.info.expression.end_column),
+              COLUMN(dtype, Text, row.info.dtype),
+              COLUMN(shape, Text, joined(row.info.shape)));
 }
 
-// Empty if there are none.
-Payload encode_native_calls(Recording& recording) {
-  NativeCalls::Contents calls = recording.native_calls().contents();
-  Payload payload;
-  if (calls.rows.empty()) return payload;
-  payload.table([&] {
-    for (const NativeFunction* function : calls.functions) {
-      payload.row(function->id, function->family, &function->name);
+// They are most of what a long run adds to its log, so they are kept narrow.
+void write_curves(LogWriter& log, const std::vector<DeviceState>& devices) {
+  struct Row {
+    size_t device, index;
+    const Curve::Bucket& bucket;
+  };
+  std::vector<Row> cpu, gpu;
+  for (size_t device = 0; device < devices.size(); ++device) {
+    const std::vector<Curve::Bucket>& buckets = devices[device].curve.buckets();
+    for (size_t i = 0; i < buckets.size(); ++i) {
+      if (!buckets[i].empty()) (device == kCpu ? cpu : gpu).push_back({device, i, buckets[i]});
     }
-    return calls.functions.size();
-  });
-  payload.table([&] {
-    for (const NativeTotals& row : calls.rows) {
-      payload.row(row.function, row.node, row.line, row.flags, row.count, row.open_laps,
-                  row.open_time(calls.time));
-      auto add = [&](const auto& spread) {
-        payload.row(spread.samples, double(spread.sum), double(spread.min), double(spread.max),
-                    spread.squares.get());
-      };
-      add(row.laps);
-      for (const Stats<double>& quantity : row.quantities) add(quantity);
-    }
-    return calls.rows.size();
-  });
-  return payload;
+  }
+  auto write = [&](const char* name, const std::vector<Row>& rows, auto... more) {
+    log.replace(name, rows,
+                COLUMN(index, uint16_t, row.index),
+                COLUMN(low, int64_t, row.bucket.low),
+                COLUMN(high, int64_t, row.bucket.high),
+                COLUMN(last, int64_t, row.bucket.last),
+                more...);
+  };
+  write("cpu_curve", cpu);
+  write("gpu_curves", gpu,
+        COLUMN(device, uint8_t, row.device),
+        COLUMN(reserved, int64_t, row.bucket.reserved));
 }
 
-// Whatever is referred to is read after what refers to it, so that no id is newer than its table.
-Payload encode_totals(Recording& recording) {
-  Payload totals;
-  auto failures = recording.tracker ? recording.tracker->failures() : std::vector<FailedRequest>();
-  add_summary(totals, recording);
-  add_threads(totals, recording);
-  add_memory(totals, recording);
-  totals.table([&] {
-    int devices = recording.tracker ? recording.tracker->devices() : 0;
-    for (int device = 0; device < devices; ++device) add_device(totals, *recording.tracker, device);
-    return devices;
-  });
-  totals.table(recording.metric_totals, [&](const MetricTotals& row) {
-    const Stats<double>& spread = row.spread;
-    totals.row(row.node, row.metric, spread.samples, spread.sum, spread.min, spread.max, spread.squares.get(),
-               row.weight);
-  });
-  totals.table(recording.nodes, [&](const Node& row) {
-    const Stats<Ticks>& laps = row.laps;
-    totals.row(row.parent, row.label, row.scope, row.count, row.self, row.overhead, row.wait, laps.samples,
-               laps.sum, laps.min, laps.max, laps.squares.get());
-  });
-  totals.table(recording.lines, [&](const Line& row) {
-    totals.row(row.function, row.number, row.hits, row.time, row.overhead, row.self_correction,
-               row.self_overhead_correction, row.wait);
-  });
-  totals.table(recording.functions, [&](const Function& row) {
-    totals.row(row.label, row.source, row.first_line, row.last_line, row.calls, row.time, row.overhead);
-  });
-  for (const FailedRequest& failure : failures) add_failure(totals, failure);
-  return totals;
+void write_devices(LogWriter& log, AllocationTracker& tracker) {
+  std::vector<DeviceState> states;
+  std::vector<Owned<const DeviceCounters*>> rows;
+  for (int device = 0; device < tracker.devices(); ++device) {
+    states.push_back(tracker.state(device));
+    rows.push_back({size_t(device), &tracker.counters(device)});
+  }
+  log.replace("devices", rows,
+              COLUMN(gpu, int32_t, row.item->gpu),  // -1 for the CPU
+              COLUMN(peak, int64_t, row.item->peak.load()),
+              COLUMN(reserved_peak, int64_t, row.item->reserved_peak),
+              COLUMN(peak_time, Ticks, row.item->peak_time),
+              COLUMN(peak_line, Id, row.item->peak_line),
+              COLUMN(bucket_width, Ticks, states[row.owner].curve.width()));
+  write_peak_blocks(log, states);
+  write_curves(log, states);
 }
 
-void write_names(Recording& recording, LogCursor& cursor, Sink& sink) {
-  size_t sources = recording.sources.size(), labels = recording.labels.size();
-  recording.sources.each(cursor.sources, sources, [&](const Source& source) {
-    Payload payload;
-    payload.row(source.found, &source.path, &source.text);
-    write_record(sink, Record::kSource, payload.bytes());
-  });
-  Payload payload;
-  recording.labels.each(cursor.labels, labels, [&](const Label& label) {
-    payload.row(label.kind, label.library, label.line, &label.name, &label.file);
-  });
-  if (labels > cursor.labels) write_record(sink, Record::kLabels, payload.bytes());
-  cursor.sources = sources;
-  cursor.labels = labels;
+void write_totals(LogWriter& log, Recording& recording) {
+  log.replace("metrics", recording.metric_totals,
+              COLUMN(node, Id, row.node),
+              COLUMN(metric, uint32_t, row.metric),
+              STATS_COLUMNS(value, double, row.spread),
+              COLUMN(weight, double, row.weight));
+  log.replace("nodes", recording.nodes,
+              COLUMN(parent, Id, row.parent),
+              COLUMN(label, Id, row.label),
+              COLUMN(scope, uint8_t, row.scope),
+              COLUMN(count, int64_t, row.count),
+              COLUMN(self, Ticks, row.self),
+              COLUMN(overhead, Ticks, row.overhead),
+              COLUMN(wait, Ticks, row.wait),
+              STATS_COLUMNS(laps, Ticks, row.laps));
+  log.replace("lines", recording.lines,
+              COLUMN(function, Id, row.function),
+              COLUMN(number, int32_t, row.number),
+              COLUMN(hits, int64_t, row.hits),
+              COLUMN(time, Ticks, row.time),
+              COLUMN(overhead, Ticks, row.overhead),
+              COLUMN(self_correction, Ticks, row.self_correction),
+              COLUMN(self_overhead_correction, Ticks, row.self_overhead_correction),
+              COLUMN(wait, Ticks, row.wait));
+  log.replace("functions", recording.functions,
+              COLUMN(label, Id, row.label),
+              COLUMN(source, Id, row.source),
+              COLUMN(first_line, int32_t, row.first_line),
+              COLUMN(last_line, int32_t, row.last_line),
+              COLUMN(calls, int64_t, row.calls),
+              COLUMN(time, Ticks, row.time),
+              COLUMN(overhead, Ticks, row.overhead));
 }
 
-void write_facts(Recording& recording, LogCursor& cursor, Sink& sink) {
-  Payload payload;
+void write_names(LogWriter& log, Recording& recording) {
+  log.append("sources", recording.sources,
+             COLUMN(path, Path, row.path),
+             COLUMN(found, bool, row.found),
+             COLUMN(content, Bytes, row.text));
+  log.append("labels", recording.labels,
+             COLUMN(kind, uint8_t, row.kind),
+             COLUMN(library, bool, row.library),
+             COLUMN(line, int32_t, row.line),
+             COLUMN(name, Text, row.name),
+             COLUMN(file, Path, row.file));
+}
+
+// A later row replaces an earlier one with the same key.
+void write_facts(LogWriter& log, Recording& recording, uint64_t& written_version) {
+  std::vector<std::pair<Text, Text>> changed;
   {
     std::lock_guard guard(recording.structure);
     for (auto& [key, fact] : recording.facts) {
-      if (fact.version > cursor.fact_version) payload.row(&key, &fact.value);
+      if (fact.version > written_version) changed.emplace_back(key, fact.value);
     }
-    cursor.fact_version = recording.fact_version;
+    written_version = recording.fact_version;
   }
-  if (!payload.bytes().empty()) write_record(sink, Record::kFact, payload.bytes());
+  log.append("facts", changed,
+             COLUMN(key, Text, row.first),
+             COLUMN(value, Bytes, row.second));
 }
+
+// clang-format on
 
 }  // namespace
 
+// Whatever is referred to is read after what refers to it, so that no id is newer than its table.
 size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink) {
-  if (!cursor.has_header) sink.write(kHeader);
-  cursor.has_header = true;
-  write_events(sink, Record::kCallEvents, recording.call_events, cursor.call_events);
-  write_events(sink, Record::kCallMemory, recording.call_memory_events, cursor.call_memory);
-  write_events(sink, Record::kCallMetrics, recording.call_metric_events, cursor.call_metrics);
-  if (recording.tracker) {
-    write_events(sink, Record::kMemoryEvents, recording.tracker->events(), cursor.memory_events);
-  }
-  Payload native_calls = encode_native_calls(recording);
-  Payload totals = encode_totals(recording);
-  write_names(recording, cursor, sink);
-  write_facts(recording, cursor, sink);
-  if (!native_calls.bytes().empty()) write_record(sink, Record::kNativeCalls, native_calls.bytes());
-  write_record(sink, Record::kTotals, totals.bytes());
-  return native_calls.bytes().size() + totals.bytes().size();
+  LogWriter log(cursor, sink);
+  write_events(log, recording);
+  write_native_calls(log, recording);
+  write_failures(log, recording);
+  write_summary(log, recording);
+  write_threads(log, recording);
+  write_memory(log, recording);
+  if (recording.tracker) write_devices(log, *recording.tracker);
+  write_totals(log, recording);
+  write_names(log, recording);
+  write_facts(log, recording, cursor.fact_version);
+  return log.commit();
 }
 
 }  // namespace proflens

@@ -14,7 +14,7 @@ from running import FULL, profiled, started, until
 
 import proflens
 from proflens.storage.job_logs import read_job_files
-from proflens.storage.log_format import HEADER, Record
+from proflens.storage.log_format import COMMIT, HEADER
 from proflens.storage.log_reader import read_log
 from proflens.views.document import document
 
@@ -43,11 +43,11 @@ def log(tmp_path_factory):
 
 
 def records(log):
-    """The kind, and where the payload starts and ends."""
+    """Whether it ends a checkpoint, and where the payload starts and ends."""
     end = len(HEADER)
     while end < len(log):
-        kind, size, _ = struct.unpack_from("<III", log, end)
-        yield kind, end + 12, (end := end + 12 + size)
+        size, _ = struct.unpack_from("<II", log, end)
+        yield log.startswith(COMMIT, end + 8), end + 8, (end := end + 8 + size)
 
 
 def wall_time(log):
@@ -58,12 +58,12 @@ def wall_time(log):
 
 
 def test_a_log_cut_or_damaged_anywhere_loads_up_to_its_last_good_checkpoint(log):
-    ends = [end for kind, _, end in records(log) if kind == Record.TOTALS]
+    ends = [end for commits, _, end in records(log) if commits]
     times = {end: wall_time(log[:end]) for end in ends}
     assert len(set(times.values())) == len(ends) >= 3
     chance = random.Random(0)
     edges = {
-        edge + step for _, start, end in records(log) for edge in (start - 12, start) for step in (-1, 0, 1)
+        edge + step for _, start, end in records(log) for edge in (start - 8, start) for step in (-1, 0, 1)
     }
     for place in range(len(log)) if FULL else edges | set(chance.sample(range(len(log)), 100)):
         expected = next((times[end] for end in reversed(ends) if end <= place), None)
@@ -73,11 +73,17 @@ def test_a_log_cut_or_damaged_anywhere_loads_up_to_its_last_good_checkpoint(log)
 
 def test_nonsense_with_a_valid_checksum_is_read_or_skipped_with_a_notice(log):
     chance, all_records = random.Random(1), list(records(log))
-    chosen = [record for record in all_records if record[0] != Record.TOTALS] + [all_records[-1]] * 20
+    last = [end for commits, _, end in all_records if commits][-2]
+    chosen = [
+        (start, end)
+        for commits, start, end in all_records
+        if not commits and (start > last or log.startswith(b"append", start))
+    ]
     skipped = 0
     for _ in range(4000 if FULL else 400):
-        damaged, (_, start, end) = bytearray(log), chance.choice(chosen)
-        place = start + 8 * chance.randrange((end - start) // 8)
+        damaged, (start, end) = bytearray(log), chance.choice(chosen)
+        cells = log.index(b"\n", start) + 1
+        place = chance.randrange(cells if chance.random() < 0.9 and end - cells > 8 else start, end - 8)
         number = chance.choice([0, 1, -1, chance.randrange(50), 2**31, 2**62, chance.getrandbits(63)])
         struct.pack_into("<q", damaged, place, number)
         struct.pack_into("<I", damaged, start - 4, zlib.crc32(damaged[start:end]))

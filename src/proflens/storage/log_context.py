@@ -5,10 +5,11 @@ import tokenize
 from collections import defaultdict
 from enum import IntEnum
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from proflens.model.rows import Memory
+from proflens.model.rows import Memory, Spread
 from proflens.model.streams import Column
 from proflens.storage.log_format import Log
 
@@ -21,29 +22,34 @@ class Owner(IntEnum):
 
 class LogContext:
     def __init__(self, log: Log, process: int) -> None:
-        self.log, self.totals, self.summary, self.process = log, log.totals, log.totals.summary, process
+        self.log, self.process = log, process
+        (self.summary,) = log.rows("summary")
+        self.ns_per_tick: float = self.summary.ns_per_tick
+        self.labels, self.sources = log.rows("labels"), log.rows("sources")
         self.measures: list[str] = log.facts["process"]["measures"]
         # By their place in the log. The CPU always has one, even when only GPUs were measured.
         self.devices = {
             place: f"cuda:{device.gpu}" if device.gpu >= 0 else "cpu"
-            for place, device in enumerate(self.totals.devices)
+            for place, device in enumerate(log.rows("devices"))
             if device.gpu >= 0 or "memory" in self.measures
         }
         self._memory: dict[tuple[int, int], dict[str, Memory]] = defaultdict(dict)
-        for owner, id, place, allocated, net, peak, rise, reserved in self.totals.memory.tolist():
-            if place in self.devices:
-                if closed := self._memory[owner, id].get(self.devices[place]):  # and it is running again
+        for row in log.rows("memory"):
+            if device := self.devices.get(row.device):
+                allocated, net, peak, rise = row.allocated, row.net, row.peak, row.rise
+                reserved = row.reserved_peak
+                if closed := self._memory[row.owner, row.id].get(device):  # and it is running again
                     allocated, net = allocated + closed.allocated, net + closed.net
                     peak, rise = max(peak, closed.peak), max(rise, closed.rise)
                     reserved = max(reserved, closed.reserved_peak or 0)
-                figures = Memory(max(allocated, 0), net, peak, rise, reserved if place else None)
-                self._memory[owner, id][self.devices[place]] = figures
+                figures = Memory(max(allocated, 0), net, peak, rise, reserved if row.device else None)
+                self._memory[row.owner, row.id][device] = figures
 
     def ns(self, ticks: float) -> int:
-        return round(ticks * self.summary.ns_per_tick) if ticks > 0 else 0
+        return round(ticks * self.ns_per_tick) if ticks > 0 else 0
 
     def ns_column(self, ticks: Column) -> Column:
-        return np.maximum(ticks * self.summary.ns_per_tick + 0.5, 0).astype(np.int64)
+        return np.maximum(ticks * self.ns_per_tick + 0.5, 0).astype(np.int64)
 
     def memory(self, owner: Owner, id: int) -> dict[str, Memory]:
         return self._memory.get((owner, id), {})
@@ -52,13 +58,25 @@ class LogContext:
         """The file and line number."""
         if not line_id:
             return None, None
-        line = self.totals.lines[line_id - 1]
-        source = self.totals.functions["source"][line["function"] - 1]
-        return self.log.sources[source - 1].path, int(line["number"])
+        return self.sources[self.source_of(line_id) - 1].path, int(self.log["lines"]["number"][line_id - 1])
+
+    def source_of(self, line_id: int) -> int:
+        function = int(self.log["lines"]["function"][line_id - 1])
+        return int(self.log["functions"]["source"][function - 1])
 
     def source_lines(self, source_id: int) -> list[str]:
-        content = self.log.sources[source_id - 1].content
-        return [] if content is None else _lines_of(content)
+        source = self.sources[source_id - 1]
+        return _lines_of(source.content) if source.found else []
+
+
+def spread(row: Any, prefix: str, unit: str, scale: float = 1, weight: float | None = None) -> Spread | None:
+    """From the columns PREFIX_samples, PREFIX_sum and so on."""
+    if not (samples := getattr(row, f"{prefix}_samples")):
+        return None
+    total, low, high, squares = (
+        getattr(row, f"{prefix}_{name}") for name in ("sum", "min", "max", "squares")
+    )
+    return Spread(samples, total * scale, low * scale, high * scale, squares * scale**2, unit, weight)
 
 
 @lru_cache(maxsize=256)  # the processes of a job run the same files

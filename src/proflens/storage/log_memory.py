@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from proflens.model.activity import Alive, OutOfMemory
 from proflens.model.rows import Block, Peak
 from proflens.model.streams import ABSENT, Column, MemoryBuckets, MemoryEvents
 from proflens.storage.log_context import LogContext
-from proflens.storage.log_format import Record, Story, Table
+from proflens.storage.log_format import Table
 
 # Fetching an item or entering a context has the position of the whole statement, with its body.
 _BLOCK_STATEMENT = re.compile(r"(async\s+)?(for|with)\b")
@@ -17,9 +18,10 @@ _EXPRESSION_LINES = 6  # a longer one is a whole statement, such as a loop
 
 
 def read_memory(context: LogContext) -> Iterator[Peak | Block | MemoryBuckets | MemoryEvents]:
-    events = context.log.events[Record.MEMORY_EVENTS]
+    log = context.log
+    devices, blocks = log.rows("devices"), log.rows("peak_blocks")
     for place, device in context.devices.items():
-        totals = context.totals.devices[place]
+        totals = devices[place]
         file, line = context.place(totals.peak_line)
         yield Peak(
             process=context.process,
@@ -30,21 +32,21 @@ def read_memory(context: LogContext) -> Iterator[Peak | Block | MemoryBuckets | 
             file=file,
             line=line,
         )
-        for (size, line_id), story in zip(totals.blocks.tolist(), totals.stories, strict=True):
-            file, line = context.place(line_id)
+        for block in (block for block in blocks if block.device == place):
+            file, line = context.place(block.line)
             yield Block(
                 process=context.process,
                 device=device,
-                bytes=size,
+                bytes=block.size,
                 file=file,
                 line=line,
-                name=story.name or ("temporary" if story.temporary else None),
-                expression=_expression(context, line_id, story),
-                shape=story.shape if story.dtype else None,
-                dtype=story.dtype or None,
+                name=block.name or ("temporary" if block.temporary else None),
+                expression=_expression(context, block),
+                shape=tuple(map(int, block.shape.split())) if block.dtype else None,
+                dtype=block.dtype or None,
             )
 
-        curve = totals.curve
+        curve = _of_device(log["gpu_curves"], place) if place else log["cpu_curve"]
         yield MemoryBuckets(
             process=context.process,
             device=device,
@@ -55,12 +57,13 @@ def read_memory(context: LogContext) -> Iterator[Peak | Block | MemoryBuckets | 
             last=np.maximum(curve["last"], 0),
             reserved=_reserved(curve, place),
         )
-        if len(rows := events[events["device"] == place]):
+        if len(rows := _of_device(log["memory_events"], place)):
             yield _events(context, rows, place)
 
 
 def read_failures(context: LogContext) -> Iterator[OutOfMemory]:
-    for failure in context.totals.failures:
+    alive = context.log.rows("failure_blocks")
+    for id, failure in enumerate(context.log.rows("failures"), 1):
         file, line = context.place(failure.line)
         yield OutOfMemory(
             process=context.process,
@@ -71,21 +74,28 @@ def read_failures(context: LogContext) -> Iterator[OutOfMemory]:
             at_ns=context.ns(failure.time - context.summary.start),
             file=file,
             line=line,
-            blocks=tuple(Alive(size, *context.place(line_id)) for size, line_id in failure.blocks.tolist()),
+            blocks=tuple(
+                Alive(block.size, *context.place(block.line)) for block in alive if block.failure == id
+            ),
         )
 
 
-def _expression(context: LogContext, line_id: int, story: Story) -> str | None:
-    if not line_id or min(story.line, story.column, story.end_column) < 0:
+def _expression(context: LogContext, block: Any) -> str | None:
+    if not block.line or min(block.first_line, block.column, block.end_column) < 0:
         return None
-    source = context.totals.functions["source"][context.totals.lines[line_id - 1]["function"] - 1]
-    lines = [text.encode() for text in context.source_lines(source)[story.line - 1 : story.end_line]]
+    source = context.source_of(block.line)
+    lines = [text.encode() for text in context.source_lines(source)[block.first_line - 1 : block.end_line]]
     if not lines or len(lines) > _EXPRESSION_LINES:
         return None
-    lines[-1] = lines[-1][: story.end_column]  # columns count bytes of UTF-8
-    lines[0] = lines[0][story.column :]
+    lines[-1] = lines[-1][: block.end_column]  # columns count bytes of UTF-8
+    lines[0] = lines[0][block.column :]
     text = b" ".join(line.strip() for line in lines).decode(errors="replace")
     return text if text and not _BLOCK_STATEMENT.match(text) else None
+
+
+def _of_device(table: Table, place: int) -> Table:
+    rows: Table = table[table["device"] == place]
+    return rows
 
 
 def _reserved(rows: Table, place: int) -> Column:

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from proflens.model.activity import Collective
 from proflens.model.rows import Call, Spread
-from proflens.storage.log_context import LogContext
+from proflens.storage.log_context import LogContext, spread
 from proflens.storage.log_format import Log
 
 OTHER_THREADS = "(other threads)"
 
 _FIRST_ROOT = 1  # the tree of the thread that started the recording
-_Samples = tuple[int, float, float, float, float]
 
 
 class Family(IntEnum):
@@ -49,33 +48,25 @@ class NativeRow(NamedTuple):
 
 
 def read_rows(context: LogContext) -> list[NativeRow]:
-    table, rate = context.log.native_calls, context.summary.ns_per_tick
+    log, rate = context.log, context.ns_per_tick
+    functions = {function.id: function for function in log.rows("native_functions")}
     roots = [0]
-    for id, parent in enumerate(context.totals.nodes["parent"].tolist() if len(table) else (), 1):
+    for id, parent in enumerate(log["nodes"]["parent"].tolist() if functions else (), 1):
         roots.append(roots[parent] or id)
     rows = []
-    for function, node, line, flags, count, running, open_time, laps, size, threads, skew in table.tolist():
-        family, name = context.log.native_functions[function]
+    for row in log.rows("native_calls"):
+        function = functions[row.function]
         metrics = {
-            "bytes": _spread(size, "bytes"),
-            "threads": _spread(threads, "threads", averaged=True),
-            "imbalance": _spread(skew, "ns", rate),
+            "bytes": spread(row, "bytes", "bytes"),
+            "threads": spread(row, "threads", "threads", weight=float(row.threads_samples)),
+            "imbalance": spread(row, "imbalance", "ns", rate),
         }
-        time = context.ns(laps[1] + open_time) if laps[0] or running else None
-        known = {metric: spread for metric, spread in metrics.items() if spread}
-        place = (node, roots[node], line, flags)
-        rows.append(NativeRow(Family(family), name, *place, count, time, _spread(laps, "ns", rate), known))
+        time = context.ns(row.laps_sum + row.open_time) if row.laps_samples or row.open_laps else None
+        known = {metric: found for metric, found in metrics.items() if found}
+        place = (row.node, roots[row.node], row.line, row.flags)
+        laps = spread(row, "laps", "ns", rate)
+        rows.append(NativeRow(Family(function.family), function.name, *place, row.count, time, laps, known))
     return rows
-
-
-def _spread(found: _Samples, unit: str, scale: float = 1, *, averaged: bool = False) -> Spread | None:
-    samples, total, low, high, squares = found
-    weight = float(samples) if averaged else None
-    return (
-        Spread(samples, total * scale, low * scale, high * scale, squares * scale**2, unit, weight)
-        if samples
-        else None
-    )
 
 
 def callers(rows: list[NativeRow]) -> dict[int, int]:
@@ -89,7 +80,7 @@ def callers(rows: list[NativeRow]) -> dict[int, int]:
 
 def read_calls(context: LogContext, rows: list[NativeRow], threads: dict[int, str]) -> Iterator[Call]:
     """Their ids follow those of the other nodes. Flat ones of the same name are merged by the views."""
-    for id, row in enumerate(rows, len(context.totals.nodes) + 1):
+    for id, row in enumerate(rows, context.log.count("nodes") + 1):
         if row.flags & _Flag.TOO_DEEP:
             continue
         flat = bool(row.flags & _Flag.FLAT)
@@ -149,7 +140,7 @@ def waiting_time(rows: list[NativeRow]) -> int | None:
 
 def libraries_called(log: Log) -> dict[str, bool]:
     """For each name that `wrap` was given."""
-    called = {Family(family).name.lower() for family, _ in log.native_functions.values()}
+    called = {Family(function.family).name.lower() for function in log.rows("native_functions")}
     return {name: name in called for name in log.facts.get("wrap", ())}
 
 

@@ -13,17 +13,18 @@ from proflens.storage.log_context import LogContext
 from proflens.storage.log_processes import Life, Logged
 
 
-def read_log(data: bytes | bytearray | memoryview) -> Tables:
+def read_log(data: bytes | bytearray) -> Tables:
     return read_logged(data).tables
 
 
-def read_logged(data: bytes | bytearray | memoryview) -> Logged:
+def read_logged(data: bytes | bytearray) -> Logged:
     try:
         log = log_format.decode(data)
         facts = log.facts | {"libraries_called": log_native.libraries_called(log)}
         return Logged(_tables(log), msgspec.convert(facts, Life))
     except (
         ArithmeticError,
+        AttributeError,
         LookupError,
         SyntaxError,
         TypeError,
@@ -57,7 +58,7 @@ def _tables(log: log_format.Log) -> Tables:
 def _process_fields(context: LogContext) -> dict[str, Any]:
     summary = context.summary
     # The first thread's innermost line, or else that of the next thread that has one.
-    open_lines = context.totals.open_lines
+    open_lines = context.log["open_lines"]
     first_thread = open_lines[open_lines["thread"] == open_lines["thread"][:1].sum()]
     last_file, last_line = context.place(int(first_thread["id"][-1:].sum()))
     wall_ns = context.ns(summary.end - summary.start)
