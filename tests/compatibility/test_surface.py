@@ -1,4 +1,4 @@
-"""surface.txt pins what is supported for good: it may grow, but nothing in it may change or go."""
+"""surface.txt pins the public names, so that none changes or goes without its step in the changelog."""
 
 from kept_profiles import FOLDER
 from surface import surface

@@ -11,6 +11,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 from handmade import FILE, MIB, MS, built, call, events, job, line, report, spread, together
+from sampled_job import sampled
 
 import proflens
 from proflens import Profile, ProflensError
@@ -45,7 +46,7 @@ def with_streams():
         measures=("time", "memory"),
         complete=False,
     )
-    return dataclasses.replace(together(job(), other), notices=("first", "é \ud800"))
+    return dataclasses.replace(together(job(), other, sampled()), notices=("first", "é \ud800"))
 
 
 @pytest.fixture
@@ -57,6 +58,10 @@ def saved(tmp_path):
 def sql(path, statement):
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         return database.execute(statement).fetchall()
+
+
+def shifted(stream, column):
+    return f"UPDATE column_blocks SET base = base + 9 WHERE (stream, name) = ('{stream}', '{column}')"
 
 
 @pytest.mark.parametrize("name", ["a?mode=rw", "a#b", "100%41", "é ü", os.fsdecode(b"\xff"), ":memory:"])
@@ -83,7 +88,10 @@ def test_columns_come_back_exactly(length, bits):
 def test_totals_can_be_queried_with_sql(saved):
     query = "SELECT line, time_ns, rise FROM lines JOIN lines_memory USING (row) WHERE hits = 10"
     assert sql(saved, query) == [(7, 600 * MS, 576 * MIB)]
-    assert sql(saved, "PRAGMA user_version") == [(1,)]
+    assert sql(saved, "PRAGMA user_version") == [(2,)]
+    assert sql(saved, "SELECT line, json_extract(states, '$.io') FROM lines WHERE states LIKE '%io%'") == [
+        (12, 100 * MS)
+    ]
 
 
 def test_a_file_from_before_a_table_or_column_existed_opens(saved):
@@ -99,6 +107,7 @@ def test_a_file_from_before_a_table_or_column_existed_opens(saved):
 def test_an_old_format_is_upgraded_step_by_step_and_the_file_stays_as_it_was(saved, monkeypatch):
     expected = contents(read_profile(saved))
     sql(saved, "ALTER TABLE lines RENAME COLUMN hits TO oldest")
+    sql(saved, "PRAGMA user_version = 1")
     before = saved.read_bytes()
     steps = ["ALTER TABLE lines RENAME oldest TO older", "ALTER TABLE lines RENAME older TO hits"]
     monkeypatch.setattr(versions, "UPGRADES", steps)
@@ -111,13 +120,18 @@ def test_an_old_format_is_upgraded_step_by_step_and_the_file_stays_as_it_was(sav
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 2", "written by a newer proflens"),
+        ("PRAGMA user_version = 3", "written by a newer proflens"),
         ("PRAGMA user_version = 0", "an SQLite database, but not a proflens profile"),
         ("PRAGMA application_id = 0", "an SQLite database, but not a proflens profile"),
         ("UPDATE lines SET hits = 'many'", "damaged"),
         ("ALTER TABLE lines DROP COLUMN hits", "damaged"),
         ("DELETE FROM processes", "damaged: .* unknown process"),
         ("UPDATE calls SET parent = id", "damaged: .* unknown parent"),
+        (shifted("stacks", "parent"), "damaged: a stack names an unknown parent"),
+        (shifted("stacks", "function"), "damaged: a stack names an unknown function"),
+        (shifted("samples", "stack"), "damaged: a sample names an unknown stack"),
+        (shifted("samples", "state"), "damaged: a sample names an unknown state"),
+        ("UPDATE native_times SET stack = 99", "damaged: a native function names an unknown stack"),
         ("UPDATE column_blocks SET data = x'0102'", "damaged"),
         ("DELETE FROM column_blocks WHERE name = 'serial'", "damaged"),
     ],

@@ -2,18 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache
 from typing import Any, TypeVar
 
 from msgspec import structs
 
 from proflens.model.figures import pooled, total
 from proflens.model.modules import Module
-from proflens.model.rows import ROLES, Call, Function, Line, Memory, Role
+from proflens.model.rows import ROLES, STATES, Call, Function, Line, Memory, Role, Spread
 from proflens.model.tables import Tables
 
 Totals = TypeVar("Totals", Line, Function, Call, Module)
 FunctionKey = tuple[str, int, str]
+Rule = Callable[[Sequence[Any], str], Any]  # from the rows and a field's name to its merged value
 
 
 def key_of(row: Line | Function) -> FunctionKey:
@@ -50,28 +50,48 @@ def combined(rows: Sequence[Totals]) -> Totals:
     first = rows[0]
     if len(rows) == 1:
         return first
-    merged: dict[str, Any] = {
-        name: total(getattr(row, name) for row in rows) for name in _summed_fields(type(first))
-    }
-    for field in (name for name in first.__struct_fields__ if name.endswith("memory")):
-        found = [(row.process, getattr(row, field)) for row in rows]
-        merged[field] = {
-            device: _memory([(process, memory[device]) for process, memory in found if device in memory])
-            for device in dict.fromkeys(device for _, memory in found for device in memory)
-        }
-    if saved := [row.saved_bytes for row in rows if isinstance(row, Module) and row.saved_bytes is not None]:
-        merged["saved_bytes"] = max(saved)
-    if calls := [row for row in rows if isinstance(row, Call)]:
-        merged["laps"] = pooled(call.laps for call in calls)
-        names = dict.fromkeys(name for call in calls for name in call.metrics)
-        merged["metrics"] = {name: pooled(call.metrics.get(name) for call in calls) for name in names}
-    return structs.replace(first, **merged)
+    rules = dict.fromkeys(TIMES[type(first)], _sum) | RULES[type(first)]
+    return structs.replace(first, **{name: rule(rows, name) for name, rule in rules.items()})
 
 
-@cache
-def _summed_fields(kind: type) -> list[str]:
-    names = (field.name for field in structs.fields(kind))
-    return [name for name in names if name.endswith("_ns") or name in ("hits", "calls", "count", "flops")]
+def _sum(rows: Sequence[Any], name: str) -> int | None:
+    return total(getattr(row, name) for row in rows)
+
+
+def _count(rows: Sequence[Any], name: str) -> int | None:
+    """A sampled row has no count. Beside its time, the count of the other rows would mislead."""
+    counts = [getattr(row, name) for row in rows]
+    return None if None in counts else sum(counts)
+
+
+def _highest(rows: Sequence[Any], name: str) -> int | None:
+    return max((value for row in rows if (value := getattr(row, name)) is not None), default=None)
+
+
+def _pool(rows: Sequence[Any], name: str) -> Spread | None:
+    return pooled(getattr(row, name) for row in rows)
+
+
+def _sum_by_state(rows: Sequence[Any], name: str) -> dict[str, int]:
+    found = _by_key(rows, name)
+    return {state: sum(ns for _, ns in found[state]) for state in STATES if state in found}
+
+
+def _pool_by_name(rows: Sequence[Any], name: str) -> dict[str, Spread | None]:
+    return {key: pooled(spread for _, spread in found) for key, found in _by_key(rows, name).items()}
+
+
+def _memory_by_device(rows: Sequence[Any], name: str) -> dict[str, Memory]:
+    return {device: _memory(found) for device, found in _by_key(rows, name).items()}
+
+
+def _by_key(rows: Sequence[Any], name: str) -> dict[str, list[tuple[int, Any]]]:
+    """The values of a field that is a dict, each with its process."""
+    found = defaultdict(list)
+    for row in rows:
+        for key, value in getattr(row, name).items():
+            found[key].append((row.process, value))
+    return found
 
 
 def _memory(found: list[tuple[int, Memory]]) -> Memory:
@@ -85,3 +105,34 @@ def _memory(found: list[tuple[int, Memory]]) -> Memory:
         rise=max(memory.rise for _, memory in found),
         reserved_peak=max((m.reserved_peak for _, m in found if m.reserved_peak is not None), default=None),
     )
+
+
+_SELF_PARTS = ("self_ns", "self_overhead_ns", "work_ns", "import_ns", "compile_ns")
+_FORWARD = ("forward_ns", "forward_self_ns", "forward_outlier_ns")
+_BACKWARD = ("backward_ns", "backward_self_ns", "backward_outlier_ns")
+TIMES: dict[type, tuple[str, ...]] = {
+    Function: ("time_ns", "overhead_ns"),
+    Line: ("time_ns", "overhead_ns", *_SELF_PARTS, "wait_ns", "backward_ns", "gpu_time_ns"),
+    Call: ("time_ns", "overhead_ns", "self_ns", "wait_ns", "gpu_time_ns"),
+    Module: (*_FORWARD, *_BACKWARD, "gpu_time_ns"),
+}
+# How the other figures merge. The remaining fields say what a row is about, and come from the first row.
+RULES: dict[type, dict[str, Rule]] = {
+    Function: {"calls": _count, "memory": _memory_by_device},
+    Line: {"hits": _count, "samples": _sum, "states": _sum_by_state, "memory": _memory_by_device},
+    Call: {
+        "count": _count,
+        "samples": _sum,
+        "states": _sum_by_state,
+        "laps": _pool,
+        "memory": _memory_by_device,
+        "metrics": _pool_by_name,
+    },
+    Module: {
+        "calls": _count,
+        "flops": _sum,
+        "memory": _memory_by_device,
+        "backward_memory": _memory_by_device,
+        "saved_bytes": _highest,
+    },
+}

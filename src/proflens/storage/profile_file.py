@@ -10,11 +10,14 @@ from contextlib import closing
 from urllib.parse import quote
 
 import msgspec
+import numpy as np
 
 from proflens.base.errors import ProflensError, cause_of
 from proflens.base.files import StrPath, replace_whole
 from proflens.jobs import scratch
 from proflens.model.builder import TABLE_TYPES
+from proflens.model.rows import STATES
+from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.storage import versions
 from proflens.storage.sql_tables import read_table, write_table
@@ -122,3 +125,17 @@ def _check_references(tables: Tables) -> None:
         if call.parent is not None and (call.process, call.parent) not in seen:
             raise ValueError("a call names an unknown parent")
         seen.add((call.process, call.id))
+    sizes = {stacks.process: len(stacks.parent) for stacks in tables.stacks}
+    for stacks in tables.stacks:
+        _check_range(stacks.parent, -1, np.arange(len(stacks.parent)), "a stack names an unknown parent")
+        _check_range(stacks.function, 0, len(stacks.functions), "a stack names an unknown function")
+    for samples in tables.samples:
+        _check_range(samples.stack, 0, sizes.get(samples.process, 0), "a sample names an unknown stack")
+        _check_range(samples.state, 0, len(STATES), "a sample names an unknown state")
+    if not all(0 <= row.stack < sizes.get(row.process, 0) for row in tables.native_times):
+        raise ValueError("a native function names an unknown stack")
+
+
+def _check_range(column: Column, start: int, stop: Column | int, fault: str) -> None:
+    if ((column < start) | (column >= stop)).any():
+        raise ValueError(fault)

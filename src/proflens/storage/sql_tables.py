@@ -53,7 +53,7 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else msgspec.structs.asdict(value)
 
 
-_write_json = json.JSONEncoder(default=_plain).encode
+_write_json = json.JSONEncoder(default=_plain, separators=(",", ":")).encode
 
 
 def _write_spread(spread: Spread) -> str:

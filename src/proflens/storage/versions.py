@@ -8,7 +8,10 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-UPGRADES: list[str] = []  # the first leads from version 1 to 2
+# The first leads from version 1 to 2.
+UPGRADES: list[str] = [
+    "",  # `hits`, `calls` and `count` may be null. Every row of version 1 means what it did.
+]
 
 
 def current() -> int:

@@ -1,10 +1,12 @@
 """The tables of one pass through a model, from recordings of several."""
 
 from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import TypeVar
 
 from msgspec import structs
 
+from proflens.analysis.merge import TIMES
 from proflens.model.modules import Module
 from proflens.model.rows import Function, Line
 from proflens.model.tables import Tables
@@ -57,10 +59,10 @@ def per_pass(timed: Tables, surveyed: Tables, repeat: int, notices: Iterable[str
 
 def _mean(row: Totals, passes: int) -> Totals:
     """Counts are rounded up, so that what ran in only some passes does not read as never."""
-    means = {}
-    for name, value in structs.asdict(row).items():
-        if value is not None and name.endswith("_ns"):
-            means[name] = value // passes
-        elif name in ("calls", "hits"):
-            means[name] = -(-value // passes)
+    figures = {name: value for name, value in structs.asdict(row).items() if value is not None}
+    means = {name: figures[name] // passes for name in TIMES[type(row)] if name in figures}
+    means |= {name: -(-figures[name] // passes) for name in ("calls", "hits") if name in figures}
+    if states := figures.get("states"):  # rounded as a running sum, so that they still add up to self_ns
+        ends = pairwise(ns // passes for ns in accumulate(states.values(), initial=0))
+        means["states"] = {state: end - start for state, (start, end) in zip(states, ends, strict=True)}
     return structs.replace(row, **means)
