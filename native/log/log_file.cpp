@@ -280,7 +280,7 @@ void LogFile::checkpoint(Ending ending) {
   if (error_) return;
   const char* kinds[] = {"", "exit", "exec", "signal", "outlived"};
   char fact[48];
-  snprintf(fact, sizeof fact, "('%s', %d)", kinds[ending.kind], ending.number);
+  snprintf(fact, sizeof fact, R"(["%s", %d])", kinds[ending.kind], ending.number);
   recording_.set_fact("ending", fact);
   write();
   mark_open(ending.kind == Ending::kNone);

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from proflens.annotations import Range, mark, wrappers
+from proflens.base import notices
 
 
 class _Idle:
@@ -42,7 +43,7 @@ def register() -> None:
         stand_in = idle if _dispatch_instances() else _null_context
         substitute_in_graph(Range, skip_signature_check=True, is_embedded_type=True)(stand_in)
     except Exception as error:
-        warnings.warn(f"proflens: a Range may break graphs of this torch.compile: {error!r}", stacklevel=1)
+        warnings.warn(f"proflens: {notices.RANGE_BREAKS_GRAPHS(error=error)}", stacklevel=1)
 
 
 def _dispatch_instances() -> bool:

@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from proflens.base import notices
 from proflens.recorder import _native
 
 
@@ -21,7 +22,7 @@ def connect() -> Callable[[str], None] | None:
         import nvtx
         from nvtx import end_range, mark, pop_range, push_range, start_range  # noqa: F401 (all that is used)
     except ImportError as error:
-        warnings.warn(f"proflens: ranges do not reach NVTX ({error}); pip install nvtx", stacklevel=1)
+        warnings.warn(f"proflens: {notices.NVTX_MISSING(error=error)}", stacklevel=1)
         return None
     bridge = _Bridge(nvtx)
     _native.set_range_listener(bridge.on_range)

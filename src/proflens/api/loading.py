@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from proflens import importers
 from proflens.api.profile import Profile
+from proflens.base import notices
 from proflens.base.errors import ProflensError, cause_of
 from proflens.base.files import StrPath
 from proflens.jobs import scratch
@@ -119,7 +120,7 @@ def _read_folder(folder: str) -> Iterator[Tables]:
     if not read_any:
         raise ProflensError(errors[0] if errors else f"no file in {folder} is {_format_names()}")
     if errors:
-        yield Tables(notices=tuple(f"A file was skipped: {error}." for error in errors))
+        yield Tables(notices=tuple(notices.FILE_SKIPPED(error=error) for error in errors))
 
 
 def _format_names() -> str:

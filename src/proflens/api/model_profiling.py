@@ -9,14 +9,14 @@ from typing import Any
 from proflens.analysis.torch.passes import per_pass
 from proflens.api.model_state import Gradients, fresh_copy, preserved
 from proflens.api.profile import Profile
+from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
-from proflens.recorder import self_checks
 from proflens.recorder.active import run_untracked
+from proflens.recorder.lifecycle import Recorder
 from proflens.recorder.probes import pytorch
 from proflens.recorder.probes.pytorch import gpu_events
 from proflens.recorder.probes.pytorch.tensors import tensors_in
-from proflens.recorder.recorder import Recorder
 from proflens.recorder.request import Request
 from proflens.storage.job_logs import read_job_files
 
@@ -55,15 +55,13 @@ def profile_model(
             passes.run()
         timed = passes.record(repeat, survey=False)
         surveyed = passes.record(1, survey=True)
-    notices = passes.notices
+    said = passes.said
     if changed := [
         name for name, version in _versions(torch, model).items() if versions.get(name, version) != version
     ]:
-        notices.append(
-            f"The model changes its own parameters as it runs ({changed[0]}); that was not undone."
-        )
-    notices += [said for said in timed.notices + surveyed.notices if said != self_checks.HOST_TIMES]
-    return Profile(per_pass(timed, surveyed, repeat, notices))
+        said.append(notices.MODEL_CHANGED_PARAMETERS(parameter=changed[0]))
+    said += [sentence for sentence in timed.notices + surveyed.notices if sentence != notices.HOST_TIMES()]
+    return Profile(per_pass(timed, surveyed, repeat, said))
 
 
 def _versions(torch: Any, model: Any) -> dict[str, int]:
@@ -85,7 +83,7 @@ class _Passes:
     loss: Callable[[Any], Any] | None
     backward: bool
     gradients: Gradients
-    notices: list[str] = dataclasses.field(default_factory=list)
+    said: list[str] = dataclasses.field(default_factory=list)
     knows_leaves: bool = False
 
     def record(self, count: int, *, survey: bool) -> Tables:
@@ -140,7 +138,7 @@ class _Passes:
         if sums := [_real_sum(term) for term in terms if term.requires_grad]:
             return sum((term.to(sums[0].device) for term in sums[1:]), sums[0])
         what = "The loss does not need" if self.loss else "Nothing in the model's output needs"
-        self.notices.append(f"{what} a gradient, so only the forward pass was measured.")
+        self.said.append(notices.FORWARD_ONLY(what=what))
         return None
 
 

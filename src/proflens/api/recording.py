@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from proflens.base.errors import ProflensError
-from proflens.recorder import recorder
+from proflens.recorder import lifecycle
 from proflens.recorder.active import run_untracked
 from proflens.recorder.request import Request
 
@@ -49,7 +49,7 @@ def record(
 class Recording:
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._recorder: recorder.Recorder | None = None
+        self._recorder: lifecycle.Recorder | None = None
         self._files: JobFiles = []
         self._profile: Profile | None = None
 
@@ -57,7 +57,7 @@ class Recording:
         if self._recorder:
             raise ProflensError("this recording is running already")
         self._files, self._profile = [], None
-        self._recorder = run_untracked(recorder.lead, self._request)
+        self._recorder = run_untracked(lifecycle.lead, self._request)
         self._recorder.session.adopt_calling_line()
         return self
 

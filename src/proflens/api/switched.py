@@ -9,7 +9,7 @@ import sys
 from proflens.api.recording import profile_of
 from proflens.base.errors import ProflensError
 from proflens.jobs import job, launchers
-from proflens.recorder import active, code_objects, exits, measures, recorder
+from proflens.recorder import active, code_objects, exits, lifecycle, measures
 from proflens.recorder.request import Request
 
 TYPE_CHECKING = False
@@ -30,7 +30,7 @@ class Switched:
         self._turned_off = False
 
     @property
-    def _recorder(self) -> recorder.Recorder | None:
+    def _recorder(self) -> lifecycle.Recorder | None:
         """Looked up, because a forked child has one of its own."""
         return next((found for found in active.running if found.chosen is self._chosen), None)
 
@@ -64,7 +64,7 @@ class Switched:
         if current:
             self._tell_children(active.run_untracked(current.restart, request))
         else:
-            self._tell_children(active.run_untracked(recorder.lead, request, self._chosen))
+            self._tell_children(active.run_untracked(lifecycle.lead, request, self._chosen))
 
     def turn_off(self) -> Profile:
         current = self._recorder
@@ -119,7 +119,7 @@ class Switched:
         self._chosen.update(codes)
         active.choose(codes, self._chosen)
 
-    def _tell_children(self, current: recorder.Recorder) -> None:
+    def _tell_children(self, current: lifecycle.Recorder) -> None:
         if current.job:
             current.job.request["every_switch"] = self._everything
             current.job.publish(os.environ)
@@ -130,7 +130,7 @@ class Switched:
                 if inherited.request.get("every_switch"):
                     self._everything = True
                     self._choose(code_objects.decorated.alive())
-                recorder.join(inherited, self._chosen)
+                lifecycle.join(inherited, self._chosen)
                 return
 
 

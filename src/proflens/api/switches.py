@@ -67,7 +67,7 @@ def _decorate(target: T, variable: str) -> T:
     everywhere, here = _measures_in(_VARIABLE), _measures_in(variable)
     code_objects.decorated.update(codes)
     _variables.add(variable)
-    if everywhere or here or job.VARIABLE in os.environ or "proflens.recorder.recorder" in sys.modules:
+    if everywhere or here or job.VARIABLE in os.environ or "proflens.recorder.lifecycle" in sys.modules:
         if extension.load_error():
             if everywhere or here:
                 extension.tell_load_error("@profile")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from proflens.base import notices
 from proflens.base.errors import ProflensError, cause_of
 from proflens.cli.supervisor import Outcome
 from proflens.jobs import launchers, scratch
@@ -59,10 +60,7 @@ class JobFolder:
                 path.read_text() == str(-signal.SIGKILL)
                 for path in Path(self.job.folder).glob(f"*{ENDED_SUFFIX}")
             ):
-                self.job.leave_notice(
-                    f"{os.uname().nodename} or a container on it ran out of memory during the run, so the "
-                    "SIGKILL most likely came from the kernel's OOM killer."
-                )
+                self.job.leave_notice(notices.OOM_KILLER(host=os.uname().nodename))
 
     def claim_merge(self) -> list[str]:
         """The folders of the whole job for the last to finish, and none for the others."""

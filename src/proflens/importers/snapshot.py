@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
+from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.importers.frames import Places, is_native, is_own_code
 from proflens.importers.peaks import out_of_memory, peak_and_blocks
@@ -124,12 +125,9 @@ class _Import:
             segments[segment.device].append(segment)
         histories = {n: history for n, history in enumerate(self._snapshot.device_traces) if history}
         if not histories:
-            self._notice(
-                "it has no history, so its peak is the moment at which it was taken; "
-                "call torch.cuda.memory._record_memory_history() before the work."
-            )
+            self._notice(notices.SNAPSHOT_WITHOUT_HISTORY())
         elif not self._first_us:
-            self._notice("its events have no times, so they are shown one microsecond apart.")
+            self._notice(notices.SNAPSHOT_WITHOUT_TIMES())
         self._builder.extend(self._calls)
         for index in sorted({*segments, *histories}):
             self._add_device(f"cuda:{index}", segments[index], histories.get(index, []))
@@ -158,7 +156,7 @@ class _Import:
         reserved_now = sum(segment.total_size for segment in segments)
         reserved = np.cumsum(reserves) - reserves.sum() + reserved_now
         if allocated[-1] != sum(size for size, _ in final.values()) or (reserved < allocated).any():
-            self._notice(f"the history of {device} does not agree with its segments, so totals may be off.")
+            self._notice(notices.SNAPSHOT_INCONSISTENT(device=device))
         call = pick(self._call_of_span, self._ranges.open_at(np.zeros(len(time), np.int32), time))
         call[: len(inherited)] = NONE
         events = MemoryEvents(
@@ -259,7 +257,7 @@ class _Import:
             labels=tuple(("step" if name.startswith("ProfilerStep#") else "range", name) for name in labels),
         )
 
-    def _notice(self, sentence: str) -> None:
+    def _notice(self, sentence: notices.Sentence) -> None:
         self._builder.notice(f"{self._name}: {sentence}")
 
 

@@ -11,9 +11,10 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from proflens import Range, mark
+from proflens.base import notices
 from proflens.base.errors import exact_text
 from proflens.recorder import imports
-from proflens.recorder.active import notify_all
+from proflens.recorder.metadata import notify_all
 
 __all__ = ["Mark", "RandMark", "RandRangePop", "RandRangePush", "RangePop", "RangePush"]
 
@@ -47,7 +48,7 @@ class _Pop:
             _pushed.set(pushed[:-1])
             pushed[-1].stop()
         else:
-            sentence = "A RangePop found no open range, and did nothing. Put a RangePush before it."
+            sentence = notices.RANGE_POP_UNMATCHED()
             notify_all(sentence)
             warnings.warn(f"proflens: {sentence}", stacklevel=2)
         return data

@@ -8,6 +8,7 @@ from __future__ import annotations
 import marshal
 import os
 
+from proflens.base import notices
 from proflens.jobs import scratch
 
 TYPE_CHECKING = False
@@ -126,7 +127,7 @@ class Job:
             if (parts := os.path.dirname(taken)).endswith(PARTS_SUFFIX) and not os.listdir(parts):
                 os.rmdir(parts)
         except OSError as error:
-            files.append((NOTICE_SUFFIX, f"Logs of child processes were lost: {error}.".encode()))
+            files.append((NOTICE_SUFFIX, notices.CHILD_LOGS_LOST(error=error).encode()))
         return files
 
     def publish(self, environment: MutableMapping[str, str]) -> None:

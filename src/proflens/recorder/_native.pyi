@@ -2,6 +2,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, Self, TypedDict, TypeVar, TypeVarTuple, final
 
+from proflens.base.metadata import ModuleNode
 from proflens.recorder.settings import Settings
 
 # A measured frame: its address, code, file, line, globals, and its variables as (name, value, hold). The
@@ -90,8 +91,8 @@ class TorchWatch:
     def keep_line_spans(self, limit: int, shortest_ns: int, /) -> None: ...
     def take_line_spans(self) -> tuple[list[tuple[int, int, bytes]], bool]:
         """Each thread's system id, POSIX id and spans; and whether the limit was reached."""
-    def totals(self) -> tuple[list[Any], list[tuple[int, int]]]:
-        """The nodes, as storage/log_modules.py reads them, and the backward ticks of each line."""
+    def totals(self) -> tuple[list[ModuleNode], list[tuple[int, int]]]:
+        """The nodes, and the backward ticks of each line."""
     def troubles(self) -> tuple[str | None, int]:
         """The listener's first error, and how many operations had outlived their marks."""
     def position(self) -> tuple[int, int]:

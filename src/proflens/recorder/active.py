@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import TypeVar
 
     from proflens.recorder.code_objects import CodeSet
-    from proflens.recorder.recorder import Recorder
+    from proflens.recorder.lifecycle import Recorder
 
     T = TypeVar("T")
 
@@ -33,9 +33,3 @@ def choose(codes: list[CodeType], chosen: CodeSet) -> None:
     for recorder in running:
         if recorder.chosen is chosen:
             recorder.session.choose(codes, True)
-
-
-def notify_all(sentence: str, topic: str | None = None) -> None:
-    """A notice for every running recording. A later one on the same topic replaces it."""
-    for recorder in running:
-        recorder.tell(f"notice:{topic or sentence}", sentence)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from _weakref import ref
 
+from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.base.options import as_list
-from proflens.recorder.active import notify_all
+from proflens.recorder.metadata import notify_all
 from proflens.recorder.optional import native
 
 TYPE_CHECKING = False
@@ -118,9 +119,7 @@ def _read(position: int) -> float:
         return float(custom.read() if custom else "nan")
     except Exception as error:
         name = _names_and_units[position][0]
-        notify_all(
-            f"The component {name} is missing from some calls: it raised {error!r}.", f"component {name}"
-        )
+        notify_all(notices.COMPONENT_RAISED(name=name, error=error), f"component {name}")
         raise
 
 

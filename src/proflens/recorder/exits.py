@@ -25,7 +25,7 @@ def watch(*, signals: bool) -> None:
 def _stop_at_exit() -> None:
     for recorder in reversed(running[:]):
         if getattr(sys, "last_type", None) is KeyboardInterrupt:
-            recorder.tell("interrupted", _lines_of_last_traceback())
+            recorder.set_metadata(interrupted=_lines_of_last_traceback())
         run_untracked(recorder.stop)
 
 
@@ -44,9 +44,9 @@ def _stop_at_immediate_exit(status: int) -> None:
         lines.append((os.path.abspath(frame.f_code.co_filename), frame.f_lineno))
         frame = frame.f_back
     for recorder in running:
-        recorder.tell("ending", ("exit", status & 255))
+        recorder.set_metadata(ending=("exit", status & 255))
         if not recorder.forked and not is_routine:  # for a forked child this is the usual way out
-            recorder.tell("exited_in", lines[::-1])
+            recorder.set_metadata(exited_in=lines[::-1])
     try:
         for function in before_immediate_exit:
             function()

@@ -2,6 +2,7 @@
 
 import sys
 
+from proflens.base import notices
 from proflens.base.errors import ProflensError
 
 _load_error: list[str | None] = []  # found once, since a failed import is tried anew each time
@@ -31,4 +32,4 @@ def tell_load_error(user: str) -> None:
     """Says once why `user` measures nothing. Not by a warning, which the program may have made an error."""
     if user not in _told and sys.stderr:
         _told.add(user)
-        print(f"proflens: {user} measures nothing: {load_error()}", file=sys.stderr)
+        print(f"proflens: {notices.NO_EXTENSION(user=user, reason=load_error())}", file=sys.stderr)

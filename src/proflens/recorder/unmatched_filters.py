@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
+from proflens.base import notices
 from proflens.recorder import code_objects
 
 TYPE_CHECKING = False
@@ -20,7 +21,7 @@ else:
     FunctionType, ModuleType = type(lambda: None), type(sys)
 
 
-def notices(request: Request) -> Iterator[str]:
+def find(request: Request) -> Iterator[notices.Sentence]:
     main = sys.modules.get("__main__")
     modules = sys.modules | {getattr(getattr(main, "__spec__", None), "name", "__main__"): main}
     for action, targets in (("including", request.include), ("excluding", request.exclude)):
@@ -33,9 +34,9 @@ def notices(request: Request) -> Iterator[str]:
                 continue
             # Excluding a package that is installed, and that only workers may import, is no mistake.
             if found is None and not (action == "excluding" and top not in modules and _is_in(sys.path, top)):
-                yield f"Nothing named {name!r} was imported, so {action} it had no effect."
+                yield notices.NAME_NOT_IMPORTED(name=name, action=action)
             elif modules.get(top) is not main and (own_name := _name_at_definition(found, name)):
-                yield f"{name!r} is another name for {own_name!r}, so {action} it had no effect."
+                yield notices.NAME_IS_ALIAS(name=name, own_name=own_name, action=action)
 
 
 def _look_up(name: str, found: object, modules: dict[str, ModuleType | None]) -> object:

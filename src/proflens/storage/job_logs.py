@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
+from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.jobs import job
 from proflens.jobs.child_shutdown import is_alive
@@ -41,7 +42,7 @@ def read_job_files(
             try:
                 logs[name] = read_logged(content)
             except ProflensError as error:
-                builder.notice(f"The log {os.path.basename(name)} was skipped: {error}.")
+                builder.notice(notices.LOG_SKIPPED(name=os.path.basename(name), error=error))
 
     by_start = dict(sorted(logs.items(), key=lambda item: item[1].process.started_ns or 0))
     latest = {(log.process.host, log.process.pid): log for log in by_start.values()}
@@ -61,7 +62,7 @@ def read_job_files(
         later.tables = log_stretches.joined(earlier.tables, later.tables)
         kept.remove(earlier)
     if stretches and any(log.process.measures != stretches[-1].process.measures for log in kept):
-        builder.notice("Workers that started before a measure was added do not measure it.")
+        builder.notice(notices.WORKERS_LACK_MEASURE())
     for log in sorted(kept, key=lambda log: (ROLES.index(log.process.role), log.process.rank or 0)):
         builder.include(log.tables)
     for sentence in log_native.notices_of_absence(log.life.libraries_called for log in logs.values()):
@@ -114,10 +115,7 @@ def read_unmerged(path: str) -> Tables:
     if not tables.processes:
         raise ProflensError(f"{path} has no readable log yet. {' '.join(tables.notices)}".strip())
     if has_older:
-        notice = (
-            f"These are the logs in {path}{PARTS_SUFFIX}, which are newer than {path}. "
-            "To read that file, give it another name."
-        )
+        notice = notices.LOGS_NEWER_THAN_FILE(folder=path + PARTS_SUFFIX, path=path)
         return dataclasses.replace(tables, notices=(notice, *tables.notices))
     return tables
 

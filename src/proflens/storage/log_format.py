@@ -1,6 +1,5 @@
 """Decoding a log's tables. native/log/log_writer.h describes the bytes, and log_format.cpp the tables."""
 
-import ast
 import os
 import struct
 import zlib
@@ -13,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proflens.base.errors import ProflensError
+from proflens.base.metadata import Metadata
+from proflens.storage.log_metadata import decode_metadata
 
 MAGIC = b"proflens log "
 HEADER = MAGIC + b"2\n"
@@ -46,10 +47,9 @@ class Log:
         return rows_of(self.tables[name]) if self.count(name) else []
 
     @cached_property
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> Metadata:
         # Checkpoints replace facts, and parsing one is slow: only the last of each is parsed.
-        latest = {fact.key: fact.value for fact in self.rows("facts")}
-        return {key: ast.literal_eval(text.decode("utf-8", "surrogatepass")) for key, text in latest.items()}
+        return decode_metadata({fact.key: fact.value for fact in self.rows("facts")})
 
 
 def rows_of(table: Table) -> list[Any]:

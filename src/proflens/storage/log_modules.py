@@ -2,50 +2,39 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from proflens.base.metadata import ModuleRow, ModuleTotals, PassTotals
 from proflens.model.figures import total
 from proflens.model.modules import Module, ModuleRun
 from proflens.model.rows import Memory
 from proflens.storage.log_context import LogContext
-
-_Totals = tuple[int, list[tuple[int, int, int, int, int]], int] | None  # ticks, memory, longest stretch
-
-
-class _Place(NamedTuple):
-    model: str
-    path: str
-    class_name: str
-    compiled: bool
-    parameters: int
-    device: str | None
 
 
 class _Node(NamedTuple):
     parent: int
     place: int
     calls: int
-    forward: _Totals
-    backward: _Totals
+    forward: PassTotals
+    backward: PassTotals
 
 
 def read_modules(context: LogContext) -> Iterator[Module | ModuleRun]:
     facts = context.log.facts
     if "module_totals" in facts:
-        yield from _Reader(context, facts["module_places"], facts["module_totals"]).rows()
+        yield from _Reader(context, facts["module_rows"], facts["module_totals"]).rows()
 
 
 class _Reader:
-    def __init__(self, context: LogContext, places: list[Any], totals: dict[str, Any]) -> None:
+    def __init__(self, context: LogContext, places: list[ModuleRow], totals: ModuleTotals) -> None:
         self._context = context
-        self._places = [_Place(*place) for place in places]
+        self._places = places
         self._nodes = [_Node(*node) for node in totals["nodes"]]
-        self._surveys: dict[int, tuple[int, int | None, list[Any], list[Any]]] = totals["surveys"]
-        self._saved: dict[int, int] = totals["saved"]
-        self._passes: int = totals["passes"]
-        self._gpu: dict[int, int] = context.log.facts.get("module_gpu", {})
+        self._details, self._saved = totals["details"], totals["saved"]
+        self._passes = totals["backward_passes"]
+        self._gpu = context.log.facts.get("module_gpu", {})
 
-        numbers = {(place.model, place.path): n for n, place in enumerate(self._places) if n}
+        numbers = {(place["model"], place["path"]): n for n, place in enumerate(self._places) if n}
         self._parents = {
             n: numbers[model, path.rpartition(".")[0]] for (model, path), n in numbers.items() if path
         }
@@ -76,18 +65,18 @@ class _Reader:
             outside_backward_ns=self._context.ns(outside[0]) if outside else None,
             outside_saved_bytes=self._saved.get(0),
         )
-        ran = {self._places[place].model for place in self._own}
-        yield from (self._module(n) for n, place in enumerate(self._places) if n and place.model in ran)
+        ran = {self._places[place]["model"] for place in self._own}
+        yield from (self._module(n) for n, place in enumerate(self._places) if n and place["model"] in ran)
 
     def _module(self, number: int) -> Module:
         place, own, within = self._places[number], self._own.get(number, []), self._within[number]
         forward = [self._nodes[id].forward for id in within]
         backward = [self._nodes[id].backward for id in within]
         differentiated = bool(within and self._passes)
-        shapes = next((self._surveys[id][2:] for id in own if id in self._surveys), None)
+        details = next((self._details[id] for id in own if id in self._details), None)
         return Module(
             process=self._context.process,
-            **place._replace(device=self._device(number))._asdict(),
+            **(place | {"device": self._device(number)}),
             calls=sum(self._nodes[id].calls for id in own),
             forward_ns=self._ns(forward) if within else None,
             backward_ns=self._ns(backward) if differentiated else None,
@@ -97,22 +86,22 @@ class _Reader:
             backward_outlier_ns=self._longest([self._nodes[id].backward for id in own]),
             gpu_time_ns=total(map(self._gpu.get, within)),
             flops=self._flops(within),
-            input_shapes=tuple(map(tuple, shapes[0])) if shapes else None,
-            output_shapes=tuple(map(tuple, shapes[1])) if shapes else None,
+            input_shapes=tuple(details["inputs"]) if details else None,
+            output_shapes=tuple(details["outputs"]) if details else None,
             memory=self._memory(forward),
             backward_memory=self._memory(backward),
             saved_bytes=sum(self._saved.get(id, 0) for id in within) if within and self._saved else None,
         )
 
     def _device(self, number: int) -> str | None:
-        while number and not self._places[number].device:
+        while number and not self._places[number]["device"]:
             number = self._parents.get(number, 0)
-        return self._places[number].device
+        return self._places[number]["device"]
 
-    def _ns(self, totals: list[_Totals]) -> int:
+    def _ns(self, totals: list[PassTotals]) -> int:
         return sum(self._context.ns(found[0]) for found in totals if found)
 
-    def _longest(self, totals: list[_Totals]) -> int | None:
+    def _longest(self, totals: list[PassTotals]) -> int | None:
         return max((self._context.ns(found[2]) for found in totals if found), default=None)
 
     def _flops(self, ids: list[int]) -> int | None:
@@ -120,13 +109,14 @@ class _Reader:
         counts = []
         for id in ids:
             node = self._nodes[id]
-            surveyed, flops = self._surveys.get(id, (0, None))[:2]
-            if node.calls and (not surveyed or flops is None or self._places[node.place].compiled):
+            details = self._details.get(id)
+            counted, flops = (details["calls"], details["flops"]) if details else (0, None)
+            if node.calls and (not counted or flops is None or self._places[node.place]["compiled"]):
                 return None
-            counts.append((flops or 0) * node.calls // max(surveyed, 1))
+            counts.append((flops or 0) * node.calls // max(counted, 1))
         return total(counts)
 
-    def _memory(self, totals: list[_Totals]) -> dict[str, Memory]:
+    def _memory(self, totals: list[PassTotals]) -> dict[str, Memory]:
         found = {}
         for index, device in self._context.devices.items():
             if figures := [entry[1][index] for entry in totals if entry and index < len(entry[1])]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
+from proflens.base import notices
 from proflens.model.activity import Collective
 from proflens.model.rows import Call, Spread
 from proflens.storage.log_context import LogContext, spread
@@ -151,7 +152,4 @@ def notices_of_absence(logs: Iterable[dict[str, bool]]) -> Iterator[str]:
         for name, was_called in found.items():
             called[name] |= was_called
     for name in (name for name, was_called in called.items() if not was_called):
-        yield (
-            f"Wrapping {name} recorded nothing: no such library was loaded and called, or it is linked "
-            "statically or called through ctypes."
-        )
+        yield (notices.WRAPPED_NOTHING(name=name))

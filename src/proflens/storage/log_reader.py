@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.tables import Tables
@@ -20,13 +21,13 @@ def read_log(data: bytes | bytearray) -> Tables:
 def read_logged(data: bytes | bytearray) -> Logged:
     try:
         log = log_format.decode(data)
-        facts = log.facts | {"libraries_called": log_native.libraries_called(log)}
+        facts = {**log.facts, "libraries_called": log_native.libraries_called(log)}
         return Logged(_tables(log), msgspec.convert(facts, Life))
     except (
         ArithmeticError,
         AttributeError,
         LookupError,
-        SyntaxError,
+        RecursionError,
         TypeError,
         ValueError,
         msgspec.ValidationError,
@@ -46,10 +47,10 @@ def _tables(log: log_format.Log) -> Tables:
     builder.extend(log_memory.read_memory(context))
     builder.extend(log_modules.read_modules(context))
     builder.extend(log_memory.read_failures(context))
-    for key, value in log.facts.items():
-        if key.startswith("rows:"):
-            row_type = TABLE_TYPES[key.removeprefix("rows:")]
-            builder.extend(msgspec.convert(row | {"process": context.process}, row_type) for row in value)
+    for table, rows in log.facts.get("rows", {}).items():
+        builder.extend(
+            msgspec.convert(row | {"process": context.process}, TABLE_TYPES[table]) for row in rows
+        )
     for sentence in _notices(context):
         builder.notice(sentence)
     return builder.build()
@@ -75,22 +76,13 @@ def _process_fields(context: LogContext) -> dict[str, Any]:
 
 def _notices(context: LogContext) -> Iterator[str]:
     facts, summary = context.log.facts, context.summary
-    yield from (value for key, value in facts.items() if key.startswith("notice:"))
+    yield from facts.get("notices", {}).values()
     has_gpu = any(device != "cpu" for device in context.devices.values())
     if "without_gpu" in facts and not has_gpu and facts["process"]["role"] == "main":
         yield facts["without_gpu"]
     if summary.calls_past_node_cap:
-        yield (
-            f"The call tree was full, so {summary.calls_past_node_cap:,} calls are counted under "
-            '"(more calls)". Raise PROFLENS_MAX_NODES, or use max_depth or exclude.'
-        )
+        yield (notices.CALL_TREE_FULL(calls=summary.calls_past_node_cap))
     if summary.calls_past_event_cap:
-        yield (
-            f"The timeline was full, so {summary.calls_past_event_cap:,} calls are counted under "
-            '"(more calls)". Raise PROFLENS_MAX_EVENTS, or record a shorter block.'
-        )
+        yield (notices.TIMELINE_FULL(calls=summary.calls_past_event_cap))
     if summary.dropped_memory_events:
-        yield (
-            f"The last {summary.dropped_memory_events:,} memory events were not kept; totals and peaks "
-            "include them. Raise PROFLENS_MAX_EVENTS, or record a shorter block."
-        )
+        yield (notices.MEMORY_EVENTS_DROPPED(events=summary.dropped_memory_events))

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
+from proflens.base import notices
 from proflens.model.activity import PHASES, Steps
 from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.figures import total
@@ -40,9 +41,7 @@ def joined(earlier: Tables, later: Tables) -> Tables:
     builder = Builder()
     builder.include(Tables(**rows))
     added = ", ".join(f"`{name}`" for name in second.measures if name not in first.measures)
-    builder.notice(
-        f"Switched on {delay_ns / 1e9:.3f} s into the recording, and not measured before: {added}."
-    )
+    builder.notice(notices.MEASURES_ADDED(seconds=delay_ns / 1e9, measures=added))
     return builder.build()
 
 

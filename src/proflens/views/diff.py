@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from proflens.analysis.diff import changes, totals
 from proflens.analysis.diff.changes import Change
 from proflens.analysis.diff.totals import Total
+from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
 from proflens.views.document import SCHEMA, SECTIONS
@@ -85,7 +86,7 @@ def _flaw(side: Side) -> str | None:
 def _notices(before: Side, after: Side) -> Iterator[str]:
     for side in (before, after):
         if flaw := _flaw(side):
-            yield f"Take care with {side.name}: {flaw}."
+            yield notices.FLAWED_SIDE(side=side.name, flaw=flaw)
     facts: dict[str, Callable[[Tables], Iterable[str]]] = {
         "sources": lambda run: {process.origin for process in run.processes},
         "measures": lambda run: {name for process in run.processes for name in process.measures},
@@ -97,7 +98,7 @@ def _notices(before: Side, after: Side) -> Iterator[str]:
             ", ".join(sorted({v for run in side.runs for v in read(run)})) for side in (before, after)
         )
         if old and new and old != new:
-            yield f"The sides have different {what}: {old} before, and {new} after."
+            yield notices.SIDES_DIFFER(what=what, before=old, after=new)
 
 
 def document(comparison: Comparison) -> dict[str, Any]:

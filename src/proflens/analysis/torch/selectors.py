@@ -13,6 +13,7 @@ from cssselect import parser
 from msgspec import structs
 
 from proflens.analysis.torch.modules import ModuleNode, all_nodes, module_trees
+from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
 
@@ -25,7 +26,7 @@ _STAND_INS = "".join(chr(0xE000 + number) for number in range(len(_SPECIAL)))
 _HIDE, _SHOW = str.maketrans(_SPECIAL, _STAND_INS), str.maketrans(_STAND_INS, _SPECIAL)
 _NOT = re.compile(r":not\(", re.IGNORECASE)
 _FIRST_NOT = 0xE100  # the stand-in for the name of a selector's first `:not`
-_NO_MATCH = "No module matches "
+_NO_MATCH = notices.NO_MODULE_MATCHES.template.partition("{")[0]
 _LONGEST = 2000
 
 
@@ -58,7 +59,7 @@ def select(tables: Tables, selector: str) -> Tables:
         ),
         notices=(
             *(notice for notice in tables.notices if not notice.startswith(_NO_MATCH)),
-            *(f"{_NO_MATCH}{miss}." for miss in misses),
+            *(notices.NO_MODULE_MATCHES(selector=miss) for miss in misses),
         ),
     )
 

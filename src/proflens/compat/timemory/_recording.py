@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from proflens.model.tables import Tables
 
 if TYPE_CHECKING or not extension.load_error():
-    from proflens.recorder.recorder import Recorder
+    from proflens.recorder.lifecycle import Recorder
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 

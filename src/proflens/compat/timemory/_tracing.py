@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from proflens.compat.timemory._recording import exclusive, new_recorder
 
 if TYPE_CHECKING:
-    from proflens.recorder.recorder import Recorder
+    from proflens.recorder.lifecycle import Recorder
 
 
 class TracedLine(NamedTuple):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.importers.peaks import peak_and_blocks
 from proflens.importers.ranges import range_tree
@@ -89,11 +90,13 @@ class _Import:
                     Device(process=self._process, device=device, name=gpu.name, capacity=gpu.capacity)
                 )
         if damage:
-            self._notice(f"{damage}; its {found.seen:,} whole events were read.")
+            self._notice(notices.TRACE_DAMAGED(damage=damage, events=found.seen))
         for member in splitter.unread:
-            self._notice(f"its {member} could not be read, and is left out.")
-        self._count(splitter.repaired, "had invalid JSON and {were} repaired.")
-        self._count(splitter.skipped + found.unusable, "could not be read and {were} skipped.")
+            self._notice(notices.TRACE_HEADER_UNREADABLE(member=member))
+        if count := splitter.repaired:
+            self._notice(notices.TRACE_REPAIRED(events=_events(count), were=_were(count)))
+        if count := splitter.skipped + found.unusable:
+            self._notice(notices.TRACE_EVENTS_SKIPPED(events=_events(count), were=_were(count)))
 
     def tables(self) -> Tables:
         add = self._builder.extend
@@ -112,11 +115,12 @@ class _Import:
                 if isinstance(row, MemoryEvents):
                     add(peak_and_blocks(row, calls))
                     if row.relative:
-                        self._notice("it has no memory totals, so they are relative to its start.")
+                        self._notice(notices.TRACE_MEMORY_RELATIVE())
         del call_of_span, self._found
         with self._on_its_own("operators"):
             in_children, overlaps = operators.time_in_children(spans)
-            self._count(overlaps, "overlapped another without nesting, and {were} kept beside it.")
+            if overlaps:
+                self._notice(notices.TRACE_EVENTS_OVERLAP(events=_events(overlaps), were=_were(overlaps)))
             add(operators.host_operators(spans, gpus, in_children))
         with self._on_its_own("kernels"):
             add(operators.gpu_operators(spans, gpus))
@@ -133,15 +137,10 @@ class _Import:
         try:
             yield
         except Exception as error:
-            self._notice(f"its {what} could not be worked out ({type(error).__name__}: {error}).")
+            self._notice(notices.TRACE_ANALYSIS_FAILED(what=what, error=f"{type(error).__name__}: {error}"))
 
-    def _notice(self, sentence: str) -> None:
+    def _notice(self, sentence: notices.Sentence) -> None:
         self._builder.notice(f"{self._name}: {sentence}")
-
-    def _count(self, events: int, happened: str) -> None:
-        if events:
-            noun, were = ("event", "was") if events == 1 else ("events", "were")
-            self._notice(f"{events:,} {noun} {happened.format(were=were)}")
 
     def _extent(self) -> tuple[int, int]:
         found = self._found
@@ -231,3 +230,11 @@ def _find(wanted: Column, link: Column, among: Mask) -> Index:
     rows = rows[np.argsort(link[rows], kind="stable")]
     closest = rows[np.minimum(np.searchsorted(link[rows], wanted), len(rows) - 1)]
     return np.where(link[closest] == wanted, closest, np.int32(NONE))
+
+
+def _events(count: int) -> str:
+    return "1 event" if count == 1 else f"{count:,} events"
+
+
+def _were(count: int) -> str:
+    return "was" if count == 1 else "were"

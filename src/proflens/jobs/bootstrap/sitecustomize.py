@@ -28,17 +28,18 @@ def _join(package_folder: str) -> None:
         spec = machinery.spec_from_file_location("proflens", os.path.join(package_folder, "__init__.py"))
         sys.modules["proflens"] = sys.modules["_frozen_importlib"].module_from_spec(spec)
         spec.loader.exec_module(sys.modules["proflens"])
+    from proflens.base import notices
     from proflens.jobs.job import inherited
 
     for job in inherited(os.environ):
         if job.request["only_decorated"]:
             continue
         try:
-            from proflens.recorder.recorder import join
+            from proflens.recorder.lifecycle import join
 
             join(job)
         except Exception as error:
-            job.leave_notice("An interpreter (" + sys.executable + ") was not recorded: " + str(error) + ".")
+            job.leave_notice(notices.INTERPRETER_NOT_RECORDED(executable=sys.executable, error=error))
 
 
 _start()

@@ -6,14 +6,14 @@ from proflens.recorder.measures import PROBES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from proflens.recorder.recorder import Recorder
+    from proflens.recorder.context import Context
 
 
 class BaseProbe:
     """Made in every process as its recording starts. It reports by `add_rows` and `notice`."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+    def __init__(self, context: Context) -> None:
+        self.context = context
 
     def stop(self) -> None:
         """Removes its hooks and hands its rows to the recorder. Must not raise."""
@@ -23,10 +23,10 @@ class BaseProbe:
         """Only removes its hooks, as in a forked child, where the parent's recording is gone."""
 
 
-def start_all(recorder: Recorder) -> list[BaseProbe]:
-    asked = recorder.request.measures
+def start_all(context: Context) -> list[BaseProbe]:
+    asked = context.request.measures
     names = dict.fromkeys(name for measure, names in PROBES.items() if measure in asked for name in names)
-    return [__import__(f"{__name__}.{name}", fromlist=["Probe"]).Probe(recorder) for name in names]
+    return [__import__(f"{__name__}.{name}", fromlist=["Probe"]).Probe(context) for name in names]
 
 
 def device_name(gpu: int) -> str:

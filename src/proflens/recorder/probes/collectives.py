@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import sys
 
-from proflens.recorder import _native, active, wrappers
+from proflens.base import notices
+from proflens.recorder import _native, metadata, wrappers
 from proflens.recorder.probes import ranks
 
 TYPE_CHECKING = False
@@ -54,12 +55,12 @@ class Probe(ranks.Probe):
             if _library is None:
                 _register(torch)
         except Exception as error:
-            self.recorder.notice(f"torch.distributed's collectives were not recorded: {error!r}.")
+            self.context.notice(notices.COLLECTIVES_FAILED(error=error))
             return
         if not _native.hook_wrappers(wrappers.TORCH_COLLECTIVES) and torch.distributed.is_gloo_available():
-            self.recorder.notice("gloo's collectives have no time: this torch ends them in an unknown way.")
+            self.context.notice(notices.GLOO_NOT_HOOKED())
         if not _native.hook_wrappers(wrappers.TORCH_WAITS):
-            self.recorder.notice("Waiting for other ranks is not seen: this torch waits in an unknown way.")
+            self.context.notice(notices.WAITS_NOT_HOOKED())
 
 
 def _register(torch: Any) -> None:
@@ -108,7 +109,7 @@ def _describe(
             first = first[0]
         return f"{group._get_backend(first.device).name()}:{name}", size
     except Exception as error:
-        active.notify_all(f"Some calls of torch.distributed's {name} were not recorded: {error!r}.")
+        metadata.notify_all(notices.COLLECTIVE_FAILED(name=name, error=error))
         return None
 
 

@@ -5,6 +5,7 @@ It only reads statistics: it never starts CUDA, synchronises, empties the cache 
 
 from __future__ import annotations
 
+from proflens.base import notices
 from proflens.recorder import _native, imports
 from proflens.recorder.probes import BaseProbe, device_name
 
@@ -12,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from proflens.recorder.recorder import Recorder
+    from proflens.recorder.context import Context
 
 _SUMMARY = (
     *("allocated_bytes", "active_bytes", "requested_bytes", "reserved_bytes", "inactive_split_bytes"),
@@ -22,8 +23,8 @@ _COUNTS = ("num_ooms", "num_alloc_retries")
 
 
 class Probe(BaseProbe):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._torch: Any = None
         self._polls = False
         self._events_before = 0
@@ -41,11 +42,11 @@ class Probe(BaseProbe):
             for index, stats in self._statistics().items():
                 self._last[index] = allocated = stats["allocated_bytes"]["all"]
                 reserved = stats["reserved_bytes"]["all"]["current"]
-                self.recorder.session.report_gpu(index, 0, allocated["current"], reserved, 0)
+                self.context.session.report_gpu(index, 0, allocated["current"], reserved, 0)
         except Exception as error:
             self._give_up(error)
         if self._polls:
-            self.recorder.session.poll_with(self._poll)
+            self.context.session.poll_with(self._poll)
 
     def _statistics(self) -> dict[int, dict[str, Any]]:
         """Of the devices that the program has used."""
@@ -74,36 +75,31 @@ class Probe(BaseProbe):
         start, end = last.get("current", 0), now["current"]
         top = max(start, end, now["peak"] if now["peak"] > last.get("peak", 0) else 0)
         unexplained = now["allocated"] - last.get("allocated", 0) - (top - start)
-        report = self.recorder.session.report_gpu
+        report = self.context.session.report_gpu
         report(index, top - start, top, reserved, max(unexplained, 0))
         report(index, end - top, end, reserved, 0)
 
     def _give_up(self, error: Exception) -> None:
         self._polls = False
-        self.recorder.session.poll_with(None)
-        self.recorder.notice(f"torch's GPU memory statistics could not be read: {error!r}.")
+        self.context.session.poll_with(None)
+        self.context.notice(notices.GPU_STATISTICS_UNREADABLE(error=error))
 
     def stop(self) -> None:
         self.abandon()
         try:
             statistics = self._statistics() if self._torch else {}
-            self.recorder.add_rows("devices", [self._device_row(index) for index in statistics])
+            self.context.add_rows("devices", [self._device_row(index) for index in statistics])
             rows = [row for index, stats in statistics.items() for row in _summary_rows(index, stats)]
-            self.recorder.add_rows("allocator_stats", rows)
+            self.context.add_rows("allocator_stats", rows)
         except Exception as error:
             self._give_up(error)
             return
         if statistics and self._polls:
-            self.recorder.notice(
-                "GPU memory was polled between lines, because this allocator reports no events: a peak "
-                "inside a line is seen only when it is the highest so far."
-            )
+            self.context.notice(notices.GPU_MEMORY_POLLED())
         if not self._polls and self._missed_events(statistics):
-            self.recorder.notice(
-                "GPU memory is missing from lines and calls: torch's allocator reported none of its events."
-            )
-        if not statistics and "gpu_memory" in self.recorder.request.asked:
-            self.recorder.tell("without_gpu", f"GPU memory was not measured: {self._why_no_gpu()}.")
+            self.context.notice(notices.GPU_ALLOCATOR_SILENT())
+        if not statistics and "gpu_memory" in self.context.request.asked:
+            self.context.set_metadata(without_gpu=notices.NO_GPU_MEMORY(reason=self._why_no_gpu()))
 
     def _missed_events(self, statistics: dict[int, dict[str, Any]]) -> bool:
         return _native.status()["gpu_allocator_events"] == self._events_before and any(
@@ -113,7 +109,7 @@ class Probe(BaseProbe):
 
     def abandon(self) -> None:
         imports.stop_waiting("torch", self._attach)
-        self.recorder.session.poll_with(None)
+        self.context.session.poll_with(None)
 
     def _device_row(self, index: int) -> dict[str, Any]:
         properties = self._torch.cuda.get_device_properties(index)

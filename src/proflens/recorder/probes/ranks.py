@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from proflens.base import notices
 from proflens.recorder import _native, imports
 from proflens.recorder.probes import BaseProbe
 
@@ -9,33 +10,30 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from proflens.recorder.recorder import Recorder
+    from proflens.recorder.context import Context
 
 _MODULE = "torch.distributed.distributed_c10d"
 _listening: list[Probe] = []
 
 
 class Probe(BaseProbe):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         _listening.append(self)
         imports.when_imported(_MODULE, self._attach)
 
     def _attach(self, c10d: Any) -> None:
         update = getattr(c10d, "_update_default_pg", None)
         if update is None:
-            self.recorder.notice(
-                "torch.distributed's ranks and collectives are not seen: this torch starts its process group "
-                "in an unknown way."
-            )
+            self.context.notice(notices.PROCESS_GROUP_UNSEEN())
         elif not isinstance(update, _Updater):
             c10d._update_default_pg = _Updater(update)
-        if not self.recorder.forked:  # else the group is the parent's
+        if not self.context.forked:  # else the group is the parent's
             self.note(getattr(getattr(c10d, "_world", None), "default_pg", None))
 
     def note(self, group: Any) -> None:
         if hasattr(group, "rank"):
-            self.recorder.tell("group", (group.rank(), group.size()))
+            self.context.set_metadata(group=(group.rank(), group.size()))
 
     def abandon(self) -> None:
         _listening.remove(self)

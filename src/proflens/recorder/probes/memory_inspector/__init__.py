@@ -8,25 +8,26 @@ from __future__ import annotations
 
 import sys
 
+from proflens.base import notices
 from proflens.recorder.probes import BaseProbe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from proflens.recorder.context import Context
     from proflens.recorder.probes.memory_inspector.growth import GrowthTracer
     from proflens.recorder.probes.memory_inspector.peak import PeakLooks
-    from proflens.recorder.recorder import Recorder
 
 
 class Probe(BaseProbe):
     """The Lookout calls `look`, `suspect` and `watch`. True says that the time went into loading code."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._peak: PeakLooks | None = None
         self._growth: GrowthTracer | None = None
-        recorder.session.look_with(self)
+        context.session.look_with(self)
 
     def look(self) -> bool:
         loads = self._peak is None
@@ -45,14 +46,14 @@ class Probe(BaseProbe):
         if self._peak is None:
             from proflens.recorder.probes.memory_inspector.peak import PeakLooks
 
-            self._peak = PeakLooks(self.recorder)
+            self._peak = PeakLooks(self.context)
         return self._peak
 
     def _growth_tracer(self) -> GrowthTracer:
         if self._growth is None:
             from proflens.recorder.probes.memory_inspector.growth import GrowthTracer
 
-            self._growth = GrowthTracer(self.recorder)
+            self._growth = GrowthTracer(self.context)
         return self._growth
 
     def _guarded(self, action: Callable[[], None]) -> None:
@@ -63,11 +64,9 @@ class Probe(BaseProbe):
         except Exception as error:
             if _came_from_signal_handler(error):
                 raise
-            self.recorder.session.look_with(None)
+            self.context.session.look_with(None)
             self._peak = self._growth = None
-            self.recorder.notice(
-                f"Names, savings and growth are incomplete: looking at the variables failed with {error!r}."
-            )
+            self.context.notice(notices.INSPECTION_FAILED(error=error))
 
     def stop(self) -> None:
         self.abandon()
@@ -76,7 +75,7 @@ class Probe(BaseProbe):
                 self._guarded(part.report)
 
     def abandon(self) -> None:
-        self.recorder.session.look_with(None)
+        self.context.session.look_with(None)
 
 
 def _came_from_signal_handler(error: Exception) -> bool:

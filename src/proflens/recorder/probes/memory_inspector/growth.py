@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from proflens.recorder._native import _Rise
+    from proflens.recorder.context import Context
     from proflens.recorder.probes.memory_inspector.holders import Holder, Sizes
-    from proflens.recorder.recorder import Recorder
 
 SEARCHED_OBJECTS = 60_000
 _GLANCED_OBJECTS = 4_000  # while the growth is too small to matter, unless it is a graph's
@@ -72,8 +72,8 @@ class _Loop:
 
 
 class GrowthTracer:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._session = recorder, recorder.session
+    def __init__(self, context: Context) -> None:
+        self._context, self._session = context, context.session
         self._loops: dict[int, _Loop] = {}
         self._holders: dict[tuple[heap.Origin, str], Holder] = {}
         self._trails: dict[int, _Trail] = {}  # by allocating line, so that nested loops search once
@@ -196,7 +196,7 @@ class GrowthTracer:
         watch.fired_on, watch.small_changes = line, {}
 
     def report(self) -> None:
-        self._recorder.add_rows("growth", [row for line in list(self._loops) for row in self._rows(line)])
+        self._context.add_rows("growth", [row for line in list(self._loops) for row in self._rows(line)])
 
     def _rows(self, line: int) -> Iterator[dict[str, Any]]:
         hit, is_call, _, rises = self._session.loop_verdict(line)

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import time
 
+from proflens.base import notices
 from proflens.recorder.probes import device_name
 from proflens.recorder.probes.memory_inspector import ownership
 from proflens.recorder.probes.memory_inspector.arrays import TENSOR, Arrays, loaded
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from proflens.recorder._native import _Block, _Frame
+    from proflens.recorder.context import Context
     from proflens.recorder.probes.memory_inspector.ownership import Held, Variable
-    from proflens.recorder.recorder import Recorder
 
     Owned = tuple[tuple[Variable, ...], int]  # the sole owners of a block, and its bytes
     Naming = tuple[int, str, str, tuple[int, ...]]
@@ -50,8 +51,8 @@ class _Highs:
 
 
 class PeakLooks:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._session = recorder, recorder.session
+    def __init__(self, context: Context) -> None:
+        self._context, self._session = context, context.session
         self._highs: dict[int, _Highs] = {}
         self._owned: dict[int, tuple[int, Owned]] = {}  # by address, with the device
         self._complete = True  # no stretch has been lost to an interruption
@@ -91,9 +92,7 @@ class PeakLooks:
     def _check_torch(self) -> None:
         self._shared_reference, self._torch_checked = ownership.check_torch(), True
         if self._shared_reference is None:
-            self._recorder.notice(
-                "No savings are offered for tensors: this torch counts their users in an unknown way."
-            )
+            self._context.notice(notices.NO_TENSOR_SAVINGS())
 
     def _turn(self, owned: dict[int, tuple[int, Owned]]) -> None:
         complete, self._complete = self._complete, False
@@ -127,7 +126,7 @@ class PeakLooks:
             for owned, (level, line) in highs.levels.items()
             if level >= highs.bound
         ]
-        self._recorder.add_rows("highs", rows)
+        self._context.add_rows("highs", rows)
 
 
 def _holdings(arrays: Arrays, frames: list[_Frame]) -> ownership.Holdings:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from _thread import get_native_id
 
+from proflens.base import notices
 from proflens.recorder import _native, imports
 from proflens.recorder.probes import BaseProbe
 
@@ -12,11 +13,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from proflens.recorder.context import Context
     from proflens.recorder.probes.pytorch.gpu_events import EventTimer
     from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
     from proflens.recorder.probes.pytorch.modules import Modules
     from proflens.recorder.probes.pytorch.training import Training
-    from proflens.recorder.recorder import Recorder
 
 _SURVEY = 2  # as in modules.py, which is imported only with torch
 _PUBLISH_EVERY = 0.5  # seconds
@@ -26,8 +27,8 @@ _PUBLISH_SHARE = 0.005  # of the run, at most
 class Probe(BaseProbe):
     """The watch's listener. It hears of whole passes here, and hands the rest to its parts."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self.modules: Modules | None = None
         self._training: Training | None = None
         self._events: EventTimer | None = None
@@ -41,34 +42,32 @@ class Probe(BaseProbe):
     def _attach(self, torch: Any) -> None:
         from proflens.recorder.probes.pytorch.modules import Modules
 
-        measures = self.recorder.request.measures
+        measures = self.context.request.measures
         try:
             compiler = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
             switch = getattr(compiler, "set_eval_frame", None)
-            self._watch, self._torch = _native.TorchWatch(self.recorder.session, self, switch), torch
+            self._watch, self._torch = _native.TorchWatch(self.context.session, self, switch), torch
             if "modules" in measures:
-                self.modules = Modules(torch, self._watch, self.recorder)
+                self.modules = Modules(torch, self._watch, self.context)
                 self._follow_training(torch, self._watch, self.modules)
             if "gpu_time" in measures and torch.backends.cuda.is_built():
                 from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
 
                 self.use_gpu_events()
-                self._kernels = KernelTracer(torch, self._watch, self.recorder, self._home_thread)
+                self._kernels = KernelTracer(torch, self._watch, self.context, self._home_thread)
         except Exception as error:
-            self.recorder.notice(f"Modules and GPU time are not measured with this torch: {error!r}.")
+            self.context.notice(notices.TORCH_UNSUPPORTED(error=error))
 
     def _follow_training(self, torch: Any, watch: _native.TorchWatch, modules: Modules) -> None:
         from proflens.recorder.probes.pytorch.training import Training
 
         if not modules.follows_backward:  # that phase would read 0
-            self.recorder.notice(
-                "Steps and the memory split are not measured with this torch: backward is not seen."
-            )
+            self.context.notice(notices.STEPS_UNSUPPORTED(reason="backward is not seen"))
             return
         try:
             self._training = Training(torch, watch, self._publish_when_due)
         except (AttributeError, KeyError, TypeError) as error:
-            self.recorder.notice(f"Steps and the memory split are not measured with this torch: {error!r}.")
+            self.context.notice(notices.STEPS_UNSUPPORTED(reason=repr(error)))
 
     def ignore_training(self) -> None:
         """For passes that are not a program's own loop."""
@@ -154,9 +153,9 @@ class Probe(BaseProbe):
         if self.modules:
             self.modules.publish()
             if self._training:
-                self._training.publish(self.recorder, self.modules.most_saved)
+                self._training.publish(self.context, self.modules.most_saved)
         if self._events:
-            self._events.publish(self.recorder)
+            self._events.publish(self.context)
 
     def stop(self) -> None:
         """Each part is tried, since after a fault on the GPU every call to CUDA raises."""
@@ -165,14 +164,14 @@ class Probe(BaseProbe):
                 try:
                     part()
                 except Exception as error:
-                    self.recorder.notice(f"Some module costs or GPU times are missing: {error!r}.")
+                    self.context.notice(notices.TORCH_PROBE_FAILED(error=repr(error)))
         finally:
             self.abandon()
 
     def _finish_gpu_work(self) -> None:
         try:
             if self._events and not self._events.wait():
-                self.recorder.notice("The GPU was still busy at the end, so its last work is not counted.")
+                self.context.notice(notices.GPU_STILL_BUSY())
         finally:
             if self._kernels:
                 self._kernels.finish()
@@ -180,20 +179,17 @@ class Probe(BaseProbe):
     def _explain(self) -> None:
         failure, forgotten = self._watch.troubles() if self._watch else (None, 0)
         if failure:
-            self.recorder.notice(f"Some module costs or GPU times are missing: {failure}.")
+            self.context.notice(notices.TORCH_PROBE_FAILED(error=failure))
         if forgotten:
-            self.recorder.notice(
-                f"{forgotten:,} operations were differentiated too long after they were made to be traced "
-                "back; their time counts as outside modules."
-            )
-        if "gpu_time" not in self.recorder.request.asked or self.recorder.role != "main":
+            self.context.notice(notices.OPERATIONS_FORGOTTEN(operations=forgotten))
+        if "gpu_time" not in self.context.request.asked or self.context.role != "main":
             return
         if not self._torch:
-            self.recorder.notice("GPU time was not measured: the program did not import torch.")
+            self.context.notice(notices.NO_GPU_TIME(reason="the program did not import torch"))
         elif not self._events:
-            self.recorder.notice("GPU time was not measured: this torch is built without CUDA.")
+            self.context.notice(notices.NO_GPU_TIME(reason="this torch is built without CUDA"))
         elif not self._torch.cuda.is_initialized():
-            self.recorder.notice("GPU time was not measured: the program used no CUDA device.")
+            self.context.notice(notices.NO_GPU_TIME(reason="the program used no CUDA device"))
 
     def abandon(self) -> None:
         imports.stop_waiting("torch", self._attach)

@@ -11,8 +11,10 @@ import time
 from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from proflens.base import notices
+
 if TYPE_CHECKING:
-    from proflens.recorder.recorder import Recorder
+    from proflens.recorder.context import Context
 
 _BATCH = 64  # intervals between two looks at the queue
 _MOST_PENDING = 100_000
@@ -132,14 +134,11 @@ class EventTimer:
             self._resolve()
         return not self._pending
 
-    def publish(self, recorder: Recorder) -> None:
+    def publish(self, context: Context) -> None:
         self._resolve_if_safe()
-        recorder.tell("module_gpu", self._module_ns)
-        recorder.tell("range_gpu", self._range_ns)
+        context.set_metadata(module_gpu=self._module_ns)
+        context.set_metadata(range_gpu=self._range_ns)
         if self._skipped:
-            recorder.notice(
-                "Some modules or ranges have too little GPU time: they ran while a CUDA graph was captured, "
-                "or too far ahead of the GPU."
-            )
+            context.notice(notices.GPU_EVENTS_SKIPPED())
         if self._range_missed_start:
-            recorder.notice("Ranges that opened before the program first used its GPU have no GPU time.")
+            context.notice(notices.RANGE_BEFORE_GPU())

@@ -9,10 +9,11 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from proflens.base import notices
 from proflens.recorder import _native
 
 if TYPE_CHECKING:
-    from proflens.recorder.recorder import Recorder
+    from proflens.recorder.context import Context
 
 _MOST_SPANS = 2_000_000  # 48 MB
 _SHORTEST_SPAN_NS = 1000  # no launch fits in less
@@ -65,8 +66,8 @@ def _both_clocks() -> tuple[int, int]:
 class KernelTracer:
     """torch keeps a profiler's state with the thread that started it, so only the recording's own may."""
 
-    def __init__(self, torch: Any, watch: _native.TorchWatch, recorder: Recorder, home_thread: int) -> None:
-        self._torch, self._watch, self._recorder = torch, watch, recorder
+    def __init__(self, torch: Any, watch: _native.TorchWatch, context: Context, home_thread: int) -> None:
+        self._torch, self._watch, self._context = torch, watch, context
         self._home_thread = home_thread  # the system's id of the one that started the recording
         self._profiler = torch.autograd.profiler
         self._starters: dict[str, Any] = {}
@@ -75,22 +76,19 @@ class KernelTracer:
         # Now if CUDA has started, else when the program starts it.
         torch.cuda._lazy_call(lambda: _native.call_unrecorded(self._start))
 
-    def _give_up(self, reason: str) -> None:
-        self._recorder.notice(f"Lines have no GPU time: {reason}.")
-
     def _start(self) -> None:
         """Runs inside the program's first use of CUDA, which any exception would break."""
         if self._stopped:
             return
         try:
             if get_native_id() != self._home_thread:
-                self._give_up("another thread started CUDA. Call torch.cuda.init() before that thread runs")
+                self._context.notice(notices.CUDA_STARTED_ON_OTHER_THREAD())
             elif self._is_taken():
-                self._give_up("another torch.profiler was running, and has priority")
+                self._context.notice(notices.KINETO_TAKEN())
             else:
                 self._start_kineto()
         except Exception as error:
-            self._give_up(f"Kineto did not start ({error!r})")
+            self._context.notice(notices.KINETO_DID_NOT_START(error=error))
 
     def _is_taken(self) -> bool:
         profiler = self._profiler
@@ -117,10 +115,7 @@ class KernelTracer:
     def _giving_way(self, starter: Any) -> Callable[..., Any]:
         def start_theirs(*arguments: Any, **keywords: Any) -> Any:
             if self in _tracing:
-                self._recorder.notice(
-                    "Lines have GPU time only until the program started its own torch.profiler, which has "
-                    "priority."
-                )
+                self._context.notice(notices.KINETO_HANDED_OVER())
                 _native.call_unrecorded(self.finish)
             return starter(*arguments, **keywords)
 
@@ -132,14 +127,14 @@ class KernelTracer:
         self.stop()
         packed, full = self._watch.take_line_spans()
         if get_native_id() != self._home_thread:
-            self._give_up("only the thread that started the recording can read Kineto's trace")
+            self._context.notice(notices.STOPPED_ON_OTHER_THREAD())
             return
         try:
             full |= getattr(self._torch.autograd, "_is_kineto_stopped", bool)()  # its own buffers can fill
             events = self._profiler._disable_profiler().events()  # `__exit__` would synchronise
             self._report(self._join(events, packed), full)
         except Exception as error:
-            self._give_up(f"Kineto's trace could not be read ({error!r})")
+            self._context.notice(notices.KINETO_UNREADABLE(error=error))
 
     def _join(self, events: Iterable[Any], packed: list[tuple[int, int, bytes]]) -> dict[int, int]:
         threads: dict[int, Timeline] = {}
@@ -155,23 +150,14 @@ class KernelTracer:
 
     def _report(self, totals: dict[int, int], full: bool) -> None:
         if not totals:
-            self._recorder.notice(
-                "Lines have no GPU time: Kineto saw no kernel. Is another tool using CUPTI?"
-            )
+            self._context.notice(notices.KINETO_SAW_NO_KERNEL())
             return
-        self._recorder.tell("line_gpu", totals)
-        self._recorder.notice(
-            "GPU time is that of the kernels that a line launched, and the stream's time during a module or "
-            "range. All other times are the host's."
-        )
+        self._context.set_metadata(line_gpu=totals)
+        self._context.notice(notices.GPU_TIMES())
         if full:
-            self._recorder.notice(
-                "Lines have GPU time only for the first part of the run: record a shorter block."
-            )
+            self._context.notice(notices.LINE_SPANS_FULL())
         elif (lost := totals.get(0, 0)) > sum(totals.values()) / 100:
-            self._recorder.notice(
-                f"{lost / 1e6:,.1f} ms of GPU time was launched outside the measured lines."
-            )
+            self._context.notice(notices.GPU_TIME_OUTSIDE_LINES(milliseconds=lost / 1e6))
 
     def stop(self) -> None:
         self._stopped = True

@@ -12,12 +12,14 @@ from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
+from proflens.base import notices
 from proflens.recorder import _native, self_checks
 from proflens.recorder.probes.pytorch import flops, tensors
 from proflens.recorder.probes.pytorch.places import Place, Places
 
 if TYPE_CHECKING:
-    from proflens.recorder.recorder import Recorder
+    from proflens.base.metadata import ModuleDetails
+    from proflens.recorder.context import Context
 
 IGNORE, MEASURE, SURVEY = range(3)
 
@@ -37,12 +39,15 @@ class _Survey:
         self.outputs: list[tuple[int, ...]] = []
         self.varied = False
 
+    def payload(self) -> ModuleDetails:
+        return {"calls": self.calls, "flops": self.flops, "inputs": self.inputs, "outputs": self.outputs}
+
 
 class Modules:
-    def __init__(self, torch: Any, watch: _native.TorchWatch, recorder: Recorder) -> None:
-        self._torch, self._watch, self._recorder = torch, watch, recorder
+    def __init__(self, torch: Any, watch: _native.TorchWatch, context: Context) -> None:
+        self._torch, self._watch, self._context = torch, watch, context
         # A search would touch every object, and so copy the whole heap of a forked worker.
-        self.places = Places(torch, may_search=recorder.role == "main")
+        self.places = Places(torch, may_search=context.role == "main")
         self.surveys_calls = True
         self.backward_passes = 0
         self.most_saved = 0  # bytes, by one surveyed graph
@@ -68,7 +73,7 @@ class Modules:
                 torch.autograd._engine_run_backward = watch.wrap_backward(torch.autograd._engine_run_backward)
             _followers.append(self)
         else:
-            recorder.notice(f"Backward time is not measured: torch {torch.__version__} has no hook for it.")
+            context.notice(notices.BACKWARD_UNSUPPORTED(version=torch.__version__))
 
     @property
     def follows_backward(self) -> bool:
@@ -134,7 +139,7 @@ class Modules:
             flops.start(self._torch, self._count)
             self._counting[thread] = set()
         except Exception as error:
-            self._recorder.notice(f"FLOPs are not counted with this torch: {error!r}.")
+            self._context.notice(notices.FLOPS_UNSUPPORTED(error=error))
 
     def root_ends(self, node: int, output: Any) -> None:
         self._open_roots -= 1
@@ -207,7 +212,7 @@ class Modules:
     def backward_begins(self) -> int:
         compiled_autograd = sys.modules.get("torch._dynamo.compiled_autograd")
         if getattr(compiled_autograd, "compiled_autograd_enabled", False):
-            self._recorder.notice("Backward time is not measured under compiled autograd.")
+            self._context.notice(notices.COMPILED_AUTOGRAD())
             return IGNORE
         if self._is_tracing():
             return IGNORE
@@ -220,7 +225,7 @@ class Modules:
         with self._torch._C.DisableTorchFunction():
             sizes = tensors.saved_bytes(operations, self._torch)
         if sizes is None:
-            self._recorder.notice("What modules save for backward is not measured: it needs a newer torch.")
+            self._context.notice(notices.SAVED_TENSORS_UNSUPPORTED())
             return
         self.most_saved = max(self.most_saved, sum(sizes.values()))
         for node in {maker for _, maker in operations}:
@@ -228,36 +233,33 @@ class Modules:
 
     def publish(self) -> None:
         """storage/log_modules.py reads these."""
-        recorder, places = self._recorder, self.places
+        context, places = self._context, self.places
         nodes, lines = self._watch.totals()
         if len(nodes) == 1 and not self.backward_passes:
             return
         if self._published_places != places.version:
             self._published_places = places.version
-            rows = [(p.model, p.path, p.kind, p.compiled, p.parameters, p.device) for p in places.all]
-            recorder.tell("module_places", rows)
-        surveys = {n: (s.calls, s.flops, s.inputs, s.outputs) for n, s in list(self._surveys.items())}
-        totals = {"nodes": nodes, "surveys": surveys, "saved": self._saved, "passes": self.backward_passes}
-        recorder.tell("module_totals", totals)
+            context.set_metadata(module_rows=[place.row() for place in places.all])
+        context.set_metadata(
+            module_totals={
+                "nodes": nodes,
+                "details": {node: found.payload() for node, found in list(self._surveys.items())},
+                "saved": self._saved,
+                "backward_passes": self.backward_passes,
+            }
+        )
         if self.backward_passes:
-            recorder.tell("line_backward", dict(lines))
+            context.set_metadata(line_backward=dict(lines))
         for sentence in self._caveats():
-            recorder.notice(sentence)
+            context.notice(sentence)
 
-    def _caveats(self) -> list[str]:
-        found = self_checks.host_times(self._recorder)
+    def _caveats(self) -> list[notices.Sentence]:
+        found = self_checks.host_times(self._context)
         if any(survey.varied and survey.flops is not None for survey in list(self._surveys.values())):
-            found.append("Input shapes vary between calls, so FLOPs are estimated from a sample of them.")
-        found += [
-            f"{kind} and the modules around it have no FLOPs: torch has no formula for its quantized or "
-            "fused kernel."
-            for kind in sorted(self._uncounted)
-        ]
+            found.append(notices.SHAPES_VARY())
+        found += [notices.NO_FLOP_FORMULA(class_name=kind) for kind in sorted(self._uncounted)]
         if self._saw_other_threads:
-            found.append(
-                "Another thread multiplied matrices during a module's call; FLOPs leave out what a module "
-                "hands to another thread."
-            )
+            found.append(notices.FLOPS_ON_OTHER_THREAD())
         if self.places.full:
-            found.append("There were too many modules; the time of further ones counts as their callers'.")
+            found.append(notices.TOO_MANY_MODULES())
         return found

@@ -5,9 +5,12 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from proflens.recorder import _native
+
+if TYPE_CHECKING:
+    from proflens.base.metadata import ModuleRow
 
 _MAX_PLACES = 50_000
 _MAX_NAMESAKES = 64  # models of one class; further ones share the last one's rows
@@ -25,6 +28,16 @@ class Place:
         self.compiled = False
         self.parameters = 0
         self.device: str | None = None
+
+    def row(self) -> ModuleRow:
+        return {
+            "model": self.model,
+            "path": self.path,
+            "class_name": self.kind,
+            "compiled": self.compiled,
+            "parameters": self.parameters,
+            "device": self.device,
+        }
 
 
 class Places:

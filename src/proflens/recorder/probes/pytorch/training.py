@@ -13,7 +13,7 @@ from proflens.recorder.probes.pytorch.steps import BACKWARD, FORWARD, INPUT, OPT
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from proflens.recorder.recorder import Recorder
+    from proflens.recorder.context import Context
 
 _OUTSIDE, _IN_FORWARD, _IN_BACKWARD, _STEP_OVER = range(4)  # the ledger's stages
 _STAGES = {FORWARD: _IN_FORWARD, BACKWARD: _IN_BACKWARD}
@@ -113,10 +113,10 @@ class Training:
             self._memory.optimizer_stepped(optimizer)
         self._publish_when_due()
 
-    def publish(self, recorder: Recorder, most_saved: int) -> None:
+    def publish(self, context: Context, most_saved: int) -> None:
         rate = _native.status()["ns_per_tick"]
         rows = [row for clock in list(self._clocks.values()) if (row := clock.row(rate))]
         if rows:
-            recorder.add_rows("steps", [max(rows, key=lambda row: row["time_ns"])])
+            context.add_rows("steps", [max(rows, key=lambda row: row["time_ns"])])
         if self._memory and (splits := self._memory.rows(most_saved)):
-            recorder.add_rows("memory_splits", splits)
+            context.add_rows("memory_splits", splits)

@@ -1,0 +1,83 @@
+"""What the Python side of a recording puts into its log, declared once for the writer and the reader.
+
+The recorder imports this only for mypy. Storage validates each log against it.
+"""
+
+from typing import Any, TypedDict
+
+Shape = tuple[int, ...]
+Stack = list[tuple[str, int]]  # file and line, the outermost first
+
+
+class ProcessInfo(TypedDict):
+    pid: int
+    host: str
+    role: str
+    command: str
+    python: str
+    measures: list[str]
+    started_ns: int
+
+
+class Lineage(TypedDict):
+    name: str
+    parent: str | None
+    rank: tuple[str, int, int] | None  # from its launcher: the variable, the rank, how many there are
+    forked: bool
+
+
+class ModuleRow(TypedDict):
+    model: str
+    path: str
+    class_name: str
+    compiled: bool
+    parameters: int
+    device: str | None
+
+
+class ModuleDetails(TypedDict):
+    """What the detailed passes found out about one node."""
+
+    calls: int  # those whose FLOPs were counted
+    flops: int | None
+    inputs: list[Shape]
+    outputs: list[Shape]
+
+
+# Ticks; for each device the bytes allocated, net, peak, rise and reserved peak; and the longest stretch.
+PassTotals = tuple[int, list[tuple[int, int, int, int, int]], int] | None
+# A module under one chain of callers: its parent node, its row, its calls, forward and backward.
+ModuleNode = tuple[int, int, int, PassTotals, PassTotals]
+
+
+class ModuleTotals(TypedDict):
+    nodes: list[ModuleNode]
+    details: dict[int, ModuleDetails]  # by node
+    saved: dict[int, int]  # bytes, by node
+    backward_passes: int
+
+
+class Metadata(TypedDict, total=False):
+    """Each field is one payload of JSON text, which replaces the one before."""
+
+    process: ProcessInfo
+    components: list[tuple[str, str]]  # name and unit, by position
+    wrap: list[str]
+    without_gpu: str  # a notice, unless the log has a GPU after all
+
+    lineage: Lineage
+    group: tuple[int, int]  # its rank in torch.distributed, and how many there are
+    ending: tuple[str, int]  # the kind, and its status or signal; native code sets it too
+    interrupted: Stack  # of an uncaught KeyboardInterrupt
+    exited_in: Stack  # at `os._exit`
+
+    module_rows: list[ModuleRow]
+    module_totals: ModuleTotals
+    line_backward: dict[int, int]  # ticks, by line
+    line_gpu: dict[int, int]  # nanoseconds, as are the next two
+    module_gpu: dict[int, int]
+    range_gpu: dict[int, int]
+
+    # Here each entry is a payload of its own, whose key is `field/entry`.
+    notices: dict[str, str]  # by topic
+    rows: dict[str, list[dict[str, Any]]]  # by table of the model, whose class declares and validates them
