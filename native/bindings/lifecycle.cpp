@@ -1,9 +1,6 @@
 #include "bindings/lifecycle.h"
 
 #include <link.h>
-#include <signal.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "hooks/endings.h"
 #include "log/log_file.h"
@@ -64,11 +61,6 @@ PyObject* watch_endings(PyObject*, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
-PyObject* poke_thread(PyObject*, PyObject* arguments) {
-  int process, thread;
-  if (!PyArg_ParseTuple(arguments, "ii", &process, &thread)) return nullptr;
-  syscall(SYS_tgkill, process, thread, SIGURG);
-  Py_RETURN_NONE;
-}
+PyObject* checkpoint_soon(PyObject*, PyObject*) { return LogFile::checkpoint_soon(), Py_NewRef(Py_None); }
 
 }  // namespace proflens

@@ -7,6 +7,6 @@
 namespace proflens {
 
 PyObject* watch_endings(PyObject*, PyObject* arguments);
-PyObject* poke_thread(PyObject*, PyObject* arguments);
+PyObject* checkpoint_soon(PyObject*, PyObject*);
 
 }  // namespace proflens

@@ -120,7 +120,7 @@ PyMethodDef functions[] = {
     {"use_manual_clock", use_manual_clock, METH_O},
     {"advance_clock", advance_clock, METH_O},
     {"watch_endings", watch_endings, METH_VARARGS},
-    {"poke_thread", poke_thread, METH_VARARGS},
+    {"checkpoint_soon", checkpoint_soon, METH_NOARGS},
     {"put_changing_variable", put_changing_variable, METH_O},
     {"before_fork", before_fork, METH_NOARGS},
     {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS},

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -22,7 +23,7 @@ constexpr int64_t kSharpGrowth = 256 << 20;
 constexpr size_t kObsoleteKept = 64 << 10;
 constexpr int64_t kWaitForLocks = 20'000'000;
 constexpr int64_t kWaitForDisk = 5'000'000'000;
-constexpr int kWakeSignal = SIGURG;  // harmless should it ever reach another thread: the default ignores it
+constexpr int64_t kLookInterval = 50'000'000;  // for the end of the job
 
 // The file is open only for a moment: a program may close or reuse any descriptor that it did not open.
 class FileSink : public Sink {
@@ -88,6 +89,8 @@ bool is_last_thread() {
 
 class CheckpointThread {
  public:
+  CheckpointThread() { sem_init(&wakes_, 0, 0); }
+
   void start() {
     if (running_ || forks_ > 0 || logs.empty()) return;
     stopping_ = false;
@@ -95,7 +98,6 @@ class CheckpointThread {
     SignalsBlocked inherited;  // so that the new thread never takes one of the program's signals
     auto entry = [](void* self) -> void* { return static_cast<CheckpointThread*>(self)->run(), nullptr; };
     running_ = pthread_create(&thread_, nullptr, entry, this) == 0;
-    // Other processes find it by its name, and must not depend on its having had a turn yet.
     bool named = running_ && pthread_setname_np(thread_, kLogThreadName) == 0;
     if (named) bytes_logged += sizeof kLogThreadName - 1;  // which glibc has written to /proc
   }
@@ -134,9 +136,7 @@ class CheckpointThread {
   SpinLock listing;              // also held to change `logs`, for readers that cannot wait for the disk
 
  private:
-  void wake() {
-    if (long id = id_) syscall(SYS_tgkill, process_, id, kWakeSignal);
-  }
+  void wake() { sem_post(&wakes_); }  // safe in a signal handler, unlike a condition variable
 
   bool can_write() {
     if (!running_ || changing || !listing.try_lock()) return false;
@@ -163,9 +163,10 @@ class CheckpointThread {
       }
       if (hurried_.exchange(false)) due_ = std::min(due_, earliest_);
       int64_t time = nanoseconds(CLOCK_MONOTONIC);
-      int64_t wait = first_thread_ended_ ? std::min(due_ - time, kShortestInterval) : due_ - time;
-      if (time < due_ && !poked_within(wait)) continue;
-      time = nanoseconds(CLOCK_MONOTONIC);
+      if (time < due_ && !has_closed_log()) {
+        sleep_until(std::min(due_, time + kLookInterval));
+        continue;
+      }
       std::lock_guard guard(writing);
       for (LogFile* log : logs) {
         if (log->error()) continue;
@@ -179,15 +180,18 @@ class CheckpointThread {
     }
   }
 
-  bool poked_within(int64_t duration) {  // by another process
-    sigset_t awaited;
-    sigemptyset(&awaited);
-    sigaddset(&awaited, kWakeSignal);
-    timespec timeout{duration / 1'000'000'000, duration % 1'000'000'000};
-    siginfo_t sender;
-    return sigtimedwait(&awaited, &sender, &timeout) > 0 && sender.si_pid != process_;
+  bool has_closed_log() {
+    std::lock_guard guard(writing);
+    return std::any_of(logs.begin(), logs.end(),
+                       [](LogFile* log) { return !log->error() && log->is_closed(); });
   }
 
+  void sleep_until(int64_t time) {
+    timespec deadline{time / 1'000'000'000, time % 1'000'000'000};
+    sem_clockwait(&wakes_, CLOCK_MONOTONIC, &deadline);
+  }
+
+  sem_t wakes_;
   const pid_t process_ = getpid();
   pthread_t thread_{};
   std::atomic<long> id_{0};
@@ -262,9 +266,11 @@ bool LogFile::is_locked() {
          (recording_.tracker && recording_.tracker->is_locked());
 }
 
+bool LogFile::is_closed() const { return access(closed_mark_.c_str(), F_OK) == 0; }
+
 void LogFile::checkpoint() {
   if (error_) return;
-  if (access(closed_mark_.c_str(), F_OK) == 0) {
+  if (is_closed()) {
     checkpoint({Ending::kOutlived});
     error_ = ECANCELED;
     return;
@@ -326,6 +332,7 @@ void LogFile::rewrite() {
 }
 
 bool LogFile::write_ending(Ending ending) { return checkpoints->write_ending(ending); }
+void LogFile::checkpoint_soon() { checkpoints->hurry(); }
 void LogFile::pause_for_fork() { checkpoints->pause(); }
 void LogFile::resume_after_fork() { checkpoints->resume(); }
 

@@ -1,7 +1,7 @@
 // A recording's log on disk, and the thread that adds a checkpoint to it about once a second.
 //
 // `<log>.open` exists until the log has its last checkpoint. src/proflens/jobs/child_shutdown.py ends the
-// logs of living processes: it puts a file `closed` beside them, and sends SIGURG to the thread named below.
+// logs of living processes: it puts a file `closed` beside them, which the thread looks for.
 #pragma once
 
 #include "log/log_format.h"
@@ -31,12 +31,15 @@ class LogFile {
   // False if that cannot be done now, as when the interrupted code holds a lock that a checkpoint needs.
   static bool write_ending(Ending ending);
 
+  static void checkpoint_soon();
+
   // CPython warns when a process with a second thread forks, so ours ends first and starts again after.
   static void pause_for_fork();
   static void resume_after_fork();
   static void forget_all_after_fork();
 
   bool is_locked();
+  bool is_closed() const;
 
  private:
   void unregister();

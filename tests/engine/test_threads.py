@@ -3,8 +3,6 @@
 from programs import MIB, line
 from running import profiled, until
 
-from proflens.jobs import child_shutdown as survivors
-
 # zlib releases the GIL, and allocates meanwhile.
 CHURN = """
     import os, threading, time, zlib
@@ -39,6 +37,7 @@ def test_recordings_start_stop_and_are_read_while_threads_allocate(sandbox):
 
 def test_checkpoints_are_written_while_totals_and_tables_grow(sandbox):
     program = """
+    from proflens.recorder import _native
     stopper = threading.Thread(target=lambda: (input(), done.set()))
     stopper.start()
     steps, kept = 0, []
@@ -46,16 +45,17 @@ def test_checkpoints_are_written_while_totals_and_tables_grow(sandbox):
         with proflens.Range(f"step {steps % 500}", metrics=["cpu_clock"]):
             kept = [*kept[-20:], bytearray(5000 + steps)]
         steps += 1
+        _native.checkpoint_soon()
         if steps == 1:
-            print(os.getpid(), flush=True)
+            print(flush=True)
     print(steps)
     """
     with profiled(sandbox, CHURN + program, "-q", "--timeline", "--wrap", "malloc") as run:
-        pid = int(run.stdout.readline())
+        run.stdout.readline()
         (log,) = sandbox.folder.glob("*.parts/*/*.log")
         for _ in range(10):
             size = log.stat().st_size
-            until(lambda size=size: survivors._poke(pid) and log.stat().st_size != size)
+            until(lambda size=size: log.stat().st_size != size)
         steps = int(run.communicate("\n")[0])
     assert line(sandbox.report("program.proflens"), "steps += 1")["hits"] == steps
 

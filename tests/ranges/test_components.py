@@ -16,7 +16,6 @@ from running import profiled, until
 
 import proflens
 from proflens import Range
-from proflens.jobs import child_shutdown as survivors
 from proflens.recorder import _native
 
 PAGE = os.sysconf("SC_PAGESIZE")
@@ -119,23 +118,25 @@ def test_bytes_read_and_written_leave_out_the_profilers_own(sandbox):
     source = """
         import os, select
         from proflens import Range
+        from proflens.recorder import _native
 
         file, passes = os.open("data", os.O_RDWR | os.O_CREAT), 0
-        print(os.getpid(), flush=True)
+        print(flush=True)
         with Range("outer", metrics="rchar,wchar,page_rss"):
             while not select.select([0], [], [], 0)[0]:
                 with Range("inner", metrics="rchar,wchar,page_rss"):
                     os.pwrite(file, bytes(1000), 0), os.pread(file, 300, 0)
                 passes += 1
+                _native.checkpoint_soon()
         print(passes)
     """
     with profiled(sandbox, source, "-q", "--measure", "ranges") as run:
-        pid = int(run.stdout.readline())
+        run.stdout.readline()
         until((sandbox.folder / "data").read_bytes)
         (log,) = sandbox.folder.glob("*.parts/*/*.log")
         for _ in range(50):
             size = log.stat().st_size
-            until(lambda size=size: survivors._poke(pid) and log.stat().st_size != size)
+            until(lambda size=size: log.stat().st_size != size)
         passes = int(run.communicate("\n")[0])
     report = sandbox.report("program.proflens")
     for name, times in ("outer", passes), ("inner", 1):

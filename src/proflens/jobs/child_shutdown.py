@@ -8,9 +8,7 @@ import time
 from proflens.jobs import launchers
 from proflens.jobs.job import CLOSED, OPEN_SUFFIX, host_and_pid
 
-_THREAD_NAME = b"proflens-log\n"
 _PATIENCE = 5.0  # seconds; it takes milliseconds unless the process is stalled or stopped
-_PATIENCE_WITHOUT_THREAD = 0.1  # it is away during a fork, and for good if the pid now is another's
 
 
 def close_job(folder: str) -> None:
@@ -18,9 +16,7 @@ def close_job(folder: str) -> None:
     try:
         open(os.path.join(folder, CLOSED), "wb").close()
         start = time.monotonic()
-        while (waited := time.monotonic() - start) < _PATIENCE and (pids := _living_writers(folder)):
-            if not sum(map(_poke, pids)) and waited > _PATIENCE_WITHOUT_THREAD:
-                return
+        while time.monotonic() - start < _PATIENCE and _living_writers(folder):
             time.sleep(0.005)
     except OSError:
         return  # their last checkpoints stand
@@ -33,17 +29,3 @@ def _living_writers(folder: str) -> list[int]:
 
 def is_alive(pid: int) -> bool:
     return launchers.process_status(pid)[0] not in ("", "Z", "X")
-
-
-def _poke(pid: int) -> bool:
-    from proflens.recorder import _native
-
-    try:
-        for thread in os.listdir(f"/proc/{pid}/task"):
-            with open(f"/proc/{pid}/task/{thread}/comm", "rb") as name:
-                if name.read() == _THREAD_NAME:
-                    _native.poke_thread(pid, int(thread))
-                    return True
-    except OSError:
-        pass
-    return False

@@ -212,8 +212,8 @@ def watch_endings(
     to end the process first has the logs written.
     """
 
-def poke_thread(pid: int, thread: int, /) -> None:
-    """Asks the checkpoint thread of another process for a checkpoint now."""
+def checkpoint_soon() -> None:
+    """For tests: brings the next checkpoint forward, as a sharp growth of memory does."""
 
 def put_changing_variable(entry: bytes, /) -> None:
     """Sets `NAME=value` in the C environment, and leaks no earlier value. It serves one name only."""
