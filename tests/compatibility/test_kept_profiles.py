@@ -61,6 +61,8 @@ def test_it_renders_in_every_view_and_format(path):
         ("plot --view ranks", "communication"),
         ("export --to perfetto", "memory_events"),
         ("export --to speedscope", "steps"),
+        ("export --to pprof", "steps"),
+        ("export --to folded", "steps"),
         ("export --to pstats", "steps"),
         ("export --to timemory", "calls"),
     ],

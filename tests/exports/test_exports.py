@@ -1,4 +1,5 @@
 import cProfile
+import gzip
 import io
 import json
 import os
@@ -166,7 +167,8 @@ def test_odd_names_and_deep_trees(format, export):
         for n in range(1, 200)
     ]
     tables = built(*chain, handmade.events((1, 0, 1, 0, 499, 0)), command="\udcff")
-    assert rb"x1b" in export(tables, format).read_bytes()
+    written = export(tables, format).read_bytes()
+    assert rb"x1b" in (gzip.decompress(written) if format == "pprof" else written)
 
 
 def test_a_timemory_tree_may_be_deeper_than_any_encoder_goes(export):

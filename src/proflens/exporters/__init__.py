@@ -1,6 +1,7 @@
 """A profile in the formats of other tools.
 
-A format is a module here with `write(tables, stream)`, and `TAKES_GZIP = True` if its readers do.
+A format is a module here with `write(tables, stream)`. It sets `TAKES_GZIP = True` if its readers do, or
+`COMPRESSES = True` if its files are gzip under any name.
 """
 
 import gzip
@@ -15,20 +16,22 @@ from proflens.model.tables import Tables
 EXPORTS = {
     "perfetto": "a timeline of threads, ranks and memory",
     "speedscope": "flame graphs of time and memory",
+    "pprof": "stacks for `go tool pprof` and Pyroscope",
+    "folded": "stacks as text, for flamegraph.pl",
     "pstats": "the file that cProfile writes",
     "timemory": "timemory's JSON tree, which Hatchet reads",
 }
 
 
 def check_name(format: str, path: StrPath) -> None:
-    if _is_compressed(path) and not getattr(_exporter(format), "TAKES_GZIP", False):
+    if _needs_gzip(format, path) and not getattr(_exporter(format), "TAKES_GZIP", False):
         raise ProflensError(f"cannot write {os.fspath(path)}: readers of {format} files do not take gzip")
 
 
 def export(tables: Tables, format: str, path: StrPath) -> None:
     write = _exporter(format).write
     with replace_whole(path) as stream:
-        if _is_compressed(path):
+        if _needs_gzip(format, path):
             with gzip.GzipFile("", "wb", 3, stream, mtime=0) as compressed:
                 write(tables, compressed)
         else:
@@ -39,5 +42,5 @@ def _exporter(format: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{format}")
 
 
-def _is_compressed(path: StrPath) -> bool:
-    return os.fspath(path).lower().endswith(".gz")
+def _needs_gzip(format: str, path: StrPath) -> bool:
+    return os.fspath(path).lower().endswith(".gz") and not getattr(_exporter(format), "COMPRESSES", False)

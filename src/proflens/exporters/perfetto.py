@@ -21,7 +21,9 @@ _BATCH = 10_000  # events in memory at a time
 
 
 def write(tables: Tables, stream: BinaryIO) -> None:
-    if not (tables.call_events or tables.operator_spans or tables.kernels or tables.memory_events):
+    if not any(
+        (tables.samples, tables.call_events, tables.operator_spans, tables.kernels, tables.memory_events)
+    ):
         raise ProflensError(
             "the profile has totals, but no single calls to show in Perfetto; record them with "
             "`proflens run --timeline`, or `proflens.record(timeline=True)`"

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from proflens.analysis.time.trees import self_times
 from proflens.exporters.names import frame_of
-from proflens.exporters.totals import measured_tree
+from proflens.exporters.totals import check_counted, measured_tree
 from proflens.model.figures import net_time
 from proflens.model.rows import Call
 from proflens.model.tables import Tables
@@ -23,6 +23,7 @@ class _Sums:
     time_ns: int = 0
 
     def add(self, call: Call, self_ns: int, *, is_outermost: bool) -> None:
+        assert call.count is not None
         self.calls += call.count
         self.self_ns += self_ns
         if is_outermost:
@@ -36,6 +37,7 @@ class _Sums:
 
 def write(tables: Tables, stream: BinaryIO) -> None:
     nodes = measured_tree(tables, "pstats")
+    check_counted((node.call for node in nodes), "pstats")
     functions: dict[Key, _Sums] = defaultdict(_Sums)
     callers: dict[Key, dict[Key, _Sums]] = defaultdict(lambda: defaultdict(_Sums))
     path: list[tuple[Key | None, Key]] = []  # caller and callee; timed nodes only

@@ -13,7 +13,7 @@ import msgspec
 from proflens.analysis.time.span_trees import with_span_trees
 from proflens.exporters.names import frame_of
 from proflens.exporters.timemory_tree import Data, Entry, Unit, as_json, tree
-from proflens.exporters.totals import no_calls
+from proflens.exporters.totals import check_counted, no_calls
 from proflens.model.rows import Call, Spread
 from proflens.model.tables import Tables
 
@@ -34,6 +34,7 @@ def write(tables: Tables, stream: BinaryIO) -> None:
     for call in with_span_trees(tables).calls:
         if call.process in ranks:
             by_rank[ranks[call.process]].append(call)
+    check_counted((call for calls in by_rank.values() for call in calls), "timemory")
     trees: dict[_Component, dict[int, Data]] = defaultdict(dict)
     for rank, calls in by_rank.items():
         for component, root in _roots(calls).items():
@@ -46,10 +47,13 @@ def write(tables: Tables, stream: BinaryIO) -> None:
 
 
 def _figures(call: Call) -> Iterator[tuple[str, Spread]]:
-    def total(amount: int, unit: str) -> Spread:
-        return Spread(max(call.count, 1), amount, math.nan, math.nan, math.nan, unit)
+    assert call.count is not None
+    count = call.count
 
-    if call.laps and call.laps.samples == call.count > 0 and call.time_ns is not None:
+    def total(amount: int, unit: str) -> Spread:
+        return Spread(max(count, 1), amount, math.nan, math.nan, math.nan, unit)
+
+    if call.laps and call.laps.samples == count > 0 and call.time_ns is not None:
         yield "wall_clock", msgspec.structs.replace(call.laps, sum=call.time_ns)
     elif call.time_ns is not None:  # a generator has more laps than calls
         yield "wall_clock", total(call.time_ns, "ns")

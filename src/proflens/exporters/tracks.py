@@ -1,4 +1,4 @@
-"""Single calls, operators and kernels on the tracks of their threads and streams."""
+"""Samples, single calls, operators and kernels on the tracks of their threads and streams."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from proflens.exporters.lanes import Slice, lanes_of
 from proflens.exporters.names import Frame, frame_of, text
+from proflens.exporters.sampled_slices import slices_by_thread
+from proflens.exporters.totals import rests_on_samples
 from proflens.model.nesting import Index
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
@@ -18,10 +20,22 @@ class Track(NamedTuple):
 
 
 def tracks_of(tables: Tables, process: int) -> Iterator[Track]:
-    for track in (*_of_calls(tables, process), *_of_spans(tables, process), *_of_kernels(tables, process)):
+    readers = _of_samples, _of_calls, _of_spans, _of_kernels
+    for track in (track for read in readers for track in read(tables, process)):
         for number, lane in enumerate(lanes_of(track.slices)):
             name = f"{track.name} (overlapping {number})" if number else track.name
             yield Track(text(name), lane, track.on_gpu)
+
+
+def _of_samples(tables: Tables, process: int) -> Iterator[Track]:
+    """Not beside a timeline of traced functions, which says the same exactly."""
+    has_events = any(events.process == process for events in tables.call_events)
+    if has_events and process not in rests_on_samples(tables):
+        return
+    for samples in (samples for samples in tables.samples if samples.process == process):
+        stacks = next(stacks for stacks in tables.stacks if stacks.process == process)
+        for thread, slices in slices_by_thread(stacks, samples):
+            yield Track(f"{thread} (sampled)", slices)
 
 
 def _of_calls(tables: Tables, process: int) -> Iterator[Track]:
