@@ -403,6 +403,10 @@ FLAWED_SIDE = _COMPARISONS.add(
     "Take care with {side}: {flaw}.",
     "That run was killed or failed, so its figures are too low. Record it again.",
 )
+SIDES_UNLIKE = _COMPARISONS.add(
+    "Left out, since {cause}: {figures}. Record both sides with the same --measure.",
+    "Record the baseline again, or the new side with `exact`: see [sampled runs](commands.md#sampled-runs).",
+)
 SIDES_DIFFER = _COMPARISONS.add(
     "The sides have different {what}: {before} before, and {after} after.",
     "Record both sides in the same way.",

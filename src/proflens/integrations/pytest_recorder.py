@@ -47,7 +47,7 @@ class RecordingPlugin:
         budget = item.stash.get(_BUDGET, {})
         if not budget and self._folder is None:
             return (yield)
-        recording = record().start()
+        recording = record("exact").start()  # a budget must not depend on where samples fall
         try:
             result = yield
         finally:

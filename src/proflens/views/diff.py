@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from proflens.analysis.diff import changes, totals
 from proflens.analysis.diff.changes import Change
+from proflens.analysis.diff.methods import Methods, is_sampled, methods_of
 from proflens.analysis.diff.totals import Total
 from proflens.base import notices
 from proflens.base.errors import ProflensError
@@ -37,6 +38,7 @@ class Comparison(NamedTuple):
     totals: list[Total]
     changes: list[Change]
     notices: list[str]
+    methods: Methods
 
     @property
     def failed(self) -> list[Total]:
@@ -45,18 +47,21 @@ class Comparison(NamedTuple):
 
 def compare(before: Side, after: Side, limits: dict[str, float]) -> Comparison:
     """Raises where a gate in `limits` cannot be judged."""
-    found = totals.compare_totals(before.runs, after.runs, limits)
+    methods = methods_of([*before.runs, *after.runs])
+    found = totals.compare_totals(before.runs, after.runs, limits, methods)
     if limits:
         _check_gates(before, after, found, limits)
-    rows = changes.line_changes(before.runs, after.runs)
-    readers: dict[changes.Kind, Callable[[Tables], changes.Items]] = {
-        "module": lambda run: changes.module_items(SECTIONS["modules"](run)),
-        "call": changes.call_items,
-        "operator": changes.operator_items,
-    }
-    for kind, read in readers.items():
-        rows += changes.changes(kind, list(map(read, before.runs)), list(map(read, after.runs)))
-    return Comparison(before, after, found, rows, list(_notices(before, after)))
+
+    def changed(kind: changes.Kind, read: Callable[[Tables], changes.Items]) -> list[Change]:
+        return changes.changes(kind, list(map(read, before.runs)), list(map(read, after.runs)), methods)
+
+    rows = [
+        *changes.line_changes(before.runs, after.runs, methods),
+        *changed("module", lambda run: changes.module_items(SECTIONS["modules"](run))),
+        *changes.call_changes(before.runs, after.runs, methods),
+        *changed("operator", changes.operator_items),
+    ]
+    return Comparison(before, after, found, rows, list(_notices(before, after, found, methods)), methods)
 
 
 def _check_gates(before: Side, after: Side, found: list[Total], limits: dict[str, float]) -> None:
@@ -66,6 +71,11 @@ def _check_gates(before: Side, after: Side, found: list[Total], limits: dict[str
     for gate in limits:
         gated = [total for total in found if totals.family(total.quantity) == gate]
         for total in gated or [Total(gate, None, None)]:
+            if total.is_unlike:
+                raise ProflensError(
+                    f"cannot gate on {total.quantity}: {_unlikeness(before, after)}; "
+                    "record both sides with the same --measure, such as exact"
+                )
             if total.estimate is None:
                 name = (before if total.before is None else after).name
                 remedy = _REMEDIES.get(total.quantity, "it did not use that device")
@@ -83,7 +93,19 @@ def _flaw(side: Side) -> str | None:
     return None
 
 
-def _notices(before: Side, after: Side) -> Iterator[str]:
+def _unlikeness(before: Side, after: Side) -> str:
+    for side in (before, after):
+        if len(set(map(is_sampled, side.runs))) > 1:
+            return f"only some runs in {side.name} were sampled"
+    sampled, traced = (before, after) if is_sampled(before.runs[0]) else (after, before)
+    return f"{sampled.name} was sampled and {traced.name} was traced"
+
+
+def _notices(before: Side, after: Side, found: list[Total], methods: Methods) -> Iterator[str]:
+    if methods.mixed:
+        names = (total.quantity for total in found if total.is_unlike)
+        left_out = labels.joined(*names, "the times and RAM of lines, calls and modules")
+        yield notices.SIDES_UNLIKE(cause=_unlikeness(before, after), figures=left_out)
     for side in (before, after):
         if flaw := _flaw(side):
             yield notices.FLAWED_SIDE(side=side.name, flaw=flaw)
@@ -97,7 +119,7 @@ def _notices(before: Side, after: Side) -> Iterator[str]:
         old, new = (
             ", ".join(sorted({v for run in side.runs for v in read(run)})) for side in (before, after)
         )
-        if old and new and old != new:
+        if old and new and old != new and not (what == "measures" and methods.mixed):
             yield notices.SIDES_DIFFER(what=what, before=old, after=new)
 
 
@@ -159,12 +181,17 @@ def parts(comparison: Comparison) -> Iterator[Part]:
             yield _changes_table(rows[:_ROWS])
             if more := len(rows[_ROWS:]):
                 yield Paragraph(f"... and {more:,} more: `--format json`", "faint")
+    if not comparison.methods.mixed:
+        yield from _unchanged(comparison)
+    yield from (Paragraph(notice, "warning", quotes=()) for notice in comparison.notices)
+
+
+def _unchanged(comparison: Comparison) -> Iterator[Part]:
     if not comparison.changes:
         yield Paragraph("No line, module, call or operator changed by more than noise.")
     elif functions := _unchanged_functions(comparison):
         rest = f" and {len(functions) - _ROWS:,} more" if functions[_ROWS:] else ""
         yield Paragraph(f"Unchanged: {', '.join(functions[:_ROWS])}{rest}.", "faint", quotes=())
-    yield from (Paragraph(notice, "warning", quotes=()) for notice in comparison.notices)
 
 
 def _unchanged_functions(comparison: Comparison) -> list[str]:
@@ -214,7 +241,8 @@ def _totals_table(found: list[Total]) -> Table:
             change = " to ".join(dict.fromkeys(bounds))
         figures = (_written(name, value) for value in (total.before, total.after))
         gate = total.outcome and f"{100 * (total.limit or 0):g}%: {total.outcome}"
-        cells = [name, *figures, change, estimate.verdict if estimate else "not measured", gate]
+        absence = "measured differently" if total.is_unlike else "not measured"
+        cells = [name, *figures, change, estimate.verdict if estimate else absence, gate]
         rows.append(Row(cells, "warning" if total.outcome == "failed" else "plain"))
     return Table(columns, rows).measured()
 

@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 from proflens.analysis.diff import totals
 from proflens.analysis.diff.estimates import Estimate, of_amounts, of_times
 from proflens.analysis.diff.matching import match_lines
-from proflens.analysis.merge import merged_lines
+from proflens.analysis.diff.methods import Methods, is_sampled
+from proflens.analysis.diff.unseen import all_lines, defined_functions
 from proflens.analysis.time import hotspots
 from proflens.analysis.time.trees import call_tree, self_overheads, without_library_frames
 from proflens.analysis.torch.activity import merged_operators
@@ -50,14 +51,29 @@ class Change(NamedTuple):
         return self.new or self.old or Item("")
 
 
-def line_changes(before: Sequence[Tables], after: Sequence[Tables]) -> list[Change]:
-    first_old = merged_lines(before[0])
+def line_changes(before: Sequence[Tables], after: Sequence[Tables], methods: Methods) -> list[Change]:
+    first_old = all_lines(before[0])
     old_keys = {role: [(role, "old", n) for n in range(len(rows))] for role, rows in first_old.items()}
-    first_new = merged_lines(after[0])
+    first_new = all_lines(after[0])
     new_keys = _keys(first_new, first_old, old_keys, "new")
     old = [_lines(run, first_old, old_keys, n) for n, run in enumerate(before)]
     new = [_lines(run, first_new, new_keys, n) for n, run in enumerate(after)]
-    return _without_callers(changes("line", old, new), _callees(before[0]), _callees(after[0]))
+    found = changes("line", old, new, methods)
+    if methods.sampled:
+        found = _without_mere_rises(found)
+    return _without_callers(found, _callees(before[0]), _callees(after[0]), methods)
+
+
+def _without_mere_rises(found: list[Change]) -> list[Change]:
+    """Samples decide where a run of a line ends, and with that its rise. So that needs other evidence."""
+    allocating = {id(change.item) for change in found if totals.family(change.quantity) == "allocated"}
+    return [
+        change
+        for change in found
+        if totals.family(change.quantity) != "rise"
+        or change.status != "changed"
+        or id(change.item) in allocating
+    ]
 
 
 _Lines = Mapping[Role, Sequence[Line]]
@@ -73,7 +89,7 @@ def _keys(lines: _Lines, known: _Lines, known_keys: _Keys, tag: Hashable) -> _Ke
 
 
 def _lines(run: Tables, first: _Lines, first_keys: _Keys, number: int) -> Items:
-    lines = merged_lines(run) if number else first
+    lines = all_lines(run) if number else first
     keys = _keys(lines, first, first_keys, object()) if number else first_keys
     items: Items = {}
     for role, rows in lines.items():
@@ -89,7 +105,23 @@ def _lines(run: Tables, first: _Lines, first_keys: _Keys, number: int) -> Items:
     return items
 
 
-def call_items(run: Tables) -> Items:
+def call_changes(before: Sequence[Tables], after: Sequence[Tables], methods: Methods) -> list[Change]:
+    if methods.mixed:  # only one side counted its functions' calls
+        return []
+    found = changes("call", list(map(_calls, before)), list(map(_calls, after)), methods)
+    # What a sampled side defines, but has no row of, may just have been too quick.
+    unseen = {
+        status: defined_functions(side[0])
+        for status, side in (("added", before), ("removed", after))
+        if is_sampled(side[0]) and any(change.status == status for change in found)
+    }
+    return [
+        c._replace(status="changed") if c.item.name.rpartition(".")[2] in unseen.get(c.status, ()) else c
+        for c in found
+    ]
+
+
+def _calls(run: Tables) -> Items:
     nodes = without_library_frames(call_tree(run, timeline=False))
     items: Items = {}
     owners: list[Item] = []
@@ -100,7 +132,9 @@ def call_items(run: Tables) -> Items:
             item = items.setdefault((node.role, call.kind, call.name), item)
         owners.append(item)
         sizes = {totals.on_device("allocated", device): m.allocated for device, m in call.memory.items()}
-        item.figures.update(sizes, count=call.count)
+        item.figures.update(sizes)
+        if call.count is not None:
+            item.figures["count"] += call.count
         if node.parent is not None:
             owners[node.parent].figures.subtract(sizes)
         if call.self_ns is not None:
@@ -132,10 +166,10 @@ def module_items(rows: Iterable[Mapping[str, Any]]) -> Items:
     return items
 
 
-def changes(kind: Kind, before: Sequence[Items], after: Sequence[Items]) -> list[Change]:
-    """The largest first, bytes before time. A quantity that one side did not measure is left out."""
+def changes(kind: Kind, before: Sequence[Items], after: Sequence[Items], methods: Methods) -> list[Change]:
+    """The largest first, bytes before time. What the sides did not measure alike is left out."""
     measured = [{name for item in run.values() for name in item.figures} for run in (*before, *after)]
-    quantities = sorted(set.intersection(*measured))
+    quantities = sorted(filter(methods.are_alike, set.intersection(*measured)))
     times = [name for name in quantities if name != "count" and totals.family(name) not in totals.BYTES]
     whole = max(sum(item.figures[name] for item in run.values() for name in times) for run in before)
     hiccup = _LEAST_SHARE * whole + (totals.HICCUP_NS if kind in ("line", "call") else totals.HICCUP_NS / 4)
@@ -148,11 +182,14 @@ def changes(kind: Kind, before: Sequence[Items], after: Sequence[Items]) -> list
                 for side in (before, after)
             ]
             if name in times:
-                estimate = of_times(samples[0], samples[1], hiccup)
+                error = methods.time_error(*samples) if kind in ("line", "call") else 0
+                estimate = of_times(samples[0], samples[1], hiccup, error)
             elif name == "count":
                 estimate = of_amounts(samples[0], samples[1], 0)
             else:
                 noise = totals.NOISE_BYTES + _LEAST_CHANGE * max(samples[0])
+                if name in totals.BYTES:  # on a GPU, every block is seen
+                    noise += methods.bytes_error(min(map(max, samples)))
                 estimate = of_amounts(samples[0], samples[1], noise)
             if estimate.verdict in ("worse", "better"):
                 found.append(Change(kind, _status(old, new), old, new, name, estimate))
@@ -189,7 +226,7 @@ _Callees = dict[tuple[Role, str | None], dict[str, Counter[str]]]
 def _callees(run: Tables) -> _Callees:
     measured = {(function.file, function.name) for function in run.functions}
     found: _Callees = defaultdict(lambda: defaultdict(Counter))
-    running = next((function.name for function in run.functions if not function.calls), None)
+    running = next((function.name for function in run.functions if function.calls == 0), None)
     callers: dict[int | None, str | None] = {None: running}
     for index, node in enumerate(call_tree(run, timeline=False)):
         call = node.call
@@ -202,7 +239,9 @@ def _callees(run: Tables) -> _Callees:
     return found
 
 
-def _without_callers(found: list[Change], before: _Callees, after: _Callees) -> list[Change]:
+def _without_callers(
+    found: list[Change], before: _Callees, after: _Callees, methods: Methods
+) -> list[Change]:
     """A line's memory includes its callees'. Drops the changes that other measured lines account for."""
     groups: dict[tuple[Role, str, str], list[Change]] = defaultdict(list)
     for change in found:
@@ -222,7 +261,10 @@ def _without_callers(found: list[Change], before: _Callees, after: _Callees) -> 
                     part = min(rest[n], amount, key=abs)
                     rest[n], amount = rest[n] - part, amount - part
         for change, own in zip(lines, rest, strict=True):
-            if abs(own) <= totals.NOISE_BYTES + _LEAST_CHANGE * abs(_difference(change)):
+            noise = totals.NOISE_BYTES + _LEAST_CHANGE * abs(_difference(change))
+            if quantity in totals.BYTES:
+                noise += methods.bytes_error(min(change.estimate.before, change.estimate.after))
+            if abs(own) <= noise:
                 inherited.add((id(change.item), quantity.partition(":")[2]))
     return [
         change

@@ -34,8 +34,11 @@ def of_amounts(before: Sequence[int], after: Sequence[int], noise: float) -> Est
     return Estimate(old, new, low, high, verdict)
 
 
-def of_times(before: Sequence[int], after: Sequence[int], hiccup: float) -> Estimate:
-    """Noise is a factor on a whole run, plus a `hiccup` that can fall on any part, however short."""
+def of_times(before: Sequence[int], after: Sequence[int], hiccup: float, error: float = 0) -> Estimate:
+    """Noise is a factor on a whole run, plus a `hiccup` that can fall on any part, however short.
+
+    `error` is that of sampling.
+    """
     old, new = round(fmean(before)), round(fmean(after))
     if list(before) == list(after):
         return Estimate(old, new, 0, 0, "same")
@@ -46,7 +49,7 @@ def of_times(before: Sequence[int], after: Sequence[int], hiccup: float) -> Esti
     repeats = min(len(before), len(after))
     if repeats == 1:
         factor = max(factor, _SINGLE_RUN_FACTOR)
-    slack = hiccup / repeats
+    slack = hiccup / repeats + error
     low, high = max(new - slack, 0) / factor - old, (new + slack) * factor - old
     verdict: Verdict = "same" if max(-low, high) <= _SAME_TIME * old else "cannot tell"
     if low > 0 or high < 0:

@@ -8,6 +8,7 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from proflens.analysis.diff.estimates import Estimate, of_amounts, of_times
+from proflens.analysis.diff.methods import Methods
 from proflens.analysis.memory.peaks import highest_peaks
 from proflens.analysis.torch.activity import merged_steps
 from proflens.base.errors import ProflensError
@@ -29,9 +30,14 @@ class Total(NamedTuple):
     quantity: str  # one of GATES; memory on a GPU is `peak:cuda:0`
     before: int | None
     after: int | None
-    estimate: Estimate | None = None  # None unless both sides measured it
+    estimate: Estimate | None = None  # None unless both sides measured it, and alike
     base: int = 0  # what percentages are of
     limit: float | None = None
+
+    @property
+    def is_unlike(self) -> bool:
+        """Both sides measured it, but in ways that cannot be compared."""
+        return self.estimate is None and None not in (self.before, self.after)
 
     @property
     def outcome(self) -> Outcome | None:
@@ -67,19 +73,20 @@ def parse_limits(texts: Sequence[str]) -> dict[str, float]:
 
 
 def compare_totals(
-    before: Sequence[Tables], after: Sequence[Tables], limits: dict[str, float]
+    before: Sequence[Tables], after: Sequence[Tables], limits: dict[str, float], methods: Methods
 ) -> list[Total]:
     sides = [[run_figures(run) for run in side] for side in (before, after)]
     names = dict.fromkeys(name for side in sides for run in side for name in run)
     totals = []
     for name in sorted(names, key=lambda name: GATES.index(family(name))):
         old, new = ([run[name] for run in side] if all(name in run for run in side) else [] for side in sides)
-        if not (old and new):
+        if not (old and new and methods.are_alike(name)):
             then, now = (round(median(side)) if side else None for side in (old, new))
             totals.append(Total(name, then, now))
             continue
         if family(name) in BYTES:
-            estimate = of_amounts(old, new, NOISE_BYTES + _NOISE_SHARE * max(old))
+            noise = NOISE_BYTES + _NOISE_SHARE * max(old)
+            estimate = of_amounts(old, new, noise + (methods.total_step_bytes if name in BYTES else 0))
         else:
             steps = max(sum(row.count for row in before[0].steps), 1) if name == "step_time" else 1
             estimate = of_times(old, new, HICCUP_NS / steps)
