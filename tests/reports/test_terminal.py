@@ -3,10 +3,11 @@ import io
 import re
 
 import pytest
-from handmade import FILE, MIB, MS, built, call, job, line, ram, report, row_with, together
+from handmade import FILE, MIB, MS, built, call, job, line, ram, report, row_with, spread, together
 from rich.cells import cell_len
 
 from proflens.model import rows
+from proflens.model.activity import Steps
 from proflens.model.tables import Tables
 from proflens.reporters import write_report
 from proflens.views import VIEWS, findings
@@ -19,14 +20,18 @@ def plain_environment(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+def prose(tables, view="summary"):
+    return " ".join(report(tables, view).split())
+
+
 def test_it_opens_with_the_line_that_does_the_work_and_not_its_callers():
     hottest = report(job()).partition("Hottest lines")[2].partition("RAM peaks")[0]
     assert re.findall(r"([\d.]+%) .* (job.py:\d+) ", hottest) == [
-        ("60.0%", "job.py:7"),
-        ("20.0%", "job.py:5"),
-        ("10.0%", "job.py:12"),
+        ("66.7%", "job.py:7"),
+        ("22.2%", "job.py:5"),
+        ("11.1%", "job.py:12"),
     ]
-    assert "Imports took another 100 ms (10.0%)" in hottest
+    assert "Imports took another 100 ms (10.0% of the time)" in hottest
 
 
 def test_the_peak_comes_with_its_line_and_largest_blocks():
@@ -36,8 +41,8 @@ def test_the_peak_comes_with_its_line_and_largest_blocks():
 
 def test_time_and_memory_stand_beside_the_source_net_of_overhead():
     text = report(job(), "lines")
-    assert row_with(text, "padded = ").startswith("5 1 200 ms 200 ms 25.0% 128 MiB +128 MiB")
-    assert row_with(text, "for weight").startswith("6 11 0 ns 0 ns 0.0%")
+    assert row_with(text, "padded = ").startswith("5 1 200 ms 25.0% 128 MiB +128 MiB")
+    assert row_with(text, "for weight").startswith("6 11 ~0 ns 700 ms 0.0%")
 
 
 def test_an_overhead_estimate_above_the_time_gives_zero():
@@ -45,9 +50,62 @@ def test_an_overhead_estimate_above_the_time_gives_zero():
     assert row_with(report(tables, "lines"), "padded") == "5 1 0 ns 0 ns 0.0% padded = np.pad(grid, 1)"
 
 
+def spin_and_sleep(overhead_ms, *more):
+    """A spin of 600 ms with that estimate of overhead, and a sleep of 100 ms."""
+    overhead = {"overhead_ns": overhead_ms * MS}
+    return built(
+        rows.Function(
+            process=0, file=FILE, name="f", first_line=4, last_line=8, calls=1, time_ns=700 * MS, **overhead
+        ),
+        line(5, "f", 4, time_ns=600 * MS, self_ns=600 * MS, self_overhead_ns=overhead_ms * MS, **overhead),
+        line(8, "f", 4, time_ns=100 * MS, self_ns=100 * MS),
+        call(1, None, "f", time_ns=700 * MS, self_ns=0, **overhead),
+        call(
+            2,
+            1,
+            "spin",
+            count=3,
+            time_ns=600 * MS,
+            self_ns=600 * MS,
+            laps=spread(MS, MS, 598 * MS),
+            **overhead,
+        ),
+        call(3, 1, "nap", time_ns=100 * MS, self_ns=100 * MS),
+        *more,
+        rank=0,
+        wall_ns=700 * MS,
+        **overhead,
+    )
+
+
+@pytest.mark.parametrize("view", ["summary", "lines", "calls"])
+def test_a_time_with_much_overhead_is_marked_and_shown_as_measured(view):
+    assert "~77.0 ms 600 ms" in prose(spin_and_sleep(523), view)
+    assert "~ marks a time" in prose(spin_and_sleep(523), view)
+    assert not re.search("~|Measured", report(spin_and_sleep(100), view))
+
+
+def test_no_call_is_longer_than_its_total(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    row = row_with(report(spin_and_sleep(523), "calls"), "spin")
+    assert row == "spin 3 ~77.0 ms 600 ms 77.0 ms 43.5% 0 ns 77.0 ms 77.0 ms"
+
+
+def test_too_high_an_estimate_takes_nothing_from_a_sleep_beside_it():
+    tables = spin_and_sleep(900)
+    assert "f 1 ~100 ms 700 ms" in prose(tables, "calls")
+    assert "(~100 ms in 1 call, measured 700 ms)" in prose(tables, "lines")
+    assert "Measured 0 ~100 ms 700 ms" in prose(tables, "ranks")
+
+
+def test_the_header_says_which_times_include_the_overhead():
+    steps = Steps(process=0, count=1, time_ns=700 * MS, split={"input": 0, "other": 700 * MS})
+    assert "100 ms of overhead; the times of steps include it." in prose(spin_and_sleep(100, steps))
+
+
 def test_a_run_that_is_mostly_imports_says_so():
     tables = built(line(1, "<module>", 1, time_ns=900 * MS), line(16, "<module>", 1, time_ns=100 * MS))
-    assert "Most of the run was imports: 900 ms (90.0%)" in report(tables)
+    assert "Imports took another 900 ms (90.0% of the time)" in report(tables)
 
 
 def test_an_import_inside_a_library_call_is_named():
@@ -58,7 +116,7 @@ def test_an_import_inside_a_library_call_is_named():
         call(3, 1, "Adam", library=True, time_ns=400 * MS),
         call(4, 3, "import lazy", time_ns=300 * MS),
     )
-    assert "300 ms in main was a one-time `import lazy` by a library." in report(tables)
+    assert "300 ms (30.0% of the time), led by `import lazy` under job.py:12." in prose(tables)
 
 
 def test_a_librarys_import_module_is_named_and_summed_over_ranks():
@@ -72,13 +130,17 @@ def test_a_librarys_import_module_is_named_and_summed_over_ranks():
             rank=number,
         )
 
-    assert "600 ms in main was a one-time `import lazy`" in report(together(rank(0), rank(1)))
+    assert "600 ms (30.0% of the time), led by `import lazy`" in prose(together(rank(0), rank(1)))
 
 
 @pytest.mark.parametrize(
-    ("source", "named"), [("from lazy import Trainer", False), ("kind = lazy.Trainer", True)]
+    ("source", "told"),
+    [
+        ("from lazy import Net", "400 ms (40.0% of the time), led by `from lazy import Net` in job.py:1."),
+        ("kind = lazy.Trainer", "380 ms (38.0% of the time), led by `import lazy.trainer` under job.py:1."),
+    ],
 )
-def test_a_lazy_packages_import_is_told_once(source, named):
+def test_a_lazy_packages_import_is_told_once(source, told):
     tables = built(
         line(1, "<module>", 1, time_ns=400 * MS, source=source),
         line(16, "<module>", 1, time_ns=600 * MS),
@@ -86,8 +148,7 @@ def test_a_lazy_packages_import_is_told_once(source, named):
         call(2, 1, "LazyModule.__getattr__", library=True, time_ns=390 * MS),
         call(3, 2, "import lazy.trainer", time_ns=380 * MS),
     )
-    text = report(tables)
-    assert ("one-time" in text, "Imports took" in text) == (named, not named)
+    assert told in prose(tables)
 
 
 def test_compiling_is_named_and_is_no_hot_line():
@@ -99,7 +160,7 @@ def test_compiling_is_named_and_is_no_hot_line():
         call(2, 1, "OptimizedModule.__call__", library=True, time_ns=850 * MS),
         call(3, 2, "CatchErrorsWrapper.__call__", time_ns=840 * MS, **dynamo),
     )
-    assert "840 ms (84.0%) was `torch.compile` compiling." in report(tables)
+    assert "`torch.compile` took another 840 ms (84.0% of the time)" in report(tables)
     assert [finding.line for finding in findings.ranked(tables) if finding.kind == "hot_line"] == [13]
     assert "CatchErrorsWrapper.__call__" in report(tables, "calls")
 

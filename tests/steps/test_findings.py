@@ -1,6 +1,7 @@
 import handmade
 import pytest
 from handmade import MS, call, line
+from handmade_samples import Seen, sampled
 from running import killed_once
 
 from proflens.model import rows
@@ -47,6 +48,35 @@ def test_the_straggler_is_the_rank_that_does_not_wait(stepped):
 def test_a_slow_start_does_not_take_the_blame(start_up):
     job = handmade.together(rank(0, 100, 1510), rank(1, 1600, 10, start_up=start_up))
     assert of_kind(job, "straggler")[0].line == 2
+
+
+def test_a_sampled_slow_start_does_not_take_the_blame():
+    def sampled_rank(number, start_up, loading, waiting):
+        split = {"communication": waiting * MS, "other": loading * MS}
+        steps = Steps(process=0, count=20, time_ns=sum(split.values()), split=split)
+        wait = call(
+            9, None, "c10d::Work::wait", kind="native", file=handmade.FILE, line=7, time_ns=waiting * MS
+        )
+        seen = (
+            Seen([12], start_up),
+            Seen([5], loading, start_ms=9000),
+            Seen([7], waiting, "lock", start_ms=9000),
+        )
+        return sampled(*seen, more=[steps, wait], rank=number, waiting_ns=waiting * MS)
+
+    job = handmade.together(sampled_rank(0, 10, 100, 1510), sampled_rank(1, 9000, 1600, 10))
+    assert [(finding.rank, finding.line) for finding in of_kind(job, "straggler")] == [(1, 5)]
+
+
+def test_input_bound_names_the_line_that_ran_under_the_loader():
+    """Line 5 is slower in all, and in the same function, but not while it loads."""
+    steps = Steps(process=0, count=10, time_ns=4000 * MS, split={"input": 1000 * MS, "other": 3000 * MS})
+    loading = [16, "_MapDatasetFetcher.fetch"]
+    tables = sampled(
+        Seen([*loading, 7, "decode"], 900), Seen([*loading, 5], 100), Seen([16, 5], 3000), more=[steps]
+    )
+    (finding,) = of_kind(tables, "input_bound")
+    assert finding.message.endswith("90.0% of loading is in smooth (job.py:7).")
 
 
 def test_a_straggler_is_found_where_every_rank_waits_long():

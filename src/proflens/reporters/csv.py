@@ -8,17 +8,16 @@ from proflens.model.tables import Tables
 from proflens.reporters.escaping import encoding_of, visible
 from proflens.views import View
 from proflens.views.parts import Paragraph
-from proflens.views.records import flattened
+from proflens.views.records import flat_rows
 
 _FORMULA = ("=", "+", "-", "@")  # what a spreadsheet would run
 
 
 def write(tables: Tables, view: View, stream: TextIO) -> None:
-    rows = [dict(flattened(record)) for record in view.records(tables)]
+    names, rows = flat_rows(view.records(tables))
     if not rows:  # the view's paragraphs say why
         paragraphs = (part for part in view.parts(tables) if isinstance(part, Paragraph))
-        rows = [{"notice": part.text} for part in paragraphs if part.tone != "faint"]
-    names = list(dict.fromkeys(name for row in rows for name in row))
+        names, rows = flat_rows({"notice": part.text} for part in paragraphs if part.tone != "faint")
     encoding = encoding_of(stream)
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(_cell(name, encoding) for name in names)

@@ -12,7 +12,7 @@ from proflens.model.spans import Spans
 from proflens.model.streams import ABSENT, Column
 from proflens.model.tables import Tables
 from proflens.views import document, memory
-from proflens.views.records import Record, flattened, origins, record
+from proflens.views.records import Record, flat_rows, origins, record
 
 # Rows of the JSON report, or the columns of one process and device at a time.
 Piece = list[Record] | dict[str, Any]
@@ -36,8 +36,7 @@ def data_frame(tables: Tables, table: str) -> Any:
 def _frame(pandas: Any, piece: Piece) -> Any:
     """Integers stay integers where some are missing: a float cannot hold a time since 1970."""
     if isinstance(piece, list):
-        flat = [dict(flattened(row)) for row in piece]
-        names = dict.fromkeys(name for row in flat for name in row)
+        names, flat = flat_rows(piece)
         cells = {name: pandas.Series([row.get(name) for row in flat], dtype=object) for name in names}
         return pandas.DataFrame(cells).convert_dtypes()
     return pandas.DataFrame(

@@ -4,6 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from proflens.analysis.memory.peaks import highest_peaks
+from proflens.analysis.time.hotspots import overheads
+from proflens.analysis.time.stacks import is_sampled
+from proflens.model.figures import total
+from proflens.model.rows import Process
 from proflens.model.tables import Tables
 from proflens.recorder import measures
 from proflens.views.parts import Heading, Paragraph, Part
@@ -12,6 +16,7 @@ from proflens.wording import endings, labels, units
 
 _UNFINISHED = 4  # processes that are named one by one
 _COMMAND = 100  # characters
+_SHORT_RUN = 200  # samples
 
 
 def in_brief(tables: Tables) -> str:
@@ -45,18 +50,44 @@ def opening(tables: Tables) -> Iterator[Part]:
         rss = max((process.peak_rss or 0 for process in tables.processes), default=0)
         facts = labels.joined(
             None if longest.wall_ns is None else f"{units.duration(longest.wall_ns)} in all",
+            _cpu_use(tables, longest),
             _processes(tables),
             f"peak RSS {units.size(rss)}" if rss else None,
         )
-        if longest.overhead_ns:
-            facts += f". Times are net of {units.duration(longest.overhead_ns)} of overhead"
-        if facts:
-            yield Paragraph(f"{facts}.", "faint")
+        if sentences := " ".join(filter(None, [facts and f"{facts}.", _method(tables, longest)])):
+            yield Paragraph(sentences, "faint")
     yield from _unfinished(tables)
     # Nothing of these was lost, but their figures are those of a shorter run.
     stopped = [p for p in mains if p.complete and p.ending not in (None, "exec", "outlived")]
     for process in [p for p in stopped if p.ending != "exit" or p.last_file][:_UNFINISHED]:
         yield Paragraph(endings.unfinished(tables, process), "warning", quotes=())
+
+
+def _cpu_use(tables: Tables, longest: Process) -> str | None:
+    cpu_ns = total(process.cpu_ns for process in tables.processes)
+    if cpu_ns is None:
+        return None
+    phrase = f"{units.duration(cpu_ns)} of CPU time"
+    if not (longest.wall_ns and longest.cores):
+        return phrase
+    busy = cpu_ns / longest.wall_ns
+    if len(tables.processes) == 1:
+        return f"{phrase} ({busy:.1f} of {units.counted(longest.cores, 'core')})"
+    return f"{phrase} ({busy:.1f} cores; a process may use {longest.cores:,})"
+
+
+def _method(tables: Tables, longest: Process) -> str | None:
+    """How the times came about."""
+    if is_sampled(tables):
+        samples = max(process.samples or 0 for process in tables.processes)
+        if samples >= _SHORT_RUN:
+            return f"Sampled {samples:,} times."
+        return f"Sampled only {units.counted(samples, 'time')}: the `exact` measure suits so short a run."
+    if not (overhead_ns := overheads(tables)[longest.id]):
+        return None
+    sentence = f"Lines and calls are net of an estimated {units.duration(overhead_ns)} of overhead"
+    gross = [name for name in ("steps", "modules") if getattr(tables, name)]
+    return f"{sentence}; the times of {' and '.join(gross)} include it." if gross else f"{sentence}."
 
 
 def _unfinished(tables: Tables) -> Iterator[Part]:

@@ -23,6 +23,10 @@ _WRITERS: dict[Kind, Callable[[Any], str]] = {
 }
 
 
+class Rough(int):
+    """A cell whose figure may be far off. It is written with a mark."""
+
+
 @dataclass(frozen=True)
 class Heading:
     text: str
@@ -55,7 +59,8 @@ class Column:
         return self.kind in _WRITERS
 
     def write(self, value: Any) -> str:
-        return "" if value is None else _WRITERS.get(self.kind, str)(value)
+        text = "" if value is None else _WRITERS.get(self.kind, str)(value)
+        return f"~{text}" if isinstance(value, Rough) else text
 
 
 @dataclass(frozen=True)

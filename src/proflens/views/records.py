@@ -1,20 +1,24 @@
 """Unrounded rows of plain values, for JSON and CSV."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct, structs
 
 from proflens.analysis.memory.peaks import blocks_at, highest_peaks, memory_split, uncounted
-from proflens.analysis.merge import merged_functions, merged_lines
+from proflens.analysis.merge import merged_functions
+from proflens.analysis.time.libraries import Inside, libraries_of
 from proflens.analysis.time.states import scaled
 from proflens.analysis.time.trees import Node, call_tree
+from proflens.analysis.time.work import work_of
 from proflens.model.figures import deviation, mean, overall
-from proflens.model.rows import Memory, Spread
+from proflens.model.rows import ROLES, Line, Memory, Spread
 from proflens.model.tables import Tables
 
 Record = dict[str, Any]
+
+_FUNCTIONS = 10  # of each kind, under one line
 
 
 def record(row: Struct, *left_out: str) -> Record:
@@ -31,10 +35,18 @@ def record(row: Struct, *left_out: str) -> Record:
     return fields
 
 
-def flattened(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat_rows(records: Iterable[Record]) -> tuple[list[str], list[Record]]:
+    """The columns and the rows. A key that is nested in some rows gets no column for its nulls."""
+    rows = [dict(_flattened(record)) for record in records]
+    names = dict.fromkeys(name for row in rows for name in row)
+    nested = {name.partition(".")[0] for name in names if "." in name}
+    return [name for name in names if name not in nested], rows
+
+
+def _flattened(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if isinstance(value, dict):
-            yield from flattened(value, f"{prefix}{name}.")
+            yield from _flattened(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
 
@@ -57,11 +69,27 @@ def functions(tables: Tables) -> list[Record]:
 
 
 def lines(tables: Tables) -> list[Record]:
+    work, libraries = work_of(tables), libraries_of(tables)
     return [
-        {"role": role, **record(row), "states": scaled(row.states, row.self_ns)}
-        for role, rows in merged_lines(tables).items()
-        for row in rows
+        {"role": role, **_line(row, libraries[role].inside((row.file, row.line)))}
+        for role in ROLES
+        if role in work
+        for row in work[role].lines
     ]
+
+
+def _line(line: Line, inside: Inside | None) -> Record:
+    fields = {**record(line), "states": scaled(line.states, line.self_ns)}
+    if inside is None:
+        return fields | {"library_functions": None, "native_functions": None}
+    busiest = [function for function in inside.functions[:_FUNCTIONS] if function.self_ns]
+    return fields | {
+        "library_functions": [
+            {"name": frame.name, "file": frame.file, "line": frame.first_line, "time_ns": ns, "self_ns": own}
+            for frame, ns, own in dict.fromkeys(filter(None, [*busiest, inside.innermost()]))
+        ],
+        "native_functions": [function._asdict() for function in inside.native[:_FUNCTIONS]],
+    }
 
 
 def calls(tables: Tables) -> list[Record]:

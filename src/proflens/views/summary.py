@@ -8,7 +8,7 @@ from proflens.views import findings, overview
 from proflens.views.memory import allocator, failures, peaks
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
-from proflens.views.time import calls, hot_functions, hot_lines, lines
+from proflens.views.time import calls, hot_functions, hot_lines, lines, marks
 from proflens.views.torch import activity, modules
 
 _TREE_ROWS = 30
@@ -52,7 +52,7 @@ def parts(tables: Tables) -> Iterator[Part]:
         yield from modules.parts(tables)
         return
     yield from overview.opening(tables)
-    body = [part for section in SECTIONS for part in section(tables)]
+    body = list(marks.explained(tables, (part for section in SECTIONS for part in section(tables))))
     yield from body or (Heading("Nothing was measured"), Paragraph(lines.NO_LINES))
     needs = {
         "lines": "lines",

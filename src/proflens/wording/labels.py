@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from proflens.model.rows import Call, Process, Role
 from proflens.model.tables import Tables
@@ -10,6 +11,8 @@ from proflens.wording import units
 
 # What `quoted` writes, and no stray backtick of a name beside it. web/src/text.tsx has the same.
 _ANY_QUOTE = r"`[^`\s](?:[^`]*[^`\s])?`|(``+) .+? \1"
+_BUILD_TAGS = re.compile(r"\.cpython-[^.]+|\.abi3|-[0-9a-f]{8}\b")  # what Python and auditwheel add to a name
+_NAMED_SHARE = 0.1
 
 
 def place(file: str | None, line: int | None) -> str | None:
@@ -22,6 +25,25 @@ def function_name(qualified: str) -> str:
 
 def call_name(call: Call) -> str:
     return function_name(call.name) if call.kind == "function" else call.name
+
+
+def native_name(library: str, functions: Sequence[tuple[str | None, int]]) -> str:
+    """A shared library, and those of its functions that take a good part of its time."""
+    times: Counter[str] = Counter()
+    for symbol, ns in functions:
+        if symbol:
+            times[_symbol_name(symbol)] += ns
+    least = _NAMED_SHARE * sum(ns for _, ns in functions)
+    names = ", ".join(name for name, ns in times.most_common(2) if ns >= least)
+    return _BUILD_TAGS.sub("", os.path.basename(library)) + (f": {names}" if names else "")
+
+
+def _symbol_name(symbol: str) -> str:
+    """Without the return type, the template arguments and the parameters of a C++ function."""
+    name, found = symbol.replace("(anonymous namespace)::", ""), 1
+    while found:
+        name, found = re.subn(r"<[^<>]*>|\([^()]*\)( const)?|\{[^{}]*\}(::)?| ?\[[^][]*\]", "", name)
+    return name.rpartition(" ")[2] or symbol
 
 
 def call_kind(call: Call) -> str:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple, TypeVar
 
-from proflens.analysis.time.hotspots import self_time
-from proflens.model.figures import net, net_time, total
+from proflens.analysis.time.hotspots import overheads, self_time
+from proflens.analysis.time.stacks import Place
+from proflens.model.figures import net_time, total
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
 
-Place = tuple[str, int]
 ByRank = dict[int, int]
 _WAITS = ("MPI_", "c10d::")  # the native calls that block until other ranks are ready
 _Key = TypeVar("_Key", bound=Hashable)
@@ -50,7 +50,7 @@ def ranks_of(tables: Tables) -> list[Rank]:
 
     found = []
     for rank, own in sorted(processes.items()):
-        time = total(net(p.wall_ns, p.overhead_ns) for p in own)
+        time = total(p.wall_ns and p.wall_ns - overheads(tables)[p.id] for p in own)
         waiting = total([*waits[rank], *(p.waiting_ns for p in own)])
         working = None
         if time is not None and waiting is not None:
@@ -61,13 +61,19 @@ def ranks_of(tables: Tables) -> list[Rank]:
     return found
 
 
+def rank_waits(tables: Tables) -> dict[tuple[int, str, int], int]:
+    """By process, file and line, the time that was spent blocked in communication."""
+    ranked = _ranked(tables)
+    waits: dict[tuple[int, str, int], int] = defaultdict(int)
+    for call in tables.calls:
+        if call.kind == "native" and call.name.startswith(_WAITS) and call.process in ranked:
+            waits[call.process, call.file or "", call.line or 0] += call.time_ns or 0
+    return dict(waits)
+
+
 def line_times(tables: Tables) -> tuple[dict[Place, ByRank], dict[Place, ByRank]]:
     """The working and the waiting time of each line, outside other measured lines."""
-    ranked = _ranked(tables)
-    in_communication: dict[tuple[int, str | None, int | None], int] = defaultdict(int)
-    for call in tables.calls:
-        if call.kind == "native" and call.name.startswith(_WAITS):
-            in_communication[call.process, call.file, call.line] += call.time_ns or 0
+    ranked, in_communication = _ranked(tables), rank_waits(tables)
     working: dict[Place, ByRank] = {}
     waiting: dict[Place, ByRank] = {}
     for line in tables.lines:

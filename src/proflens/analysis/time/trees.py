@@ -1,6 +1,6 @@
 """Call trees, merged over the processes of a role. Nothing here recurses, so a tree may be of any depth."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from msgspec import Struct, structs
@@ -37,6 +37,7 @@ class _Branch(Struct, gc=False):
     start_ns: int | None = None
     folded: int = 0
     folded_self_ns: int = 0
+    folded_states: Counter[str] | None = None
 
 
 class _Forest:
@@ -73,7 +74,8 @@ class _Forest:
             branch = branches[index]
             call = combined(branch.calls)
             if branch.folded_self_ns and call.self_ns is not None:
-                call = structs.replace(call, self_ns=call.self_ns + branch.folded_self_ns)
+                states = dict(Counter(call.states) + (branch.folded_states or Counter()))
+                call = structs.replace(call, self_ns=call.self_ns + branch.folded_self_ns, states=states)
             pending.extend((child, len(nodes), depth + 1) for child in reversed(children.get(index, ())))
             nodes.append(Node(parent, depth, branch.role, call, branch.start_ns, branch.folded))
         return nodes
@@ -131,8 +133,12 @@ def folded(nodes: Sequence[Node], hidden: Callable[[Node], bool]) -> list[Node]:
             branch = _Branch(node.role, [node.call], parent, start_ns=node.start_ns)
             placed[index] = forest.add(branch, merge=node.start_ns is None)
         elif parent is not None:
-            forest.branches[parent].folded += 1
-            forest.branches[parent].folded_self_ns += node.call.self_ns or 0
+            branch = forest.branches[parent]
+            branch.folded += 1
+            branch.folded_self_ns += node.call.self_ns or 0
+            if node.call.states:
+                branch.folded_states = branch.folded_states or Counter()
+                branch.folded_states.update(node.call.states)
     return forest.nodes()
 
 
@@ -158,7 +164,7 @@ def outline(nodes: Sequence[Node]) -> list[Node]:
         if call.is_import or call.is_compilation:
             shown = times[index] >= _IMPORT_SHARE * whole
         else:
-            is_stage = _STAGE_SHARE * whole <= times[index] < _PASSES_ON * above and _is_public(call)
+            is_stage = _STAGE_SHARE * whole <= times[index] < _PASSES_ON * above and is_public(call.name)
             shown = is_stage or not call.library
         if not shown:
             hidden.add(id(node))
@@ -171,10 +177,10 @@ def _is_in_library(nodes: Sequence[Node], node: Node) -> bool:
     return inside and node.call.kind != "range" and node.call.name != OVERFLOW
 
 
-def _is_public(call: Call) -> bool:
+def is_public(qualified: str) -> bool:
     """Helpers and decorators' wrappers have names that mean nothing to a library's user."""
-    name = call.name.rpartition(".")[2]
-    return "<" not in call.name and (name.endswith("__") or not name.startswith("_"))
+    name = qualified.rpartition(".")[2]
+    return "<" not in qualified and (name.endswith("__") or not name.startswith("_"))
 
 
 def by_thread(nodes: Sequence[Node]) -> dict[Thread, list[int]]:
@@ -222,6 +228,19 @@ def self_times(nodes: Sequence[Node]) -> list[int | None]:
         own = net(node.call.self_ns, overhead)
         found.append(own and min(own, net_time(node.call) or 0))
     return found
+
+
+def total_times(nodes: Sequence[Node]) -> list[int | None]:
+    """Net of overhead, and never below the children's: too high an estimate must not eat their time."""
+    totals = [net_time(node.call) for node in nodes]
+    below = [0] * len(nodes)
+    for index in reversed(range(len(nodes))):
+        node = nodes[index]
+        if (ns := totals[index]) is not None:
+            totals[index] = ns = max(ns, min(below[index], node.call.time_ns or 0))
+            if node.parent is not None:
+                below[node.parent] += ns
+    return totals
 
 
 def time_weights(nodes: Sequence[Node]) -> list[int]:

@@ -1,54 +1,110 @@
-"""The lines that take most of the time. Imports, and waits for workers or other ranks, are not their work."""
+"""The lines that have most of the work, and what takes it inside them."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from proflens.analysis.merge import merged_lines
-from proflens.analysis.time import hotspots
-from proflens.analysis.time.causes import borrowed_time
-from proflens.analysis.time.ranks import line_times
+from proflens.analysis.time.hotspots import work_time
+from proflens.analysis.time.libraries import Inside, LibraryFunction, by_library, libraries_of
+from proflens.analysis.time.precision import FEW_SAMPLES, has_large_overhead
+from proflens.analysis.time.states import dominant
+from proflens.analysis.time.work import Work, work_of
 from proflens.model.findings import Finding
 from proflens.model.rows import Line
 from proflens.model.tables import Tables
-from proflens.wording import labels, units
+from proflens.wording import labels, states, units
 
 _HOT_SHARE = 0.1  # of the work, from which a line is a finding
+_LEAST_SHARE = 0.01  # of its processes' time
 _MOST = 3
+_NAMED_SHARE = 0.2  # of the line, from which a function that has less than half of it is named
 _MANY_HITS = 10_000
 _QUICK_HIT_NS = 5_000
 
+_ADVICE = {
+    "python": "Do less in Python here: cache results, move work out of the loop, or work on whole arrays.",
+    "native": "Tuning the Python will not help: call it less often, on less data, or with a cheaper method.",
+    "gc": "Make fewer containers here, or call `gc.freeze()` once the long-lived data is loaded.",
+    "gil": "Threads take turns to run Python: use processes, or code that releases the GIL.",
+    "lock": "Look at the thread that it waits for, or hold the lock for less time.",
+    "io": "Transfer less, batch the requests, or overlap them with other work.",
+    "sleep": "Shorten the sleep, or wait for the event itself in place of polling.",
+    "gpu": "The kernels that were queued before it take this time; the `gpu_time` measure gives their lines.",
+    "descheduled": "More threads or processes are ready than there are cores: run fewer, or get more cores.",
+}
+
 
 def find(tables: Tables) -> Iterator[Finding]:
-    not_work: Counter[tuple[str, str, int]] = Counter()
-    for (process, file, number), ns in borrowed_time(tables).items():
-        not_work[tables.process(process).role, file, number] += ns
-    for place, by_rank in line_times(tables)[1].items():
-        not_work["main", *place] += sum(by_rank.values())
-    for role, rows in merged_lines(tables).items():
-        whole = hotspots.whole_time(tables, role, rows)
-        work = [
-            (max(hotspots.self_time(line) - not_work[role, line.file, line.line], 0), line)
-            for line in rows
-            if line.hits != 0 and not hotspots.is_import(line)
-        ]
-        least = max(_HOT_SHARE * sum(ns for ns, _ in work), 0.01 * whole, 1)
-        of = "the run" if role == "main" else f"the {role}s' time"
-        for ns, line in sorted(work, key=lambda pair: -pair[0])[:_MOST]:
-            if ns >= least:
-                yield Finding(
-                    kind="hot_line",
-                    message=f"{labels.place(line.file, line.line)} takes {units.duration(ns)}, "
-                    f"{units.share(ns / whole)} of {of}.",
-                    advice=_advice(line, ns),
-                    file=line.file,
-                    line=line.line,
-                    gain=ns / whole,
-                    alarm=False,
-                    time_ns=ns,
-                )
+    for role, work in work_of(tables).items():
+        least = max(_HOT_SHARE * work.work_ns, _LEAST_SHARE * work.time_ns)
+        for line in work.hottest()[:_MOST]:
+            if work_time(line) >= least:
+                yield _finding(line, work, libraries_of(tables)[role].inside((line.file, line.line)))
 
 
-def _advice(line: Line, ns: int) -> str:
-    if line.hits and line.hits >= _MANY_HITS and ns / line.hits <= _QUICK_HIT_NS:
-        return f"Each hit takes only {units.duration(ns / line.hits)}: run it less often, or on whole arrays."
-    return "`--view calls` shows what it calls; `--include PACKAGE` measures a library's lines too."
+def _finding(line: Line, work: Work, inside: Inside | None) -> Finding:
+    ns = work_time(line)
+    whose = "the" if work.role == "main" else f"the {work.role}s'"
+    message = labels.joined(
+        f"{labels.place(line.file, line.line)} takes {units.duration(ns)}",
+        f"{units.share(ns / work.work_ns)} of {whose} work",
+        f"in {units.counted(line.hits, 'hit')}" if line.hits else None,
+        _activity(inside) if inside else None,
+    )
+    named = _functions(inside) if inside else []
+    sentences = [f"{message}.", *(_within(inside, named) if inside else ()), *_caveats(line, inside)]
+    return Finding(
+        kind="hot_line",
+        message=" ".join(sentences),
+        quotes=tuple(labels.function_name(function.frame.name) for function in named),
+        advice=_advice(line, inside),
+        file=line.file,
+        line=line.line,
+        gain=ns / work.run_ns,
+        alarm=False,
+        time_ns=ns,
+    )
+
+
+def _activity(inside: Inside) -> str:
+    state = dominant(inside.states)
+    share = inside.states[state] / inside.time_ns
+    return f"{'mostly' if share > 0.5 else f'{share:.0%} of it'} {states.ACTIVITIES[state]}"
+
+
+def _functions(inside: Inside) -> list[LibraryFunction]:
+    """The innermost that has most of the time, and the one that takes most by itself."""
+    busiest = [found for found in inside.functions[:1] if found.self_ns >= _NAMED_SHARE * inside.time_ns]
+    return list(dict.fromkeys(filter(None, [inside.innermost(), *busiest])))
+
+
+def _within(inside: Inside, functions: list[LibraryFunction]) -> Iterator[str]:
+    parts = []
+    for frame, ns, _ in functions:
+        name = labels.quoted(labels.function_name(frame.name))
+        parts.append((ns, f"{name} ({labels.place(frame.file, None)})"))
+    for group in by_library(inside.native)[:1]:
+        if (ns := sum(function.time_ns for function in group)) >= _NAMED_SHARE * inside.time_ns:
+            parts.append((ns, labels.native_name(group[0].library, [found[1:] for found in group])))
+    if parts:
+        shares = [f"{min(ns / inside.time_ns, 1):.0%} is in {name}" for ns, name in parts]
+        yield f"Of that, {'; '.join(shares)}."
+
+
+def _caveats(line: Line, inside: Inside | None) -> Iterator[str]:
+    if line.hits is None and inside and inside.samples < FEW_SAMPLES:
+        yield f"This rests on only {units.counted(inside.samples, 'sample')}."
+    if has_large_overhead(line.self_ns, line.self_overhead_ns):
+        yield f"With the tracer's estimated overhead, it took {units.duration(line.self_ns or 0)}."
+
+
+def _advice(line: Line, inside: Inside | None) -> str:
+    state = dominant(inside.states) if inside else None
+    if line.states.get("gil", 0) > work_time(line):
+        state = "gil"
+    each = work_time(line) / (line.hits or 1)
+    if state in (None, "python", "native") and (line.hits or 0) >= _MANY_HITS and each <= _QUICK_HIT_NS:
+        return f"Each hit takes only {units.duration(each)}: run it less often, or on whole arrays."
+    if state is None:
+        return "`--view calls` shows what it calls; `--include PACKAGE` measures a library's lines too."
+    if state == "python" and inside and inside.innermost():
+        return "It is a library's Python code: call it less often, or use a function for whole arrays."
+    return _ADVICE[state]

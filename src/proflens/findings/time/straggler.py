@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from statistics import median, median_high
 
 from proflens.analysis.time import hotspots
-from proflens.analysis.time.causes import borrowed_time
 from proflens.analysis.time.ranks import line_times, ranks_of
+from proflens.analysis.time.stacks import Place, is_sampled, stacks_of
+from proflens.analysis.time.work import lines_with_work
 from proflens.model.findings import Finding
 from proflens.model.rows import Line
 from proflens.model.tables import Tables
@@ -30,7 +31,7 @@ def find(tables: Tables) -> Iterator[Finding]:
     if lost < least:
         return
     victims = [other for other, ns in waits.items() if ns >= waits[rank] + lost / 2]
-    line, excess = _cause(tables, rank, victims, steps, _CAUSE_SHARE * lost)
+    line, excess = _cause(tables, rank, victims, whole if steps else 0, _CAUSE_SHARE * lost)
     # A slow network or a busy machine makes every rank wait, and unevenly. Then only a line is proof.
     if lost < usual / 2 and not (line and excess >= max(lost / 2, _PROOF_SHARE * hotspots.self_time(line))):
         return
@@ -47,8 +48,7 @@ def find(tables: Tables) -> Iterator[Finding]:
     if line:
         message += f" in {labels.function_name(line.function)} ({labels.place(line.file, line.line)})"
     message += f". {who} {amount} for it, {units.share(min(lost / whole, 1))} of the time"
-    waiting = line_times(tables)[1]
-    if place := max(waiting, key=lambda place: sum(waiting[place].values()), default=None):
+    if place := _waiting_line(tables):
         message += f", which makes {labels.place(*place)} look slow"
     yield Finding(
         kind="straggler",
@@ -75,33 +75,52 @@ def _waiting(tables: Tables) -> tuple[dict[int, float], dict[int, float], float,
         measured = {rank: row.split.get("communication", 0) * scale[rank] for rank, row in stepped.items()}
         return waits, measured, median(row.time_ns * scale[rank] for rank, row in stepped.items()), count
     whole = max((rank.time_ns or 0 for rank in ranks.values()), default=0)
-    imports = sum(hotspots.self_time(line) for line in tables.lines if hotspots.is_import(line))
+    imports = sum(line.import_ns or 0 for line in lines_with_work(tables))
     waits = {number: rank.waiting_ns or 0 for number, rank in ranks.items()}
     return waits, waits, max(whole - imports / max(len(tables.processes), 1), 1), 0
 
 
 def _cause(
-    tables: Tables, rank: int, victims: list[int], steps: int, least: float
+    tables: Tables, rank: int, victims: list[int], steps_ns: float, least: float
 ) -> tuple[Line | None, float]:
-    """The line on which the rank and its workers spend the most beyond what the victims do.
+    """The line on which the rank and its workers work the most beyond what the victims do.
 
-    A line of the steps needs only `least` to come before those of the start-up.
+    A line of the steps, if they took `steps_ns`, needs only `least` to come before those of the start-up.
     """
-    borrowed, waiting = borrowed_time(tables), line_times(tables)[1]
-    times: dict[tuple[str, int], Counter[int | None]] = {}
-    rows: dict[tuple[str, int], Line] = {}
-    for line in tables.lines:
-        if line.hits != 0 and not hotspots.is_import(line):
-            place, owner = (line.file, line.line), tables.process(line.process).rank
-            own = hotspots.self_time(line) - borrowed.get((line.process, *place), 0)
-            times.setdefault(place, Counter())[owner] += own
-            if owner == rank:
-                rows[place] = line
-    excess = {}
-    for place in rows:
-        times[place].subtract(waiting.get(place, {}))
-        excess[place] = times[place][rank] - median(times[place][victim] for victim in victims)
+    times: dict[Place, Counter[int | None]] = {}
+    rows: dict[Place, Line] = {}
+    for line in filter(hotspots.work_time, lines_with_work(tables)):
+        place, owner = (line.file, line.line), tables.process(line.process).rank
+        times.setdefault(place, Counter())[owner] += hotspots.work_time(line)
+        if owner == rank:
+            rows[place] = line
+    excess = {place: times[place][rank] - median(times[place][v] for v in victims) for place in rows}
     # What ran once cannot delay each step, however long it took, unless the loop is inside it.
-    repeated = [place for place, ns in excess.items() if steps and rows[place].hits != 1 and ns >= least]
+    in_steps = _lines_of_steps(tables, rank, steps_ns) if steps_ns else set()
+    repeated = [place for place, ns in excess.items() if place in in_steps and ns >= least]
     worst = max(repeated or excess, key=excess.__getitem__, default=None)
     return (rows[worst], excess[worst]) if worst else (None, 0)
+
+
+def _lines_of_steps(tables: Tables, rank: int, steps_ns: float) -> set[Place]:
+    """Those that the rank ran more than once or, when sampled, in the later half of the steps."""
+    own = {process.id for process in tables.processes if process.rank == rank}
+    found = {(line.file, line.line) for line in tables.lines if line.process in own and (line.hits or 0) > 1}
+    if not is_sampled(tables):
+        return found
+    spans = [
+        (process, place, began + first, began + last)
+        for process, stacks in stacks_of(tables).items()
+        for began in [tables.process(process).started_ns or 0]
+        for place, (first, last) in stacks.spans().items()
+    ]
+    waiting = _waiting_line(tables)  # it is part of every step, so they end when it was last seen
+    end = max((last for _, place, _, last in spans if place == waiting), default=0)
+    return {
+        place for process, place, first, last in spans if process in own and first < end < last + steps_ns / 2
+    }
+
+
+def _waiting_line(tables: Tables) -> Place | None:
+    waiting = line_times(tables)[1]
+    return max(waiting, key=lambda place: sum(waiting[place].values()), default=None)

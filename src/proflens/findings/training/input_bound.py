@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from proflens.analysis.time.causes import below, hottest_line_in
+from proflens.analysis.time.causes import below, hottest_line_under
 from proflens.analysis.time.trees import Node
 from proflens.analysis.torch.activity import merged_steps
 from proflens.model.activity import Steps
@@ -27,7 +27,7 @@ def find(tables: Tables) -> Iterator[Finding]:
     waited = steps.split["input"]
     if not _is_bound(steps, len(tables.steps), waited):
         return
-    found = below(tables, lambda call: call.name in _FETCHES)
+    found = below(tables, _is_fetch)
     tops = [node for node, is_top in found if is_top]
     loading = sum(node.call.time_ns or 0 for node in tops)
     in_workers = any(node.role == "worker" for node in tops)
@@ -57,6 +57,10 @@ def find(tables: Tables) -> Iterator[Finding]:
     )
 
 
+def _is_fetch(name: str) -> bool:
+    return name in _FETCHES
+
+
 def _is_bound(
     steps: Steps, processes: int, waited: float, thresholds: Sequence[tuple[float, ...]] = _THRESHOLDS
 ) -> bool:
@@ -70,7 +74,7 @@ def _is_bound(
 def _cause(tables: Tables, nodes: list[Node], loading: int) -> tuple[str, str | None, int | None, int] | None:
     """The user's line; failing that, a library's transform, or else its function."""
     least = max(_CAUSE_SHARE * loading, 1)
-    if (hottest := hottest_line_in(tables, nodes)) and hottest[1] >= least:
+    if (hottest := hottest_line_under(tables, _is_fetch)) and hottest[1] >= least:
         line, ns = hottest
         name = f"{labels.function_name(line.function)} ({labels.place(line.file, line.line)})"
         return name, line.file, line.line, ns

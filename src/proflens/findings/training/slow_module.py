@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from statistics import median_low
 
-from proflens.analysis.time.causes import below, hottest_line_in
+from proflens.analysis.time.causes import hottest_line_under
 from proflens.analysis.time.hotspots import wall_time
 from proflens.analysis.torch.modules import ModuleNode, all_nodes, host_time, module_trees
 from proflens.model.findings import Finding
 from proflens.model.modules import Module
-from proflens.model.rows import Call, Line
+from proflens.model.rows import Line
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
 
@@ -93,9 +93,6 @@ def _elements(node: ModuleNode, phase: str) -> int | None:
 
 
 def _cause(tables: Tables, module: Module, phase: str, excess: float) -> Line | None:
-    def is_top(call: Call) -> bool:
-        name = "_engine_run_backward" if phase == "backward" else f"{module.class_name}.forward"
-        return call.name == name or call.name.endswith(f".{name}")
-
-    hottest = hottest_line_in(tables, [node for node, _ in below(tables, is_top)])
+    top = "_engine_run_backward" if phase == "backward" else f"{module.class_name}.forward"
+    hottest = hottest_line_under(tables, lambda name: name == top or name.endswith(f".{top}"))
     return hottest[0] if hottest and excess / 4 <= hottest[1] else None

@@ -13,9 +13,10 @@ from proflens.analysis.time.trees import (
     call_tree,
     outline,
     self_times,
+    total_times,
     with_callers,
 )
-from proflens.model.figures import deviation, net_time, overall, total
+from proflens.model.figures import deviation, overall, total
 from proflens.model.rows import Call, Spread
 from proflens.model.tables import Tables
 from proflens.views import overview
@@ -23,6 +24,7 @@ from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import calls as records
 from proflens.views.sources import Sources
+from proflens.views.time import marks
 from proflens.wording import labels, units
 
 __all__ = ["parts", "records", "tree_parts"]
@@ -41,8 +43,10 @@ _COLUMNS = (
     Column("Start", "duration"),
     Column("Count", "count"),
     Column("Total", "duration"),
+    marks.MEASURED,
     Column("Self", "duration"),
     Column("Share", "share"),
+    Column("State", "label", spare=2),
     Column("Wait", "duration"),
     Column("GPU time", "duration"),
     Column("Min", "duration", spare=8),
@@ -55,7 +59,8 @@ def parts(tables: Tables) -> Iterator[Part]:
     yield from overview.opening(tables)
     if tables.calls:
         nodes = outline(call_tree(tables, limit=_SINGLE_CALLS))
-        yield from tree_parts(tables, nodes, title="Calls", rows=_ROWS, cold_share=_COLD_SHARE)
+        trees = tree_parts(tables, nodes, title="Calls", rows=_ROWS, cold_share=_COLD_SHARE)
+        yield from marks.explained(tables, trees)
         if any(node.folded for node in nodes):
             yield Paragraph("[+N] stands for N library frames; JSON and CSV have them all.", "faint")
     else:
@@ -93,7 +98,7 @@ class _Trees:
     def __init__(self, tables: Tables, nodes: Sequence[Node]) -> None:
         self._nodes = nodes
         self._sources = Sources(tables)
-        self._times = [net_time(node.call) for node in nodes]
+        self._times = total_times(nodes)
         self._self_times = self_times(nodes)
         self.threads = by_thread(nodes)
         self._whole: dict[int, int] = {}  # by node: threads of one name can together outlast the run
@@ -157,8 +162,16 @@ class _Trees:
         node = self._nodes[index]
         call = node.call
         self_ns = self._self_times[index]
-        cells: list[object] = [_name(node), node.start_ns, call.count or None, self._times[index], self_ns]
-        cells += [self._share(index), call.wait_ns or None, call.gpu_time_ns, *_laps(call)]
+        time_ns = self._times[index]
+        own_samples = call.samples and call.samples * (call.self_ns or 0) // (call.time_ns or 1)
+        cells: list[object] = [
+            _name(node),
+            node.start_ns,
+            call.count or None,
+            *marks.total_time(time_ns, call),
+        ]
+        cells += [self_ns, self._share(index), marks.state_split(call.states, own_samples)]
+        cells += [call.wait_ns or None, call.gpu_time_ns, *_laps(call, time_ns)]
         cells += [*memory.cells(call.memory), *(_metric(call.metrics.get(name)) for name in metrics)]
         cells.append(self._sources.place(call.file, call.line))
         hot = (fraction(self_ns, self._whole[index]) or 0) >= _STRONG_SHARE
@@ -168,7 +181,7 @@ class _Trees:
         first = self._nodes[children[0]]
         time_ns = None if first.call.flat else total(self._times[index] for index in children)
         count = total(self._nodes[index].call.count for index in children)
-        cells: list[object] = [f"... {len(children):,} more", None, count, time_ns, None]
+        cells: list[object] = [f"... {len(children):,} more", None, count, time_ns, None, None]
         cells.append(fraction(time_ns, self._whole[children[0]]))
         return Row([*cells, *[None] * (width - len(cells))], "faint", depth)
 
@@ -179,13 +192,17 @@ def _name(node: Node) -> str:
     return f"{labels.call_name(node.call)}{' (resumed)' if resumed else ''}{folded}"
 
 
-def _laps(call: Call) -> list[float | None]:
+def _laps(call: Call, time_ns: int | None) -> list[float | None]:
     """Net of the mean overhead, like the total beside them. One lap has no spread worth a column."""
     laps = call.laps
     if laps is None or laps.samples < 2:
         return [None] * 3
     overhead = (call.overhead_ns or 0) / laps.samples
-    return [max(0.0, laps.min - overhead), max(0.0, laps.max - overhead), deviation(laps)]
+    whole = laps.sum if time_ns is None else time_ns
+    mean = whole / laps.samples
+    # The overhead of single laps is unknown, and the longest may have had far more than the mean.
+    low, high = min(max(laps.min - overhead, 0), mean), min(max(laps.max - overhead, mean), whole)
+    return [low, high, min(deviation(laps), high - low)]
 
 
 def _metric(spread: Spread | None) -> str | None:

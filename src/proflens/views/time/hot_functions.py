@@ -3,15 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from proflens.analysis.memory.peaks import highest_peaks, rise_at
-from proflens.analysis.merge import merged_functions, merged_lines
+from proflens.analysis.merge import merged_functions
 from proflens.analysis.time import hotspots
-from proflens.model.figures import net_time
+from proflens.analysis.time.stacks import is_sampled
 from proflens.model.rows import Line, Role
 from proflens.model.tables import Tables
 from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.sources import Sources
-from proflens.views.time.listing import Listing, listing_parts, listings
+from proflens.views.time import marks
+from proflens.views.time.hot_lines import busy_roles
+from proflens.views.time.listing import Listing, line_time, listing_parts, listings
 from proflens.wording import labels
 
 _COLD_SHARE = 0.01
@@ -25,14 +27,18 @@ _OTHER_FUNCTIONS = 6
 
 
 def parts(tables: Tables) -> Iterator[Part]:
-    sources, functions, roles = Sources(tables), merged_functions(tables), merged_lines(tables)
+    sources, functions = Sources(tables), merged_functions(tables)
+    roles = {work.role: work.lines for work in busy_roles(tables) if work.lines}
     for role, lines in roles.items():
         if name := labels.role_name(tables, role):
             yield Heading("Functions", name)
         found = listings(functions.get(role, ()), lines)
         yield from _Selection(tables, role, lines).parts(found, sources, _LISTING_ROWS // len(roles))
     if tables.lines and any(line.memory for line in tables.lines):
-        yield Paragraph("Rise: the highest climb within one hit. Net: what all hits left behind.", "faint")
+        run = "run of a line" if is_sampled(tables) else "hit"
+        yield Paragraph(
+            f"Rise: the highest climb within one {run}. Net: what all of them left behind.", "faint"
+        )
 
 
 class _Selection:
@@ -40,9 +46,10 @@ class _Selection:
 
     def __init__(self, tables: Tables, role: Role, lines: Sequence[Line]) -> None:
         self._small = len(lines) <= _SMALL_PROFILE
+        self._sampled = is_sampled(tables)
         self._whole_script = any(line.function == "<module>" for line in tables.lines)
         work = [line for line in lines if not hotspots.is_import(line)]
-        self._work_ns = sum(map(hotspots.self_time, work))
+        self._work_ns = sum(map(hotspots.work_time, lines))
         self._top_rise = max(map(hotspots.rise, work), default=0)
         processes = {process.id for process in tables.processes if process.role == role}
         peaks = highest_peaks(peak for peak in tables.peaks if peak.process in processes)
@@ -73,15 +80,18 @@ class _Selection:
 
     def _is_idle(self, listing: Listing) -> bool:
         """Where a whole script is measured, nobody chose its class bodies and one-line getters."""
+        if self._sampled:
+            return True
         if not self._whole_script or any(hotspots.rise(line) >= _COLD_BYTES for line in listing.lines):
             return False
-        return (listing.time_ns or 0) < _IDLE_SHARE * self._work_ns
+        parked = sum(hotspots.self_time(line) - hotspots.work_time(line) for line in listing.lines)
+        return (listing.time_ns or 0) - parked < _IDLE_SHARE * self._work_ns
 
     def _weight(self, listing: Listing) -> float:
         work = [line for line in listing.lines if not hotspots.is_import(line)]
         has_peak = any((line.file, line.line) in self._peak_lines for line in work)
         if self._work_ns:
-            return sum(map(hotspots.self_time, work)) / self._work_ns + has_peak / 4
+            return sum(map(hotspots.work_time, listing.lines)) / self._work_ns + has_peak / 4
         return max(map(hotspots.rise, work), default=0) / (self._top_rise or 1) + has_peak
 
     def _warm_lines(self, listing: Listing) -> set[int]:
@@ -90,7 +100,7 @@ class _Selection:
         def heat(line: Line) -> float:
             moved = max((max(m.rise, abs(m.net)) for m in line.memory.values()), default=0)
             return max(
-                fraction(net_time(line), whole) or 0,
+                fraction(line_time(line), whole) or 0,
                 hotspots.wait_time(line) / (wait_ns + (whole or 0) or 1),
                 moved / max(self._top_rise, moved) if moved >= _COLD_BYTES else 0,
                 2.0 * ((line.file, line.line) in self._peak_lines),
@@ -99,7 +109,7 @@ class _Selection:
         ranked = sorted(listing.lines, key=heat, reverse=True)
         warm = [line for line in ranked if heat(line) >= _COLD_SHARE] or ranked
         if not self._small:  # many lines can move much memory, and must not crowd out the slowest
-            slowest = sorted(warm, key=lambda line: net_time(line) or 0, reverse=True)
+            slowest = sorted(warm, key=lambda line: line_time(line) or 0, reverse=True)
             warm = warm[:_WARM_LINES] + slowest[: _WARM_LINES // 2]
         return {line.line for line in warm}
 
@@ -108,13 +118,21 @@ class _Selection:
         some = f"the first {len(listed)} of {len(others):,}" if len(others) > len(listed) else ""
         yield Heading("Other functions", some, level=2)
         memory = MemoryColumns((listing.function.memory for listing in listed), rise_only=True)
-        columns = [Column("Self", "duration"), Column("Total", "duration"), Column("Calls", "count")]
-        columns += [*memory.columns, Column("Function", "place"), Column("Where", "place")]
+        columns = [Column("Work", "duration"), Column("Total", "duration"), marks.MEASURED]
+        columns += [
+            Column("Calls", "count"),
+            *memory.columns,
+            Column("Function", "place"),
+            Column("Where", "place"),
+        ]
         rows = []
         for listing in listed:
             function = listing.function
-            own = listing.time_ns and min(listing.time_ns, sum(map(hotspots.self_time, listing.lines)))
-            figures = [own, listing.time_ns, function.calls or None, *memory.cells(function.memory)]
+            own = listing.time_ns and min(listing.time_ns, sum(map(hotspots.work_time, listing.lines)))
+            times = marks.traced(listing.time_ns, function.time_ns, function.overhead_ns)
+            if self._sampled:
+                times[0] = marks.sampled(times[0], sum(line.samples or 0 for line in listing.lines))
+            figures = [own, *times, function.calls or None, *memory.cells(function.memory)]
             rows.append(
                 Row(
                     [

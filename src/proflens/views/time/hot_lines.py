@@ -1,123 +1,159 @@
 """The lines that matter most, in a bounded number of rows."""
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from proflens.analysis.merge import merged_lines
+from proflens.analysis.source.imports import only_imports
 from proflens.analysis.time import hotspots
-from proflens.model.figures import net_time
-from proflens.model.rows import Line, Role
+from proflens.analysis.time.hotspots import work_time
+from proflens.analysis.time.libraries import Libraries, libraries_of
+from proflens.analysis.time.work import Work, work_of
+from proflens.model.rows import Line
 from proflens.model.tables import Tables
 from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.sources import Sources
+from proflens.views.time import inside, marks
 from proflens.wording import labels, units
 
 _HOT_LINES = 8
+_ALWAYS_SHOWN = 3
 _WAITING_LINES = 3
 _COLD_SHARE = 0.01
-_DEFERRED_SHARE = 0.05
+_NOTABLE_SHARE = 0.1  # of a role's time, from which a wait that is no work is told
 _STATEMENT = 60  # characters
+
+
+def busy_roles(tables: Tables) -> list[Work]:
+    """Without launchers and workers that did next to nothing."""
+    found = list(work_of(tables).values())
+    timed = any(work.work_ns for work in found)
+    return [
+        work
+        for work in found
+        if work.role == "main" or not timed or work is found[0] or work.work_ns >= _COLD_SHARE * work.run_ns
+    ]
 
 
 def parts(tables: Tables) -> Iterator[Part]:
     sources = Sources(tables)
-    for role, lines in merged_lines(tables).items():
-        whole = hotspots.whole_time(tables, role, lines)
-        name = labels.role_name(tables, role)
-        ranked = hotspots.hottest(lines)
-        work = [line for line in ranked if not hotspots.is_import(line)]
-        if ranked:
-            yield Heading("Hottest lines", labels.joined(name, "by self time"))
-            floor = _COLD_SHARE * sum(map(hotspots.self_time, work))
-            hot = [
-                line for n, line in enumerate(work[:_HOT_LINES]) if n < 3 or hotspots.self_time(line) >= floor
-            ]
-            yield _ranking(sources, hot, Column("Self", "duration"), hotspots.self_time, whole)
-            yield from _imports(sources, [line for line in ranked if hotspots.is_import(line)], whole)
-            yield from _deferred_import(tables, role, whole)
-            yield from _compiling(tables, role, whole)
-        elif growing := sorted(filter(hotspots.rise, lines), key=hotspots.rise, reverse=True):
+    for work in busy_roles(tables):
+        name = labels.role_name(tables, work.role)
+        if work.work_ns or any(map(hotspots.self_time, work.lines)):
+            yield from _hottest(work, libraries_of(tables)[work.role], sources, name)
+        elif growing := sorted(filter(hotspots.rise, work.lines), key=hotspots.rise, reverse=True):
             yield Heading("Largest rises of memory", labels.joined(name, "callees included"))
-            yield _ranking(sources, growing[:_HOT_LINES], None, hotspots.rise, None)
-        waiting = sorted(
-            (line for line in lines if hotspots.wait_time(line) > _COLD_SHARE * whole),
-            key=hotspots.wait_time,
-            reverse=True,
-        )
-        if waiting:
+            yield _table(sources, [], [([], line) for line in growing[:_HOT_LINES]])
+        waiting = [line for line in work.lines if hotspots.wait_time(line) > _COLD_SHARE * work.time_ns]
+        if waiting := sorted(waiting, key=hotspots.wait_time, reverse=True)[:_WAITING_LINES]:
             yield Heading("Longest waits", labels.joined(name, "suspended at an await, summed over tasks"))
-            yield _ranking(
-                sources, waiting[:_WAITING_LINES], Column("Wait", "duration"), hotspots.wait_time, None
-            )
+            yield _table(sources, [Column("Wait", "duration")], [([line.wait_ns], line) for line in waiting])
 
 
-def _ranking(
-    sources: Sources,
-    lines: Sequence[Line],
-    column: Column | None,
-    figure: Callable[[Line], int],
-    whole: int | None,
+def _hottest(work: Work, libraries: Libraries, sources: Sources, name: str) -> Iterator[Part]:
+    floor = _COLD_SHARE * work.work_ns
+    ranked = work.hottest()[:_HOT_LINES]
+    hot = [
+        line
+        for n, line in enumerate(ranked)
+        if work_time(line) >= floor or (n < _ALWAYS_SHOWN and line.hits is not None)
+    ]
+    shown: list[tuple[int, Line | None]] = [(work_time(line), line) for line in hot]
+    if work.outside_ns >= max(floor, 1):
+        shown.append((work.outside_ns, None))
+    shown.sort(key=lambda pair: -pair[0])
+    rows = [(_figures(ns, line, work, libraries), line) for ns, line in shown]
+    columns = [Column("Work", "duration"), marks.MEASURED, Column("Share", "share"), Column("State", "label")]
+    yield Heading("Hottest lines", labels.joined(name, f"of {units.duration(work.work_ns)} of work"))
+    yield _table(sources, columns, rows)
+    yield from _imports(work, sources)
+    yield from _compiling(work, sources)
+    yield from _waits(work, sources)
+    yield from inside.parts(work, libraries, hot, sources, name)
+
+
+def _figures(ns: int, line: Line | None, work: Work, libraries: Libraries) -> list[object]:
+    found = libraries.inside((line.file, line.line) if line else None)
+    if line and line.hits is not None:
+        times = marks.traced(ns, line.self_ns, line.self_overhead_ns)
+    else:
+        times = [marks.sampled(ns, found.samples if found else None), None]
+    split = marks.state_split(found.states, found.samples) if found else None
+    return [*times, fraction(ns, work.work_ns), split]
+
+
+def _table(
+    sources: Sources, columns: Sequence[Column], rows: Sequence[tuple[Sequence[object], Line | None]]
 ) -> Table:
-    memory = MemoryColumns((line.memory for line in lines), rise_only=True)
-    columns = [
-        column or Column("", "count"),
-        Column("Share", "share"),
-        Column("Hits", "count", spare=8),
-        *memory.columns,
-    ]
-    columns += [
-        Column("Where", "place"),
-        Column("Function", "place", spare=20),
-        Column("Source", "code", clip=True),
-    ]
-    rows = []
-    for line in lines:
-        figures = [
-            column and figure(line),
-            fraction(figure(line), whole),
-            line.hits,
-            *memory.cells(line.memory),
-        ]
-        code = Code.alone(line.source)
-        rows.append(
-            Row([*figures, sources.place(line.file, line.line), labels.function_name(line.function), code])
-        )
-    return Table(columns, rows)
+    """Each row is the cells of `columns`, and the line that they are about."""
+    memory = MemoryColumns((line.memory for _, line in rows if line), rise_only=True)
+
+    def about(line: Line | None) -> list[object]:
+        if line is None:
+            return [None, *memory.cells({}), None, None, inside.NO_LINE]
+        place, function = sources.place(line.file, line.line), labels.function_name(line.function)
+        return [line.hits, *memory.cells(line.memory), place, function, Code.alone(line.source)]
+
+    columns = [*columns, Column("Hits", "count", spare=8), *memory.columns, Column("Where", "place")]
+    columns += [Column("Function", "place", spare=20), Column("Source", "code", clip=True)]
+    return Table(columns, [Row([*cells, *about(line)]) for cells, line in rows])
 
 
-def _imports(sources: Sources, imports: Sequence[Line], whole: int) -> Iterator[Part]:
-    time_ns = sum(map(hotspots.self_time, imports))
-    if imports and time_ns >= _COLD_SHARE * whole:
-        slowest = imports[0]
-        statement = textwrap.shorten(slowest.source or "", _STATEMENT, placeholder=" ...")
-        lead = "Most of the run was imports:" if time_ns > whole / 2 else "Imports took another"
+def _amount(ns: int, work: Work) -> str:
+    return f"{units.duration(ns)} ({units.share(min(ns / work.time_ns, 1))} of the time)"
+
+
+def _imports(work: Work, sources: Sources) -> Iterator[Part]:
+    """A library's late import is named too, or the first call of `Adam` would seem to have vanished."""
+    if not work.import_ns or work.import_ns < _COLD_SHARE * work.time_ns:
+        return
+    slowest = sorted(work.lines, key=lambda line: -(line.import_ns or 0))
+    leaders = [line for line in slowest[:2] if (line.import_ns or 0) >= _NOTABLE_SHARE * work.import_ns]
+    statements = [_statement(work, line) for line in leaders]
+    led = " and ".join(
+        f"{labels.quoted(statement)} {'in' if only_imports(line.source) else 'under'} "
+        f"{sources.place(line.file, line.line)}"
+        for statement, line in zip(statements, leaders, strict=True)
+    )
+    sentence = labels.joined(f"Imports took another {_amount(work.import_ns, work)}", led and f"led by {led}")
+    yield Paragraph(f"{sentence}.", quotes=tuple(statements))
+
+
+def _statement(work: Work, line: Line) -> str:
+    names = Counter(
+        {name: ns for (place, name), ns in work.imports.items() if place == (line.file, line.line)}
+    )
+    text = names.most_common(1)[0][0] if names and not only_imports(line.source) else line.source
+    return textwrap.shorten(text or "import", _STATEMENT, placeholder=" ...")
+
+
+def _compiling(work: Work, sources: Sources) -> Iterator[Part]:
+    if work.compile_ns and work.compile_ns >= _COLD_SHARE * work.time_ns:
+        line = max(work.lines, key=lambda line: line.compile_ns or 0)
         yield Paragraph(
-            f"{lead} {units.duration(time_ns)} ({units.share(time_ns / whole)}), led by "
-            f"{labels.quoted(statement)} in {sources.place(slowest.file, slowest.line)}.",
-            quotes=(statement,),
+            f"`torch.compile` took another {_amount(work.compile_ns, work)} to compile, most of all under "
+            f"{sources.place(line.file, line.line)}. That is part of the times of steps and modules.",
+            quotes=("torch.compile",),
         )
 
 
-def _compiling(tables: Tables, role: Role, whole: int) -> Iterator[Part]:
-    """Or a short run of a compiled model looks as if its forward pass were slow."""
-    time_ns = hotspots.compile_time(tables, role)
-    if time_ns and time_ns >= _DEFERRED_SHARE * whole:
+def _waits(work: Work, sources: Sources) -> Iterator[Part]:
+    """Those that are no work, since the run's length depends on the line that they wait for."""
+    least = max(_NOTABLE_SHARE * work.time_ns, 1)
+    gil = Counter({(line.file, line.line): line.states.get("gil", 0) for line in work.lines})
+    for times, what in ((gil, "the GIL"), (work.rank_waits, "other ranks")):
+        if times.total() >= least:
+            place, amount = sources.place(*times.most_common(1)[0][0]), units.duration(times.total())
+            yield Paragraph(f"Waiting for {what} took another {amount}, most of all in {place}.", quotes=())
+    rest = work.time_ns - work.work_ns - work.import_ns - work.compile_ns - work.rank_waits.total()
+    idle = max((line for line in work.lines if line.states), key=_idle_time, default=None)
+    if idle and min(rest, _idle_time(idle) - work.rank_waits[idle.file, idle.line]) >= least:
         yield Paragraph(
-            f"{units.duration(time_ns)} ({units.share(min(time_ns / whole, 1))}) was `torch.compile` "
-            "compiling. That is part of the times of the lines and modules that call compiled code."
+            f"Waiting for the job's other threads or processes took another {_amount(rest, work)}.", quotes=()
         )
 
 
-def _deferred_import(tables: Tables, role: Role, whole: int) -> Iterator[Part]:
-    """Or the line that first calls `torch.optim.Adam` looks like work worth tuning."""
-    imports = hotspots.deferred_imports(tables, role)
-    for call, caller in imports[:1]:
-        in_each_process = (c for c, by in imports if (c.name, by.name) == (call.name, caller.name))
-        time_ns = sum(net_time(c) or 0 for c in in_each_process)
-        if time_ns >= _DEFERRED_SHARE * whole:
-            yield Paragraph(
-                f"{units.duration(time_ns)} in {labels.function_name(caller.name)} was a one-time "
-                f"{labels.quoted(call.name)} by a library.",
-                quotes=(call.name,),
-            )
+def _idle_time(line: Line) -> int:
+    busy = work_time(line) + (line.import_ns or 0) + (line.compile_ns or 0) + line.states.get("gil", 0)
+    return hotspots.self_time(line) - busy

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from proflens.analysis.merge import merged_functions, merged_lines
-from proflens.analysis.time.hotspots import self_time
+from proflens.analysis.merge import merged_functions
+from proflens.analysis.time.hotspots import work_time
+from proflens.analysis.time.work import work_of
 from proflens.model.tables import Tables
 from proflens.views import overview
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import lines as records
 from proflens.views.sources import Sources
+from proflens.views.time import marks
 from proflens.views.time.listing import listing_parts, listings
 from proflens.wording import labels
 
@@ -26,11 +28,17 @@ def parts(tables: Tables) -> Iterator[Part]:
     if not tables.lines:
         yield Heading("Lines")
         yield Paragraph(NO_LINES)
+    yield from marks.explained(tables, _listings(tables))
+    yield from overview.notices(tables)
+
+
+def _listings(tables: Tables) -> Iterator[Part]:
     sources, functions = Sources(tables), merged_functions(tables)
-    for role, lines in merged_lines(tables).items():
+    for role, work in work_of(tables).items():
+        if not work.lines:
+            continue
         yield Heading("Lines", labels.joined(labels.role_name(tables, role), "the hottest function first"))
-        found = listings(functions.get(role, ()), lines)
-        for listing in sorted(found, key=lambda listing: -sum(map(self_time, listing.lines))):
+        found = listings(functions.get(role, ()), work.lines)
+        for listing in sorted(found, key=lambda listing: -sum(map(work_time, listing.lines))):
             ran = {line.line for line in listing.lines}
             yield from listing_parts(listing, sources, ran, _SHORTEST_FOLD)
-    yield from overview.notices(tables)

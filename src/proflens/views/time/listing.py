@@ -7,11 +7,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from proflens.analysis.merge import combined, key_of
+from proflens.analysis.time.hotspots import self_time
+from proflens.analysis.time.precision import has_large_overhead
 from proflens.model.figures import net_time, total
 from proflens.model.rows import Function, Line
 from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Code, Column, Heading, Part, Row, Table, Tone
 from proflens.views.sources import Sources
+from proflens.views.time import marks
 from proflens.wording import labels, units
 
 _STRONG_SHARE = 0.2
@@ -23,8 +26,10 @@ def _time_columns(repeated: bool) -> list[Column]:
         Column("Line", "figure"),
         Column("Hits", "count"),
         Column("Time", "duration"),
-        Column("Per hit", "duration", spare=1 if repeated else 7),  # with one hit it only repeats the time
+        marks.MEASURED,
+        Column("Per hit", "duration", spare=3 if repeated else 7),  # with one hit it only repeats the time
         Column("Share", "share"),
+        Column("State", "label", spare=8),
         Column("Wait", "duration"),
         Column("Backward", "duration", spare=2),
         Column("GPU time", "duration"),
@@ -38,7 +43,10 @@ class Listing:
 
     @property
     def time_ns(self) -> int | None:
-        return net_time(self.function)
+        """Never below a line's: an estimate of overhead that overshoots must not eat the time of others."""
+        ns = net_time(self.function)
+        own = sum(map(self_time, self.lines))
+        return None if ns is None else max(ns, min(own, self.function.time_ns or 0))
 
     @property
     def lines_ns(self) -> int | None:
@@ -46,7 +54,12 @@ class Listing:
         measured = total(line.time_ns for line in self.lines)
         if measured and self.function.time_ns and measured > _OVERLAP * self.function.time_ns:
             return self.time_ns
-        return total(map(net_time, self.lines))
+        return total(map(line_time, self.lines))
+
+
+def line_time(line: Line) -> int | None:
+    """With its callees, and net of overhead."""
+    return None if line.time_ns is None else max(net_time(line) or 0, self_time(line))
 
 
 def listings(functions: Sequence[Function], lines: Sequence[Line]) -> list[Listing]:
@@ -65,7 +78,7 @@ def _made_from(lines: Sequence[Line]) -> Function:
         name=lines[0].function,
         first_line=lines[0].function_line,
         last_line=lines[-1].line,
-        calls=0,
+        calls=None,
         time_ns=total(line.time_ns for line in lines),
         overhead_ns=total(line.overhead_ns for line in lines),
     )
@@ -100,10 +113,12 @@ def listing_parts(
         source = Code(code, number - numbers.start) if number in found else None
         if (line := measured.get(number)) is None:
             return Row([number, *blank, source], "faint")
-        time_ns = net_time(line)
+        time_ns = line_time(line)
         share = fraction(time_ns, whole)
         per_hit = time_ns / line.hits if line.hits and time_ns is not None else None
-        figures = [line.hits, time_ns, per_hit, share, line.wait_ns or None]
+        own_samples = line.samples and line.samples * (line.self_ns or 0) // (line.time_ns or 1)
+        figures: list[object] = [line.hits, *marks.total_time(time_ns, line), per_hit, share]
+        figures += [marks.state_split(line.states, own_samples), line.wait_ns or None]
         figures += [line.backward_ns or None, line.gpu_time_ns or None, *memory.cells(line.memory)]
         tone: Tone = (
             "faint" if number not in shown else "strong" if (share or 0) >= _STRONG_SHARE else "plain"
@@ -119,8 +134,8 @@ def listing_parts(
             continue
         if signature is not None and run[-1] < min(measured):
             continue  # decorators, parameters and the docstring
-        time_ns = total(net_time(measured[n]) for n in run if n in measured)
-        figures = [None, None, time_ns, None, fraction(time_ns, whole), *blank[4:]]
+        time_ns = total(line_time(measured[n]) for n in run if n in measured)
+        figures = [None, None, time_ns, None, None, fraction(time_ns, whole), *blank[5:]]
         rows.append(Row([*figures, f"... lines {run[0]}-{run[-1]}"], "faint"))
     yield Table(columns, rows)
 
@@ -137,6 +152,8 @@ def _totals(listing: Listing) -> str:
     calls = units.counted(function.calls, "call") if function.calls else ""
     if listing.time_ns is not None:
         calls = units.duration(listing.time_ns) + (f" in {calls}" if calls else "")
+        if has_large_overhead(function.time_ns, function.overhead_ns):
+            calls = f"~{calls}, measured {units.duration(function.time_ns or 0)}"
     waited = total(line.wait_ns for line in listing.lines)
     return labels.joined(
         calls,

@@ -1,15 +1,18 @@
 """The ranks of a job side by side: who works, who waits, and in which lines they differ."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from proflens.analysis.memory.peaks import device_order
-from proflens.analysis.time.ranks import ByRank, Place, Rank, line_times, range_times, ranks_of
+from proflens.analysis.time.ranks import ByRank, Rank, line_times, range_times, ranks_of
+from proflens.analysis.time.stacks import Place
 from proflens.model.tables import Tables
 from proflens.views import overview
 from proflens.views.parts import Column, Heading, Kind, Paragraph, Part, Row, Table
 from proflens.views.records import Record
 from proflens.views.sources import Sources
+from proflens.views.time import marks
 from proflens.wording import labels, units
 
 _RANKS = 16  # listed one by one; of more, those that work most and least
@@ -31,7 +34,7 @@ def parts(tables: Tables, listed: int = _RANKS) -> Iterator[Part]:
         yield _totals(seen)
         if all(rank.waiting_ns is None for rank in seen):
             yield Paragraph(_NO_WAITING, "faint")
-        yield from _one_by_one(ranks, listed)
+        yield from marks.explained(tables, _one_by_one(tables, ranks, listed))
         yield from _differences(tables, seen)
     else:
         yield from (Heading("No ranks"), Paragraph(NO_RANKS))
@@ -73,15 +76,20 @@ def _totals(ranks: Sequence[Rank]) -> Table:
     return Table([Column("", "label"), *_spread_columns("figure")], rows)
 
 
-def _one_by_one(ranks: Sequence[Rank], listed: int) -> Iterator[Part]:
+def _one_by_one(tables: Tables, ranks: Sequence[Rank], listed: int) -> Iterator[Part]:
     by_work = sorted(ranks, key=lambda rank: rank.working_ns or rank.time_ns or 0)
     shown = {rank.rank for rank in by_work[: listed // 2] + by_work[-listed // 2 :]}
-    columns = [Column("Rank", "count"), *(Column(t, "duration") for t in ("Time", "Working", "Waiting"))]
+    measured: Counter[int | None] = Counter()
+    for process in tables.processes:
+        measured[process.rank] += (process.wall_ns or 0) * (process.role == "main")
+    columns = [Column("Rank", "count"), Column("Time", "duration"), marks.MEASURED]
+    columns += [Column("Working", "duration"), Column("Waiting", "duration")]
     columns += [Column("Peak RSS", "size"), Column("Host", "name"), Column("Ended", "label")]
     rows = [
-        Row([r.rank, r.time_ns, r.working_ns, r.waiting_ns, r.peak_rss, r.host, r.ending])
+        Row([r.rank, *times, r.working_ns, r.waiting_ns, r.peak_rss, r.host, r.ending])
         for r in ranks
         if r.rank in shown
+        for times in [marks.traced(r.time_ns, measured[r.rank], measured[r.rank] - (r.time_ns or 0))]
     ]
     yield Heading("By rank", "" if len(rows) == len(ranks) else "those that work most and least", level=2)
     yield Table(columns, rows).measured()

@@ -1,0 +1,51 @@
+"""The one rule by which every table marks a rough time, and the note that explains the mark."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from proflens.analysis.time.precision import FEW_SAMPLES, has_large_overhead
+from proflens.analysis.time.stacks import is_sampled
+from proflens.model.rows import Call, Line
+from proflens.model.tables import Tables
+from proflens.views.parts import Column, Paragraph, Part, Rough, Table
+from proflens.wording import states
+
+MEASURED = Column("Measured", "duration")
+
+_FEW_SAMPLES = f"~ rests on fewer than {FEW_SAMPLES} samples."
+_OVERHEAD = (
+    "~ marks a time from which much overhead was taken, by an estimate: the truth may be as high as the "
+    "measured time. The `samples` measure adds no overhead."
+)
+
+
+def sampled(ns: int | None, samples: int | None) -> int | None:
+    return Rough(ns) if ns is not None and samples is not None and samples < FEW_SAMPLES else ns
+
+
+def traced(ns: int | None, measured_ns: int | None, overhead_ns: int | None) -> list[int | None]:
+    """The cells of a net time and of MEASURED."""
+    if ns is not None and has_large_overhead(measured_ns, overhead_ns):
+        return [Rough(ns), measured_ns]
+    return [ns, None]
+
+
+def total_time(ns: int | None, row: Line | Call) -> list[int | None]:
+    """The cells of a row's time with its callees, and of MEASURED."""
+    if (row.hits if isinstance(row, Line) else row.count) is None:
+        return [sampled(ns, row.samples), None]
+    return traced(ns, row.time_ns, row.overhead_ns)
+
+
+def state_split(found: Mapping[str, int], samples: int | None) -> str | None:
+    return states.split(found, rough=samples is not None and samples < FEW_SAMPLES)
+
+
+def explained(tables: Tables, parts: Iterable[Part]) -> Iterator[Part]:
+    """The parts, and after them what their marks mean."""
+    marked = False
+    for part in parts:
+        if isinstance(part, Table):
+            marked = marked or any(isinstance(cell, Rough) for row in part.rows for cell in row.cells)
+        yield part
+    if marked:
+        yield Paragraph(_FEW_SAMPLES if is_sampled(tables) else _OVERHEAD, "faint")
