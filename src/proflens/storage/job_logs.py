@@ -51,6 +51,7 @@ def read_job_files(
         return latest[log.process.host, log.process.pid] is not log
 
     log_processes.settle_roles(list(by_start.values()))
+    log_processes.settle_waits(list(by_start.values()))
     for name, log in by_start.items():
         status = None if has_successor(log) else statuses.get(job.host_and_pid(os.path.basename(name)))
         log_processes.settle_ending(log, status, name in still_open and is_running(name))

@@ -2,64 +2,114 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from proflens.model.rows import Call, CallKind, Spread
 from proflens.model.streams import CallEvents, CallMemory, CallMetric, Column
-from proflens.storage import log_native
+from proflens.storage import log_call_times, log_native
 from proflens.storage.log_context import LogContext, Owner, spread
+from proflens.storage.log_samples import LogSamples, scaled_states
 
 _KINDS: tuple[CallKind, ...] = ("function", "range", "native")
 _FLAT, _TIMELINE = 1, 2
 
 
-def read_calls(context: LogContext, native: list[log_native.NativeRow]) -> Iterator[Call]:
+class _Times(NamedTuple):
+    time_ns: int | None = None
+    self_ns: int | None = None
+    overhead_ns: int | None = None
+    wait_ns: int | None = None
+
+
+def read_calls(
+    context: LogContext, sampled: LogSamples, native: list[log_native.NativeRow]
+) -> Iterator[Call]:
     nodes = context.log.rows("nodes")
     running = _time_of_open_nodes(context)
     metrics = _metrics(context)
     native_time = log_native.callers(native)
+    kinds = {id: _KINDS[context.labels[row.label - 1].kind] for id, row in enumerate(nodes, 1) if row.parent}
+    traces_times = "calls" in context.measures
+
     # A range that moved up to its caller leaves an empty node behind.
-    kept = {id for id, row in enumerate(nodes, 1) if row.laps_samples} | running.keys() | native_time.keys()
+    entered = {id for id, row in enumerate(nodes, 1) if row.laps_samples} | running.keys()
+    exact = {
+        id: _traced_times(context, nodes[id - 1], running.get(id, (0, 0)), native_time.get(id, 0))
+        for id, kind in kinds.items()
+        if traces_times or kind != "function"
+    }
+    kept = entered | native_time.keys()
+    times = exact
+    if "samples" in context.measures and not traces_times:
+        timed = {id: exact[id] for id in entered & exact.keys()}
+        times = _sampled_times(context, sampled, nodes, timed, native_time)
+        kept |= {id for id in kinds if sampled.nodes.time_ns[id] or times[id].wait_ns}
+        kept |= {id for id in kinds if context.used_memory(Owner.NODE, id)}
     for id in range(len(nodes), 0, -1):
         if id in kept:
             kept.add(nodes[id - 1].parent)
 
     threads: dict[int, str] = {}
-    names = {row.root: row.name for row in context.log.rows("threads")}
-    ns, on_gpu = context.ns, context.log.facts.get("range_gpu", {})
+    on_gpu = context.log.facts.get("range_gpu", {})
     for id, row in enumerate(nodes, 1):
-        parent, time = row.parent, row.laps_sum
-        threads[id] = threads[parent] if parent else names.get(id, f"thread {id}")
-        if not parent or id not in kept:
+        threads[id] = threads[row.parent] if row.parent else context.thread_name(id)
+        if not row.parent or id not in kept:
             continue
-        label = context.labels[row.label - 1]
-        kind = _KINDS[label.kind]
-        timed = kind != "function" or "calls" in context.measures
-        open_time, open_self_time = running.get(id, (0, 0))
+        label, time = context.labels[row.label - 1], times.get(id, _Times())
+        counted = context.traces_calls or kinds[id] != "function"
         yield Call(
             process=context.process,
             id=id,
-            parent=parent if nodes[parent - 1].parent else None,
+            parent=row.parent if nodes[row.parent - 1].parent else None,
             thread=threads[id],
-            kind=kind,
+            kind=kinds[id],
             name=label.name,
             file=label.file or None,
             line=label.line or None,
             library=bool(label.library),
             flat=bool(row.scope & _FLAT),
             timeline=bool(row.scope & _TIMELINE),
-            count=row.count + (id in running),
-            time_ns=ns(time + open_time) if timed else None,
-            self_ns=max(ns(row.self + open_self_time) - native_time.get(id, 0), 0) if timed else None,
-            overhead_ns=ns(min(row.overhead, time)) if timed else None,
-            wait_ns=ns(row.wait) if timed else None,
+            count=row.count + (id in running) if counted else None,
+            samples=sampled.nodes.samples[id] if context.has_sampler else None,
+            time_ns=time.time_ns,
+            self_ns=time.self_ns,
+            overhead_ns=time.overhead_ns,
+            states=scaled_states(sampled.nodes.states.get(id), time.self_ns),
+            wait_ns=time.wait_ns,
             gpu_time_ns=on_gpu.get(id),
-            laps=spread(row, "laps", "ns", context.ns_per_tick) if timed else None,
+            laps=spread(row, "laps", "ns", context.ns_per_tick) if id in exact else None,
             memory=context.memory(Owner.NODE, id),
             metrics=metrics.get(id, {}),
         )
     yield from log_native.read_calls(context, native, threads)
+
+
+def _traced_times(context: LogContext, row: Any, running: tuple[int, int], native_ns: int) -> _Times:
+    open_time, open_self_time = running
+    return _Times(
+        time_ns=context.ns(row.laps_sum + open_time),
+        self_ns=max(context.ns(row.self + open_self_time) - native_ns, 0),
+        overhead_ns=context.ns(min(row.overhead, row.laps_sum)),
+        wait_ns=context.ns(row.wait),
+    )
+
+
+def _sampled_times(
+    context: LogContext,
+    sampled: LogSamples,
+    nodes: list[Any],
+    exact: dict[int, _Times],
+    native: dict[int, int],
+) -> dict[int, _Times]:
+    # The time that a range spends suspended is its own, but no part of its caller's.
+    running = {id: max((time.time_ns or 0) - (time.wait_ns or 0), 0) for id, time in exact.items()}
+    total, own = log_call_times.fit([0, *(row.parent for row in nodes)], sampled.nodes, running, native)
+    return {
+        id: _Times(exact[id].time_ns if id in exact else total[id], own[id], None, context.ns(row.wait))
+        for id, row in enumerate(nodes, 1)
+    }
 
 
 def _time_of_open_nodes(context: LogContext) -> dict[int, tuple[int, int]]:
@@ -88,9 +138,9 @@ def _component(context: LogContext, metric: int) -> tuple[str, str]:
 
 
 def read_timeline(context: LogContext) -> Iterator[CallEvents | CallMemory | CallMetric]:
-    events = context.log["call_events"]
-    if not len(events):
+    if not context.log.count("call_events"):
         return
+    events = context.log["call_events"]
     order = np.argsort(events["serial"], kind="stable")  # they are logged as they end
 
     def column(name: str) -> Column:

@@ -27,11 +27,17 @@ class LogContext:
         self.ns_per_tick: float = self.summary.ns_per_tick
         self.labels, self.sources = log.rows("labels"), log.rows("sources")
         self.measures: list[str] = log.facts["process"]["measures"]
+        # Whether hits and counts were taken.
+        self.traces_lines = bool(getattr(self.summary, "traces_lines", True))
+        self.traces_calls = bool(getattr(self.summary, "traces_calls", True))
+        self.ticks: int = getattr(self.summary, "ticks", 0)
+        self.has_sampler = self.ticks > 0 or "samples" in self.measures
+        self._thread_names: dict[int, str] = {row.root: row.name for row in log.rows("threads")}
         # By their place in the log. The CPU always has one, even when only GPUs were measured.
         self.devices = {
             place: f"cuda:{device.gpu}" if device.gpu >= 0 else "cpu"
             for place, device in enumerate(log.rows("devices"))
-            if device.gpu >= 0 or "memory" in self.measures
+            if device.gpu >= 0 or "memory" in self.measures or "samples" in self.measures
         }
         self._memory: dict[tuple[int, int], dict[str, Memory]] = defaultdict(dict)
         for row in log.rows("memory"):
@@ -53,6 +59,19 @@ class LogContext:
 
     def memory(self, owner: Owner, id: int) -> dict[str, Memory]:
         return self._memory.get((owner, id), {})
+
+    def used_memory(self, owner: Owner, id: int) -> bool:
+        return any(found.allocated or found.net or found.rise for found in self.memory(owner, id).values())
+
+    def thread_name(self, root: int) -> str:
+        return self._thread_names.get(root, f"thread {root}")
+
+    def last_line(self) -> int:
+        """The id of the first thread's innermost traced line, or the next thread's, or else the sampler's."""
+        running = self.log.rows("open_lines")
+        innermost = [line.id for line in running if line.thread == running[0].thread][-1:]
+        sampled = 0 if self.summary.stopped else getattr(self.summary, "last_line", 0)
+        return int(innermost[0] if innermost else sampled)
 
     def place(self, line_id: int) -> tuple[str, int] | tuple[None, None]:
         """The file and line number."""

@@ -43,18 +43,21 @@ class Log:
     def count(self, name: str) -> int:
         return len(self.tables.get(name, ()))
 
+    def column(self, table: str, name: str) -> NDArray[np.int64]:
+        """Widened, so that arithmetic on it cannot overflow."""
+        return self.tables[table][name].astype(np.int64) if self.count(table) else np.empty(0, np.int64)
+
     def rows(self, name: str) -> list[Any]:
-        return rows_of(self.tables[name]) if self.count(name) else []
+        """As named tuples."""
+        if not self.count(name):
+            return []
+        table = self.tables[name]
+        return list(map(_row_type(table.dtype.names)._make, table.tolist()))
 
     @cached_property
     def facts(self) -> Metadata:
         # Checkpoints replace facts, and parsing one is slow: only the last of each is parsed.
         return decode_metadata({fact.key: fact.value for fact in self.rows("facts")})
-
-
-def rows_of(table: Table) -> list[Any]:
-    """As named tuples."""
-    return list(map(_row_type(table.dtype.names)._make, table.tolist()))
 
 
 @lru_cache(maxsize=256)

@@ -57,7 +57,7 @@ def read_memory(context: LogContext) -> Iterator[Peak | Block | MemoryBuckets | 
             last=np.maximum(curve["last"], 0),
             reserved=_reserved(curve, place),
         )
-        if len(rows := _of_device(log["memory_events"], place)):
+        if log.count("memory_events") and len(rows := _of_device(log["memory_events"], place)):
             yield _events(context, rows, place)
 
 

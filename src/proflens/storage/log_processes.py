@@ -2,15 +2,19 @@
 
 import dataclasses
 import signal
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec import Struct, field, structs
 
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
+from proflens.storage.log_waits import Waits, discounted
 
 _MOST_RANKS = 1 << 20  # a larger size is no job's
+_BRIEF_NS = 100_000_000  # longer than the way from a fork to its exec
 
 
 class Lineage(Struct):
@@ -37,6 +41,7 @@ class Logged:
 
     tables: Tables
     life: Life
+    waits: Waits | None = None  # None without samples
 
     @property
     def process(self) -> Process:
@@ -84,23 +89,44 @@ def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
     elif is_running:
         log.change(ending="running")
     measured = {(line.file, line.line) for line in log.tables.lines}
+    # Only a traced line is sure to have a row.
+    sampled = {line.file for line in log.tables.lines if line.hits is None}
     for place in log.life.exited_in or log.life.interrupted or ():
-        if place in measured:
+        if place in measured or place[0] in sampled:
             log.change(last_file=place[0], last_line=place[1])
     if log.life.exited_in and not log.process.last_file:  # no line on the stack was measured
         log.change(last_file=log.life.exited_in[-1][0], last_line=log.life.exited_in[-1][1])
 
 
+def _by_name(logs: list[Logged]) -> dict[str | None, Logged]:
+    return {log.life.lineage.name: log for log in logs if log.life.lineage.name}
+
+
+def _ancestors(by_name: dict[str | None, Logged], log: Logged) -> Iterator[Logged]:
+    for _ in by_name:  # a bound, in case of a cycle
+        if log.life.lineage.parent not in by_name:
+            return
+        log = by_name[log.life.lineage.parent]
+        yield log
+
+
+def settle_waits(logs: list[Logged]) -> None:
+    """Takes the time that each process waited for its busy descendants out of its work."""
+    by_name = _by_name(logs)
+    descendants = defaultdict(list)
+    for log in logs:
+        for above in _ancestors(by_name, log):
+            if log.waits and log.process.started_ns and above.process.started_ns:
+                descendants[id(above)].append((log.process.started_ns - above.process.started_ns, log.waits))
+    for log in logs:
+        if log.waits and id(log) in descendants:
+            log.tables = discounted(log.tables, log.waits, descendants[id(log)])
+
+
 def settle_roles(logs: list[Logged]) -> None:
     """A rank is a main process; what started ranks is a launcher; a worker has the rank that it works for."""
-    by_name = {log.life.lineage.name: log for log in logs if log.life.lineage.name}
-
-    def ancestors(log: Logged) -> Iterator[Logged]:
-        for _ in logs:  # a bound, in case of a cycle
-            if log.life.lineage.parent not in by_name:
-                return
-            log = by_name[log.life.lineage.parent]
-            yield log
+    by_name = _by_name(logs)
+    ancestors = partial(_ancestors, by_name)
 
     def is_rank(log: Logged) -> bool:
         """What a member of a process group starts with its own rank in the environment is its worker."""
@@ -133,8 +159,12 @@ def is_clutter(log: Logged, has_successor: Callable[[Logged], bool]) -> bool:
     """A process that only served the others, and ran none of the user's code."""
     if any(line.hits for line in log.tables.lines):
         return False
+    sampled = [line for line in log.tables.lines if line.hits is None]
     if log.life.lineage.forked:
-        return log.process.ending == "exec"
+        # Its stacks have the lines that forked it, whether or not it ever returned to them.
+        return log.process.ending == "exec" and sum(line.self_ns or 0 for line in sampled) < _BRIEF_NS
+    if sampled:
+        return False
     if "multiprocessing.forkserver import main" in (log.process.command or ""):
         return True
     # A switch that adds measures starts afresh, usually before anything has been measured.

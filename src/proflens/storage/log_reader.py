@@ -12,6 +12,8 @@ from proflens.model.tables import Tables
 from proflens.storage import log_calls, log_format, log_lines, log_memory, log_modules, log_native
 from proflens.storage.log_context import LogContext
 from proflens.storage.log_processes import Life, Logged
+from proflens.storage.log_samples import LogSamples
+from proflens.storage.log_waits import read_waits
 
 
 def read_log(data: bytes | bytearray) -> Tables:
@@ -22,7 +24,10 @@ def read_logged(data: bytes | bytearray) -> Logged:
     try:
         log = log_format.decode(data)
         facts = {**log.facts, "libraries_called": log_native.libraries_called(log)}
-        return Logged(_tables(log), msgspec.convert(facts, Life))
+        context = LogContext(log, process=0)
+        sampled = LogSamples(context)
+        waits = read_waits(context, sampled) if log.count("samples") else None
+        return Logged(_tables(context, sampled), msgspec.convert(facts, Life), waits)
     except (
         ArithmeticError,
         AttributeError,
@@ -35,13 +40,16 @@ def read_logged(data: bytes | bytearray) -> Logged:
         raise ProflensError(f"it is damaged ({error})") from None
 
 
-def _tables(log: log_format.Log) -> Tables:
-    builder = Builder()
-    context = LogContext(log, process=0)
+def _tables(context: LogContext, sampled: LogSamples) -> Tables:
+    builder, log = Builder(), context.log
     native = log_native.read_rows(context)
     builder.add_process(**_process_fields(context), waiting_ns=log_native.waiting_time(native))
-    builder.extend(log_lines.read_lines(context))
-    builder.extend(log_calls.read_calls(context, native))
+    builder.extend(log_lines.read_lines(context, sampled))
+    calls = list(log_calls.read_calls(context, sampled, native))
+    builder.extend(calls)
+    if log.count("samples"):
+        builder.extend([sampled.stacks.stream([call.id for call in calls]), sampled.stream()])
+        builder.extend(sampled.native_times)
     builder.extend(log_native.read_collectives(context, native))
     builder.extend(log_calls.read_timeline(context))
     builder.extend(log_memory.read_memory(context))
@@ -58,15 +66,15 @@ def _tables(log: log_format.Log) -> Tables:
 
 def _process_fields(context: LogContext) -> dict[str, Any]:
     summary = context.summary
-    # The first thread's innermost line, or else that of the next thread that has one.
-    open_lines = context.log["open_lines"]
-    first_thread = open_lines[open_lines["thread"] == open_lines["thread"][:1].sum()]
-    last_file, last_line = context.place(int(first_thread["id"][-1:].sum()))
+    last_file, last_line = context.place(context.last_line())
     wall_ns = context.ns(summary.end - summary.start)
     return dict(context.log.facts["process"]) | {
         "measures": tuple(context.measures),
         "wall_ns": wall_ns,
         "overhead_ns": min(context.ns(summary.overhead), wall_ns),
+        "cpu_ns": getattr(summary, "cpu_ns", None),
+        "cores": getattr(summary, "cores", 0) or None,
+        "samples": context.ticks if context.has_sampler else None,
         "peak_rss": summary.peak_rss,
         "complete": bool(summary.stopped),
         "last_file": last_file,

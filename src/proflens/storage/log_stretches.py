@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
 from msgspec import structs
 
 from proflens.base import notices
@@ -10,6 +11,8 @@ from proflens.model.activity import PHASES, Steps
 from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.figures import total
 from proflens.model.rows import Process
+from proflens.model.samples import Samples, Stacks
+from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
 
 # Whoever reads these adds up the rows that measure the same thing.
@@ -19,7 +22,7 @@ _OF_THE_PEAK = ("peaks", "blocks", "highs", "memory_splits", "memory_buckets")
 
 
 def joined(earlier: Tables, later: Tables) -> Tables:
-    """Each holds one process. A switch records no timeline, so only the memory curve has to be moved."""
+    """Each holds one process. A switch records no timeline, so only curves and samples have to be moved."""
     (first,), (second,) = earlier.processes, later.processes
     delay_ns = max((second.started_ns or 0) - (first.started_ns or 0), 0)
     later = _delayed(later, delay_ns, first_id=max((call.id + 1 for call in earlier.calls), default=0))
@@ -36,6 +39,8 @@ def joined(earlier: Tables, later: Tables) -> Tables:
         )
     if earlier.steps and later.steps:
         rows["steps"] = (_steps(earlier.steps[0], later.steps[0]),)
+    if earlier.stacks and later.stacks:
+        rows |= _samples(earlier, later)
     rows["processes"] = (_process(first, second, delay_ns),)
 
     builder = Builder()
@@ -55,12 +60,47 @@ def _delayed(tables: Tables, delay_ns: int, first_id: int) -> Tables:
             structs.replace(c, id=c.id + first_id, parent=None if c.parent is None else c.parent + first_id)
             for c in tables.calls
         ),
+        stacks=tuple(
+            dataclasses.replace(stacks, call=np.where(stacks.call == ABSENT, ABSENT, stacks.call + first_id))
+            for stacks in tables.stacks
+        ),
+        samples=tuple(
+            dataclasses.replace(
+                samples, start_ns=samples.start_ns + delay_ns, end_ns=samples.end_ns + delay_ns
+            )
+            for samples in tables.samples
+        ),
         peaks=tuple(map(moved, tables.peaks)),
         out_of_memory=tuple(map(moved, tables.out_of_memory)),
         memory_buckets=tuple(
             dataclasses.replace(curve, start_ns=curve.start_ns + delay_ns) for curve in tables.memory_buckets
         ),
     )
+
+
+def _samples(earlier: Tables, later: Tables) -> dict[str, Any]:
+    """The later stacks get the ids after the earlier ones."""
+    (first,), (second,), (samples,) = earlier.stacks, later.stacks, later.samples
+    count = len(first.parent)
+    second = dataclasses.replace(
+        second,
+        parent=np.where(second.parent < 0, -1, second.parent + count),
+        function=second.function + len(first.functions),
+    )
+    moved = (structs.replace(row, stack=row.stack + count) for row in later.native_times)
+    return {
+        "stacks": (_chained(first, second, functions=first.functions + second.functions),),
+        "samples": (_chained(earlier.samples[0], dataclasses.replace(samples, stack=samples.stack + count)),),
+        "native_times": (*earlier.native_times, *moved),
+    }
+
+
+def _chained(first: Stacks | Samples, second: Stacks | Samples, **others: Any) -> Stacks | Samples:
+    columns = [name for name, value in vars(first).items() if isinstance(value, np.ndarray)]
+    joined: dict[str, Any] = {
+        name: np.concatenate((getattr(first, name), getattr(second, name))) for name in columns
+    }
+    return dataclasses.replace(first, **joined, **others)
 
 
 def _process(first: Process, second: Process, delay_ns: int) -> Process:
@@ -71,6 +111,8 @@ def _process(first: Process, second: Process, delay_ns: int) -> Process:
         wall_ns=(first.wall_ns or 0) + restart_ns + (second.wall_ns or 0),
         overhead_ns=(first.overhead_ns or 0) + restart_ns + (second.overhead_ns or 0),
         waiting_ns=total((first.waiting_ns, second.waiting_ns)),
+        cpu_ns=total((first.cpu_ns, second.cpu_ns)),
+        samples=total((first.samples, second.samples)),
     )
 
 
