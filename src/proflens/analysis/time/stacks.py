@@ -33,7 +33,8 @@ class ProcessStacks:
         self.places = places  # the measured lines
         self.place = _places_of(stacks, places)  # of the stack's last frame, or NONE
         self.owner = nearest(self.parent, self.place != NONE)  # the stack of its innermost such line
-        self.is_start_up = self.where(lambda frame: frame.category in ("import", "compile"))
+        start_up = nearest(self.parent, self.where(lambda frame: frame.category in ("import", "compile")))
+        self.is_start_up = start_up > self.owner  # a line that an import runs has its own work
 
         def joined(name: str) -> Column:
             return np.concatenate([np.empty(0, np.int64), *(getattr(stream, name) for stream in streams)])
