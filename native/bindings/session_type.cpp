@@ -269,8 +269,8 @@ PyObject* report_gpu(Session& session, PyObject* arguments) {
   int gpu;
   long long change, level, reserved, churn;
   if (!PyArg_ParseTuple(arguments, "iLLLL", &gpu, &change, &level, &reserved, &churn)) return nullptr;
-  if (AllocationTracker* tracker = session.recording->tracker)
-    tracker->report(gpu, nullptr, change, level, reserved, churn);
+  if (session.recording->tracker)
+    session.recording->accountant().report(gpu, nullptr, change, level, reserved, churn);
   return Py_NewRef(Py_None);
 }
 

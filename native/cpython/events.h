@@ -67,7 +67,8 @@ PROFLENS_INLINE bool on_enter(const Frame& frame, CodeInfo& info, Entry entry) {
 template <typename Frame>
 PROFLENS_INLINE bool on_plain_start(const Frame& frame, CodeInfo& info) {
   Session* session = Session::sole;
-  if (!session || session->recording->tracker || !session->measures.calls || locals.muted) return false;
+  if (!session || session->recording->traces_memory() || !session->measures.calls || locals.muted)
+    return false;
   const CodeUse* use = session->known_use_of(info);
   if (!use || use->function || !use->label || !use->in_tree || frame.code->co_flags & kAwaitingCode)
     return false;
@@ -78,7 +79,7 @@ PROFLENS_INLINE bool on_plain_start(const Frame& frame, CodeInfo& info) {
 
 PROFLENS_INLINE bool on_plain_finish(const void* frame) {
   Session* session = Session::sole;
-  return session && !session->recording->tracker &&
+  return session && !session->recording->traces_memory() &&
          session->recording->latest_tracer().leave_call_for_time(frame);
 }
 
@@ -140,8 +141,8 @@ PROFLENS_INLINE bool on_line_of_top_frame(const void* frame, int line) {
   OpenFrame* open = tracer.open_frame(frame);
   if (PROFLENS_UNLIKELY(!open)) return false;
   auto time = [&] { return Session::sole->measures.line_times ? now() : open->line_start.get(); };
-  bool done = recording.tracker ? tracer.hit_line_for_cpu_memory(*open, line, time())
-                                : tracer.hit_line_for_time(*open, line);
+  bool done = recording.traces_memory() ? tracer.hit_line_for_cpu_memory(*open, line, time())
+                                        : tracer.hit_line_for_time(*open, line);
   if (PROFLENS_UNLIKELY(!done)) hit_line(tracer, *open, line);
   return true;
 }
@@ -200,10 +201,7 @@ constexpr int64_t block_size(int64_t size) {
 class Discount {
  public:
   PROFLENS_INLINE explicit Discount(int64_t size)
-      : size_(AllocationTracker::counting_cpu.load(std::memory_order_relaxed) && !locals.untracked &&
-                      counts_small_objects()
-                  ? size
-                  : 0) {
+      : size_(collector.traces_small && !locals.untracked && counts_small_objects() ? size : 0) {
     if (size_) each_tracer([&](ThreadTracer& tracer) { tracer.discount(size_); });
   }
   PROFLENS_INLINE ~Discount() {
@@ -215,7 +213,8 @@ class Discount {
   template <typename Visit>
   static void each_tracer(Visit visit) {
     Session::each([&](Session& session) {
-      if (session.recording->options.cpu_memory) visit(session.recording->tracer());
+      if (session.recording->options.cpu_memory && session.recording->traces_memory())
+        visit(session.recording->tracer());
     });
   }
 

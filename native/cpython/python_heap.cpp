@@ -41,12 +41,13 @@ PROFLENS_INLINE int64_t pooled_size(size_t size) {
   return size - 1 < kLargestPooled ? (size + kAlignment - 1) & -kAlignment : 0;
 }
 
-PROFLENS_INLINE bool counting() { return counting_allocations() && pools_are_known; }
+PROFLENS_INLINE bool counting() { return collector.traces_small && !locals.untracked && pools_are_known; }
 
 PROFLENS_INLINE void count(int64_t change) {
-  if (change)
-    each_cpu_tracker([=](AllocationTracker& tracker)
-                         __attribute__((always_inline)) { tracker.count_under_gil(change); });
+  if (!change) return;
+  each_accountant(collector.traces_small, [=](Accountant& accountant) __attribute__((always_inline)) {
+    accountant.count_under_gil(change);
+  });
 }
 
 // Returns the block's size in its pool, or 0 if it was not pooled.

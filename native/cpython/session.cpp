@@ -6,6 +6,7 @@
 #include "cpython/engine.h"
 #include "cpython/frame_slots.h"
 #include "cpython/python_heap.h"
+#include "hooks/allocators.h"
 
 namespace proflens {
 
@@ -51,6 +52,7 @@ void update_python_heap() {
     wanted |= session.recording->tracker || session.recording->native_calls().wants_any(kWrappedOnRequest);
   });
   wanted ? hook_python_heap() : unhook_python_heap();
+  update_heap_hooks();
 }
 
 }  // namespace
@@ -78,6 +80,7 @@ void Session::wrap(unsigned families) {
   bool hooked = calls.wants_any(kWrappedOnRequest);
   calls.want(families);
   if (is_running() && hooked != calls.wants_any(kWrappedOnRequest)) update_python_heap();
+  update_heap_hooks();
 }
 
 bool Session::is_running() const { return std::count(running, running + running_count, this); }
@@ -96,7 +99,8 @@ void Session::forget_all_after_fork() {
   running_count = 0;
   update_sole();
   CallingOut::in_progress = CallingOut::on_this_thread;
-  Recording::forget_all_after_fork();
+  collector.reset_after_fork();
+  update_heap_hooks();
   LogFile::forget_all_after_fork();
 }
 

@@ -3,12 +3,12 @@
 
 #include <cstddef>
 
-#include "memory/allocation_tracker.h"
-#include "profile/native_calls.h"
+#include "profile/collector.h"
 
 namespace proflens {
 
 void hook_heap();
+void update_heap_hooks();  // after the recordings, or what they wrap, have changed
 void hook_torch();
 void hook_tensor_shapes();
 
@@ -18,9 +18,7 @@ size_t hooked_tensor_shape_slots();
 size_t hooked_cuda_allocator_slots();
 size_t cuda_allocator_events();
 
-PROFLENS_INLINE bool counting_allocations() {
-  return AllocationTracker::counting_cpu.load(std::memory_order_relaxed) && !locals.untracked;
-}
+PROFLENS_INLINE bool counting_allocations() { return collector.counts_cpu && !locals.untracked; }
 
 void count_allocator_call(const NativeFunction& function, int64_t bytes);
 
@@ -32,9 +30,9 @@ PROFLENS_INLINE bool wrapped(const NativeFunction& function, int64_t bytes) {
 
 extern const NativeFunction free_function;
 
-template <typename Visit>
-PROFLENS_INLINE void each_cpu_tracker(Visit visit) {
-  AllocationTracker::each(AllocationTracker::counting_cpu, visit);
+PROFLENS_INLINE void announce_on_cpu(int64_t change) {
+  if (PROFLENS_LIKELY(change < kLargeSize && change > -kLargeSize)) return;
+  each_accountant(collector.counts_cpu, [&](Accountant& accountant) { accountant.announce(-1, change); });
 }
 
 }  // namespace proflens

@@ -31,22 +31,27 @@ void (*real_report_failure)(int64_t, size_t, size_t, Device);
 // hook sees, and nothing says how large one was when it is freed.
 void* on_alloc_cpu(size_t size) {
   if (!wrapped(alloc_cpu_function, size) && !counting_allocations()) return real_alloc_cpu(size);
+  announce_on_cpu(size);
   RecursionGuard recursion_guard;
   void* block;
   try {
     block = real_alloc_cpu(size);
   } catch (...) {
-    each_cpu_tracker([&](AllocationTracker& tracker) { tracker.fail(-1, size); });
+    each_accountant(collector.counts_cpu, [&](Accountant& accountant) { accountant.fail(-1, size); });
     throw;
   }
-  if (block) each_cpu_tracker([&](AllocationTracker& tracker) { tracker.add(block, size); });
+  if (block)
+    each_accountant(collector.counts_cpu, [&](Accountant& accountant) { accountant.add(block, size); });
   return block;
 }
 
 void on_free_cpu(void* block) {
   if (!block || !counting_allocations()) return real_free_cpu(block);
   bool listed = false;
-  each_cpu_tracker([&](AllocationTracker& tracker) { listed |= tracker.remove(block); });
+  each_accountant(collector.counts_cpu, [&](Accountant& accountant) {
+    accountant.announce(-1, -accountant.tracker.size_of(uintptr_t(block)));
+    listed |= accountant.remove(block);
+  });
   if (!listed) return real_free_cpu(block);  // older than the recording; the heap hook knows its size
   wrapped(free_function, -1);
   RecursionGuard recursion_guard;
@@ -64,8 +69,8 @@ bool on_autograd_thread() {
 void on_report(void* block, int64_t change, size_t allocated, size_t reserved, Device device) {
   if (device.is_gpu()) {
     gpu_events.fetch_add(1, std::memory_order_relaxed);
-    AllocationTracker::each(AllocationTracker::counting_gpu, [&](AllocationTracker& tracker) {
-      tracker.report(device.index, block, change, allocated, reserved, 0, on_autograd_thread());
+    each_accountant(collector.counts_gpu, [&](Accountant& accountant) {
+      accountant.report(device.index, block, change, allocated, reserved, 0, on_autograd_thread());
     });
   }
   real_report(block, change, allocated, reserved, device);
@@ -74,9 +79,9 @@ void on_report(void* block, int64_t change, size_t allocated, size_t reserved, D
 // The caching allocator says so just before it raises torch.OutOfMemoryError.
 void on_report_failure(int64_t size, size_t allocated, size_t reserved, Device device) {
   if (device.is_gpu()) {
-    AllocationTracker::each(AllocationTracker::counting_gpu, [&](AllocationTracker& tracker) {
-      tracker.report(device.index, nullptr, 0, allocated, reserved);
-      tracker.fail(device.index, size, on_autograd_thread());
+    each_accountant(collector.counts_gpu, [&](Accountant& accountant) {
+      accountant.report(device.index, nullptr, 0, allocated, reserved);
+      accountant.fail(device.index, size, on_autograd_thread());
     });
   }
   real_report_failure(size, allocated, reserved, device);

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "platform/patcher.h"
-#include "profile/native_calls.h"
+#include "profile/collector.h"
 
 namespace proflens {
 

@@ -10,8 +10,7 @@
 namespace proflens {
 
 constexpr int64_t kLargeSize = 64 << 10;
-
-struct Line;
+constexpr int kMaxDevices = 33;  // the CPU and its GPUs
 
 struct SourceSpan {
   int line = -1, column = -1, end_line = -1, end_column = -1;
@@ -19,7 +18,6 @@ struct SourceSpan {
 
 // Never changed once a block holds it, so that the checkpoint thread reads it with no lock.
 struct AllocationInfo {
-  const Line* line = nullptr;
   SourceSpan expression;
   Text dtype;  // empty when the shape is unknown too
   std::vector<int64_t> shape;

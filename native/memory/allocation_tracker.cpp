@@ -1,12 +1,9 @@
 #include "memory/allocation_tracker.h"
 
 #include <algorithm>
-#include <new>
 
 namespace proflens {
 
-AllocationTracker AllocationTracker::all[kMaxRecordings];
-std::atomic<unsigned> AllocationTracker::counting_cpu{0}, AllocationTracker::counting_gpu{0};
 void (*AllocationTracker::on_alarm)() = nullptr;
 
 namespace {
@@ -34,12 +31,9 @@ void reset(DeviceCounters& counters) {
 
 }  // namespace
 
-void AllocationTracker::open(uint32_t epoch, const Options& options, ThreadCounters& owner, Ticks start) {
+void AllocationTracker::open(const Options& options, Ticks start) {
   std::lock_guard guard(lock_);
-  epoch_ = epoch;
   options_ = options;
-  allocation_cost_ = options.allocation_cost;
-  owner_ = &owner;
   start_ = start;
   serial_ = newest_large_ = 0;
   pending_inspections = 0;
@@ -50,13 +44,9 @@ void AllocationTracker::open(uint32_t epoch, const Options& options, ThreadCount
   books_ = new Books;
   open_ = true;
   if (options.cpu) draw(kCpu, start, 0, 0);
-  if (options.cpu) counting_cpu |= 1u << (this - all);
-  if (options.gpu) counting_gpu |= 1u << (this - all);
 }
 
 void AllocationTracker::stop() {
-  counting_cpu &= ~(1u << (this - all));
-  counting_gpu &= ~(1u << (this - all));
   std::lock_guard guard(lock_);
   open_ = false;
 }
@@ -65,34 +55,6 @@ void AllocationTracker::discard() {
   std::lock_guard guard(lock_);
   delete books_;
   books_ = nullptr;
-}
-
-// Another thread may have been changing a tracker at the fork, so the child takes none of it.
-void AllocationTracker::forget_all_after_fork() {
-  counting_cpu = counting_gpu = 0;
-  for (AllocationTracker& tracker : all) new (&tracker) AllocationTracker;
-}
-
-AllocationTracker::Place AllocationTracker::charge_helper(int device, int64_t change) {
-  if (host.runs_python()) return {0, 0};  // an unmeasured thread of the program's own
-  return charge_owner(device, change);
-}
-
-// As on the CPU, where a line that a backward pass runs is inside the line that started the pass.
-AllocationTracker::Place AllocationTracker::charge_both(int device, int64_t change) {
-  if (!host.runs_python()) return charge_owner(device, change);
-  Place own = charge(device, change), waiting = charge_owner(device, change);
-  return own.line ? own : waiting;
-}
-
-AllocationTracker::Place AllocationTracker::charge_owner(int device, int64_t change) {
-  DeviceCounters& counters = counters_[device];
-  int64_t net = counters.helper_net.fetch_add(change, std::memory_order_relaxed) + change;
-  if (change > 0) {
-    counters.helper_allocated.fetch_add(change, std::memory_order_relaxed);
-    raise_maximum(counters.helper_high, net);
-  }
-  return {owner_->line, owner_->node};
 }
 
 void AllocationTracker::mark_peak(DeviceCounters& counters, uint32_t line) {
@@ -107,35 +69,48 @@ void AllocationTracker::draw_counted(uint32_t line) {
   if (open_) draw(kCpu, now(), counters_[kCpu].level, line);
 }
 
-void AllocationTracker::add(const void* address, int64_t size) {
+int64_t AllocationTracker::add(uintptr_t address, int64_t size, const Site& site) {
   std::lock_guard guard(lock_);
-  if (open_) add_on_cpu(uintptr_t(address), size);
+  return open_ ? add_on_cpu(address, size, site) : 0;
 }
 
-bool AllocationTracker::remove(const void* address) {
+std::optional<int64_t> AllocationTracker::remove(uintptr_t address, const Site& site) {
   std::lock_guard guard(lock_);
   Block block;
-  if (!open_ || !books_->devices[kCpu].live.take(uintptr_t(address), block)) return false;
-  remove_on_cpu(uintptr_t(address), block);
-  return true;
+  if (!open_ || !books_->devices[kCpu].live.take(address, block)) return {};
+  remove_on_cpu(address, block, site);
+  return block.size;
 }
 
-void AllocationTracker::map(uintptr_t start, size_t size) {
+int64_t AllocationTracker::size_of(uintptr_t address) {
+  std::lock_guard guard(lock_);
+  const Block* block = open_ ? books_->devices[kCpu].live.find(address) : nullptr;
+  return block ? block->size : 0;
+}
+
+void AllocationTracker::map(uintptr_t start, size_t size, const Site& site) {
   std::lock_guard guard(lock_);
   if (!open_) return;
   books_->mappings[start] = size;
-  add_on_cpu(start, size);
+  add_on_cpu(start, size, site);
 }
 
-bool AllocationTracker::unmap(uintptr_t start, size_t size) {
+bool AllocationTracker::is_mapped(uintptr_t start, size_t size) {
   std::lock_guard guard(lock_);
   if (!open_) return false;
+  auto last = books_->mappings.lower_bound(start + size);
+  return last != books_->mappings.begin() && (--last, last->first + last->second > start);
+}
+
+int64_t AllocationTracker::unmap(uintptr_t start, size_t size, const Site& site) {
+  std::lock_guard guard(lock_);
+  if (!open_) return 0;
   auto& mappings = books_->mappings;
   FlatMap<Block>& live = books_->devices[kCpu].live;
   uintptr_t end = start + size;
   auto next = mappings.upper_bound(start);
   if (next != mappings.begin()) --next;
-  bool counted = false;
+  int64_t counted = 0;
   while (next != mappings.end() && next->first < end) {
     auto mapping = next++;
     uintptr_t first = mapping->first, last = first + mapping->second;
@@ -152,32 +127,30 @@ bool AllocationTracker::unmap(uintptr_t start, size_t size) {
     };
     keep(first, start);
     keep(end, last);
-    remove_on_cpu(std::max(first, start), block);
-    counted = true;
+    remove_on_cpu(std::max(first, start), block, site);
+    counted += block.size;
   }
   return counted;
 }
 
-void AllocationTracker::report(int gpu, const void* address, int64_t change, int64_t level, int64_t reserved,
-                               int64_t churn, bool for_owner) {
+int AllocationTracker::report(int gpu, uintptr_t address, int64_t change, int64_t level, int64_t reserved,
+                              const Site& site) {
   std::lock_guard guard(lock_);
   int device = open_ ? find_device(gpu) : -1;
-  if (device < 0) return;
+  if (device < 0) return -1;
   DeviceCounters& counters = counters_[device];
-  Place place = for_owner ? charge_both(device, change) : charge(device, change);
-  if (churn) this_thread().counters[this - all].accounts[device].allocated += churn;
   Block block;
-  if (address && change > 0) list(device, uintptr_t(address), change, place.line);
-  if (address && change < 0 && books_->devices[device].live.take(uintptr_t(address), block)) {
-    retire(device, uintptr_t(address), block);
-  }
+  if (address && change > 0) list(device, address, change, site);
+  if (address && change < 0 && books_->devices[device].live.take(address, block))
+    retire(device, address, block, site);
   counters.level.set(level);
   counters.reserved = reserved;
   counters.reserved_high.raise(reserved);
   counters.reserved_peak.raise(reserved);
   // A first event that is a free shows how high the level stood before it.
-  climb(counters, change < 0 ? level - change : level, place.line);
-  log(device, uintptr_t(address), change, level, place);
+  climb(counters, change < 0 ? level - change : level, site.line);
+  log(device, address, change, level, site);
+  return device;
 }
 
 DeviceState AllocationTracker::state(int device) {
@@ -201,13 +174,12 @@ DeviceState AllocationTracker::state(int device) {
   return state;
 }
 
-void AllocationTracker::fail(int gpu, int64_t size, bool for_owner) {
+void AllocationTracker::fail(int gpu, int64_t size, const Site& site) {
   std::lock_guard guard(lock_);
   int device = !open_ ? -1 : gpu < 0 ? kCpu : find_device(gpu);
   if (device < 0) return;
   FailedRequest& failure = books_->failures[books_->failure_count++ % std::size(books_->failures)];
-  Place place = for_owner ? charge_both(device, 0) : charge(device, 0);
-  failure = {device, size, counters_[device].level, counters_[device].reserved, now(), place.line};
+  failure = {device, size, counters_[device].level, counters_[device].reserved, now(), site.line};
   Block* heap = failure.alive;  // with the smallest on top
   books_->devices[device].live.each([&](uint64_t, const Block& block) {
     if (failure.count == std::size(failure.alive)) {
@@ -228,32 +200,32 @@ std::vector<FailedRequest> AllocationTracker::failures() {
   return found;
 }
 
-void AllocationTracker::add_on_cpu(uintptr_t address, int64_t size) {
-  Block missed;  // freed by a caller that is not patched
-  if (books_->devices[kCpu].live.take(address, missed)) remove_on_cpu(address, missed);
+int64_t AllocationTracker::add_on_cpu(uintptr_t address, int64_t size, const Site& site) {
+  Block missed{};  // freed by a caller that is not patched
+  if (books_->devices[kCpu].live.take(address, missed)) remove_on_cpu(address, missed, site);
   DeviceCounters& counters = counters_[kCpu];
-  Place place = charge(kCpu, size);
-  list(kCpu, address, size, place.line);
+  list(kCpu, address, size, site);
   int64_t level = counters.level.add_listed(size);
-  climb(counters, level, place.line);
-  log(kCpu, address, size, level, place);
+  climb(counters, level, site.line);
+  log(kCpu, address, size, level, site);
+  return missed.size;
 }
 
-void AllocationTracker::remove_on_cpu(uintptr_t address, const Block& block) {
-  retire(kCpu, address, block);
+void AllocationTracker::remove_on_cpu(uintptr_t address, const Block& block, const Site& site) {
+  retire(kCpu, address, block, site);
   int64_t level = counters_[kCpu].level.add_listed(-block.size);
-  log(kCpu, address, -block.size, level, charge(kCpu, -block.size));
+  log(kCpu, address, -block.size, level, site);
 }
 
-void AllocationTracker::list(int device, uintptr_t address, int64_t size, uint32_t line) {
+void AllocationTracker::list(int device, uintptr_t address, int64_t size, const Site& site) {
   serial_ += 1;
   DeviceBook& book = books_->devices[device];
-  Block& block = book.live[address] = {size, serial_, line, books_->uses.of_newborn()};
+  Block& block = book.live[address] = {size, serial_, site.line, books_->uses.of_newborn()};
   book.tally(block, 1);
-  if (size >= kLargeSize) describe(device, block);
+  if (size >= kLargeSize) describe(device, block, site);
 }
 
-void AllocationTracker::retire(int device, uintptr_t address, const Block& block) {
+void AllocationTracker::retire(int device, uintptr_t address, const Block& block, const Site& site) {
   DeviceBook& book = books_->devices[device];
   const DeviceCounters& counters = counters_[device];
   book.tally(block, -1);
@@ -266,7 +238,7 @@ void AllocationTracker::retire(int device, uintptr_t address, const Block& block
   book.freed_since_peak.push_back(block);
   book.freed_since_peak.back().use =
       released ? Use::kActivation : books_->uses.so_far(block.use, block.serial);
-  if (block.info) book.freed_since_peak.back().temporary = dies_where_it_was_born(block);
+  book.freed_since_peak.back().temporary = block.run && block.run == site.run && block.line == site.line;
 }
 
 void AllocationTracker::draw(int device, Ticks time, int64_t level, uint32_t line) {
@@ -279,13 +251,13 @@ void AllocationTracker::draw(int device, Ticks time, int64_t level, uint32_t lin
   }
 }
 
-void AllocationTracker::log(int device, uintptr_t address, int64_t change, int64_t level, Place place) {
+void AllocationTracker::log(int device, uintptr_t address, int64_t change, int64_t level, const Site& site) {
   Ticks time = now();
-  draw(device, time, level, place.line);
+  draw(device, time, level, site.line);
   if (!options_.max_events || !address) return;
   if (books_->events.size() >= options_.max_events) return dropped_events_ += 1;
   books_->events.append([&](MemoryEvent& event) {
-    event = {time, address, change, level, counters_[device].reserved, place.line, place.node, device};
+    event = {time, address, change, level, counters_[device].reserved, site.line, site.node, device};
   });
 }
 

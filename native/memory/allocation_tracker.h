@@ -1,33 +1,43 @@
 // The live bytes of every device during one recording, kept from allocation events.
 //
 // Small blocks only move counters. Large ones, and all tensors, are also listed by address, which says
-// who allocated what is alive at the peak. Any thread may call in, with or without the GIL.
+// who allocated what is alive at the peak. Any thread may call in, with or without the GIL, and says where
+// it is: the tracker knows neither the tracer nor the sampler.
 #pragma once
 
 #include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <vector>
 
 #include "memory/allocation_info.h"
 #include "memory/curve.h"
 #include "memory/uses.h"
-#include "profile/threads.h"
+#include "platform/clock.h"
 #include "support/arena.h"
 #include "support/flat_map.h"
 
 namespace proflens {
 
-constexpr size_t kListedSize = 4096;  // heap blocks of this size or more are listed
+constexpr size_t kListedSize = 4096;  // under tracing, heap blocks of this size or more are listed
 constexpr int kCpu = 0;               // the CPU's place among a tracker's devices
+
+// Where an allocation or a release comes from. Each id is 0 for none.
+struct Site {
+  uint32_t line = 0, node = 0;
+  uint32_t run = 0;           // tells one run of the line from another
+  Instruction instruction{};  // of that line's frame, for a large block
+};
 
 struct Block {
   int64_t size;
   uint64_t serial;  // addresses are reused; this orders blocks against the peak
   uint32_t line;
   Use use = Use::kOther;
-  bool watched = false;                        // its release ends a PeakInterval
-  bool temporary = false;                      // freed in the run of the line that allocated it
-  uint32_t hit = 0;                            // which run of the story's line that was; it may wrap
+  bool watched = false;    // its release ends a PeakInterval
+  bool temporary = false;  // freed in the run of the line that allocated it
+  uint32_t run = 0;
   std::shared_ptr<const AllocationInfo> info;  // only a large block has one
 };
 
@@ -50,8 +60,6 @@ struct Census {
   int64_t small_level;       // of the blocks that are not listed
   std::vector<Entry> lines;  // by device, and then by line
 };
-
-struct OpenFrame;
 
 struct MemoryEvent {
   Ticks time;
@@ -135,36 +143,22 @@ class AllocationTracker {
   struct Options {
     bool cpu, gpu;
     size_t max_events;  // 0 keeps none
-    Ticks allocation_cost;
   };
 
-  static AllocationTracker all[kMaxRecordings];
-  static std::atomic<unsigned> counting_cpu, counting_gpu;  // a bit for each tracker
-
-  template <typename Visit>
-  static PROFLENS_INLINE void each(const std::atomic<unsigned>& counting, Visit visit) {
-    unsigned mask = counting.load(std::memory_order_acquire);
-    // With the usual, single tracker, every address in an inlined visit is a constant.
-    PROFLENS_LIKELY(mask == 1) ? void(visit(all[0])) : each_of(mask, visit);
-  }
-
-  // The owner's lines are charged with what helper threads allocate.
-  void open(uint32_t epoch, const Options& options, ThreadCounters& owner, Ticks start);
+  void open(const Options& options, Ticks start);
   void stop();
   void discard();
-  static void forget_all_after_fork();
 
-  PROFLENS_INLINE void count(int64_t change) {
+  // Small blocks.
+  PROFLENS_INLINE void count(int64_t change, uint32_t line) {
     DeviceCounters& counters = counters_[kCpu];
-    uint32_t line = charge(kCpu, change).line;
     int64_t level = counters.level.add_small(change);
     if (change > 0) climb(counters, level, line);
     draw_if_moved(counters, level, line);
   }
 
-  PROFLENS_INLINE void count_under_gil(int64_t change) {
+  PROFLENS_INLINE void count_under_gil(int64_t change, uint32_t line) {
     DeviceCounters& counters = counters_[kCpu];
-    uint32_t line = charge(kCpu, change).line;
     int64_t level = counters.level.add_under_gil(change);
     if (change > 0) {
       counters.high_under_gil = std::max(counters.high_under_gil.get(), level);
@@ -173,23 +167,21 @@ class AllocationTracker {
     draw_if_moved(counters, level, line);
   }
 
-  void add(const void* address, int64_t size);
-  bool remove(const void* address);                         // false if it is not listed
-  void remove_older(int64_t size) { charge(kCpu, -size); }  // a block that the live total never held
-  void map(uintptr_t start, size_t size);
-  bool unmap(uintptr_t start, size_t size);  // false if nothing there was counted
-  // An event of a GPU's allocator, which knows its own totals. A null address only moves them;
-  // `churn` is what a poller knows was also allocated and freed again. With `for_owner`, this thread
-  // works for the owner's running line even while it runs Python code, as autograd's threads do.
-  void report(int gpu, const void* address, int64_t change, int64_t level, int64_t reserved,
-              int64_t churn = 0, bool for_owner = false);
-
-  void fail(int gpu, int64_t size, bool for_owner = false);  // a request was refused; -1 is the CPU
+  // Returns the size of a block that was still listed there, because its release was not seen; or 0.
+  int64_t add(uintptr_t address, int64_t size, const Site& site);
+  std::optional<int64_t> remove(uintptr_t address, const Site& site);  // its size, if it was listed
+  int64_t size_of(uintptr_t address);                                  // of a listed block on the CPU, or 0
+  void map(uintptr_t start, size_t size, const Site& site);
+  bool is_mapped(uintptr_t start, size_t size);                   // in any part
+  int64_t unmap(uintptr_t start, size_t size, const Site& site);  // how much of it was counted
+  // An event of a GPU's allocator, which knows its own totals. Returns the device, or -1 if it is not
+  // counted.
+  int report(int gpu, uintptr_t address, int64_t change, int64_t level, int64_t reserved, const Site& site);
+  void fail(int gpu, int64_t size, const Site& site);  // a request was refused; -1 is the CPU
 
   int devices() const { return devices_.load(std::memory_order_acquire); }
   DeviceCounters& counters(int device) { return counters_[device]; }
   const Options& options() const { return options_; }
-  bool is_owner(const ThreadCounters& share) const { return &share == owner_; }
   DeviceState state(int device);
   std::vector<FailedRequest> failures();  // the latest few, oldest first
   bool is_locked() const { return lock_.is_held(); }
@@ -220,15 +212,6 @@ class AllocationTracker {
 
  private:
   static constexpr int64_t kDrawnStep = 64 << 10;
-
-  template <typename Visit>
-  static __attribute__((noinline)) void each_of(unsigned mask, Visit visit) {
-    for (; mask; mask &= mask - 1) visit(all[__builtin_ctz(mask)]);
-  }
-
-  struct Place {
-    uint32_t line, node;
-  };
 
   struct DeviceBook {
     FlatMap<Block> live;
@@ -265,18 +248,6 @@ class AllocationTracker {
     size_t failure_count = 0;
   };
 
-  PROFLENS_INLINE Place charge(int device, int64_t change) {
-    if (Thread* thread = locals.thread) {
-      ThreadCounters& share = thread->counters[this - all];
-      if (PROFLENS_LIKELY(share.epoch == epoch_ && (share.line | share.node))) {
-        share.accounts[device].add(change);
-        if (change > 0) share.overhead += allocation_cost_;
-        return {share.line, share.node};
-      }
-    }
-    return charge_helper(device, change);
-  }
-
   PROFLENS_INLINE void climb(DeviceCounters& counters, int64_t level, uint32_t line) {
     if (raise_maximum(counters.high, level) && raise_maximum(counters.peak, level)) mark_peak(counters, line);
   }
@@ -285,29 +256,21 @@ class AllocationTracker {
     if (PROFLENS_UNLIKELY(std::abs(level - counters.drawn) >= kDrawnStep)) draw_counted(line);
   }
 
-  Place charge_helper(int device, int64_t change);
-  Place charge_owner(int device, int64_t change);
-  Place charge_both(int device, int64_t change);
   void mark_peak(DeviceCounters& counters, uint32_t line);
   void draw_counted(uint32_t line);
 
   // These need `lock_`.
-  void add_on_cpu(uintptr_t address, int64_t size);
-  void remove_on_cpu(uintptr_t address, const Block& block);
-  void list(int device, uintptr_t address, int64_t size, uint32_t line);
-  void retire(int device, uintptr_t address, const Block& block);
+  int64_t add_on_cpu(uintptr_t address, int64_t size, const Site& site);
+  void remove_on_cpu(uintptr_t address, const Block& block, const Site& site);
+  void list(int device, uintptr_t address, int64_t size, const Site& site);
+  void retire(int device, uintptr_t address, const Block& block, const Site& site);
   void draw(int device, Ticks time, int64_t level, uint32_t line);
-  const OpenFrame* running_frame() const;
-  void describe(int device, Block& block);
-  bool dies_where_it_was_born(const Block& block) const;
+  void describe(int device, Block& block, const Site& site);
   void end_interval(int device, uintptr_t freed);
   Block* find(uintptr_t address, int& device);
-  void log(int device, uintptr_t address, int64_t change, int64_t level, Place place);
+  void log(int device, uintptr_t address, int64_t change, int64_t level, const Site& site);
   int find_device(int gpu);
 
-  Shared<uint32_t> epoch_;
-  Shared<Ticks> allocation_cost_;
-  Shared<ThreadCounters*> owner_;
   Options options_{};
   Ticks start_ = 0;
   DeviceCounters counters_[kMaxDevices];

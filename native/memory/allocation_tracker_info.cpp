@@ -1,5 +1,5 @@
 // The tracker's part in explaining memory: the stories of large blocks, and the highs between looks.
-#include "tracer/thread_tracer.h"
+#include "memory/allocation_tracker.h"
 
 namespace proflens {
 
@@ -26,25 +26,16 @@ uint64_t hash_of(uint64_t place, const TensorInMaking* tensor) {
 
 }  // namespace
 
-const OpenFrame* AllocationTracker::running_frame() const {
-  const ThreadCounters* share = locals.thread ? &locals.thread->counters[this - all] : nullptr;
-  const OpenFrame* open = share && share->epoch == epoch_ ? share->tracer->frames.top() : nullptr;
-  return open && open->line ? open : nullptr;
-}
-
-void AllocationTracker::describe(int device, Block& block) {
-  const OpenFrame* open = running_frame();
-  const Line* line = open ? open->line.get() : nullptr;
-  Instruction at = open ? info_host.instruction_of(open->frame) : Instruction{};
+void AllocationTracker::describe(int device, Block& block, const Site& site) {
+  Instruction at = site.instruction;
   const TensorInMaking* tensor = std::exchange(tensor_in_making, nullptr);
-  uint64_t place = uint64_t(line ? line->id : 0) << 32 | uint32_t(at.code ? at.offset : -1);
+  uint64_t place = uint64_t(site.line) << 32 | uint32_t(at.code ? at.offset : -1);
 
   // A loop's blocks share their stories. New ones would cost time, and fragment the program's heap.
   if (books_->infos.size() >= kMostInfos) books_->infos = {};
   std::shared_ptr<const AllocationInfo>& info = books_->infos[hash_of(place, tensor)];
   if (!info) {
     auto made = std::make_shared<AllocationInfo>();
-    made->line = line;
     if (at.code) {
       SourceSpan& span = books_->spans[place];
       if (span.line < 0) span = info_host.span_of(at);
@@ -57,7 +48,7 @@ void AllocationTracker::describe(int device, Block& block) {
     info = std::move(made);
   }
   block.info = info;
-  block.hit = line ? line->hits.get() : 0;
+  block.run = site.run;
   newest_large_ = block.serial;
 
   // Only a peak that is clearly higher, so that slow growth stirs a bounded number of looks.
@@ -65,11 +56,6 @@ void AllocationTracker::describe(int device, Block& block) {
   if (level < counters_[device].peak || level - last < std::max(last / 128, 8 * kLargeSize)) return;
   last = level;
   pending_inspections = kLinesAfterNewPeak;
-}
-
-bool AllocationTracker::dies_where_it_was_born(const Block& block) const {
-  const OpenFrame* open = running_frame();
-  return open && open->line == block.info->line && uint32_t(open->line->hits) == block.hit;
 }
 
 void AllocationTracker::end_interval(int device, uintptr_t freed) {

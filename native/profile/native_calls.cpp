@@ -1,7 +1,5 @@
 #include "profile/native_calls.h"
 
-#include <new>
-
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
@@ -29,9 +27,6 @@ bool takes_time(Family family) {
 
 }  // namespace
 
-NativeCalls NativeCalls::all[kMaxRecordings];
-std::atomic<unsigned> NativeCalls::wanting[kFamilies];
-
 NativeFunction::NativeFunction(Family family, std::string_view name)
     : family(family), name(*new Text(name)), id(++last_function) {}
 
@@ -39,16 +34,15 @@ void NativeCalls::open(Recording& recording, ThreadTracer& owner) {
   std::lock_guard guard(lock_);
   books_ = new Books;
   recording_ = &recording;
+  slot_ = recording.slot();
   owner_ = &owner;
   epoch_ = recording.epoch();
 }
 
 void NativeCalls::want(unsigned families) {
   families_ = recording_ ? families : 0;
-  unsigned bit = 1u << (this - all);
-  for (int family = 0; family < kFamilies; ++family) {
-    families_ >> family & 1 ? wanting[family] |= bit : wanting[family] &= ~bit;
-  }
+  for (int family = 0; family < kFamilies; ++family)
+    collector.wraps[family].put(slot_, families_ >> family & 1);
 }
 
 void NativeCalls::stop() {
@@ -62,12 +56,6 @@ void NativeCalls::discard() {
   delete std::exchange(books_, nullptr);
 }
 
-// The books are left alone: another thread of the parent may have been changing them.
-void NativeCalls::forget_all_after_fork() {
-  for (auto& recordings : wanting) recordings = 0;
-  for (NativeCalls& calls : all) new (&calls) NativeCalls;
-}
-
 NativeCalls::Contents NativeCalls::contents() {
   std::lock_guard guard(lock_);
   if (recording_) books_->contents.time = now();
@@ -76,7 +64,7 @@ NativeCalls::Contents NativeCalls::contents() {
 
 NativeTotals NativeCalls::place_of(const NativeFunction& function) {
   if (Thread* thread = locals.thread) {
-    ThreadCounters& share = thread->counters[this - all];
+    ThreadCounters& share = thread->counters[slot_];
     if (share.epoch == epoch_) {
       ThreadTracer& tracer = *share.tracer;
       if (&tracer == owner_ || !tracer.calls.empty() || !tracer.frames.empty() || host.runs_python()) {
@@ -115,27 +103,25 @@ uint32_t NativeCalls::row_of(const NativeFunction& function) {
 NativeCall::NativeCall(const NativeFunction& function) {
   if (function.id >> kFunctionBits) return;
   blocks_ = function.family == Family::kMpi || function.family == Family::kTorchWait;
-  unsigned wanting = NativeCalls::wanting[int(function.family)].load(std::memory_order_acquire);
-  for (; wanting; wanting &= wanting - 1) {
-    int slot = __builtin_ctz(wanting);
-    NativeCalls& calls = NativeCalls::all[slot];
+  collector.wraps[int(function.family)].each([&](int slot) {
+    NativeCalls& calls = collector.slots[slot].native_calls;
     std::lock_guard guard(calls.lock_);
-    if (!calls.recording_) continue;
+    if (!calls.recording_) return;
     try {
       places_[slot] = {calls.epoch_, calls.row_of(function)};
     } catch (const std::bad_alloc&) {
-      continue;  // the caller is C, and has its own way to run out of memory
+      return;  // the caller is C, and has its own way to run out of memory
     }
     calls.books_->contents.rows[places_[slot].row].count += 1;
     recordings_ |= 1u << slot;
-  }
+  });
 }
 
 template <typename Change>
 void NativeCall::update(Change change) const {
   for (unsigned left = recordings_; left; left &= left - 1) {
     int slot = __builtin_ctz(left);
-    NativeCalls& calls = NativeCalls::all[slot];
+    NativeCalls& calls = collector.slots[slot].native_calls;
     std::lock_guard guard(calls.lock_);
     if (calls.recording_ && calls.epoch_ == places_[slot].epoch) {
       change(calls.books_->contents.rows[places_[slot].row]);

@@ -53,16 +53,12 @@ class NativeCalls {
     Ticks time = 0;  // when they were read, or last changed
   };
 
-  static NativeCalls all[kMaxRecordings];
-  static std::atomic<unsigned> wanting[kFamilies];  // a bit for each recording
-
   // The owner's lines are charged with what helper threads ask for.
   void open(Recording& recording, ThreadTracer& owner);
   void want(unsigned families);  // a bit for each
   bool wants_any(unsigned families) const { return families_ & families; }
   void stop();
   void discard();
-  static void forget_all_after_fork();
 
   Contents contents();
   bool is_locked() { return lock_.try_lock() ? lock_.unlock(), false : true; }
@@ -80,16 +76,13 @@ class NativeCalls {
   uint32_t row_of(const NativeFunction& function);
 
   SpinLock lock_;
+  int slot_ = 0;
   Recording* recording_ = nullptr;  // null once it has stopped: a call may end after that
   ThreadTracer* owner_ = nullptr;
   uint32_t epoch_ = 0;
   unsigned families_ = 0;
   Books* books_ = nullptr;
 };
-
-PROFLENS_INLINE bool is_wanted(Family family) {
-  return NativeCalls::wanting[int(family)].load(std::memory_order_relaxed) && !locals.untracked;
-}
 
 // One call, counted in every recording that wants it. Any thread may add to it, at any later time.
 class NativeCall {

@@ -7,50 +7,48 @@ namespace {
 
 constexpr size_t kMaxThreadTrees = 256;
 
-unsigned slots_in_use = 0;
 uint32_t last_epoch = 0;
 
 }  // namespace
 
 std::unique_ptr<Recording> Recording::start(const Options& options) {
-  int slot = __builtin_ctz(~slots_in_use);
-  if (slot >= kMaxRecordings) return nullptr;
-  slots_in_use |= 1u << slot;
-  return std::unique_ptr<Recording>(new Recording(options, slot));
+  int slot = collector.take_slot();
+  return std::unique_ptr<Recording>(slot < 0 ? nullptr : new Recording(options, slot));
 }
 
-void Recording::forget_all_after_fork() {
-  slots_in_use = 0;
-  scopes_move.unlock();
-  AllocationTracker::forget_all_after_fork();
-  NativeCalls::forget_all_after_fork();
-}
-
-Recording::Recording(const Options& options, int slot) : options(options), slot_(slot), epoch_(++last_epoch) {
+Recording::Recording(const Options& options, int slot)
+    : options(options),
+      slot_(slot),
+      epoch_(++last_epoch),
+      traces_memory_((options.cpu_memory || options.gpu_memory) && !options.sampled_memory) {
   overflow_label = label(CallKind::kFunction, "(more calls)", "", 0, false, true);
   started_at = now();
   if (options.cpu_memory || options.gpu_memory) {
-    tracker = &AllocationTracker::all[slot];
-    size_t max_events = options.memory_events ? options.max_events : 0;
-    tracker->open(epoch_, {options.cpu_memory, options.gpu_memory, max_events, options.costs.allocation},
-                  this_thread().counters[slot], started_at);
+    tracker = &accountant().tracker;
+    accountant().open(*this);
   }
   native_calls().open(*this, tracer());
+  CollectorLock lock;
+  collector.slots[slot].recording = this;
 }
 
 Recording::~Recording() {
   stop();
   if (tracker) tracker->discard();
   native_calls().discard();
-  slots_in_use &= ~(1u << slot_);
+  collector.slots[slot_].taken = false;
 }
 
 void Recording::stop() {
   if (stopped()) return;
   native_calls().stop();
   Ticks end = now();
+  {
+    CollectorLock lock;
+    collector.slots[slot_].recording = nullptr;
+  }
   if (tracker) {
-    tracker->stop();
+    accountant().stop();
     running_->flush_memory();
     share_highs();
   }
@@ -92,6 +90,7 @@ void Recording::close_range_of_any_thread(uint64_t range) {
 }
 
 uint32_t Recording::add_source(std::string_view path, const Text* text) {
+  std::lock_guard guard(naming_);
   auto latest = latest_source_.find(path);
   if (latest != latest_source_.end()) {
     const Source& known = sources[latest->second - 1];
@@ -104,6 +103,7 @@ uint32_t Recording::add_source(std::string_view path, const Text* text) {
 
 uint32_t Recording::label(CallKind kind, std::string_view name, std::string_view file, int line, bool library,
                           bool opaque) {
+  std::lock_guard guard(naming_);
   uint32_t& id = label_ids_[{kind, line, Text(name), Text(file)}];
   if (id) return id;
   id = labels.size() + 1;
@@ -113,6 +113,7 @@ uint32_t Recording::label(CallKind kind, std::string_view name, std::string_view
 
 Function& Recording::function(uint32_t label, uint32_t source, int first_line, int last_line,
                               bool claims_lines) {
+  std::lock_guard guard(naming_);
   Function*& known = function_ids_[{label, source, last_line}];
   if (known) return *known;
   uint32_t id = functions.size() + 1;
@@ -123,6 +124,7 @@ Function& Recording::function(uint32_t label, uint32_t source, int first_line, i
 }
 
 Line& Recording::line(Function& function, int number) {
+  std::lock_guard guard(naming_);
   Line*& known = line_ids_[uint64_t(function.source) << 32 | uint32_t(number)];
   if (!known) {
     known = &lines.append([&](Line& line) {
@@ -139,10 +141,13 @@ Line& Recording::line(Function& function, int number) {
   return *known;
 }
 
-Node& Recording::add_root() {
+Node& Recording::root_of(int system_id) {
+  std::lock_guard guard(naming_);
+  if (Node** known = roots_.find(system_id)) return **known;
   if (other_threads_) return *other_threads_;
   Node& root = nodes.append([&](Node& node) { node = {0, nullptr, uint32_t(nodes.size() + 1)}; });
-  if (++roots_ > kMaxThreadTrees) {
+  roots_[system_id] = &root;
+  if (roots_.size() > kMaxThreadTrees) {
     name_thread(root, "(other threads)");
     other_threads_ = &root;
   }
@@ -162,7 +167,10 @@ void Recording::set_fact(std::string_view key, std::string_view value) {
 
 Node& Recording::find_child(Node& parent, uint32_t label, uint32_t scope) {
   uint64_t key = key_of(parent, label, scope);
+  std::unique_lock guard(naming_, std::defer_lock);
+  if (options.sampled_calls) guard.lock();  // else only the GIL's holder looks for nodes
   if (Node** known = node_ids_.find(key)) return *(parent.recent_child = *known);
+  if (!guard) guard.lock();
   if (nodes_are_full() && label != overflow_label) {
     calls_past_node_cap += 1;
     return child(parent, overflow_label, scope & kFlat);

@@ -6,9 +6,9 @@
 #include <mutex>
 #include <tuple>
 
-#include "memory/allocation_tracker.h"
+#include "memory/inspector.h"
+#include "profile/collector.h"
 #include "profile/metrics.h"
-#include "profile/native_calls.h"
 #include "profile/observer.h"
 #include "profile/totals.h"
 
@@ -24,6 +24,8 @@ struct Options {
   bool memory_events;
   size_t max_nodes, max_events, max_depth;
   Costs costs;
+  // The sampler sees the recording's threads; it also gives the call tree; it also places allocations.
+  bool sampled = false, sampled_calls = false, sampled_memory = false;
 };
 
 // Text that Python hands to the reader of the log. A later value replaces an earlier one.
@@ -36,14 +38,15 @@ class Recording {
  public:
   // Null when kMaxRecordings are running.
   static std::unique_ptr<Recording> start(const Options& options);
-  static void forget_all_after_fork();
   ~Recording();
 
   void stop();
   bool stopped() const { return stopped_at != 0; }
   int slot() const { return slot_; }
   uint32_t epoch() const { return epoch_; }
-  NativeCalls& native_calls() const { return NativeCalls::all[slot_]; }
+  NativeCalls& native_calls() const { return collector.slots[slot_].native_calls; }
+  Accountant& accountant() const { return collector.slots[slot_].accountant; }
+  bool traces_memory() const { return traces_memory_; }
 
   // The calling thread's tracer.
   PROFLENS_INLINE ThreadTracer& tracer() {
@@ -56,12 +59,13 @@ class Recording {
   ThreadTracer& latest_tracer() const { return *running_; }  // of the thread that had the last event
   void close_range_of_any_thread(uint64_t range);
 
+  // Any thread may call these, with or without the GIL.
   uint32_t add_source(std::string_view path, const Text* text);
   uint32_t label(CallKind kind, std::string_view name, std::string_view file, int line, bool library,
                  bool opaque = false);
   Function& function(uint32_t label, uint32_t source, int first_line, int last_line, bool claims_lines);
   Line& line(Function& function, int number);
-  Node& add_root();
+  Node& root_of(int system_id);  // a thread's tree
   void name_thread(const Node& root, std::string_view name);
   void set_fact(std::string_view key, std::string_view value);
 
@@ -92,6 +96,7 @@ class Recording {
   MetricSet metrics = 0;
   AllocationTracker* tracker = nullptr;  // null when no memory is measured
   Observer* observer = nullptr;
+  Inspector* inspector = nullptr;  // guarded by the collector's lock
   Highs unshared_highs[kMaxDevices] = {};
   uint32_t overflow_label = 0;
   uint32_t event_serial = 0;
@@ -132,10 +137,12 @@ class Recording {
 
   const int slot_;
   const uint32_t epoch_;
+  const bool traces_memory_;
   ThreadTracer* running_ = nullptr;
-  Node* other_threads_ = nullptr;
-  size_t roots_ = 0;
 
+  std::recursive_mutex naming_;  // guards what follows, and adding to the arenas of names and nodes
+  Shared<Node*> other_threads_;
+  FlatMap<Node*> roots_;
   std::map<Text, uint32_t, std::less<>> latest_source_;
   std::map<std::tuple<CallKind, int, Text, Text>, uint32_t> label_ids_;
   std::map<std::tuple<uint32_t, uint32_t, int>, Function*> function_ids_;

@@ -1,6 +1,10 @@
 #include "profile/threads.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <mutex>
 
 namespace proflens {
 
@@ -9,8 +13,8 @@ Host host;
 
 namespace {
 
-// Both change only under the GIL.
-Thread* all_threads = nullptr;
+SpinLock claiming;  // held to change the next two
+Shared<Thread*> all_threads;
 uint64_t last_serial = 0;
 
 void give_up(void* thread) {
@@ -29,6 +33,7 @@ pthread_key_t make_exit_key() {
 Thread& claim_thread() {
   static pthread_key_t exit_key = make_exit_key();
   RecursionGuard recursion_guard;
+  std::lock_guard guard(claiming);
   Thread* thread = all_threads;
   while (thread && thread->alive.load(std::memory_order_acquire)) thread = thread->next;
   if (!thread) {
@@ -38,9 +43,25 @@ Thread& claim_thread() {
   }
   thread->alive.store(true, std::memory_order_relaxed);
   thread->serial = ++last_serial;
+  thread->system_id = this_system_id();
   for (ThreadCounters& share : thread->counters) share.epoch = 0;
   pthread_setspecific(exit_key, thread);
   return *(locals.thread = thread);
 }
+
+bool waits_for_gpu(int system_id) {
+  for (const Thread* thread = all_threads; thread; thread = thread->next) {
+    if (thread->waits_for_gpu && thread->system_id == system_id) return true;
+  }
+  return false;
+}
+
+void reset_threads_after_fork() {
+  claiming.unlock();
+  locals.system_id = 0;
+  if (locals.thread) locals.thread->system_id = this_system_id();
+}
+
+int this_system_id() { return locals.system_id ? locals.system_id : locals.system_id = syscall(SYS_gettid); }
 
 }  // namespace proflens

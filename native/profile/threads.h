@@ -4,12 +4,12 @@
 #include <atomic>
 #include <cstdint>
 
+#include "memory/allocation_info.h"
 #include "platform/clock.h"
 
 namespace proflens {
 
 constexpr int kMaxRecordings = 8;  // at one time, in one process
-constexpr int kMaxDevices = 33;    // the CPU and its GPUs
 
 class ThreadTracer;
 
@@ -42,6 +42,8 @@ struct Thread {
   std::atomic<bool> alive{true};
   Thread* next = nullptr;
   uint64_t serial = 0;  // tells the threads that have held this apart
+  Shared<int> system_id;
+  Shared<bool> waits_for_gpu;
   ThreadCounters counters[kMaxRecordings];
 };
 
@@ -51,12 +53,16 @@ struct ThreadLocals {
   int muted;              // above 0, its lines and calls are not the program's
   int looking;            // above 0, it holds some of the program's objects, and may be the last to
   bool loaded_a_library;  // so there may be new allocator calls to patch
+  int system_id;          // 0 until it is first asked for
   int64_t waited;         // ticks that it was blocked by other ranks
 };
 
 extern PROFLENS_THREAD_LOCAL ThreadLocals locals;
 
 Thread& claim_thread();
+bool waits_for_gpu(int system_id);
+void reset_threads_after_fork();
+int this_system_id();  // the kernel's number for the calling thread
 
 PROFLENS_INLINE Thread& this_thread() {
   return PROFLENS_LIKELY(locals.thread) ? *locals.thread : claim_thread();

@@ -98,8 +98,8 @@ struct Function {
   static constexpr Owner kOwner = Owner::kFunction;
   uint32_t id, label, source;
   int first_line, last_line;
-  bool claims_lines;         // a def, which owns a line that it shares with its module or a lambda
-  std::vector<Line*> lines;  // from first_line on; null until hit
+  bool claims_lines;                 // a def, which owns a line that it shares with its module or a lambda
+  std::vector<Shared<Line*>> lines;  // from first_line on; null until hit
   Shared<int64_t> calls;
   Shared<Ticks> time, overhead;
   MemoryTotals* memory = nullptr;
@@ -111,7 +111,7 @@ enum Scope : uint32_t { kMerged = 0, kFlat = 1, kTimeline = 2 };
 struct Node {
   static constexpr Owner kOwner = Owner::kNode;
   uint64_t key;
-  Node* recent_child = nullptr;
+  Shared<Node*> recent_child;
   uint32_t id, parent, label, scope;
   bool opaque;
   Shared<int64_t> count;

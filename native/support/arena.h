@@ -1,15 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "support/shared.h"
 
 namespace proflens {
 
-// An append-only array whose items never move. One thread appends while another may read.
+// An append-only array whose items never move. One thread appends at a time, while any may read.
 template <typename T, size_t kChunk = 256>
 class Arena {
  public:
@@ -26,15 +26,14 @@ class Arena {
     return item;
   }
 
-  // For the appending thread only.
-  T& operator[](size_t index) { return chunks_[index / kChunk][index % kChunk]; }
+  T& operator[](size_t index) const { return directory_.get()[index / kChunk][index % kChunk]; }
 
   // Calls visit(items, count) on each contiguous run of [begin, end).
   template <typename Visit>
   void each_run(size_t begin, size_t end, Visit visit) const {
     while (begin < end) {
       size_t count = std::min(end - begin, kChunk - begin % kChunk);
-      visit(chunk(begin / kChunk) + begin % kChunk, count);
+      visit(static_cast<const T*>(&(*this)[begin]), count);
       begin += count;
     }
   }
@@ -47,18 +46,19 @@ class Arena {
   }
 
  private:
+  // A full directory is copied, and kept for the readers that are still in it.
   void add_chunk() {
-    std::unique_ptr<T[]> chunk(new T[kChunk]);
-    std::lock_guard guard(lock_);
-    chunks_.push_back(std::move(chunk));
+    size_t count = chunks_.size();
+    if ((count & (count - 1)) == 0) {
+      directories_.emplace_back(new T*[std::max<size_t>(2 * count, 1)]);
+      std::copy_n(directory_.get(), count, directories_.back().get());
+      directory_ = directories_.back().get();
+    }
+    directory_.get()[count] = chunks_.emplace_back(new T[kChunk]).get();
   }
 
-  const T* chunk(size_t index) const {
-    std::lock_guard guard(lock_);
-    return chunks_[index].get();
-  }
-
-  mutable SpinLock lock_;
+  Shared<T**> directory_;
+  std::vector<std::unique_ptr<T*[]>> directories_;
   std::vector<std::unique_ptr<T[]>> chunks_;
   std::atomic<size_t> size_{0};
 };

@@ -9,15 +9,14 @@ namespace {
 // Walks one thread's stack from the top down, as closing it would.
 class Unwinder {
  public:
-  Unwinder(AllocationTracker& tracker, const ThreadCounters& share, int device,
-           std::vector<OpenMemory>& found)
+  Unwinder(Accountant& accountant, const ThreadCounters& share, int device, std::vector<OpenMemory>& found)
       : device_(device), found_(found) {
     const Account& account = share.accounts[device];
-    DeviceCounters& counters = tracker.counters(device);
+    DeviceCounters& counters = accountant.tracker.counters(device);
     now_ = {account.allocated, account.net, account.net_high,
             std::max<int64_t>({counters.high, counters.high_under_gil, counters.level}),
             counters.reserved_high};
-    if (tracker.is_owner(share)) {
+    if (accountant.is_owner(share)) {
       now_.net_high = std::max(now_.net_high, now_.net + counters.helper_high);
       now_.allocated += counters.helper_allocated;
       now_.net += counters.helper_net;
@@ -74,13 +73,13 @@ class Unwinder {
 
 std::vector<OpenMemory> open_memory(Recording& recording) {
   std::vector<OpenMemory> found;
-  if (!recording.tracker) return found;
+  if (!recording.traces_memory()) return found;
   std::lock_guard structure(recording.structure);
   std::lock_guard scopes(scopes_move);
   for (auto& tracer : recording.tracers) {
     for (int device = 0; device < recording.tracker->devices(); ++device) {
-      Unwinder(*recording.tracker, tracer->share(), device, found).frames(tracer->frames);
-      Unwinder(*recording.tracker, tracer->share(), device, found).calls(tracer->calls);
+      Unwinder(recording.accountant(), tracer->share(), device, found).frames(tracer->frames);
+      Unwinder(recording.accountant(), tracer->share(), device, found).calls(tracer->calls);
     }
   }
   return found;

@@ -14,7 +14,7 @@ uint32_t& counter(std::vector<uint32_t>& counters, uint32_t id) {
 ThreadTracer::ThreadTracer(Recording& recording, ThreadCounters& share)
     : recording_(recording),
       counters_(share),
-      tracker_(recording.tracker),
+      tracker_(recording.traces_memory() ? recording.tracker : nullptr),
       line_cost_(recording.options.costs.line),
       half_call_cost_(recording.options.costs.call / 2),
       max_depth_(recording.options.max_depth) {
@@ -25,7 +25,7 @@ void ThreadTracer::begin_thread() {
   counters_ = ThreadCounters();
   counters_.epoch = recording_.epoch();
   counters_.tracer = this;
-  root_ = &recording_.add_root();
+  root_ = &recording_.root_of(this_system_id());
   naming_tries = 0;
 }
 

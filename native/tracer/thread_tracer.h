@@ -176,7 +176,7 @@ class ThreadTracer {
 
   static PROFLENS_INLINE Line* known_line(const Function& function, int number) {
     size_t index = size_t(number) - function.first_line;
-    return PROFLENS_LIKELY(index < function.lines.size()) ? function.lines[index] : nullptr;
+    return PROFLENS_LIKELY(index < function.lines.size()) ? function.lines[index].get() : nullptr;
   }
 
   PROFLENS_INLINE Line& find_line(Function& function, int number) {

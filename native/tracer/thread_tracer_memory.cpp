@@ -37,7 +37,8 @@ void ThreadTracer::discount(int64_t size) {
 }
 
 void ThreadTracer::flush_memory() {
-  tracker_->devices() == 1 ? flush_memory(1) : flush_memory(tracker_->devices());
+  int devices = recording_.tracker->devices();
+  devices == 1 ? flush_memory(1) : flush_memory(devices);
 }
 
 PROFLENS_INLINE void ThreadTracer::flush_memory(int devices) {
@@ -45,7 +46,7 @@ PROFLENS_INLINE void ThreadTracer::flush_memory(int devices) {
   OpenFrame* frame = frames.top();
   OpenCall* call = calls.top();
   for (int device = 0; device < devices; ++device) {
-    DeviceCounters& counters = tracker_->counters(device);
+    DeviceCounters& counters = recording_.tracker->counters(device);
     Account& account = counters_.accounts[device];
     if (PROFLENS_UNLIKELY(counters.has_helper_news())) drain_helpers(counters, account);
     int64_t level = counters.level, high = std::max(level, counters.high_under_gil.get());
@@ -66,7 +67,7 @@ PROFLENS_INLINE void ThreadTracer::flush_memory(int devices) {
 }
 
 void ThreadTracer::drain_helpers(DeviceCounters& counters, Account& account) {
-  if (!tracker_->is_owner(counters_)) return;
+  if (!recording_.accountant().is_owner(counters_)) return;
   account.net_high.raise(account.net + counters.helper_high.exchange(0, std::memory_order_relaxed));
   account.net += counters.helper_net.exchange(0, std::memory_order_relaxed);
   account.allocated += counters.helper_allocated.exchange(0, std::memory_order_relaxed);
@@ -83,10 +84,10 @@ void ThreadTracer::observe(int device, Recording::Highs highs) {
 }
 
 void ThreadTracer::open_scopes(MemoryScopes& scopes) {
-  size_t devices = tracker_->devices();
+  size_t devices = recording_.tracker->devices();
   if (PROFLENS_UNLIKELY(scopes.size() != devices)) resize(scopes, devices);
   for (size_t device = 0; device < devices; ++device) {
-    scopes[device] = scope_at(counters_.accounts[device], tracker_->counters(device));
+    scopes[device] = scope_at(counters_.accounts[device], recording_.tracker->counters(device));
   }
 }
 
