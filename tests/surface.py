@@ -24,9 +24,10 @@ from kept_profiles import KEPT
 import proflens
 from proflens import cli
 from proflens.analysis.diff.totals import GATES
+from proflens.base import measures
 from proflens.compat.timemory import _settings
 from proflens.integrations.budgets import _QUANTITIES
-from proflens.recorder import _native, measures, wrappers
+from proflens.recorder import _native, wrappers
 from proflens.views import VIEWS, data_frames
 
 _KEYED_BY_DATA = ("memory", "backward_memory", "metrics")  # by a device or a component

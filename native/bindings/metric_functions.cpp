@@ -33,37 +33,4 @@ PyObject* list_metrics(PyObject*, PyObject*) {
   return list.release();
 }
 
-PyObject* start_measuring(PyObject*, PyObject* set) {
-  MetricSet metrics = PyLong_AsUnsignedLongLong(set);
-  if (PyErr_Occurred()) return nullptr;
-  MetricReadings readings = read_built_in_metrics(metrics);
-  return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(readings.data()),
-                                   readings.size() * sizeof(MetricReading));
-}
-
-PyObject* measure_since(PyObject*, PyObject* token) {
-  if (!PyBytes_Check(token)) return PyErr_Format(PyExc_TypeError, "needs the result of start_measuring");
-  MetricReadings starts(PyBytes_GET_SIZE(token) / sizeof(MetricReading));
-  std::copy_n(PyBytes_AS_STRING(token), starts.size() * sizeof(MetricReading),
-              reinterpret_cast<char*>(starts.data()));
-  MetricSet metrics = 0;
-  for (const MetricReading& start : starts) metrics |= MetricSet{1} << (start.metric & (kMaxMetrics - 1));
-  MetricReadings ends = read_built_in_metrics(metrics);
-  Ref samples(PyList_New(0));
-  for (const MetricReading& start : starts) {
-    for (const MetricReading& end : ends) {
-      if (end.metric != start.metric) continue;
-      MetricSample sample = measure_between(start, end, false);
-      Ref row(Py_BuildValue("sdd", metric_info(end.metric).name, sample.value, sample.weight));
-      if (!samples || !row || PyList_Append(samples, row) != 0) return nullptr;
-    }
-  }
-  return samples.release();
-}
-
-PyObject* set_usage_of_children(PyObject*, PyObject* children) {
-  count_usage_of_children(children == Py_True);
-  Py_RETURN_NONE;
-}
-
 }  // namespace proflens

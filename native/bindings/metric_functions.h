@@ -6,9 +6,6 @@
 namespace proflens {
 
 PyObject* list_metrics(PyObject* module, PyObject*);
-PyObject* start_measuring(PyObject* module, PyObject* set);
-PyObject* measure_since(PyObject* module, PyObject* token);
-PyObject* set_usage_of_children(PyObject* module, PyObject* children);
 PyObject* set_custom_metric_reader(PyObject* module, PyObject* reader);
 
 // Asks that reader. False if there is none, or it fails.

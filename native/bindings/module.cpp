@@ -105,9 +105,6 @@ PyMethodDef functions[] = {
     {"call_unrecorded", reinterpret_cast<PyCFunction>(call_unrecorded), METH_FASTCALL},
     {"call_recorded", reinterpret_cast<PyCFunction>(call_recorded), METH_FASTCALL},
     {"list_metrics", list_metrics, METH_NOARGS},
-    {"start_measuring", start_measuring, METH_O},
-    {"measure_since", measure_since, METH_O},
-    {"set_usage_of_children", set_usage_of_children, METH_O},
     {"set_custom_metric_reader", set_custom_metric_reader, METH_O},
     {"hook_wrappers", hook_wrappers, METH_O},
     {"mpi_is_unknown", mpi_is_unknown, METH_NOARGS},
@@ -147,9 +144,9 @@ int fill_module(PyObject* module) {
     pthread_atfork(nullptr, nullptr, Session::forget_all_after_fork);
   }
   static PyObject *session = make_session_type(), *torch_watch = make_torch_watch_type(),
-                  *range = make_range_type();
+                  *range = make_range_type(), *adapter = make_adapter_type();
   bool made = add_type(module, "Session", session) && add_type(module, "TorchWatch", torch_watch) &&
-              add_type(module, "Range", range);
+              add_type(module, "Range", range) && add_type(module, "Adapter", adapter);
   return made ? 0 : -1;
 }
 

@@ -41,7 +41,6 @@ class Fields {
   PyObject* object_;
 };
 
-// What may change while a session runs.
 void apply(Session& session, Fields& settings) {
   session.measures = {bool(settings.number("lines")), bool(settings.number("calls")),
                       bool(settings.number("c_calls")), bool(settings.number("only_chosen")),
@@ -145,20 +144,6 @@ PyObject* stop(Session& session, PyObject*) {
   return Py_NewRef(Py_None);
 }
 
-PyObject* configure(Session& session, PyObject* arguments) {
-  PyObject* settings_object;
-  if (!PyArg_ParseTuple(arguments, "O", &settings_object)) return nullptr;
-  Fields settings(settings_object);
-  Session::Measures before = session.measures;
-  apply(session, settings);
-  if (before.calls && !session.measures.calls) {
-    for (auto& tracer : session.recording->tracers) tracer->close_functions(now());
-  }
-  bool same_events = before.lines == session.measures.lines && before.calls == session.measures.calls &&
-                     before.c_calls == session.measures.c_calls;
-  return !settings.failed() && (same_events || update_engine()) ? Py_NewRef(Py_None) : nullptr;
-}
-
 PyObject* choose(Session& session, PyObject* arguments) {
   PyObject* codes;
   int included;
@@ -229,34 +214,6 @@ PyObject* ranges_left_open(Session& session, PyObject*) {
   return names.release();
 }
 
-PyObject* open_own_range(Session& session, PyObject* arguments) {
-  PyObject* name;
-  unsigned long long metrics, identity = new_range_identity();
-  if (!PyArg_ParseTuple(arguments, "UK", &name, &metrics)) return nullptr;
-  PyThreadState* thread = PyThreadState_Get();
-  if (session.is_running()) {
-    uint32_t label = session.label_of_range(name);
-    MetricSet of_calls = std::exchange(session.recording->metrics, 0);
-    session.tracer(thread).open_range(identity, label, metrics, running_task(thread));
-    session.recording->metrics = of_calls;
-  }
-  return PyLong_FromUnsignedLongLong(identity);
-}
-
-PyObject* close_own_range(Session& session, PyObject* arguments) {
-  unsigned long long identity;
-  if (!PyArg_ParseTuple(arguments, "K", &identity)) return nullptr;
-  if (session.is_running()) {
-    session.tracer(PyThreadState_Get()).follow_tasks();
-    session.recording->close_range_of_any_thread(identity);
-  }
-  return Py_NewRef(Py_None);
-}
-
-PyObject* progress(Session& session, PyObject*) {
-  return Py_BuildValue("nI", Py_ssize_t(session.recording->nodes.size()), session.recording->event_serial);
-}
-
 PyObject* poll_with(Session& session, PyObject* arguments) {
   PyObject* poller;
   if (!PyArg_ParseTuple(arguments, "O", &poller)) return nullptr;
@@ -286,7 +243,6 @@ PyObject* method(PyObject* object, PyObject* arguments) {
 PyMethodDef methods[] = {
     {"stop", method<stop>, METH_NOARGS},
     {"discard", discard, METH_NOARGS},
-    {"configure", method<configure>, METH_VARARGS},
     {"choose", method<choose>, METH_VARARGS},
     {"adopt_running_frames", method<adopt_running_frames>, METH_NOARGS},
     {"adopt_calling_line", method<adopt_calling_line>, METH_NOARGS},
@@ -296,9 +252,6 @@ PyMethodDef methods[] = {
     {"finish_log", method<finish_log>, METH_NOARGS},
     {"snapshot", method<snapshot>, METH_NOARGS},
     {"ranges_left_open", method<ranges_left_open>, METH_NOARGS},
-    {"open_range", method<open_own_range>, METH_VARARGS},
-    {"close_range", method<close_own_range>, METH_VARARGS},
-    {"progress", method<progress>, METH_NOARGS},
     {"poll_with", method<poll_with>, METH_VARARGS},
     {"report_gpu", method<report_gpu>, METH_VARARGS},
     {"look_with", method<look_with>, METH_VARARGS},
@@ -320,6 +273,11 @@ PyMethodDef methods[] = {
 Session* session_of(PyObject* object) {
   if (Py_TYPE(object)->tp_new == create) return reinterpret_cast<SessionObject*>(object)->session;
   return PyErr_Format(PyExc_TypeError, "not a Session: %R", object), nullptr;
+}
+
+Session* live_session_of(PyObject* object) {
+  auto* self = reinterpret_cast<SessionObject*>(object);
+  return self->process == getpid() ? self->session : nullptr;
 }
 
 PyObject* make_session_type() {

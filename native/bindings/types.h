@@ -7,11 +7,13 @@
 namespace proflens {
 
 PyObject* make_session_type();
+PyObject* make_adapter_type();
 PyObject* make_range_type();
 PyObject* make_torch_watch_type();
 
 class Session;
-Session* session_of(PyObject* object);  // null with an exception set
+Session* session_of(PyObject* object);        // null with an exception set
+Session* live_session_of(PyObject* session);  // null once discarded, and in a forked child
 
 // Called as listener(range identity, name, whether it opens) for every Range; null when nobody listens.
 extern PyObject* range_listener;

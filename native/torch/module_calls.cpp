@@ -156,7 +156,7 @@ void unhook(Hooked& hooked) {
 
 void hook_module_calls(PyObject* outer, PyObject* inner) {
   hook(outer_function, outer, on_outer);
-  if (inner != outer) hook(inner_function, inner, on_inner);
+  hook(inner_function, inner, on_inner);
 }
 
 void unhook_module_calls() {

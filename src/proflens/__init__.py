@@ -52,8 +52,9 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'proflens' has no attribute {name!r}")
     from proflens.recorder import extension
 
-    home = "proflens.api.inert" if name in _NEED_THE_EXTENSION and extension.load_error() else _HOMES[name]
-    value = globals()[name] = getattr(__import__(home, fromlist=[name]), name)
+    is_inert = name in _NEED_THE_EXTENSION and extension.load_error()
+    home = extension.native if is_inert else __import__(_HOMES[name], fromlist=[name])
+    value = globals()[name] = getattr(home, name)
     return value
 
 

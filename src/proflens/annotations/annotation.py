@@ -9,10 +9,11 @@ from collections import Counter
 from types import FunctionType
 from typing import Any
 
-from proflens.annotations import Range, settings_of
+from proflens.annotations.arguments import settings_of
 from proflens.annotations.functions import AnnotatedCallable, annotated_callable, in_range
 from proflens.annotations.objects import Ranges, annotate_object, ranges_of
 from proflens.base.errors import ProflensError
+from proflens.recorder._native import Range
 
 _MODULE = "torch.nn.Module"
 _AUTOGRAD_FUNCTION = "torch.autograd.Function"

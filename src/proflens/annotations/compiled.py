@@ -6,8 +6,10 @@ import warnings
 from contextlib import nullcontext
 from typing import Any
 
-from proflens.annotations import Range, mark, wrappers
+from proflens.annotations import wrappers
+from proflens.annotations.marks import mark
 from proflens.base import notices
+from proflens.recorder._native import Range
 
 
 class _Idle:

@@ -11,8 +11,8 @@ from types import FunctionType, MethodType
 from typing import Any
 from weakref import WeakSet
 
-from proflens.annotations import Range
 from proflens.annotations.wrappers import Function, Opener, wrap
+from proflens.recorder._native import Range
 
 _ours: WeakSet[Function] = WeakSet()
 _MAKERS: tuple[Callable[[Function], Function], ...] = (

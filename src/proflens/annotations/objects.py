@@ -18,10 +18,10 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary, finalize
 
-from proflens.annotations import Range
 from proflens.annotations.functions import AnnotatedCallable, in_range, is_annotated
 from proflens.annotations.wrappers import Function
 from proflens.base.errors import ProflensError
+from proflens.recorder._native import Range
 
 Ranges = dict[str, Range]  # by method
 

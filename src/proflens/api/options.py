@@ -3,7 +3,8 @@
 import argparse
 import os
 
-from proflens.recorder import measures, wrappers
+from proflens.base import measures
+from proflens.recorder import wrappers
 from proflens.recorder.request import Request
 
 

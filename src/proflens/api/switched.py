@@ -7,9 +7,10 @@ import os
 import sys
 
 from proflens.api.recording import profile_of
+from proflens.base import measures
 from proflens.base.errors import ProflensError
 from proflens.jobs import job, launchers
-from proflens.recorder import active, code_objects, exits, lifecycle, measures
+from proflens.recorder import active, code_objects, exits, lifecycle
 from proflens.recorder.request import Request
 
 TYPE_CHECKING = False

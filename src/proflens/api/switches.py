@@ -6,9 +6,9 @@ import os
 import sys
 
 from proflens.base.errors import ProflensError
+from proflens.base.measures import parse as parse_measures
 from proflens.jobs import job
 from proflens.recorder import code_objects, extension
-from proflens.recorder.measures import parse as parse_measures
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,9 +68,7 @@ def _decorate(target: T, variable: str) -> T:
     code_objects.decorated.update(codes)
     _variables.add(variable)
     if everywhere or here or job.VARIABLE in os.environ or "proflens.recorder.lifecycle" in sys.modules:
-        if extension.load_error():
-            if everywhere or here:
-                extension.tell_load_error("@profile")
+        if ((everywhere or here) and not extension.usable_by("@profile")) or extension.load_error():
             return target
         from proflens.api.switched import switched
 

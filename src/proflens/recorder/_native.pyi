@@ -22,8 +22,6 @@ class Session:
     def stop(self) -> None: ...
     def discard(self) -> None:
         """Frees it; from then on every method does nothing and returns None."""
-    def configure(self, settings: Settings, /) -> None:
-        """Takes over the kinds of event, the scope and the metrics; the other settings are fixed."""
     def choose(self, codes: list[CodeType], included: bool, /) -> None:
         """Overrides the rules for this code. Exclusion wins."""
     def adopt_calling_line(self) -> None:
@@ -40,11 +38,6 @@ class Session:
     def snapshot(self) -> bytearray:
         """A whole log of all that has been recorded so far."""
     def ranges_left_open(self) -> list[str]: ...
-    def open_range(self, name: str, metrics: int, /) -> int:
-        """A range in this session only, with just these built-in metrics. `close_range` takes the result."""
-    def close_range(self, identity: int, /) -> None: ...
-    def progress(self) -> tuple[int, int]:
-        """The id of the newest node, and the serial of the newest timeline event."""
     def poll_with(self, poller: Callable[[], None] | None, /) -> None:
         """Calls it at every event of a measured line."""
     def look_with(self, probe: object, /) -> None:
@@ -69,6 +62,25 @@ class Session:
     def place_of_line(self, line: int, /) -> tuple[str, int] | tuple[None, None]: ...
     def report_gpu(self, index: int, change: int, allocated: int, reserved: int, churn: int, /) -> None:
         """`churn` is what was also allocated and freed again, at unknown levels."""
+
+@final
+class Adapter:
+    """How another tool's API steers one session. Where that does nothing, so does this."""
+
+    def __new__(cls, session: Session, /) -> Self: ...
+    def follow(
+        self, calls: bool, c_calls: bool, flat: bool, timeline: bool, metrics: int, wrapped: int, /
+    ) -> tuple[int, int]:
+        """Changes what is recorded. Returns the id of the newest node and the serial of the newest event."""
+    def open_range(self, name: str, metrics: int, /) -> int:
+        """A range in this session only, with just these built-in metrics. `close_range` takes the result."""
+    def close_range(self, identity: int, /) -> None: ...
+    @staticmethod
+    def start_stopwatch(metrics: int, /) -> Callable[[], list[tuple[str, float, float]]]:
+        """Needs no session. The result gives each metric's name, value and weight (0 where values add up)."""
+    @staticmethod
+    def count_children(on: bool, /) -> None:
+        """Whether the metrics from getrusage describe waited-for child processes."""
 
 @final
 class TorchWatch:
@@ -165,14 +177,7 @@ def set_range_listener(listener: Callable[[int, str, bool], None] | None, /) -> 
 def list_metrics() -> list[tuple[str, str, str, bool]]:
     """Name, unit, description and whether it can be read here. The position is the bit in a set."""
 
-def start_measuring(metrics: int, /) -> bytes:
-    """Reads built-in metrics outside any session. Returns what `measure_since` takes."""
-
-def measure_since(start: bytes, /) -> list[tuple[str, float, float]]:
-    """Name, value and weight, which is 0 where values add up."""
-
 def set_custom_metric_reader(reader: Callable[[int], float] | None, /) -> None: ...
-def set_usage_of_children(children: bool, /) -> None: ...
 def call_unrecorded(function: Callable[[*_Arguments], _T], /, *arguments: *_Arguments) -> _T:
     """No session sees its lines, calls or allocations, and its time counts as overhead."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from proflens.recorder.optional import native
+from proflens.recorder.extension import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

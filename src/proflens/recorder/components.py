@@ -7,8 +7,8 @@ from _weakref import ref
 from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.base.options import as_list
+from proflens.recorder.extension import native
 from proflens.recorder.metadata import notify_all
-from proflens.recorder.optional import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,19 +1,45 @@
-"""Whether the native extension loads here. Without it, annotated code must still run."""
+"""The native extension, which may not load here. Annotated code and adapters must then still run.
+
+`native` is the extension, or else an inert stand-in. Neither is loaded before something asks for it.
+"""
+
+from __future__ import annotations
 
 import sys
 
 from proflens.base import notices
 from proflens.base.errors import ProflensError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    from proflens.recorder import _native as native
+
+    T = TypeVar("T")
+
+__all__ = ["load_error", "native", "require", "usable_by"]
+
+_NATIVE = "proflens.recorder._native"
 _load_error: list[str | None] = []  # found once, since a failed import is tried anew each time
-_told: set[str] = set()
+_warned: set[str] = set()
+
+# Programs use these as attributes, as in `timemory.component.WallClock`. A test holds them to the real list.
+_COMPONENTS = """
+    wall_clock monotonic_clock monotonic_raw_clock user_clock system_clock cpu_clock process_cpu_clock
+    thread_cpu_clock user_mode_time kernel_mode_time cpu_util process_cpu_util thread_cpu_util peak_rss
+    current_peak_rss page_rss virtual_memory num_minor_page_faults num_major_page_faults
+    voluntary_context_switch priority_context_switch num_io_in num_io_out read_char written_char read_bytes
+    written_bytes network_received network_sent trip_count
+"""
 
 
 def load_error() -> str | None:
     """Loads the extension, and says why if it cannot."""
     if not _load_error:
         try:
-            __import__("proflens.recorder._native")
+            __import__(_NATIVE)
         except ModuleNotFoundError:
             _load_error.append("the extension was not built for this Python; install proflens with it")
         except ImportError as error:
@@ -28,8 +54,58 @@ def require() -> None:
         raise ProflensError(f"cannot record: {reason}")
 
 
-def tell_load_error(user: str) -> None:
-    """Says once why `user` measures nothing. Not by a warning, which the program may have made an error."""
-    if user not in _told and sys.stderr:
-        _told.add(user)
-        print(f"proflens: {notices.NO_EXTENSION(user=user, reason=load_error())}", file=sys.stderr)
+def usable_by(user: str) -> bool:
+    """If not, says once why `user` measures nothing. A warning could have been made an error."""
+    reason = load_error()
+    if reason and user not in _warned and sys.stderr:
+        _warned.add(user)
+        print(f"proflens: {notices.NO_EXTENSION(user=user, reason=reason)}", file=sys.stderr)
+    return not reason
+
+
+def _nothing(*arguments: object) -> None:
+    pass
+
+
+class _InertRange:
+    def __init__(self, name: str | None = None, *settings: object, **keywords: object) -> None:
+        self.name = name
+
+    start = stop = __enter__ = __exit__ = _nothing
+
+    def __call__(self, obj: T) -> T:
+        return obj
+
+
+class _InertAdapter:
+    count_children = _nothing
+
+    @staticmethod
+    def start_stopwatch(metrics: int) -> Callable[[], list[tuple[str, float, float]]]:
+        return lambda: [("", float("nan"), 0.0)]
+
+
+class _Inert:
+    """Annotations do nothing, and asking for a recording is an error."""
+
+    Range, Adapter = _InertRange, _InertAdapter
+
+    def mark(self, name: str) -> None:
+        pass
+
+    def record(self, *arguments: object, **options: object) -> None:
+        require()
+
+    profile_model = record
+
+    def call_unrecorded(self, function: Callable[..., object], *arguments: object) -> object:
+        return function(*arguments)
+
+    def list_metrics(self) -> list[tuple[str, str, str, bool]]:
+        return [(name, "", "", False) for name in _COMPONENTS.split()]
+
+
+def __getattr__(name: str) -> object:
+    if name != "native":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(name, _Inert() if load_error() else sys.modules[_NATIVE])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 
+from proflens.base import measures
 from proflens.base.errors import ProflensError
 from proflens.base.options import as_list
-from proflens.recorder import code_objects, components, measures, wrappers
+from proflens.recorder import code_objects, components, wrappers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from proflens.analysis.memory.peaks import highest_peaks
 from proflens.analysis.time.hotspots import overheads
 from proflens.analysis.time.stacks import is_sampled
+from proflens.base import measures
 from proflens.model.figures import total
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
-from proflens.recorder import measures
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.sources import Sources
 from proflens.wording import endings, labels, units

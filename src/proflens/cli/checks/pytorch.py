@@ -168,7 +168,7 @@ def _group_of_one() -> Iterator[None]:
 @check("torch.distributed")
 def _collectives() -> str:
     torch = import_torch()
-    values = torch.ones(100)  # outlives the group: torch 2.0 deadlocks if gloo's thread has to free it
+    values = torch.ones(100)
 
     def reduce() -> None:
         with _group_of_one():

@@ -9,7 +9,7 @@ from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
 from proflens.compat.timemory._wrapped import SIZE_COMPONENTS
 from proflens.recorder import components
-from proflens.recorder.optional import native
+from proflens.recorder.extension import native
 
 WALL_CLOCK = "wall_clock"
 

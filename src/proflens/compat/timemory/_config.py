@@ -6,7 +6,7 @@ from typing import Any
 
 from proflens.base.errors import ProflensError
 from proflens.compat.timemory._warn import unsupported
-from proflens.recorder.optional import native
+from proflens.recorder.extension import native
 
 _STANDARD_LIBRARY = re.escape(os.path.dirname(os.__file__))
 _LISTS = {

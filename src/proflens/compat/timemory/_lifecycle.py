@@ -10,7 +10,7 @@ from proflens.compat.timemory import signals
 from proflens.compat.timemory._recording import recording
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._tracing import tracing
-from proflens.recorder.optional import native
+from proflens.recorder.extension import native
 
 
 def timemory_init(argv: Sequence[str] | str = (), prefix: str = "timemory-", suffix: str = "-output") -> None:
@@ -60,11 +60,11 @@ def is_enabled() -> bool:
 
 def set_rusage_children() -> None:
     """The components that come from getrusage describe waited-for child processes from now on."""
-    native.set_usage_of_children(True)
+    native.Adapter.count_children(True)
 
 
 def set_rusage_self() -> None:
-    native.set_usage_of_children(False)
+    native.Adapter.count_children(False)
 
 
 def _finalize_at_exit() -> None:

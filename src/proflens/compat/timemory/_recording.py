@@ -14,7 +14,7 @@ from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._wrapped import with_components
 from proflens.recorder import components, extension, wrappers
 from proflens.recorder.code_objects import CodeSet
-from proflens.recorder.optional import native
+from proflens.recorder.extension import native
 from proflens.recorder.request import Request
 
 if TYPE_CHECKING:
@@ -72,9 +72,7 @@ def exclusive(method: _Method) -> _Method:
 
 def can_record() -> bool:
     """Where the extension does not load, a library's measurements do nothing."""
-    if extension.load_error():
-        extension.tell_load_error("compat.timemory")
-    return not extension.load_error()
+    return extension.usable_by("compat.timemory")
 
 
 def new_recorder(measure: str) -> Recorder:
@@ -89,7 +87,8 @@ class Recording:
         self.wrapped: list[frozenset[str]] = []  # the libraries of each running `function_wrappers`
         self._regions: list[Region] = []
         self._recorder: Recorder | None = None
-        self._applied: tuple[object, ...] = ()
+        self._adapter: native.Adapter | None = None
+        self._timeline = False
         self._progress: list[tuple[int, int]] = []
         self._finished: list[Part] = []
 
@@ -123,36 +122,31 @@ class Recording:
     def open(self, label: str, names: tuple[str, ...]) -> Region:
         region = Region(label, names)
         if settings.enabled and can_record():
-            region.identity = self._start().session.open_range(label, components.as_set(names))
+            region.identity = self._start().open_range(label, components.as_set(names))
             self._regions.append(region)
         return region
 
     @exclusive
     def close(self, region: Region) -> None:
-        if self._recorder and region in self._regions:
-            self._recorder.session.close_range(region.identity)
+        if self._adapter and region in self._regions:
+            self._adapter.close_range(region.identity)
             self._regions.remove(region)
 
     @exclusive
     def apply(self) -> None:
         """Makes the recorder follow the innermost block and the settings."""
-        if not self._recorder:
+        if not self._adapter:
             return
         block = self.blocks[-1] if self.blocks and settings.enabled else None
         flat = settings.flat_profile or bool(block and block.flat)
         timeline = settings.timeline_profile or bool(block and block.timeline)
         wrapped = wrappers.as_set(frozenset().union(*self.wrapped) if settings.enabled else ())
-        wanted = (flat, timeline, wrapped, block and (block.components, block.c_calls))
-        if wanted == self._applied:
-            return
-        self._applied, asked = wanted, self._recorder.settings
-        if asked.timeline and not timeline:
-            nodes, serial = self._recorder.session.progress()
-            self._progress[bisect_left(self._progress, (nodes, 0)) :] = [(nodes, serial)]
-        asked.flat, asked.timeline, asked.wrapped = flat, timeline, wrapped
-        asked.calls, asked.c_calls = bool(block), bool(block and block.c_calls)
-        asked.metrics = components.as_set(block.components if block else ())
-        self._recorder.session.configure(asked)
+        metrics = components.as_set(block.components if block else ())
+        c_calls = bool(block and block.c_calls)
+        newest = self._adapter.follow(bool(block), c_calls, flat, timeline, metrics, wrapped)
+        if self._timeline and not timeline:
+            self._progress[bisect_left(self._progress, (newest[0], 0)) :] = [newest]
+        self._timeline = timeline
 
     @exclusive
     def parts(self) -> list[Part]:
@@ -165,8 +159,9 @@ class Recording:
     def clear(self, names: tuple[str, ...]) -> None:
         """Forgets these components, or all. What is open goes on."""
         blocks, regions, wrapped = self.blocks, self._regions, self.wrapped
-        for region in reversed(regions) if self._recorder else ():
-            self._recorder.session.close_range(region.identity)  # type: ignore[union-attr]
+        for region in reversed(regions):
+            if self._adapter:
+                self._adapter.close_range(region.identity)
         self.finish()
         for part in self._finished:
             part.cleared.update(names)
@@ -177,9 +172,7 @@ class Recording:
         for block in blocks:
             self.enter(block)
         for region in regions:
-            region.identity = self._start().session.open_range(
-                region.label, components.as_set(region.components)
-            )
+            region.identity = self._start().open_range(region.label, components.as_set(region.components))
         self._regions = regions
 
     @exclusive
@@ -187,14 +180,16 @@ class Recording:
         """Closes all that is open, and keeps the results."""
         if self._recorder:
             self._finished += [Part(log, self._progress) for _, log in self._recorder.stop()]
-        self._recorder, self._applied = None, ()
+        self._recorder, self._adapter, self._timeline = None, None, False
         self.blocks, self._regions, self._progress, self.wrapped = [], [], [], []
 
-    def _start(self) -> Recorder:
-        self._recorder = self._recorder or new_recorder("calls")
+    def _start(self) -> native.Adapter:
+        if not self._adapter:
+            self._recorder = new_recorder("calls")
+            self._adapter = native.Adapter(self._recorder.session)
         self.has_news = True
         self.apply()
-        return self._recorder
+        return self._adapter
 
 
 recording = Recording()

@@ -10,7 +10,7 @@ from proflens.base.files import replace_whole
 from proflens.compat.timemory._components import WALL_CLOCK, names_in
 from proflens.compat.timemory._recording import recording
 from proflens.compat.timemory._tracing import tracing
-from proflens.recorder.optional import native
+from proflens.recorder.extension import native
 
 if TYPE_CHECKING:
     from proflens.compat.timemory._graphs import Graphs

@@ -13,7 +13,7 @@ from proflens.compat.timemory._recording import can_record
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
 from proflens.recorder import extension
-from proflens.recorder.optional import native
+from proflens.recorder.extension import native
 
 if not extension.load_error():
     from proflens.annotations.nvtx_bridge import running_task

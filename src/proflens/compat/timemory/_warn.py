@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 
-from proflens.recorder.optional import native
+from proflens.recorder.extension import native
 from proflens.recorder.settings import OWN_FOLDER
 
 _said: set[str] = set()

@@ -11,7 +11,7 @@ from proflens.compat.timemory._scopes import Closer, Invocation, Measurement
 from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import unsupported_options, warn_once
 from proflens.recorder import components
-from proflens.recorder.optional import native
+from proflens.recorder.extension import native
 
 __all__ = ["auto_timer", "auto_tuple", "marker"]
 
@@ -42,10 +42,10 @@ class marker(Measurement):
     def _open(self, label: str) -> Closer:
         names = names_in(self._components) or names_in(settings.global_components) or (WALL_CLOCK,)
         region = recording.open(label, names)
-        start = native.start_measuring(components.as_set(names)) if self._prints else None
+        stopwatch = native.Adapter.start_stopwatch(components.as_set(names)) if self._prints else None
 
         def close() -> None:
-            samples = native.measure_since(start) if start is not None else None
+            samples = stopwatch() if stopwatch else None
             recording.close(region)
             if samples is not None:
                 print(f">>> {label} : {', '.join(_figure(name, value) for name, value, _ in samples)}")

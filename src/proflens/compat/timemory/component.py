@@ -1,5 +1,6 @@
 """Each component as a name (`component.wall_clock`) and as a class of its own (`component.WallClock`)."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any, ClassVar
 
@@ -8,7 +9,7 @@ from proflens.compat.timemory._recording import Region, can_record, recording
 from proflens.compat.timemory._warn import warn_once
 from proflens.compat.timemory._wrapped import SIZE_COMPONENTS
 from proflens.recorder import components
-from proflens.recorder.optional import native
+from proflens.recorder.extension import native
 
 _NAMES = [*(name for name in catalogue() if name not in SIZE_COMPONENTS), *components.ALIASES]
 
@@ -23,7 +24,7 @@ class _Standalone:
 
     def __init__(self, key: str = "") -> None:
         self._key = str(key)
-        self._start: bytes | None = None
+        self._stopwatch: Callable[[], list[tuple[str, float, float]]] | None = None
         self._region: Region | None = None
         self._pushed = False
         self.reset()
@@ -38,20 +39,20 @@ class _Standalone:
         self._pushed = False
 
     def start(self) -> None:
-        if self._start is None:
+        if self._stopwatch is None:
             self._region = recording.open(self._key, (self._name,)) if can_record() and self._pushed else None
-            self._start = native.start_measuring(components.as_set([self._name]))
+            self._stopwatch = native.Adapter.start_stopwatch(components.as_set([self._name]))
 
     def stop(self) -> None:
-        if self._start is None:
+        if self._stopwatch is None:
             return warn_once(f"{type(self).__name__}.stop() found nothing open, and did nothing")
-        for _, value, weight in native.measure_since(self._start):
+        for _, value, weight in self._stopwatch():
             self._laps += 1
             self._sum += value * (weight or 1)
             self._weight += weight
         if self._region:
             recording.close(self._region)
-        self._start = self._region = None
+        self._stopwatch = self._region = None
 
     def get(self) -> float:
         """In display units."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from proflens.recorder.measures import PROBES
+from proflens.base.measures import PROBES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

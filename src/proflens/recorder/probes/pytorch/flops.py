@@ -66,8 +66,6 @@ class _Registration:
 def start(torch: Any, counter: Counter) -> None:
     """For this thread. Raises, with the kernels off, if this torch does not work as they expect."""
     global _registration
-    if not hasattr(getattr(torch._C, "_DispatchOperatorHandle", None), "redispatch_boxed"):
-        raise RuntimeError("it is too old to let a kernel pass a call on")
     kernels = _kernels(torch)
     with _lock():
         try:

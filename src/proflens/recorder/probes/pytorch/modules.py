@@ -63,9 +63,8 @@ class Modules:
         self._published_places = -1  # a backward pass without any module needs them too
 
         base = torch.nn.Module
-        outer = getattr(base, "_wrapped_call_impl", base._call_impl)
         engine = torch.autograd.Variable._execution_engine
-        numbered = watch.follow_modules(outer, base._call_impl, engine)
+        numbered = watch.follow_modules(base._wrapped_call_impl, base._call_impl, engine)
         self._home_thread = watch.position()[0]
         walkable = all(hasattr(torch._C._FunctionBase, name) for name in _NODE_ATTRIBUTES)
         if numbered and walkable and hasattr(torch.autograd, "_engine_run_backward"):
@@ -102,7 +101,7 @@ class Modules:
         return bool(
             torch._C._get_tracing_state()
             or getattr(fx, "_is_fx_tracing_flag", False)
-            or (context and getattr(context, "try_get", context.get)())  # `get` before torch 2.2
+            or (context and context.try_get())
         )
 
     def _place_of(self, node: int) -> Place:

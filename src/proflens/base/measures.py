@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-# The modules of `probes/` that each measure needs, beside the native recorder.
+# The modules of `recorder/probes/` that each measure needs, beside the native recorder.
 PROBES = {
     "samples": ["collectives", "memory_inspector"],
     "lines": [],
