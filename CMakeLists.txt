@@ -40,4 +40,9 @@ foreach(target core _native)
     <algorithm> <atomic> <map> <memory> <mutex> <optional> <set> <string> <vector>)
 endforeach()
 
+option(PROFLENS_TESTS "Also build the tests of the core, which need GoogleTest" OFF)
+if(PROFLENS_TESTS)
+  add_subdirectory(native/tests)
+endif()
+
 install(TARGETS _native DESTINATION proflens/recorder)

@@ -5,9 +5,10 @@ GPU_PYTHON ?= 3.12
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALL = PATH=$(abspath $(BIN)):$$PATH $(PIP) install --no-build-isolation
-NATIVE = $(wildcard native/*/*.h native/*/*.cpp)
+FORMATTED = $(wildcard native/*/*.h native/*/*.cpp)
+NATIVE = $(filter-out native/tests/%,$(FORMATTED))
 
-.PHONY: example test test-engine test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
+.PHONY: example test test-engine test-native test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -19,6 +20,13 @@ test: install $(VENV)/has-test
 # The part that differs between Python versions, which needs no torch.
 test-engine: install $(VENV)/has-engine
 	$(BIN)/python -m pytest tests/engine
+
+# The C++ that needs no interpreter. It takes GoogleTest from the system: on Debian, libgtest-dev.
+test-native: $(VENV)/has-build
+	PATH=$(abspath $(BIN)):$$PATH cmake -S . -B $(VENV)/native -G Ninja --log-level=WARNING -DPROFLENS_TESTS=ON \
+		-DPython_EXECUTABLE=$(abspath $(BIN))/python -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
+	$(BIN)/ninja -C $(VENV)/native native_tests
+	$(VENV)/native/native_tests --gtest_brief=1
 
 # The tests that reach native code. For those that need no torch: NEEDS=engine TESTS=tests/engine
 NEEDS ?= test
@@ -58,12 +66,12 @@ lint: install $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 
 format: $(VENV)/has-lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(NATIVE)
+	$(BIN)/clang-format -i $(FORMATTED)
 
 bench: install $(VENV)/has-bench
 	$(BIN)/python benchmarks/run.py $(TOPICS)
