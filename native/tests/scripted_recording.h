@@ -7,6 +7,16 @@
 
 namespace proflens {
 
+// Figures to compare at once.
+using Figures = std::vector<int64_t>;
+
+// Of a line, function or node, on the CPU.
+template <typename Totals>
+Figures allocated_net_peak_rise(const Totals& owner) {
+  const MemoryTotals* memory = owner.memory;
+  return memory ? Figures{memory->allocated, memory->net, memory->peak, memory->rise} : Figures{};
+}
+
 class ScriptedRecording : public testing::Test {
  protected:
   static constexpr Ticks kStart = 1000;
@@ -75,6 +85,11 @@ class ScriptedRecording : public testing::Test {
   }
   void close_range(std::string_view name) { recording->close_range_of_any_thread(range_label(name)); }
 
+  void allocate(uintptr_t address, int64_t size) {
+    recording->accountant().add(reinterpret_cast<void*>(address), size);
+  }
+  void release(uintptr_t address) { recording->accountant().remove(reinterpret_cast<void*>(address)); }
+
   static inline thread_local bool runs_python = true;
   Options options{};
   std::unique_ptr<Recording> recording;
@@ -90,8 +105,5 @@ class ScriptedRecording : public testing::Test {
   char frames[100];
   size_t depth = 0;
 };
-
-// Figures to compare at once.
-using Figures = std::vector<int64_t>;
 
 }  // namespace proflens
