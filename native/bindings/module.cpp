@@ -79,6 +79,17 @@ PyObject* status(PyObject*, PyObject*) {
 
 PyObject* ticks(PyObject*, PyObject*) { return PyLong_FromLongLong(now()); }
 
+int64_t nanoseconds_on(clockid_t clock) {
+  timespec time;
+  clock_gettime(clock, &time);
+  return time.tv_sec * 1'000'000'000LL + time.tv_nsec;
+}
+
+PyObject* monotonic(PyObject*, PyObject*) {
+  return PyFloat_FromDouble(nanoseconds_on(CLOCK_MONOTONIC) / 1e9);
+}
+PyObject* time_ns(PyObject*, PyObject*) { return PyLong_FromLongLong(nanoseconds_on(CLOCK_REALTIME)); }
+
 PyObject* use_manual_clock(PyObject*, PyObject* on) {
   on == Py_True ? void(clock_source = ClockSource::kManual) : choose_clock();
   Py_RETURN_NONE;
@@ -112,6 +123,8 @@ PyMethodDef functions[] = {
     {"instances_of", instances_of, METH_O},
     {"status", status, METH_NOARGS},
     {"ticks", ticks, METH_NOARGS},
+    {"monotonic", monotonic, METH_NOARGS},
+    {"time_ns", time_ns, METH_NOARGS},
     {"payload_address", payload_address, METH_O},
     {"count_words", count_words, METH_VARARGS},
     {"use_manual_clock", use_manual_clock, METH_O},

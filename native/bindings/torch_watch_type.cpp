@@ -114,7 +114,7 @@ PyObject* row_of(TorchWatch& watch, PyObject* node) {
   return PyLong_FromLong(watch.tree.nodes[id].row);
 }
 
-PyObject* run_aside(TorchWatch& watch, PyObject* arguments) {
+PyObject* run_untracked(TorchWatch& watch, PyObject* arguments) {
   PyObject *function, *argument = nullptr;
   if (!PyArg_ParseTuple(arguments, "O|O", &function, &argument)) return nullptr;
   auto run = [&] { return Ref(PyObject_CallFunctionObjArgs(function, argument, nullptr)); };
@@ -216,7 +216,7 @@ PyMethodDef methods[] = {
     {"troubles", method<troubles>, METH_NOARGS},
     {"position", method<position>, METH_NOARGS},
     {"row_of", method<row_of>, METH_O},
-    {"run_aside", method<run_aside>, METH_VARARGS},
+    {"run_untracked", method<run_untracked>, METH_VARARGS},
     {"follow_input", method<follow_input>, METH_VARARGS},
     {"step_clocks", method<step_clocks>, METH_NOARGS},
     {"turn_stage", method<turn_stage>, METH_O},

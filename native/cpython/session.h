@@ -1,6 +1,7 @@
 // A recording of this interpreter: it says what each code object, built-in and range is in the totals.
 #pragma once
 
+#include "cpython/interruptions.h"
 #include "cpython/selection.h"
 #include "inspector/inspection_scheduler.h"
 #include "log/log_file.h"
@@ -96,7 +97,10 @@ class Session {
 class CallingOut {
  public:
   CallingOut() { ++in_progress, ++on_this_thread, ++locals.muted; }
-  ~CallingOut() { --in_progress, --on_this_thread, --locals.muted; }
+  ~CallingOut() {
+    if (PyErr_Occurred()) take_own_exception();
+    --in_progress, --on_this_thread, --locals.muted;
+  }
   CallingOut(const CallingOut&) = delete;
 
   static int in_progress;

@@ -181,7 +181,7 @@ struct Seen {
   ~Seen() { ++locals.untracked; }
 };
 
-Ref hook_graph(const std::shared_ptr<Pass>& pass, ModuleThreadState& own, PyObject* arguments, bool survey,
+Ref hook_graph(const std::shared_ptr<Pass>& pass, ModuleThreadState& own, PyObject* arguments, bool detailed,
                std::vector<Ref>& handles) {
   Seen seen;
   Graph graph(*pass->watch, own);
@@ -190,9 +190,9 @@ Ref hook_graph(const std::shared_ptr<Pass>& pass, ModuleThreadState& own, PyObje
       PyTuple_GET_SIZE(arguments) > kInputsArgument ? PyTuple_GET_ITEM(arguments, kInputsArgument) : nullptr;
   bool partial = !inputs || !PyTuple_Check(inputs) || PyTuple_GET_SIZE(inputs) > 0;
   if (!graph.hook(pass, partial, handles)) return Ref();
-  if (!survey) return Ref::borrow(Py_None);
+  if (!detailed) return Ref::borrow(Py_None);
   Ref list = graph.as_list();
-  return list ? pass->watch->tell("survey_graph", "(O)", list.get()) : Ref();
+  return list ? pass->watch->call_listener("inspect_graph", "(O)", list.get()) : Ref();
 }
 
 void remove_hooks(std::vector<Ref>& handles) {
@@ -241,7 +241,7 @@ PyObject* run_watched(PyObject* function, PyObject* arguments, PyObject* keyword
   watch->run_untracked(*own, 0, [&] {
     remove_hooks(handles);
     if (PyErr_Occurred()) return Ref();
-    return nested ? Ref::borrow(Py_None) : watch->tell("backward_ends", nullptr);
+    return nested ? Ref::borrow(Py_None) : watch->call_listener("backward_ends", nullptr);
   });
   return result;
 }

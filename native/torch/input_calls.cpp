@@ -9,7 +9,7 @@ namespace {
 vectorcallfunc plain_entry = nullptr;
 
 template <typename... Arguments>
-void tell_all(const char* method, const char* format, Arguments... arguments) {
+void notify_listeners(const char* method, const char* format, Arguments... arguments) {
   for (size_t position = 0; position < module_watches().size(); ++position) {
     std::shared_ptr<TorchWatch> watch = module_watches()[position];
     if (watch->attentive()) watch->ask(*watch->thread_state(), 0, method, format, arguments...);
@@ -18,9 +18,9 @@ void tell_all(const char* method, const char* format, Arguments... arguments) {
 
 template <bool kGivesBatch>
 PyObject* on_input(PyObject* function, PyObject* const* arguments, size_t flags, PyObject* keywords) {
-  tell_all("input_begins", nullptr);
+  notify_listeners("input_begins", nullptr);
   PyObject* result = plain_entry(function, arguments, flags, keywords);
-  tell_all("input_ends", "i", int(kGivesBatch && result));
+  notify_listeners("input_ends", "i", int(kGivesBatch && result));
   return result;
 }
 

@@ -54,16 +54,16 @@ uint32_t find_node(TorchWatch& watch, ModuleThreadState& own, Cursor cursor, PyO
   }
   if (node) return node;
   watch.run_untracked(own, 0, [&] {
-    Ref place = watch.tell("place", "IO", watch.tree.nodes[caller].row, module);
+    Ref answer = watch.call_listener("find_row", "IO", watch.tree.nodes[caller].row, module);
     unsigned row;
     int opaque;
-    if (!place || place.get() == Py_None) return place;
-    if (!PyArg_ParseTuple(place, "Ip", &row, &opaque)) return Ref();
+    if (!answer || answer.get() == Py_None) return answer;
+    if (!PyArg_ParseTuple(answer, "Ip", &row, &opaque)) return Ref();
     node = watch.tree.child(caller, row, opaque);
     if (watch.callees.size() >= kMaxCallees) watch.callees.clear();
     watch.callees[{caller, module}] = {Ref(PyWeakref_NewRef(module, nullptr)), node};
     PyErr_Clear();
-    return place;
+    return answer;
   });
   return node;
 }
@@ -88,21 +88,21 @@ PyObject* call_watched(const Call& call, size_t position) {
   uint32_t node = find_node(*watch, *own, back, call.module());
   if (!node) return call_hidden(call, position, *own);
 
-  auto tell_inputs = [&](const char* method) {
+  auto ask_with_inputs = [&](const char* method) {
     return watch->run_untracked(*own, kMeasure, [&] {
       Ref inputs = call.inputs();
-      return inputs ? watch->tell(method, "IOO", node, inputs.get(), call.module()) : Ref();
+      return inputs ? watch->call_listener(method, "IOO", node, inputs.get(), call.module()) : Ref();
     });
   };
   bool is_root = back.idle(), forward = back.phase == Phase::kForward;
   if (is_root) {
-    long treatment = tell_inputs("root_begins");
+    long treatment = ask_with_inputs("root_begins");
     if (treatment == kIgnore) return call_hidden(call, position, *own);
     own->in_detailed_pass = treatment == kDetailed;
   }
   bool first = forward && tree.nodes[node].calls++ == 0;
-  bool surveyed = first || (forward && own->in_detailed_pass);
-  if (surveyed) tell_inputs("survey_inputs");  // now, since a module may change what it is given
+  bool detailed = first || (forward && own->in_detailed_pass);
+  if (detailed) ask_with_inputs("inspect_inputs");  // now, since a module may change what it is given
   MemoryScopes outer = tree.enter(*own, {{node, back.line}, forward ? Phase::kForward : Phase::kRecomputing});
   watch->announce_move(*own);
 
@@ -112,7 +112,7 @@ PyObject* call_watched(const Call& call, size_t position) {
   tree.leave(*own, back, std::move(outer));
   watch->announce_move(*own);
   PyObject* output = result ? result : Py_None;
-  if (surveyed) watch->ask(*own, 0, "survey_call", "IO", node, output);
+  if (detailed) watch->ask(*own, 0, "inspect_output", "IO", node, output);
   if (is_root) {
     own->in_detailed_pass = false;
     watch->ask(*own, 0, "root_ends", "IO", node, output);

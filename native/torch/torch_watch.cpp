@@ -41,22 +41,9 @@ void TorchWatch::announce_move(ModuleThreadState& own) {
 }
 
 void TorchWatch::keep_failure() {
-  PyObject *type, *value, *traceback;
-  PyErr_Fetch(&type, &value, &traceback);
-  PyErr_NormalizeException(&type, &value, &traceback);
-  Ref kind(type), error(value), frames(traceback);
-  if (!error) return;
-  if (PyErr_GivenExceptionMatches(kind, PyExc_Exception)) {
-    if (!failure) failure = Ref(PyObject_Repr(error));
-    return PyErr_Clear();
-  }
-  // Ctrl-C, or a signal handler's exit, only happened to land in our code: it is the program's.
-  auto raise_again = [](void* pending) {
-    Ref exception(static_cast<PyObject*>(pending));
-    PyErr_SetObject(PyExceptionInstance_Class(exception.get()), exception);
-    return -1;
-  };
-  Py_AddPendingCall(raise_again, error.release());
+  Ref error = take_own_exception();
+  if (error && !failure) failure = Ref(PyObject_Repr(error));
+  PyErr_Clear();
 }
 
 PyObject* TorchWatch::pause_compiler() {

@@ -43,14 +43,14 @@ class TorchWatch final : public Observer, public std::enable_shared_from_this<To
   }
 
   template <typename... Arguments>
-  Ref tell(const char* method, const char* format, Arguments... arguments) {
+  Ref call_listener(const char* method, const char* format, Arguments... arguments) {
     return listener_ ? call_method(listener_, method, format, arguments...) : Ref::borrow(Py_None);
   }
 
   template <typename... Arguments>
   long ask(ModuleThreadState& own, long otherwise, const char* method, const char* format,
            Arguments... arguments) {
-    return run_untracked(own, otherwise, [&] { return tell(method, format, arguments...); });
+    return run_untracked(own, otherwise, [&] { return call_listener(method, format, arguments...); });
   }
 
   void keep_failure();  // takes the pending exception

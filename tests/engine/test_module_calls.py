@@ -34,10 +34,10 @@ def test_every_call_counts_once_even_where_the_interpreter_has_specialised_it(ad
         return None
 
     listener = SimpleNamespace(
-        place=lambda caller, module: (1 if module is outer else 2, False),
+        find_row=lambda caller, module: (1 if module is outer else 2, False),
         root_begins=lambda *_: 1,
-        survey_inputs=ignore,
-        survey_call=ignore,
+        inspect_inputs=ignore,
+        inspect_output=ignore,
         root_ends=ignore,
     )
     work()

@@ -1,10 +1,13 @@
 """A recorded program computes, keeps and raises what a plain one does."""
 
 import copy
+import ctypes
 import gc
 import io
+import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -158,7 +161,7 @@ def test_an_error_in_backward_leaves_no_hook_and_no_open_pass(advance):
 
 
 def test_ctrl_c_inside_the_probe_reaches_the_program(monkeypatch):
-    monkeypatch.setattr(modules.Modules, "survey_call", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(modules.Modules, "inspect_output", lambda *_: signal.raise_signal(signal.SIGINT))
     # Like any Ctrl-C, it would be lost in a finalizer, such as the one that Dynamo gives each module.
     gc.collect()
     identity = nn.Identity()
@@ -168,8 +171,89 @@ def test_ctrl_c_inside_the_probe_reaches_the_program(monkeypatch):
             leaf()
 
 
+class Timeout(Exception):
+    def __init__(self, message="too slow"):
+        super().__init__(message)
+
+
+def raises(number, frame):
+    del number, frame
+    raise Timeout("from a handler")
+
+
+def raises_once(*arguments):
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    raise Timeout("from a handler")
+
+
+class Raiser:
+    def __call__(self, number, frame):
+        del frame
+        raise Timeout("from a handler")
+
+
+def call_on(identity):
+    identity(leaf())
+    for _ in range(100):
+        leaf()
+
+
+@pytest.mark.parametrize("handler", [raises, raises_once, Raiser()])
+@pytest.mark.parametrize(("owner", "name"), [(modules.Modules, "inspect_inputs"), (modules.flops, "start")])
+def test_what_a_signal_handler_raises_inside_the_probe_reaches_the_program(monkeypatch, handler, owner, name):
+    monkeypatch.setattr(owner, name, lambda *_: signal.raise_signal(signal.SIGUSR1))
+    gc.collect()
+    earlier = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(Timeout, match="from a handler"), proflens.record("modules") as run:
+            call_on(nn.Identity())
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    assert run.profile.to_dict()["notices"] == []
+
+
+@pytest.mark.parametrize("kind", [Timeout, ValueError, SystemExit])
+@pytest.mark.parametrize("on_main_thread", [True, False])
+def test_what_is_raised_into_a_thread_inside_the_probe_reaches_that_thread(monkeypatch, kind, on_main_thread):
+    def interrupt(*_):
+        thread = ctypes.c_ulong(threading.get_ident())
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(kind))
+        for _ in range(100):
+            pass
+
+    def work():
+        with pytest.raises(kind):
+            call_on(nn.Identity())
+
+    monkeypatch.setattr(modules.Modules, "inspect_output", interrupt)
+    gc.collect()
+    with proflens.record("modules") as run, ThreadPoolExecutor() as pool:
+        work() if on_main_thread else pool.submit(work).result()
+    assert run.profile.to_dict()["notices"] == []
+
+
+def test_the_probes_call_none_of_the_programs_mocks():
+    model, batches = nn.Linear(4, 4), torch.utils.data.DataLoader(torch.ones(6, 4))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    clocks = ("monotonic", "monotonic_ns", "perf_counter", "time", "time_ns", "thread_time", "sleep")
+    callers = []
+
+    def spy(real):
+        return lambda *arguments: callers.append(sys._getframe(1).f_globals["__name__"]) or real(*arguments)
+
+    with proflens.record() as run, pytest.MonkeyPatch.context() as patch:
+        for owner, name in [*((time, name) for name in clocks), (os, "getpid"), (threading, "get_ident")]:
+            patch.setattr(owner, name, spy(getattr(owner, name)))
+        time.monotonic()
+        for batch in batches:
+            model(batch).sum().backward()
+            optimizer.step()
+    assert run.profile.to_dict()["steps"]["count"] >= 3
+    assert __name__ in callers and not [caller for caller in callers if caller.startswith("proflens")]
+
+
 def test_a_fault_of_the_probe_is_a_notice(monkeypatch):
-    monkeypatch.setattr(modules.Modules, "survey_call", lambda *_: 1 / 0)
+    monkeypatch.setattr(modules.Modules, "inspect_output", lambda *_: 1 / 0)
     with proflens.record("modules") as run:
         assert nn.Identity()(3) == 3
     assert "ZeroDivisionError" in run.profile.to_dict()["notices"][0]

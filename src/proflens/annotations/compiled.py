@@ -9,6 +9,7 @@ from typing import Any
 from proflens.annotations import wrappers
 from proflens.annotations.marks import mark
 from proflens.base import notices
+from proflens.recorder import interruptions
 from proflens.recorder._native import Range
 
 
@@ -45,6 +46,7 @@ def register() -> None:
         stand_in = idle if _dispatch_instances() else _null_context
         substitute_in_graph(Range, skip_signature_check=True, is_embedded_type=True)(stand_in)
     except Exception as error:
+        interruptions.pass_on(error)
         warnings.warn(f"proflens: {notices.RANGE_BREAKS_GRAPHS(error=error)}", stacklevel=1)
 
 

@@ -53,15 +53,15 @@ def profile_model(
         passes = _Passes(torch, model, (args, dict(kwargs or {})), loss, backward, gradients)
         for _ in range(warmup):
             passes.run()
-        timed = passes.record(repeat, survey=False)
-        surveyed = passes.record(1, survey=True)
+        timed = passes.record(repeat, detailed=False)
+        detailed = passes.record(1, detailed=True)
     said = passes.said
     if changed := [
         name for name, version in _versions(torch, model).items() if versions.get(name, version) != version
     ]:
         said.append(notices.MODEL_CHANGED_PARAMETERS(parameter=changed[0]))
-    said += [sentence for sentence in timed.notices + surveyed.notices if sentence != notices.HOST_TIMES()]
-    return Profile(per_pass(timed, surveyed, repeat, said))
+    said += [sentence for sentence in timed.notices + detailed.notices if sentence != notices.HOST_TIMES()]
+    return Profile(per_pass(timed, detailed, repeat, said))
 
 
 def _versions(torch: Any, model: Any) -> dict[str, int]:
@@ -86,10 +86,10 @@ class _Passes:
     said: list[str] = dataclasses.field(default_factory=list)
     knows_leaves: bool = False
 
-    def record(self, count: int, *, survey: bool) -> Tables:
+    def record(self, count: int, *, detailed: bool) -> Tables:
         memory = "memory,gpu_memory" if self._is_on_gpu() else "memory"
-        request = Request(["modules", memory if survey else "lines"])
-        running = run_untracked(self._start, request, survey)
+        request = Request(["modules", memory if detailed else "lines"])
+        running = run_untracked(self._start, request, detailed)
         try:
             for _ in range(count):
                 self.run()
@@ -97,14 +97,14 @@ class _Passes:
             files = run_untracked(running.stop)
         return run_untracked(read_job_files, files)
 
-    def _start(self, request: Request, survey: bool) -> Recorder:
+    def _start(self, request: Request, detailed: bool) -> Recorder:
         running = Recorder(request)
         (probe,) = (probe for probe in running.probes if isinstance(probe, pytorch.Probe))
         probe.ignore_training()
         if probe.modules:
-            probe.modules.surveys_calls = survey
-            probe.modules.places.add_only_model(self.model)
-        if not survey and self._is_on_gpu():
+            probe.modules.takes_details = detailed
+            probe.modules.index.add_only_model(self.model)
+        if not detailed and self._is_on_gpu():
             probe.use_gpu_events()
         return running
 

@@ -88,11 +88,11 @@ class TorchWatch:
 
     The listener's methods run unrecorded, with torch.compile paused by `set_eval_frame`:
 
-    - `place(caller's row, module)` gives its row and whether it hides its inside, or None to ignore it.
-    - `root_begins(node, inputs, module)` and `backward_begins()` give 0 to ignore, 1 to measure, 2 to survey.
-      `root_ends(node, output)` and `backward_ends()` follow unless ignored, also after an error.
-    - `survey_inputs(node, inputs, module)` before a surveyed call, and `survey_call(node, output)` after it.
-    - `survey_graph([(autograd node, node that made it)])`.
+    - `find_row(caller's row, module)` gives its row and whether it hides its inside, or None to ignore it.
+    - `root_begins(node, inputs, module)` and `backward_begins()` give 0 to ignore, 1 to measure, and 2 for a
+      detailed pass. `root_ends(node, output)` and `backward_ends()` follow unless ignored, even on errors.
+    - `inspect_inputs(node, inputs, module)` and `inspect_output(node, output)` surround each call in it.
+    - `inspect_graph([(autograd node, node that made it)])`.
     - After `time_gpu`: `moved(thread, node or -1)` and `range_changed(identity, call's id, opens)`.
     """
 
@@ -108,9 +108,9 @@ class TorchWatch:
     def troubles(self) -> tuple[str | None, int]:
         """The listener's first error, and how many operations had outlived their marks."""
     def position(self) -> tuple[int, int]:
-        """This thread's number, and its node if that is being surveyed, else 0."""
+        """This thread's number, and its node in a detailed pass, else 0."""
     def row_of(self, node: int, /) -> int: ...
-    def run_aside(self, function: Callable[..., object], argument: object = ..., /) -> None:
+    def run_untracked(self, function: Callable[..., object], argument: object = ..., /) -> None:
         """Runs it as the listener's methods are run."""
     def follow_input(self, start: object, advance: object, /) -> None:
         """Calls `input_begins()` and `input_ends(gave a batch)` around these two functions."""
@@ -118,7 +118,7 @@ class TorchWatch:
         """The ticks now, and this thread's ticks blocked by other ranks and count of operations."""
     def turn_stage(self, stage: int, /) -> None: ...
     def label_blocks(self, addresses: list[int], use: int, /) -> tuple[int, list[int]]:
-        """How many had no such label yet, and the addresses that the ledger does not list."""
+        """How many had no such label yet, and the addresses that the tracker does not list."""
     def memory_splits(self) -> list[tuple[int, int, tuple[int, ...], int]]:
         """For each device: its card or -1, its peak, its bytes then by use, and the most activations."""
     def stop(self) -> None:
@@ -200,6 +200,10 @@ def run_collective(
     """
 
 def ticks() -> int: ...
+def monotonic() -> float:
+    """This and the next are as in `time`, whose functions the program may have replaced with mocks."""
+
+def time_ns() -> int: ...
 def payload_address(value: object, /) -> int:
     """Where a string, a buffer or a built-in container keeps its contents, or 0."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import time
-
 from proflens.recorder import _native
 from proflens.recorder.request import Request
 from proflens.recorder.settings import OWN_FOLDER, Costs, Settings
@@ -64,9 +62,9 @@ def costs_of(settings: Settings, inherited: bool) -> Costs:
     if _native.status()["clock"] == "manual" or not (settings.lines or settings.calls):
         return Costs()
     key = tuple(getattr(settings, kind) for kind in _KINDS_OF_EVENT)
-    if key not in _known or (time.monotonic() - _known[key][0] > _FRESH_SECONDS and not inherited):
+    if key not in _known or (_native.monotonic() - _known[key][0] > _FRESH_SECONDS and not inherited):
         costs = _native.call_recorded(_calibrate, settings)
-        _known[key] = time.monotonic(), costs
+        _known[key] = _native.monotonic(), costs
     return _known[key][1]
 
 

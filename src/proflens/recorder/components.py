@@ -7,6 +7,7 @@ from _weakref import ref
 from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.base.options import as_list
+from proflens.recorder import interruptions
 from proflens.recorder.extension import native
 from proflens.recorder.metadata import notify_all
 
@@ -118,6 +119,7 @@ def _read(position: int) -> float:
     try:
         return float(custom.read() if custom else "nan")
     except Exception as error:
+        interruptions.pass_on(error)
         name = _names_and_units[position][0]
         notify_all(notices.COMPONENT_RAISED(name=name, error=error), f"component {name}")
         raise

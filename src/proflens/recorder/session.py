@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
+import posix
 import sys
-import time
 
 from proflens.base.errors import ProflensError
 from proflens.recorder import _native, calibration, components, metadata, probes, self_checks
@@ -66,13 +65,13 @@ class RecordingSession(Context):
     def _describe_process(self) -> None:
         self.set_metadata(
             process={
-                "pid": os.getpid(),
-                "host": os.uname().nodename,
+                "pid": posix.getpid(),
+                "host": posix.uname().nodename,
                 "role": self.role,
-                "command": " ".join([os.path.basename(sys.executable or "python"), *sys.orig_argv[1:]]),
+                "command": " ".join([(sys.executable or "python").rpartition("/")[2], *sys.orig_argv[1:]]),
                 "python": ".".join(map(str, sys.version_info[:3])),
                 "measures": sorted(self.request.measures),
-                "started_ns": time.time_ns(),
+                "started_ns": _native.time_ns(),
             }
         )
         self._describe_components()

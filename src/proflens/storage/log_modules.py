@@ -13,7 +13,7 @@ from proflens.storage.log_context import LogContext
 
 class _Node(NamedTuple):
     parent: int
-    place: int
+    row: int
     calls: int
     forward: PassTotals
     backward: PassTotals
@@ -26,35 +26,35 @@ def read_modules(context: LogContext) -> Iterator[Module | ModuleRun]:
 
 
 class _Reader:
-    def __init__(self, context: LogContext, places: list[ModuleRow], totals: ModuleTotals) -> None:
+    def __init__(self, context: LogContext, rows: list[ModuleRow], totals: ModuleTotals) -> None:
         self._context = context
-        self._places = places
+        self._rows = rows
         self._nodes = [_Node(*node) for node in totals["nodes"]]
         self._details, self._saved = totals["details"], totals["saved"]
         self._passes = totals["backward_passes"]
         self._gpu = context.log.facts.get("module_gpu", {})
 
-        numbers = {(place["model"], place["path"]): n for n, place in enumerate(self._places) if n}
+        numbers = {(row["model"], row["path"]): n for n, row in enumerate(self._rows) if n}
         self._parents = {
             n: numbers[model, path.rpartition(".")[0]] for (model, path), n in numbers.items() if path
         }
-        self._own: dict[int, list[int]] = defaultdict(list)  # nodes, by place
+        self._own: dict[int, list[int]] = defaultdict(list)  # nodes, by row
         for id, node in enumerate(self._nodes[1:], 1):
             if node.calls or node.backward:
-                self._own[node.place].append(id)
+                self._own[node.row].append(id)
         self._within: dict[int, list[int]] = defaultdict(list)
         for id in sorted(id for ids in self._own.values() for id in ids):
-            for place in self._places_that_include(id):
-                self._within[place].append(id)
+            for row in self._rows_that_include(id):
+                self._within[row].append(id)
 
-    def _places_that_include(self, id: int) -> set[int]:
+    def _rows_that_include(self, id: int) -> set[int]:
         """Its callers, and their containers. A parent that is called itself has only what ran inside it."""
         found = set()
         while id:
-            place, id = self._nodes[id].place, self._nodes[id].parent
-            found.add(place)
-            while (place := self._parents.get(place, 0)) and (place not in self._own or not id):
-                found.add(place)
+            row, id = self._nodes[id].row, self._nodes[id].parent
+            found.add(row)
+            while (row := self._parents.get(row, 0)) and (row not in self._own or not id):
+                found.add(row)
         return found
 
     def rows(self) -> Iterator[Module | ModuleRun]:
@@ -65,18 +65,18 @@ class _Reader:
             outside_backward_ns=self._context.ns(outside[0]) if outside else None,
             outside_saved_bytes=self._saved.get(0),
         )
-        ran = {self._places[place]["model"] for place in self._own}
-        yield from (self._module(n) for n, place in enumerate(self._places) if n and place["model"] in ran)
+        ran = {self._rows[row]["model"] for row in self._own}
+        yield from (self._module(n) for n, row in enumerate(self._rows) if n and row["model"] in ran)
 
     def _module(self, number: int) -> Module:
-        place, own, within = self._places[number], self._own.get(number, []), self._within[number]
+        row, own, within = self._rows[number], self._own.get(number, []), self._within[number]
         forward = [self._nodes[id].forward for id in within]
         backward = [self._nodes[id].backward for id in within]
         differentiated = bool(within and self._passes)
         details = next((self._details[id] for id in own if id in self._details), None)
         return Module(
             process=self._context.process,
-            **(place | {"device": self._device(number)}),
+            **(row | {"device": self._device(number)}),
             calls=sum(self._nodes[id].calls for id in own),
             forward_ns=self._ns(forward) if within else None,
             backward_ns=self._ns(backward) if differentiated else None,
@@ -94,9 +94,9 @@ class _Reader:
         )
 
     def _device(self, number: int) -> str | None:
-        while number and not self._places[number]["device"]:
+        while number and not self._rows[number]["device"]:
             number = self._parents.get(number, 0)
-        return self._places[number]["device"]
+        return self._rows[number]["device"]
 
     def _ns(self, totals: list[PassTotals]) -> int:
         return sum(self._context.ns(found[0]) for found in totals if found)
@@ -111,7 +111,7 @@ class _Reader:
             node = self._nodes[id]
             details = self._details.get(id)
             counted, flops = (details["calls"], details["flops"]) if details else (0, None)
-            if node.calls and (not counted or flops is None or self._places[node.place]["compiled"]):
+            if node.calls and (not counted or flops is None or self._rows[node.row]["compiled"]):
                 return None
             counts.append((flops or 0) * node.calls // max(counted, 1))
         return total(counts)

@@ -13,7 +13,7 @@ from proflens.model.tables import Tables
 
 Totals = TypeVar("Totals", Module, Line, Function)
 
-_SURVEYED = (
+_DETAILS = (
     "flops",
     "input_shapes",
     "output_shapes",
@@ -24,23 +24,23 @@ _SURVEYED = (
 )
 
 
-def per_pass(timed: Tables, surveyed: Tables, repeat: int, notices: Iterable[str]) -> Tables:
-    """`timed` holds `repeat` passes, and `surveyed` one more, which gives all but the times."""
-    surveys = {(module.model, module.path): module for module in surveyed.modules}
+def per_pass(timed: Tables, detailed: Tables, repeat: int, notices: Iterable[str]) -> Tables:
+    """`timed` holds `repeat` passes, and `detailed` one more, which gives all but the times."""
+    by_path = {(module.model, module.path): module for module in detailed.modules}
 
     def completed(module: Module) -> Module:
-        survey = surveys.get((module.model, module.path), module)
-        return structs.replace(_mean(module, repeat), **{name: getattr(survey, name) for name in _SURVEYED})
+        details = by_path.get((module.model, module.path), module)
+        return structs.replace(_mean(module, repeat), **{name: getattr(details, name) for name in _DETAILS})
 
     runs = [
         structs.replace(
             run,
             backward_passes=-(-run.backward_passes // repeat),
             outside_backward_ns=run.outside_backward_ns and run.outside_backward_ns // repeat,
-            outside_saved_bytes=survey.outside_saved_bytes,
+            outside_saved_bytes=details.outside_saved_bytes,
             averaged_passes=repeat,
         )
-        for run, survey in zip(timed.module_runs, surveyed.module_runs, strict=False)
+        for run, details in zip(timed.module_runs, detailed.module_runs, strict=False)
     ]
     return Tables(
         notices=tuple(dict.fromkeys(notices)),
@@ -51,7 +51,7 @@ def per_pass(timed: Tables, surveyed: Tables, repeat: int, notices: Iterable[str
         sources=timed.sources,
         functions=tuple(_mean(function, repeat) for function in timed.functions),
         lines=tuple(_mean(line, repeat) for line in timed.lines),
-        devices=surveyed.devices,
+        devices=detailed.devices,
         modules=tuple(map(completed, timed.modules)),
         module_runs=tuple(runs),
     )

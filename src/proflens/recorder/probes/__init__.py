@@ -30,5 +30,5 @@ def start_all(context: Context) -> list[BaseProbe]:
 
 
 def device_name(gpu: int) -> str:
-    """The ledger numbers the CPU as -1."""
+    """The tracker numbers the CPU as -1."""
     return "cpu" if gpu < 0 else f"cuda:{gpu}"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 
 from proflens.base import notices
-from proflens.recorder import _native, metadata, wrappers
+from proflens.recorder import _native, interruptions, metadata, wrappers
 from proflens.recorder.probes import ranks
 
 TYPE_CHECKING = False
@@ -55,6 +55,7 @@ class Probe(ranks.Probe):
             if _library is None:
                 _register(torch)
         except Exception as error:
+            interruptions.pass_on(error)
             self.context.notice(notices.COLLECTIVES_FAILED(error=error))
             return
         if not _native.hook_wrappers(wrappers.TORCH_COLLECTIVES) and torch.distributed.is_gloo_available():
@@ -109,6 +110,7 @@ def _describe(
             first = first[0]
         return f"{group._get_backend(first.device).name()}:{name}", size
     except Exception as error:
+        interruptions.pass_on(error)
         metadata.notify_all(notices.COLLECTIVE_FAILED(name=name, error=error))
         return None
 

@@ -1,4 +1,4 @@
-"""GPU memory. The allocator's events reach the ledger natively; this adds what only torch can tell.
+"""GPU memory. The allocator's events reach the tracker natively; this adds what only torch can tell.
 
 It only reads statistics: it never starts CUDA, synchronises, empties the cache or resets a peak.
 """
@@ -6,7 +6,7 @@ It only reads statistics: it never starts CUDA, synchronises, empties the cache 
 from __future__ import annotations
 
 from proflens.base import notices
-from proflens.recorder import _native, imports
+from proflens.recorder import _native, imports, interruptions
 from proflens.recorder.probes import BaseProbe, device_name
 
 TYPE_CHECKING = False
@@ -44,6 +44,7 @@ class Probe(BaseProbe):
                 reserved = stats["reserved_bytes"]["all"]["current"]
                 self.context.session.report_gpu(index, 0, allocated["current"], reserved, 0)
         except Exception as error:
+            interruptions.pass_on(error)
             self._give_up(error)
         if self._polls:
             self.context.session.poll_with(self._poll)
@@ -62,6 +63,7 @@ class Probe(BaseProbe):
         try:
             statistics = self._statistics()
         except Exception as error:
+            interruptions.pass_on(error)
             self._give_up(error)
             return
         for index, stats in statistics.items():
@@ -92,6 +94,7 @@ class Probe(BaseProbe):
             rows = [row for index, stats in statistics.items() for row in _summary_rows(index, stats)]
             self.context.add_rows("allocator_stats", rows)
         except Exception as error:
+            interruptions.pass_on(error)
             self._give_up(error)
             return
         if statistics and self._polls:

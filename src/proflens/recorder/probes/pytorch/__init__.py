@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from _thread import get_native_id
 
 from proflens.base import notices
-from proflens.recorder import _native, imports
+from proflens.recorder import _native, imports, interruptions
 from proflens.recorder.probes import BaseProbe
 
 TYPE_CHECKING = False
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from proflens.recorder.probes.pytorch.modules import Modules
     from proflens.recorder.probes.pytorch.training import Training
 
-_SURVEY = 2  # as in modules.py, which is imported only with torch
+_DETAILED = 2  # as in modules.py, which is imported only with torch
 _PUBLISH_EVERY = 0.5  # seconds
 _PUBLISH_SHARE = 0.005  # of the run, at most
 
@@ -56,6 +55,7 @@ class Probe(BaseProbe):
                 self.use_gpu_events()
                 self._kernels = KernelTracer(torch, self._watch, self.context, self._home_thread)
         except Exception as error:
+            interruptions.pass_on(error)
             self.context.notice(notices.TORCH_UNSUPPORTED(error=error))
 
     def _follow_training(self, torch: Any, watch: _native.TorchWatch, modules: Modules) -> None:
@@ -83,22 +83,22 @@ class Probe(BaseProbe):
             self._events = EventTimer(self._torch, self._home_thread)
             self._watch.time_gpu()
 
-    def place(self, caller: int, module: Any) -> tuple[int, bool] | None:
-        return self.modules.place(caller, module) if self.modules else None
+    def find_row(self, caller: int, module: Any) -> tuple[int, bool] | None:
+        return self.modules.find_row(caller, module) if self.modules else None
 
     def root_begins(self, node: int, inputs: tuple[Any, ...], module: Any) -> int:
         treatment = self.modules.root_begins(node, inputs, module) if self.modules else 0
         if treatment and self._training:
-            self._training.forward_begins(module if treatment == _SURVEY else None)
+            self._training.forward_begins(module if treatment == _DETAILED else None)
         return treatment
 
-    def survey_inputs(self, node: int, inputs: tuple[Any, ...], module: Any) -> None:
+    def inspect_inputs(self, node: int, inputs: tuple[Any, ...], module: Any) -> None:
         if self.modules:
-            self.modules.survey_inputs(node, inputs)
+            self.modules.inspect_inputs(node, inputs)
 
-    def survey_call(self, node: int, output: Any) -> None:
+    def inspect_output(self, node: int, output: Any) -> None:
         if self.modules:
-            self.modules.survey_call(node, output)
+            self.modules.inspect_output(node, output)
 
     def root_ends(self, node: int, output: Any) -> None:
         if self._training:
@@ -113,9 +113,9 @@ class Probe(BaseProbe):
             self._training.backward_begins()
         return treatment
 
-    def survey_graph(self, operations: list[tuple[Any, int]]) -> None:
+    def inspect_graph(self, operations: list[tuple[Any, int]]) -> None:
         if self.modules:
-            self.modules.survey_graph(operations)
+            self.modules.inspect_graph(operations)
 
     def backward_ends(self) -> None:
         if self._training:
@@ -144,10 +144,12 @@ class Probe(BaseProbe):
             self._publish_when_due()
 
     def _publish_when_due(self) -> None:
-        start = time.monotonic()
+        start = _native.monotonic()
         if start >= self._next_publication:
             self._publish()
-            self._next_publication = start + max(_PUBLISH_EVERY, (time.monotonic() - start) / _PUBLISH_SHARE)
+            self._next_publication = start + max(
+                _PUBLISH_EVERY, (_native.monotonic() - start) / _PUBLISH_SHARE
+            )
 
     def _publish(self) -> None:
         if self.modules:
@@ -164,6 +166,7 @@ class Probe(BaseProbe):
                 try:
                     part()
                 except Exception as error:
+                    interruptions.pass_on(error)
                     self.context.notice(notices.TORCH_PROBE_FAILED(error=repr(error)))
         finally:
             self.abandon()

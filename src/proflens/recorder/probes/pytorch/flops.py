@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import functools
 import logging
-import os
 import re
-import threading
 import weakref
+from _thread import RLock, _local, get_ident
 from collections.abc import Callable
+from posix import getpid
 from typing import Any
 
 from proflens.recorder import _native
@@ -27,13 +27,13 @@ _PRODUCT_LAYER = re.compile(
 )
 _counters: list[tuple[int, Counter]] = []  # each with the thread whose products it gets
 _registration: _Registration | None = None
-_locks: dict[int, threading.RLock] = {}
-_inside = threading.local()
+_locks: dict[int, RLock] = {}
+_inside = _local()
 
 
-def _lock() -> threading.RLock:
+def _lock() -> RLock:
     """One for each process, since its holder may not survive a fork."""
-    return _locks.setdefault(os.getpid(), threading.RLock())
+    return _locks.setdefault(getpid(), RLock())
 
 
 class _Registration:
@@ -77,14 +77,14 @@ def start(torch: Any, counter: Counter) -> None:
         except BaseException:
             stop(counter)
             raise
-        _counters.append((threading.get_ident(), counter))
+        _counters.append((get_ident(), counter))
 
 
 @functools.cache
 def _try_kernels(torch: Any) -> None:
     """On an empty product, since a kernel that fails later would fail the program's own operator."""
     seen: list[Callable[[], int] | None] = []
-    _counters.append(trial := (threading.get_ident(), seen.append))
+    _counters.append(trial := (get_ident(), seen.append))
     try:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
             empty = torch.empty(0, 0, device="cpu")
@@ -96,7 +96,7 @@ def _try_kernels(torch: Any) -> None:
 
 
 def stop(counter: Counter, everywhere: bool = False) -> None:
-    here = threading.get_ident()
+    here = get_ident()
     with _lock():
         _counters[:] = [(t, c) for t, c in _counters if c != counter or not (everywhere or t == here)]
         if _registration and not _counters:
@@ -136,5 +136,5 @@ def _run(handle: Any, formula: Any, later_keys: Any, keys: Any, /, *arguments: A
         _inside.operator = nested
     work_out = functools.partial(formula, *arguments, **keywords, out_val=result)
     for thread, counter in () if nested else tuple(_counters):
-        counter(work_out if thread == threading.get_ident() else None)
+        counter(work_out if thread == get_ident() else None)
     return result

@@ -6,12 +6,12 @@ includes the gaps in which the GPU waited for the host.
 
 from __future__ import annotations
 
-import threading
-import time
+from _thread import allocate_lock, get_native_id
 from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from proflens.base import notices
+from proflens.recorder import _native
 
 if TYPE_CHECKING:
     from proflens.recorder.context import Context
@@ -49,7 +49,7 @@ class EventTimer:
         self._running: dict[int, tuple[_Stamp, int]] = {}  # each thread's module
         self._open_ranges: dict[int, list[_Stamp | None]] = {}
         self._pending: deque[_Interval] = deque()
-        self._resolving = threading.Lock()
+        self._resolving = allocate_lock()
         self._added = self._skipped = 0
         self._range_missed_start = False
 
@@ -105,7 +105,7 @@ class EventTimer:
 
     def _resolve_if_safe(self) -> None:
         """Any thread's query breaks a CUDA graph's capture, of which only the capturing thread can tell."""
-        if threading.get_native_id() == self._home_thread or len(self._pending) > _MOST_LEFT_TO_HOME:
+        if get_native_id() == self._home_thread or len(self._pending) > _MOST_LEFT_TO_HOME:
             self._added = 0
             self._resolve()
 
@@ -127,10 +127,12 @@ class EventTimer:
         card = self._card_in_use()
         if card is not None and (last := self._stamp(card)):
             self._pending.append(_Interval(last, last, {}, 0, True))
-        deadline = time.monotonic() + _PATIENCE
+        deadline = _native.monotonic() + _PATIENCE
+        never_released = allocate_lock()  # to sleep on, since the program may have replaced `time.sleep`
+        never_released.acquire()
         self._resolve()
-        while self._pending and time.monotonic() < deadline:
-            time.sleep(0.001)
+        while self._pending and _native.monotonic() < deadline:
+            never_released.acquire(timeout=0.001)
             self._resolve()
         return not self._pending
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import gc
-import time
 from _thread import get_native_id
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from proflens.base import notices
-from proflens.recorder import _native
+from proflens.recorder import _native, interruptions
 
 if TYPE_CHECKING:
     from proflens.recorder.context import Context
@@ -58,7 +57,7 @@ def time_by_line(
 
 def _both_clocks() -> tuple[int, int]:
     """Kineto's time, and ours at that moment; the tightest of a few tries."""
-    tries = [(_native.ticks(), time.time_ns(), _native.ticks()) for _ in range(5)]
+    tries = [(_native.ticks(), _native.time_ns(), _native.ticks()) for _ in range(5)]
     before, epoch_ns, after = min(tries, key=lambda reading: reading[2] - reading[0])
     return epoch_ns, (before + after) // 2
 
@@ -88,6 +87,7 @@ class KernelTracer:
             else:
                 self._start_kineto()
         except Exception as error:
+            interruptions.pass_on(error)
             self._context.notice(notices.KINETO_DID_NOT_START(error=error))
 
     def _is_taken(self) -> bool:
@@ -134,6 +134,7 @@ class KernelTracer:
             events = self._profiler._disable_profiler().events()  # `__exit__` would synchronise
             self._report(self._join(events, packed), full)
         except Exception as error:
+            interruptions.pass_on(error)
             self._context.notice(notices.KINETO_UNREADABLE(error=error))
 
     def _join(self, events: Iterable[Any], packed: list[tuple[int, int, bytes]]) -> dict[int, int]:

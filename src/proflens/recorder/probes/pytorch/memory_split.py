@@ -1,11 +1,10 @@
-"""Tells the ledger which blocks are parameters, gradients and optimizer state. It finds activations itself.
+"""Tells the tracker which blocks are parameters, gradients and optimizer state. It finds activations itself.
 
 Only models and optimizers are remembered, and weakly: torch cannot swap a weakly referenced tensor.
 """
 
 from __future__ import annotations
 
-import time
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -59,11 +58,11 @@ class MemorySplit:
         self._when_due(self._label_gradients if number & (number - 1) else self.take_census)
 
     def _when_due(self, work: Callable[[], None]) -> None:
-        start = time.monotonic()
+        start = _native.monotonic()
         if self._walks < _FREE_WALKS or start >= self._next_walk:
             self._walks += 1
             work()
-            self._next_walk = start + (time.monotonic() - start) / _WALK_SHARE
+            self._next_walk = start + (_native.monotonic() - start) / _WALK_SHARE
 
     def _label_gradients(self) -> None:
         """What a census does for each step, without its walk of the models."""
@@ -115,7 +114,7 @@ class MemorySplit:
         return self._watch.label_blocks([_address(t) for t in local if t is not None], use)[0]
 
     def rows(self, most_saved: int) -> list[dict[str, Any]]:
-        """`most_saved` is what a surveyed graph held. A graph that is retained releases nothing."""
+        """`most_saved` is what the graph of a detailed pass held. A retained graph releases nothing."""
         rows = []
         splits = self._watch.memory_splits()
         names = [device_name(gpu) for gpu, *_ in splits]
@@ -156,7 +155,7 @@ def _parameters_of(optimizer: Any) -> list[Any]:
 
 
 def _gradients(parameters: list[Any]) -> list[Any]:
-    # A first look makes an object that the program will free, so the ledger must see it made.
+    # A first look makes an object that the program will free, so the tracker must see it made.
     return _native.call_recorded(_gradients_of_leaves, parameters)
 
 

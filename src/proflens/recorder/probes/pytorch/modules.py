@@ -1,7 +1,7 @@
-"""The Python half of the `modules` measure. The native watch times every call; this names and surveys them.
+"""The Python half of the `modules` measure. The native watch times every call; this names and inspects them.
 
-Shapes, FLOPs and saved tensors cost too much to read each time. They come from a survey of a model's first
-call, its 4th, its 16th and so on.
+Shapes, FLOPs and saved tensors cost too much to read each time. They come from detailed passes: a model's
+first call, its 4th, its 16th and so on.
 """
 
 from __future__ import annotations
@@ -13,15 +13,15 @@ from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
 from proflens.base import notices
-from proflens.recorder import _native, self_checks
+from proflens.recorder import _native, interruptions, self_checks
 from proflens.recorder.probes.pytorch import flops, tensors
-from proflens.recorder.probes.pytorch.places import Place, Places
+from proflens.recorder.probes.pytorch.module_index import ModuleIndex, ModuleInfo
 
 if TYPE_CHECKING:
     from proflens.base.metadata import ModuleDetails
     from proflens.recorder.context import Context
 
-IGNORE, MEASURE, SURVEY = range(3)
+IGNORE, MEASURE, DETAILED = range(3)
 
 _MOST_SHAPES = 8
 _LABEL = "proflens"  # in an autograd node's metadata: the thread that made it
@@ -29,8 +29,8 @@ _NODE_ATTRIBUTES = ("_sequence_nr", "next_functions", "register_prehook")  # rea
 _followers: list[Modules] = []
 
 
-class _Survey:
-    """Of one node."""
+class _Details:
+    """What the detailed passes found out about one node."""
 
     def __init__(self) -> None:
         self.calls = 0  # those whose FLOPs were counted
@@ -47,20 +47,20 @@ class Modules:
     def __init__(self, torch: Any, watch: _native.TorchWatch, context: Context) -> None:
         self._torch, self._watch, self._context = torch, watch, context
         # A search would touch every object, and so copy the whole heap of a forked worker.
-        self.places = Places(torch, may_search=context.role == "main")
-        self.surveys_calls = True
+        self.index = ModuleIndex(torch, may_search=context.role == "main")
+        self.takes_details = True
         self.backward_passes = 0
-        self.most_saved = 0  # bytes, by one surveyed graph
-        self._node_places: list[Place] = []
+        self.most_saved = 0  # bytes, by the graph of one detailed pass
+        self._node_infos: list[ModuleInfo] = []
         self._root_calls: Counter[int] = Counter()
         self._open_roots = 0
-        self._surveys: dict[int, _Survey] = {}
+        self._details: dict[int, _Details] = {}
         self._counting: dict[int, set[int]] = {}  # by thread: the nodes that began since its last product
         self._saw_other_threads = False
         self._uncounted: set[str] = set()  # classes of layers whose products have no formula
         self._graph_is_due = False
         self._saved: dict[int, int] = {}
-        self._published_places = -1  # a backward pass without any module needs them too
+        self._published_version = -1  # a backward pass without any module needs them too
 
         base = torch.nn.Module
         engine = torch.autograd.Variable._execution_engine
@@ -86,11 +86,11 @@ class Modules:
             if not _followers and isinstance(autograd._engine_run_backward, BuiltinFunctionType):
                 autograd._engine_run_backward = autograd._engine_run_backward.__self__
 
-    def place(self, caller: int, module: Any) -> tuple[int, bool] | None:
+    def find_row(self, caller: int, module: Any) -> tuple[int, bool] | None:
         if not isinstance(module, self._torch.nn.Module) or self._is_tracing():
             return None
-        place = self.places.find(self.places.all[caller], module)
-        return (place.number, place.compiled) if place else None
+        info = self.index.find(self.index.all[caller], module)
+        return (info.number, info.compiled) if info else None
 
     def _is_tracing(self) -> bool:
         """A compiler is calling modules, with stand-ins for tensors."""
@@ -104,16 +104,16 @@ class Modules:
             or (context and context.try_get())
         )
 
-    def _place_of(self, node: int) -> Place:
-        while node >= len(self._node_places):
-            self._node_places.append(self.places.all[self._watch.row_of(len(self._node_places))])
-        return self._node_places[node]
+    def _info_of(self, node: int) -> ModuleInfo:
+        while node >= len(self._node_infos):
+            self._node_infos.append(self.index.all[self._watch.row_of(len(self._node_infos))])
+        return self._node_infos[node]
 
     def device_of(self, node: int) -> str | None:
-        place = self._place_of(node) if node > 0 else None
-        while place and not place.device:
-            place = place.parent
-        return place.device if place else None
+        info = self._info_of(node) if node > 0 else None
+        while info and not info.device:
+            info = info.parent
+        return info.device if info else None
 
     def root_begins(self, node: int, inputs: tuple[Any, ...], module: Any) -> int:
         if self._is_tracing():
@@ -126,18 +126,19 @@ class Modules:
         if number & (number - 1) or not number.bit_length() % 2:  # not a power of four
             return MEASURE
         self._note_device(node, inputs)
-        if not self.surveys_calls:
+        if not self.takes_details:
             return MEASURE
         self._graph_is_due = True
-        if not self._place_of(node).compiled:
+        if not self._info_of(node).compiled:
             self._start_counting(thread)
-        return SURVEY
+        return DETAILED
 
     def _start_counting(self, thread: int) -> None:
         try:
             flops.start(self._torch, self._count)
             self._counting[thread] = set()
         except Exception as error:
+            interruptions.pass_on(error)
             self._context.notice(notices.FLOPS_UNSUPPORTED(error=error))
 
     def root_ends(self, node: int, output: Any) -> None:
@@ -145,9 +146,9 @@ class Modules:
         thread = self._watch.position()[0]
         if self._counting.pop(thread, None) is not None:
             flops.stop(self._count)
-        place = self._place_of(node)
-        if self._graph_is_due and (module := place.module()) is not None and self._root_calls[node] == 1:
-            self.places.describe(place, module)  # lazy parameters have their sizes now
+        info = self._info_of(node)
+        if self._graph_is_due and (module := info.module()) is not None and self._root_calls[node] == 1:
+            self.index.describe(info, module)  # lazy parameters have their sizes now
         if thread != self._home_thread:
             _native.call_recorded(self._label, output, thread)
 
@@ -158,13 +159,13 @@ class Modules:
 
     def _note_device(self, node: int, inputs: tuple[Any, ...]) -> None:
         """The model may have been moved or changed since it was first seen."""
-        place = self._place_of(node)
-        if self._root_calls[node] > 1 and (module := place.module()) is not None:
-            self.places.describe(place, module)
-        if not place.parameters:
+        info = self._info_of(node)
+        if self._root_calls[node] > 1 and (module := info.module()) is not None:
+            self.index.describe(info, module)
+        if not info.parameters:
             first = next(tensors.tensors_in(inputs, self._torch.Tensor), None)
-            place.device = None if first is None else str(first.device)
-            self.places.version += 1
+            info.device = None if first is None else str(first.device)
+            self.index.version += 1
 
     def _count(self, work_out: Callable[[], int] | None) -> None:
         if work_out is None:
@@ -174,35 +175,36 @@ class Modules:
         self._counting.get(thread, set()).clear()
 
         def add() -> None:
-            survey = self._surveys.setdefault(node, _Survey())
+            details = self._details.setdefault(node, _Details())
             try:
-                if survey.flops is not None and not self._is_tracing():
-                    survey.flops += int(work_out())
-            except Exception:  # the formula does not know these arguments, such as nested tensors
-                survey.flops = None
+                if details.flops is not None and not self._is_tracing():
+                    details.flops += int(work_out())
+            except Exception as error:  # the formula does not know these arguments, such as nested tensors
+                interruptions.pass_on(error)
+                details.flops = None
 
         if node:
-            self._watch.run_aside(add)
+            self._watch.run_untracked(add)
 
-    def survey_inputs(self, node: int, inputs: tuple[Any, ...]) -> None:
-        survey, shapes = self._surveys.setdefault(node, _Survey()), self._shapes(inputs)
-        if not survey.inputs and not survey.outputs:
-            survey.inputs = shapes
-        survey.varied |= shapes != survey.inputs and self._root_calls[node] > 1
+    def inspect_inputs(self, node: int, inputs: tuple[Any, ...]) -> None:
+        details, shapes = self._details.setdefault(node, _Details()), self._shapes(inputs)
+        if not details.inputs and not details.outputs:
+            details.inputs = shapes
+        details.varied |= shapes != details.inputs and self._root_calls[node] > 1
         self._counting.get(self._watch.position()[0], set()).add(node)
 
-    def survey_call(self, node: int, output: Any) -> None:
-        survey = self._surveys.setdefault(node, _Survey())
-        survey.outputs = survey.outputs or self._shapes(output)
+    def inspect_output(self, node: int, output: Any) -> None:
+        details = self._details.setdefault(node, _Details())
+        details.outputs = details.outputs or self._shapes(output)
         without_product = self._counting.get(self._watch.position()[0])
         if without_product is None:
             return
-        survey.calls += 1
-        place = self._place_of(node)
+        details.calls += 1
+        info = self._info_of(node)
         saw_none = output is not None and node in without_product
-        if saw_none and not place.compiled and flops.must_multiply(type(place.module())):
-            survey.flops = None
-            self._uncounted.add(place.kind)
+        if saw_none and not info.compiled and flops.must_multiply(type(info.module())):
+            details.flops = None
+            self._uncounted.add(info.class_name)
 
     def _shapes(self, value: Any) -> list[tuple[int, ...]]:
         with self._torch._C.DisableTorchFunction():
@@ -218,9 +220,9 @@ class Modules:
         self.backward_passes += 1
         # A gradient that a model takes inside its forward pass covers only part of the graph.
         due, self._graph_is_due = self._graph_is_due, self._graph_is_due and self._open_roots > 0
-        return SURVEY if due else MEASURE
+        return DETAILED if due else MEASURE
 
-    def survey_graph(self, operations: list[tuple[Any, int]]) -> None:
+    def inspect_graph(self, operations: list[tuple[Any, int]]) -> None:
         with self._torch._C.DisableTorchFunction():
             sizes = tensors.saved_bytes(operations, self._torch)
         if sizes is None:
@@ -232,17 +234,17 @@ class Modules:
 
     def publish(self) -> None:
         """storage/log_modules.py reads these."""
-        context, places = self._context, self.places
+        context, index = self._context, self.index
         nodes, lines = self._watch.totals()
         if len(nodes) == 1 and not self.backward_passes:
             return
-        if self._published_places != places.version:
-            self._published_places = places.version
-            context.set_metadata(module_rows=[place.row() for place in places.all])
+        if self._published_version != index.version:
+            self._published_version = index.version
+            context.set_metadata(module_rows=[info.row() for info in index.all])
         context.set_metadata(
             module_totals={
                 "nodes": nodes,
-                "details": {node: found.payload() for node, found in list(self._surveys.items())},
+                "details": {node: found.payload() for node, found in list(self._details.items())},
                 "saved": self._saved,
                 "backward_passes": self.backward_passes,
             }
@@ -254,11 +256,11 @@ class Modules:
 
     def _caveats(self) -> list[notices.Sentence]:
         found = self_checks.host_times(self._context)
-        if any(survey.varied and survey.flops is not None for survey in list(self._surveys.values())):
+        if any(details.varied and details.flops is not None for details in list(self._details.values())):
             found.append(notices.SHAPES_VARY())
         found += [notices.NO_FLOP_FORMULA(class_name=kind) for kind in sorted(self._uncounted)]
         if self._saw_other_threads:
             found.append(notices.FLOPS_ON_OTHER_THREAD())
-        if self.places.full:
+        if self.index.full:
             found.append(notices.TOO_MANY_MODULES())
         return found

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from proflens.recorder.context import Context
 
-_OUTSIDE, _IN_FORWARD, _IN_BACKWARD, _STEP_OVER = range(4)  # the ledger's stages
+_OUTSIDE, _IN_FORWARD, _IN_BACKWARD, _STEP_OVER = range(4)  # the tracker's stages
 _STAGES = {FORWARD: _IN_FORWARD, BACKWARD: _IN_BACKWARD}
 _MOST_THREADS = 64
 
@@ -70,10 +70,10 @@ class Training:
         if (clock := self._end()) and gave_batch:
             clock.batch_came()
 
-    def forward_begins(self, surveyed: Any) -> None:
-        """`surveyed` is the model, on the few calls that may take time."""
-        if self._memory and surveyed is not None:
-            self._memory.note_model(surveyed)
+    def forward_begins(self, model: Any) -> None:
+        """`model` is given only in a detailed pass, which may take time."""
+        if self._memory and model is not None:
+            self._memory.note_model(model)
         self._begin(FORWARD)
 
     def forward_ends(self) -> None:
@@ -94,11 +94,11 @@ class Training:
     # torch.compile traces an optimizer's hooks, and must find nothing in them.
     def _before_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
         if not self._is_compiling():
-            self._watch.run_aside(self._optimizer_begins)
+            self._watch.run_untracked(self._optimizer_begins)
 
     def _after_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
         if not self._is_compiling():
-            self._watch.run_aside(self._optimizer_ends, optimizer)
+            self._watch.run_untracked(self._optimizer_ends, optimizer)
 
     def _optimizer_begins(self) -> None:
         if OPTIMIZER not in self._clock().open:  # as it is in a wrapper, or after a step that raised

@@ -12,19 +12,19 @@ from proflens.recorder import _native
 if TYPE_CHECKING:
     from proflens.base.metadata import ModuleRow
 
-_MAX_PLACES = 50_000
+_MAX_ROWS = 50_000
 _MAX_NAMESAKES = 64  # models of one class; further ones share the last one's rows
 _SEARCHES = 8  # of the heap, for the model that holds a module; each takes some tens of milliseconds
 
 
-class Place:
+class ModuleInfo:
     """A row of the report."""
 
-    def __init__(self, number: int, model: str, path: str, parent: Place | None) -> None:
+    def __init__(self, number: int, model: str, path: str, parent: ModuleInfo | None) -> None:
         self.number, self.model, self.path, self.parent = number, model, path, parent
-        self.children: dict[str, Place] = {}
+        self.children: dict[str, ModuleInfo] = {}
         self.module: Any = lambda: None
-        self.kind = ""
+        self.class_name = ""
         self.compiled = False
         self.parameters = 0
         self.device: str | None = None
@@ -33,38 +33,38 @@ class Place:
         return {
             "model": self.model,
             "path": self.path,
-            "class_name": self.kind,
+            "class_name": self.class_name,
             "compiled": self.compiled,
             "parameters": self.parameters,
             "device": self.device,
         }
 
 
-class Places:
+class ModuleIndex:
     def __init__(self, torch: Any, may_search: bool) -> None:
         self._torch = torch
-        self.all = [Place(0, "", "", None)]  # the first stands for what is outside every module
+        self.all = [ModuleInfo(0, "", "", None)]  # the first stands for what is outside every module
         self.version = 0
         self.full = False
-        self._roots: dict[str, list[Place]] = {}  # by class
-        self._by_identity: dict[int, Place] = {}
+        self._roots: dict[str, list[ModuleInfo]] = {}  # by class
+        self._by_identity: dict[int, ModuleInfo] = {}
         self._searches = _SEARCHES if may_search else 0
 
-    def find(self, caller: Place, module: Any) -> Place | None:
+    def find(self, caller: ModuleInfo, module: Any) -> ModuleInfo | None:
         """None when there is no room for more."""
-        self.full = len(self.all) >= _MAX_PLACES
+        self.full = len(self.all) >= _MAX_ROWS
         if self.full:
             return self._known(module)
-        place = self._below(caller, module) if caller.number else self._at_top(module)
-        place.module = weakref.ref(module)
-        return place
+        info = self._below(caller, module) if caller.number else self._at_top(module)
+        info.module = weakref.ref(module)
+        return info
 
     def add_only_model(self, module: Any) -> None:
         """It is a root, whatever else holds it."""
         self._searches = 0
         self._add_model(module)
 
-    def _add_model(self, module: Any) -> Place:
+    def _add_model(self, module: Any) -> ModuleInfo:
         kind = _class_name(module)
         namesakes = self._roots.setdefault(kind, [])
         if len(namesakes) < _MAX_NAMESAKES:
@@ -72,13 +72,13 @@ class Places:
         self.describe(namesakes[-1], module)
         return namesakes[-1]
 
-    def _known(self, module: Any) -> Place | None:
-        place = self._by_identity.get(id(module))
-        return place if place and place.module() is module else None
+    def _known(self, module: Any) -> ModuleInfo | None:
+        info = self._by_identity.get(id(module))
+        return info if info and info.module() is module else None
 
-    def _at_top(self, module: Any) -> Place:
-        if place := self._known(module):
-            return place
+    def _at_top(self, module: Any) -> ModuleInfo:
+        if info := self._known(module):
+            return info
         # A loss that is made for each call, or the next fold's model, goes on in its predecessor's rows.
         for root in self._roots.get(_class_name(module), ()):
             if root.module() is None and root.parameters == sum(map(self._size, module.parameters())):
@@ -105,13 +105,13 @@ class Places:
     def _base(self) -> Any:
         return self._torch.nn.Module
 
-    def _below(self, caller: Place, module: Any) -> Place:
+    def _below(self, caller: ModuleInfo, module: Any) -> ModuleInfo:
         """The path nearest to the caller, so that a shared module's calls go to each of its users."""
         unregistered = f"<{_class_name(module)}>"
         earlier = caller.children.get(unregistered)
         if earlier and earlier.module() is None and not _path_to(module, caller.module(), 1):
             return earlier
-        above: Place | None = caller
+        above: ModuleInfo | None = caller
         while above:
             if (names := _path_to(module, holder := above.module())) is not None:
                 for name in names:
@@ -121,49 +121,49 @@ class Places:
             above = above.parent
         return self._child(caller, unregistered, module)
 
-    def _child(self, parent: Place, name: str, module: Any) -> Place:
-        place = self._slot(parent, name)
-        if place.module() is not module:
-            self.describe(place, module)
-        return place
+    def _child(self, parent: ModuleInfo, name: str, module: Any) -> ModuleInfo:
+        info = self._slot(parent, name)
+        if info.module() is not module:
+            self.describe(info, module)
+        return info
 
-    def _slot(self, parent: Place, name: str) -> Place:
+    def _slot(self, parent: ModuleInfo, name: str) -> ModuleInfo:
         if name not in parent.children:
             parent.children[name] = self._add(parent.model, f"{parent.path}.{name}".lstrip("."), parent)
         return parent.children[name]
 
-    def _add(self, model: str, path: str, parent: Place | None) -> Place:
-        self.all.append(Place(len(self.all), model, path, parent))
+    def _add(self, model: str, path: str, parent: ModuleInfo | None) -> ModuleInfo:
+        self.all.append(ModuleInfo(len(self.all), model, path, parent))
         return self.all[-1]
 
-    def describe(self, place: Place, module: Any) -> None:
+    def describe(self, info: ModuleInfo, module: Any) -> None:
         """Reads the module and all below it as they are now."""
         self.version += 1
         with self._torch._C.DisableTorchFunction():
-            self._describe(place, module, set())
+            self._describe(info, module, set())
 
-    def _describe(self, place: Place, module: Any, seen: set[int]) -> dict[int, int]:
+    def _describe(self, info: ModuleInfo, module: Any, seen: set[int]) -> dict[int, int]:
         """Returns the size of each parameter. As in `named_modules()`, a second path gets no row unasked."""
         seen.add(id(module))
-        place.module, place.kind = weakref.ref(module), _class_name(module)
-        place.compiled = _is_compiled(module)
-        self._by_identity[id(module)] = place
+        info.module, info.class_name = weakref.ref(module), _class_name(module)
+        info.compiled = _is_compiled(module)
+        self._by_identity[id(module)] = info
         registered = vars(module).get("_parameters")  # a traced module keeps all of its own elsewhere
         found = module.parameters() if registered is None else registered.values()
         own = [tensor for tensor in found if tensor is not None]
         sizes = {id(tensor): self._size(tensor) for tensor in own}
         devices = [str(tensor.device) for tensor in own[:1]]
         for name, child in _children(module):
-            if place.compiled or id(child) in seen or len(self.all) >= _MAX_PLACES:
+            if info.compiled or id(child) in seen or len(self.all) >= _MAX_ROWS:
                 held = list(child.parameters())
                 sizes.update((id(tensor), self._size(tensor)) for tensor in held)
                 devices += [str(tensor.device) for tensor in held[:1]]
             else:
-                below = self._slot(place, name)
+                below = self._slot(info, name)
                 sizes.update(self._describe(below, child, seen))
                 devices += [below.device] if below.device and below.parameters else []
-        place.parameters = sum(sizes.values())
-        place.device = devices[0] if devices else place.device
+        info.parameters = sum(sizes.values())
+        info.device = devices[0] if devices else info.device
         return sizes
 
     def _size(self, parameter: Any) -> int:
