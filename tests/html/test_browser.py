@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from handmade import FILE, MIB, MS, built, call, events, job, line, report, together
 from programs import TRACES, needs_shared
+from sampled_job import sampled
 
 import proflens
 from proflens.analysis.torch.selectors import select
@@ -145,12 +146,38 @@ def test_a_finding_links_to_its_line_which_has_the_terminals_figures(show):
     page.locator(".findings a", has_text="job.py:7").first.click()
     expect_cells(page.locator(".target"), "10", "600 ms", "576 MiB")
     expect(page.locator(".target .hljs-string")).to_have_text('"same_kind"')
-    expect_cells(page.locator("[data-line='6']"), "11", "0 ns")  # all of its 700 ms was overhead
+    expect_cells(page.locator("[data-line='6']"), "11", "~0 ns", "700 ms")  # all of its 700 ms was overhead
 
     page.reload()
     expect(page.locator(".target")).to_have_attribute("data-line", "7")
     page.go_back()
     expect(page.locator("nav [aria-current]")).to_have_text("Summary")
+
+
+def test_sampled_source_has_states_marks_and_what_ran_inside_a_line(show):
+    page = show(sampled(), "view=lines")
+    expect(page.locator(".listing > .table > table > thead th")).to_contain_text(["Time", "State", "Source"])
+    expect(page.locator("th", has_text="Hits")).to_have_count(0)
+    bar = page.locator("[data-line='7']").get_by_role("img", name="24.7% Python, 75.3% native")
+    widths = [part.bounding_box()["width"] / bar.bounding_box()["width"] for part in bar.locator("i").all()]
+    assert widths == pytest.approx([148 / 598, 450 / 598], abs=0.01)
+    expect_cells(page.locator("[data-line='8']"), "~2.00 ms")
+    expect(page.locator(".listing")).to_contain_text("~ rests on fewer than 10 samples.")
+    expect(page.locator(".legend .key")).to_have_text(["Python", "native", "I/O"])
+    expect_cells(page.locator("[data-line='5'] ~ tr .inside tbody tr").first, "200 ms", "pad")
+    expect(page.locator("[data-line='7'] ~ tr .inside")).to_contain_text(re.compile("umath.*DOUBLE_multiply"))
+
+
+def test_sampled_calls_have_states_and_samples_and_no_count(show):
+    page = show(sampled(), "view=calls&frame=4")
+    expect(page.locator("th", has_text="Count")).to_have_count(0)
+    expect(row(page, "job.py:11").get_by_role("img")).to_have_attribute("title", "100% I/O")
+    expect(page.locator(".details")).to_have_text(
+        re.compile("^smooth800 ms.*self 600 ms800 samplesjob.py:4$")
+    )
+    expect(page.locator(".details").get_by_role("img")).to_have_attribute(
+        "title", "25.0% Python, 75.0% native"
+    )
 
 
 def test_a_killed_run_says_so_in_every_view(show):
@@ -318,7 +345,7 @@ def test_a_view_without_data_says_how_to_record_it(show):
 
 
 def test_nothing_scrolls_sideways_on_a_phone(show):
-    page = show(everything())
+    page = show(together(sampled(role="worker"), everything()))
     page.set_viewport_size({"width": 375, "height": 700})
     for name in TABS:
         open_tab(page, name)

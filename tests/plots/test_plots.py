@@ -5,6 +5,7 @@ import handmade
 import pytest
 import tracing
 from handmade import MS, built, call
+from sampled_job import sampled
 
 import proflens
 from proflens.cli import main
@@ -43,12 +44,22 @@ def ranks(count):
     return handmade.together(*map(rank, range(count)))
 
 
-def test_lines_show_net_self_time_and_rises():
+def test_lines_show_work_and_rises():
     time, memory = plot(handmade.job(), "lines").axes
     assert rows_of(time)[0].startswith("job.py:7   grid = (grid + padded")
-    assert (time.get_xlabel(), widths(time)[0][:4]) == ("Self time (ms)", [600, 200, 100, 100])
-    assert time.texts[0].get_text() == "600 ms, 60.0%"
+    assert (time.get_xlabel(), widths(time)[0][:4]) == (
+        "Work (ms)",
+        [600, 200, 100, 0],
+    )  # an import is no work
+    assert time.texts[0].get_text() == "600 ms, 66.7%"
     assert widths(memory)[0][:2] == [576, 128]
+
+
+def test_a_sampled_run_has_its_lines_and_no_parked_thread():
+    time, memory = plot(sampled(), "lines").axes
+    assert (widths(time)[0][:3], widths(memory)[0][:2]) == ([598, 200, 100], [576, 128])
+    (axes,) = plot(sampled(), "calls").axes
+    assert widths(axes) == [[1000], [100], [900], [800], [200]]
 
 
 def test_calls_are_as_wide_as_their_time():

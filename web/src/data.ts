@@ -11,11 +11,16 @@ export interface Column {
   clip: boolean;
 }
 
+/** Fractions of a time, by the keys of `Report.states`. */
+export type Shares = Record<string, number>;
+
 export interface Row {
   cells: string[];
   values: (number | null)[];
   tone: Tone;
   depth: number;
+  /** By column, for the cells that name states. */
+  states: Record<number, Shares>;
 }
 
 export interface Table {
@@ -57,6 +62,9 @@ export interface SourceFile {
   /** A row for each of `lines`. */
   figures: Table;
   lines: { number: number; function: string; earlierText: string | null }[];
+  /** By line number, the library functions and native functions that take its time. */
+  inside: Record<number, Table>;
+  notes: Part[];
 }
 
 /** A column as the differences between its values. */
@@ -94,7 +102,12 @@ export interface Frame {
   name: string;
   kind: "function" | "library" | "range" | "native";
   place: string | null;
-  count: number;
+  /** A frame has one of these two. */
+  count: number | null;
+  samples: number | null;
+  rough: boolean;
+  /** Of its self time. */
+  states: Shares | null;
   timeNs: number | null;
   selfNs: number | null;
   allocated: (number | null)[];
@@ -145,6 +158,8 @@ interface Page {
 export interface Report extends Page {
   kind: "profile";
   firstView: string;
+  /** In the order in which bars show them. */
+  states: Record<string, { name: string; meaning: string }>;
   summary: { warnings: Part[]; findings: Finding[]; parts: Part[]; notices: Part[] };
   lines: { files: SourceFile[]; parts: Part[] };
   memory: { curves: Curve[]; measured: boolean; parts: Part[] };

@@ -4,6 +4,7 @@ import { unpack, type Data, type Report } from "./data";
 import { Dark, Files } from "./hooks";
 import { Cards } from "./parts";
 import { go, Link, useRoute, type Route } from "./route";
+import { States } from "./states";
 import { Calls } from "./views/calls";
 import { Lines } from "./views/lines";
 import { Memory } from "./views/memory";
@@ -64,7 +65,9 @@ function Profile({ report }: { report: Report }) {
         </div>
       </nav>
       <main class="column" key={tab.view}>
-        <tab.Body report={report} route={route} />
+        <States.Provider value={report.states}>
+          <tab.Body report={report} route={route} />
+        </States.Provider>
       </main>
     </Files.Provider>
   );

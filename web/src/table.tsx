@@ -4,6 +4,7 @@ import { useMemo, useRef, useState } from "preact/hooks";
 import { Bar } from "./controls";
 import type { Column, Row, Table } from "./data";
 import { useFittingColumns } from "./hooks";
+import { StateCell } from "./states";
 import { Code, Place } from "./text";
 import { count } from "./units";
 
@@ -122,6 +123,7 @@ export function DataTable({ table, only, rowClass }: Props) {
 
 function cell(column: Column, row: Row, n: number, measure: string) {
   const [text, value] = [row.cells[n], row.values[n]];
+  if (row.states[n]) return <StateCell shares={row.states[n]} text={text} />;
   if (column.kind === "share" && value !== null)
     return (
       <span class="share">

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from proflens.analysis.diff import changes, totals
 from proflens.analysis.diff.changes import Change
-from proflens.analysis.diff.methods import Methods, is_sampled, methods_of
+from proflens.analysis.diff.methods import Methods, methods_of
 from proflens.analysis.diff.totals import Total
+from proflens.analysis.time.stacks import is_sampled
 from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables

@@ -1,7 +1,7 @@
 """What every view opens and ends with: the run, whether it finished, and the notices."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from proflens.analysis.memory.peaks import highest_peaks
 from proflens.analysis.time.hotspots import overheads
@@ -40,25 +40,48 @@ def _processes(tables: Tables) -> str | None:
     return " + ".join(f"{number:,} {role}" for role, number in roles.items()) + " processes"
 
 
+def around(tables: Tables, body: Iterable[Part]) -> Iterator[Part]:
+    yield from opening(tables)
+    yield from body
+    yield from notices(tables)
+
+
 def opening(tables: Tables) -> Iterator[Part]:
-    mains = [process for process in tables.processes if process.role == "main"] or tables.processes
-    if mains:
-        longest = max(mains, key=lambda process: process.wall_ns or 0)
-        command = mains[0].command or ""
-        command = command if len(command) <= _COMMAND else f"{command[: _COMMAND - 3]}..."
-        yield Heading(f"Profile of {command}" if command else "Profile")
-        rss = max((process.peak_rss or 0 for process in tables.processes), default=0)
-        facts = labels.joined(
-            None if longest.wall_ns is None else f"{units.duration(longest.wall_ns)} in all",
-            _cpu_use(tables, longest),
-            _processes(tables),
-            f"peak RSS {units.size(rss)}" if rss else None,
-        )
-        if sentences := " ".join(filter(None, [facts and f"{facts}.", _method(tables, longest)])):
-            yield Paragraph(sentences, "faint")
+    if tables.processes:
+        yield Heading(title(tables))
+    if sentences := facts(tables):
+        yield Paragraph(sentences, "faint")
+    yield from warnings(tables)
+
+
+def _mains(tables: Tables) -> Sequence[Process]:
+    return [process for process in tables.processes if process.role == "main"] or tables.processes
+
+
+def title(tables: Tables) -> str:
+    command = next((process.command for process in _mains(tables)), None) or ""
+    command = command if len(command) <= _COMMAND else f"{command[: _COMMAND - 3]}..."
+    return f"Profile of {command}" if command else "Profile"
+
+
+def facts(tables: Tables) -> str:
+    if not tables.processes:
+        return ""
+    longest = max(_mains(tables), key=lambda process: process.wall_ns or 0)
+    rss = max(process.peak_rss or 0 for process in tables.processes)
+    totals = labels.joined(
+        None if longest.wall_ns is None else f"{units.duration(longest.wall_ns)} in all",
+        _cpu_use(tables, longest),
+        _processes(tables),
+        f"peak RSS {units.size(rss)}" if rss else None,
+    )
+    return " ".join(filter(None, [totals and f"{totals}.", _method(tables, longest)]))
+
+
+def warnings(tables: Tables) -> Iterator[Part]:
     yield from _unfinished(tables)
     # Nothing of these was lost, but their figures are those of a shorter run.
-    stopped = [p for p in mains if p.complete and p.ending not in (None, "exec", "outlived")]
+    stopped = [p for p in _mains(tables) if p.complete and p.ending not in (None, "exec", "outlived")]
     for process in [p for p in stopped if p.ending != "exit" or p.last_file][:_UNFINISHED]:
         yield Paragraph(endings.unfinished(tables, process), "warning", quotes=())
 

@@ -18,13 +18,26 @@ _NEARLY_ALL = 0.9
 _WORTH_NAMING = 0.1
 
 
-def split(states: Mapping[str, int], *, rough: bool = False) -> str | None:
+class Split(str):
+    """Words for a table's cell. A format that can draw also has all the shares."""
+
+    shares: dict[str, float]  # by state
+
+
+def name(state: str) -> str:
+    return _NAMES.get(state, state)
+
+
+def split(states: Mapping[str, int], *, rough: bool = False) -> Split | None:
     """The state that has nearly all the time, or the two longest with their shares."""
     whole = sum(states.values())
     if not whole:
         return None
-    shares = [(_NAMES.get(state, state), ns / whole) for state, ns in states.items()]
-    shares.sort(key=lambda pair: -pair[1])
-    if rough or shares[0][1] >= _NEARLY_ALL:
-        return ("~" if rough else "") + shares[0][0]
-    return " ".join(f"{share:.0%} {name}" for name, share in shares[:2] if share >= _WORTH_NAMING)
+    shares = {state: ns / whole for state, ns in states.items() if ns}
+    longest = sorted(shares, key=lambda state: -shares[state])[:2]
+    if rough or shares[longest[0]] >= _NEARLY_ALL:
+        found = Split(("~" if rough else "") + name(longest[0]))
+    else:
+        found = Split(" ".join(f"{shares[s]:.0%} {name(s)}" for s in longest if shares[s] >= _WORTH_NAMING))
+    found.shares = shares
+    return found

@@ -8,6 +8,7 @@ import type { Flames, Frame, Report } from "../data";
 import { useWidth } from "../hooks";
 import { Absent, Cards } from "../parts";
 import { adjust, go, numberIn, type Route } from "../route";
+import { StateBar } from "../states";
 import { Place } from "../text";
 import { counted, duration, share, size } from "../units";
 
@@ -154,12 +155,17 @@ function FlameCard({ flames, route }: { flames: Flames; route: Route }) {
           {nameOf(shown)}
         </b>
         <span>
+          {measure.write === duration && shown.frame?.rough && "~"}
           {measure.write(shown.value)} ({share(Math.min(shown.value / whole, 1))})
         </span>
         {measure.write === duration && typeof shown.frame?.selfNs === "number" && (
-          <span>self {duration(shown.frame.selfNs)}</span>
+          <span class="share">
+            self {duration(shown.frame.selfNs)}
+            {shown.frame.states && <StateBar shares={shown.frame.states} />}
+          </span>
         )}
-        {shown.frame && <span>{counted(shown.frame.count, "call")}</span>}
+        {typeof shown.frame?.count === "number" && <span>{counted(shown.frame.count, "call")}</span>}
+        {typeof shown.frame?.samples === "number" && <span>{counted(shown.frame.samples, "sample")}</span>}
         {shown.frame?.place && (
           <span>
             <Place place={shown.frame.place} />

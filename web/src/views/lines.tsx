@@ -4,8 +4,10 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Bar } from "../controls";
 import type { Finding, Report, SourceFile } from "../data";
 import { useFittingColumns } from "../hooks";
-import { Absent } from "../parts";
+import { Absent, Parts } from "../parts";
 import { Link, numberIn, type Route } from "../route";
+import { StateBar, StateKey } from "../states";
+import { DataTable } from "../table";
 import { Code, highlighted, sourceRoute, Tokens } from "../text";
 import { count } from "../units";
 import { FindingText } from "./summary";
@@ -40,12 +42,14 @@ export function Lines({ report, route }: { report: Report; route: Route }) {
           {file.name} <small>{file.processes}</small>
         </h2>
         <Listing key={file} file={file} target={numberIn(route.line)} findings={report.summary.findings} />
+        <StateKey shown={file.figures.rows.flatMap((row) => Object.values(row.states))} />
         <p class="faint">
           {file.time &&
             "Time includes callees; the solid part of its bar is the time outside other measured lines. "}
           {file.figures.columns.some(({ kind }) => kind === "size") &&
-            "Rise is the highest climb within one hit, and net is what all hits left behind."}
+            "Rise is the highest climb within one run of a line, and net is what all its runs left behind."}
         </p>
+        <Parts parts={file.notes} />
       </section>
     </div>
   );
@@ -105,7 +109,13 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
 
   function figure(column: number, index?: number) {
     if (index === undefined) return <td />;
-    const { cells, values } = rows[index];
+    const { cells, values, states } = rows[index];
+    if (states[column])
+      return (
+        <td>
+          <StateBar shares={states[column]} />
+        </td>
+      );
     const bar = bars.get(column);
     return (
       <td class={`number ${values[column] === 0 ? "zero" : ""}`}>
@@ -163,6 +173,16 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
           </td>
         </tr>
       )),
+      file.inside[number] && (
+        <tr key={`${number} inside`} class="note">
+          <td colSpan={shown.length + 1} />
+          <td>
+            <div class="inside">
+              <DataTable table={file.inside[number]} />
+            </div>
+          </td>
+        </tr>
+      ),
     ];
   }
 
@@ -183,7 +203,7 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
         <thead>
           <tr>
             {shown.map((n) => (
-              <th scope="col" class={bars.has(n) ? "barred" : "number"}>
+              <th scope="col" class={bars.has(n) ? "barred" : columns[n].numeric ? "number" : ""}>
                 {columns[n].title}
               </th>
             ))}

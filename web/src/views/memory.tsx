@@ -151,6 +151,7 @@ function aliveAt(blocks: Blocks, starts: number[], ns: number, level = 0): Table
     values: [bytes, bytes / whole, number, null, null, null],
     tone: number ? "plain" : "faint",
     depth: 0,
+    states: {},
   });
   const rows = [...groups].map(([holder, group]) => row(group.bytes, group.blocks, blocks.holders[holder]));
   if (whole > known) rows.push(row(whole - known, null, ["Small or earlier blocks", "", ""]));

@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple
 from proflens.analysis.diff import totals
 from proflens.analysis.diff.estimates import Estimate, of_amounts, of_times
 from proflens.analysis.diff.matching import match_lines
-from proflens.analysis.diff.methods import Methods, is_sampled
+from proflens.analysis.diff.methods import Methods
 from proflens.analysis.diff.unseen import all_lines, defined_functions
 from proflens.analysis.time import hotspots
+from proflens.analysis.time.stacks import is_sampled
 from proflens.analysis.time.trees import call_tree, self_overheads, without_library_frames
 from proflens.analysis.torch.activity import merged_operators
 from proflens.model.rows import Line, Role

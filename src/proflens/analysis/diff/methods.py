@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from proflens.analysis.time.stacks import is_sampled
 from proflens.model.tables import Tables
 
 ARENA_BYTES = 2**20  # a sampled recording counts Python's small objects in such steps
@@ -33,10 +34,6 @@ class Methods(NamedTuple):
     def bytes_error(self, size: int) -> float:
         """Of one row's RAM. A whole step is charged to whichever line happens to complete it."""
         return 2 * ARENA_BYTES + _DEVIATIONS * math.sqrt(ARENA_BYTES * size) if self.sampled else 0
-
-
-def is_sampled(run: Tables) -> bool:
-    return any("samples" in process.measures for process in run.processes)
 
 
 def methods_of(runs: Sequence[Tables]) -> Methods:

@@ -1,8 +1,8 @@
 """Code that no sample fell on has no row. It is still there, so it was neither added nor removed."""
 
-from proflens.analysis.diff.methods import is_sampled
 from proflens.analysis.merge import merged_functions, merged_lines
 from proflens.analysis.source.scopes import functions_in, parse
+from proflens.analysis.time.stacks import is_sampled
 from proflens.model.rows import Line, Role
 from proflens.model.tables import Tables
 

@@ -1,7 +1,6 @@
 """The figures by which lines are compared."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 
 from proflens.analysis.caching import once_per_profile
 from proflens.analysis.source.imports import only_imports
@@ -36,10 +35,6 @@ def is_import(line: Line) -> bool:
     return 2 * (line.import_ns or 0) > self_time(line) or only_imports(line.source)
 
 
-def hottest(lines: Iterable[Line]) -> list[Line]:
-    return sorted((line for line in lines if self_time(line)), key=self_time, reverse=True)
-
-
 @once_per_profile
 def overheads(tables: Tables) -> dict[int, int]:
     """The profiler's part of each process's time.
@@ -56,8 +51,3 @@ def wall_time(tables: Tables, role: Role) -> int:
     """Of all the role's processes together, net of overhead."""
     overhead = overheads(tables)
     return sum((p.wall_ns or 0) - overhead[p.id] for p in tables.processes if p.role == role)
-
-
-def whole_time(tables: Tables, role: Role, lines: Sequence[Line]) -> int:
-    """What a line's share of the run is a share of. Threads can together take longer than the run."""
-    return max(wall_time(tables, role), sum(map(self_time, lines)))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from proflens.analysis.memory.peaks import device_order
+from proflens.analysis.time.precision import FEW_SAMPLES
 from proflens.analysis.time.span_trees import with_span_trees
 from proflens.analysis.time.trees import (
     Node,
@@ -16,9 +17,10 @@ from proflens.analysis.time.trees import (
 from proflens.model.figures import net_time
 from proflens.model.rows import ROLES
 from proflens.model.tables import Tables
+from proflens.reporters.html import parts
 from proflens.views.records import Record
 from proflens.views.sources import Sources
-from proflens.wording import labels
+from proflens.wording import labels, states
 
 _FRAMES = 6_000  # in all threads together
 _DEPTH = 200
@@ -54,6 +56,9 @@ def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str]) -> Re
                 "kind": labels.call_kind(call),
                 "place": sources.place(call.file, call.line),
                 "count": call.count,
+                "samples": call.samples if call.count is None else None,
+                "rough": call.count is None and (call.samples or 0) < FEW_SAMPLES,
+                "states": parts.shares(states.split(call.states)),
                 "timeNs": net_time(call),
                 "selfNs": own[index],
                 "allocated": [call.memory[d].allocated if d in call.memory else None for d in devices],

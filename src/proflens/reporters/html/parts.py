@@ -6,6 +6,7 @@ from numbers import Real
 from proflens.views.parts import Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record
 from proflens.wording.labels import pieces
+from proflens.wording.states import Split
 
 
 def encoded(parts: Iterable[Part]) -> list[Record]:
@@ -42,7 +43,12 @@ def _row(table: Table, row: Row) -> Record:
         "values": [_for_sorting(value) for value in row.cells],
         "tone": row.tone,
         "depth": row.depth,
+        "states": {n: shares(cell) for n, cell in enumerate(row.cells) if isinstance(cell, Split)},
     }
+
+
+def shares(split: Split | None) -> dict[str, float] | None:
+    return None if split is None else {state: round(share, 3) for state, share in split.shares.items()}
 
 
 def _for_sorting(value: object) -> float | None:

@@ -1,24 +1,31 @@
 """Whole files, with the figures of each measured line."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from proflens.analysis.merge import merged_lines
-from proflens.analysis.time.hotspots import self_time, whole_time
+from proflens.analysis.time.hotspots import self_time, work_time
+from proflens.analysis.time.libraries import libraries_of
+from proflens.analysis.time.precision import own_samples
+from proflens.analysis.time.work import Work, work_of
 from proflens.model.figures import net_time
-from proflens.model.rows import Line, Role
+from proflens.model.rows import Line
 from proflens.model.tables import Tables
 from proflens.reporters.html import parts
 from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Column, Row, Table
 from proflens.views.records import Record
 from proflens.views.sources import Sources
+from proflens.views.time import inside, marks
 from proflens.wording import labels, units
 
+_LOOKED_INTO = 0.01  # of the work; a colder line has nothing inside that is worth a row
 _COLUMNS = (
     Column("Hits", "count", spare=1),
     Column("Time", "duration"),
+    dataclasses.replace(marks.MEASURED, spare=2),
     Column("Self", "duration", spare=9),
+    Column("State", "label", spare=3),
     Column("Wait", "duration", spare=1),
     Column("Backward", "duration", spare=1),
     Column("GPU time", "duration", spare=1),
@@ -26,32 +33,35 @@ _COLUMNS = (
 
 
 def files(tables: Tables) -> list[Record]:
-    """Roles apart, and the hottest file first."""
+    """Roles apart, and the file with the most work first."""
     sources = Sources(tables)
-    return [
-        file for role, lines in merged_lines(tables).items() for file in _files(tables, sources, role, lines)
-    ]
+    return [file for work in work_of(tables).values() for file in _files(tables, sources, work)]
 
 
-def _files(tables: Tables, sources: Sources, role: Role, lines: Sequence[Line]) -> Iterator[Record]:
-    whole = whole_time(tables, role, lines)
+def _files(tables: Tables, sources: Sources, work: Work) -> Iterator[Record]:
+    libraries = libraries_of(tables)[work.role]
     by_file = defaultdict(list)
-    for line in lines:
+    for line in work.lines:
         by_file[line.file].append(line)
-    own = {path: sum(map(self_time, found)) for path, found in by_file.items()}
+    own = {path: sum(map(work_time, found)) for path, found in by_file.items()}
     for path in sorted(by_file, key=lambda path: -own[path]):
         found = by_file[path]
         timed = any(line.time_ns is not None for line in found)
+        figures = _figures(found)
+        hot = {line.line for line in found if work_time(line) > _LOOKED_INTO * work.work_ns}
+        insides = {number: inside.table(work, libraries, (path, number), sources) for number in sorted(hot)}
         yield {
             "name": sources.place(path) or path,
             "path": path,
-            "role": role,
-            "processes": labels.role_name(tables, role),
+            "role": work.role,
+            "processes": labels.role_name(tables, work.role),
             "time": units.duration(own[path]) if timed else None,
-            "share": fraction(own[path], whole) if timed else None,
+            "share": fraction(own[path], work.work_ns) if timed else None,
             "text": _text(sources, path, found[-1].line),
-            "figures": parts.table(_figures(found)),
+            "figures": parts.table(figures),
             "lines": [_line(sources, line) for line in found],
+            "inside": {number: parts.table(table) for number, table in insides.items() if table.rows},
+            "notes": parts.encoded(marks.note(tables, [figures])),
         }
 
 
@@ -67,8 +77,12 @@ def _figures(lines: Sequence[Line]) -> Table:
     rows = []
     for line in lines:
         own = None if line.time_ns is None else self_time(line)
-        times = [net_time(line), own, line.wait_ns or None, line.backward_ns, line.gpu_time_ns]
-        rows.append(Row([line.hits, *times, *memory.cells(line.memory)]))
+        samples = own_samples(line)
+        cells: list[object] = [line.hits, *marks.total_time(net_time(line), line)]
+        cells += [marks.sampled(own, samples) if own and line.hits is None else own]
+        cells += [marks.state_split(line.states, samples)]
+        cells += [line.wait_ns or None, line.backward_ns, line.gpu_time_ns]
+        rows.append(Row([*cells, *memory.cells(line.memory)]))
     return Table([*_COLUMNS, *memory.columns], rows)
 
 

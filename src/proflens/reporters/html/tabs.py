@@ -6,18 +6,21 @@ from collections.abc import Iterable
 from proflens.analysis.memory.curves import devices_with_curves
 from proflens.analysis.time.ranks import ranks_of
 from proflens.model.findings import Finding
+from proflens.model.rows import STATES
 from proflens.model.tables import Tables
 from proflens.reporters.html import flames, memory, modules, source
 from proflens.reporters.html.parts import encoded
-from proflens.views import find_view, findings, overview, summary
+from proflens.views import findings, overview, summary
+from proflens.views import memory as memory_view
 from proflens.views.memory import allocator
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 from proflens.views.sources import Sources
-from proflens.views.time import hot_functions, ranks
+from proflens.views.time import calls, hot_functions, marks, ranks
 from proflens.views.time.lines import NO_LINES
-from proflens.views.torch import activity
-from proflens.views.torch.modules import leads
+from proflens.views.torch import activity, operators
+from proflens.views.torch import modules as modules_view
+from proflens.wording import states
 from proflens.wording.labels import pieces
 
 _OPERATORS = 1000
@@ -25,28 +28,31 @@ _SHOWN_OTHERWISE = (findings.parts, hot_functions.parts)  # as cards, and as who
 
 
 def report(tables: Tables, first_view: str) -> Record:
-    opening = list(overview.opening(tables))
-    lead = list(itertools.takewhile(lambda part: not (isinstance(part, Heading) and part.level > 1), opening))
-    facts = [part.text for part in lead if isinstance(part, Paragraph)]
+    facts = overview.facts(tables)
     sources = Sources(tables)
     sections = (section for section in summary.SECTIONS if section not in _SHOWN_OTHERWISE)
     return {
         "kind": "profile",
-        "title": next((part.text for part in lead if isinstance(part, Heading)), "Profile"),
-        "facts": " ".join(facts if tables.complete else [*facts, "This profile is incomplete."]),
-        "firstView": "modules" if first_view == "summary" and leads(tables) else first_view,
+        "title": overview.title(tables),
+        "facts": facts if tables.complete else f"{facts} This profile is incomplete.".lstrip(),
+        "firstView": "modules" if first_view == "summary" and modules_view.leads(tables) else first_view,
+        "states": {
+            state: {"name": states.name(state), "meaning": states.ACTIVITIES[state]} for state in STATES
+        },
         "summary": {
-            "warnings": encoded(opening[len(lead) :]),
+            "warnings": encoded(overview.warnings(tables)),
             "findings": [_finding(sources, finding) for finding in findings.ranked(tables)],
-            "parts": encoded(part for section in sections for part in section(tables)),
+            "parts": encoded(
+                marks.explained(tables, (part for section in sections for part in section(tables)))
+            ),
             "notices": encoded(overview.notices(tables)),
         },
         "lines": _lines(tables),
         "memory": _memory(tables),
-        "calls": {"flames": flames.flames(tables), "parts": _view(tables, "calls")},
+        "calls": {"flames": flames.flames(tables), "parts": encoded(calls.body(tables))},
         "modules": {
             "trees": modules.trees(tables),
-            "parts": [] if tables.modules else _view(tables, "modules"),
+            "parts": [] if tables.modules else encoded(modules_view.body(tables)),
         },
         "operators": _operators(tables),
         "ranks": _ranks(tables),
@@ -55,16 +61,6 @@ def report(tables: Tables, first_view: str) -> Record:
 
 def comparison(parts: Iterable[Part]) -> Record:
     return {"kind": "diff", "title": "What changed", "facts": "", "parts": encoded(parts)}
-
-
-def _view(tables: Tables, name: str) -> list[Record]:
-    return _body(tables, find_view(name).parts(tables))
-
-
-def _body(tables: Tables, parts: Iterable[Part]) -> list[Record]:
-    """Without the opening and the notices, which the page has once."""
-    shared = {*overview.opening(tables), *overview.notices(tables)}
-    return encoded(part for part in parts if not (isinstance(part, Heading | Paragraph) and part in shared))
 
 
 def _finding(sources: Sources, finding: Finding) -> Record:
@@ -87,7 +83,7 @@ def _lines(tables: Tables) -> Record:
 def _memory(tables: Tables) -> Record:
     curves = memory.curves(tables)
     if not curves:
-        return {"curves": [], "measured": bool(tables.peaks), "parts": _view(tables, "memory")}
+        return {"curves": [], "measured": bool(tables.peaks), "parts": encoded(memory_view.body(tables))}
     parts = list(allocator.parts(tables))
     if (total := len(devices_with_curves(tables))) > len(curves):
         hint = f"These are {len(curves)} of {total:,} curves; `proflens report --rank N` shows any other."
@@ -103,13 +99,13 @@ def _ranks(tables: Tables) -> Record:
             for rank in found
             if rank.time_ns is not None
         ],
-        "parts": _body(tables, ranks.parts(tables, listed=2 * len(found))),
+        "parts": encoded(ranks.body(tables, listed=2 * len(found))),
     }
 
 
 def _operators(tables: Tables) -> Record:
     if not tables.operators:
-        return {"measured": False, "parts": _view(tables, "operators")}
+        return {"measured": False, "parts": encoded(operators.body(tables))}
     sections: list[Iterable[Part]] = [
         activity.step_parts(tables),
         activity.gpu_parts(tables, _OPERATORS),

@@ -4,8 +4,8 @@ from itertools import zip_longest
 from typing import Any
 
 from proflens.analysis.memory.peaks import device_order
-from proflens.analysis.merge import merged_lines
-from proflens.analysis.time.hotspots import hottest, rise, self_time, whole_time
+from proflens.analysis.time.hotspots import rise, work_time
+from proflens.analysis.time.work import work_of
 from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
 from proflens.reporters.plots.bars import SIZE, TIME, Panel, draw_bars, shortened
@@ -19,24 +19,24 @@ _COLD_SHARE = 0.005  # of the largest figure
 
 
 def draw(tables: Tables, figure: Any) -> None:
-    role, lines = next(iter(merged_lines(tables).items()), ("main", []))
-    if not lines:
+    work = next((work for work in work_of(tables).values() if work.lines), None)
+    if work is None:
         raise ProflensError(NO_LINES)
-    timed = hottest(lines)
+    role, lines, timed = work.role, list(work.lines), work.hottest()
     rising = sorted(filter(rise, lines), key=rise, reverse=True)
     rankings = (
-        [line for line in timed if self_time(line) >= _COLD_SHARE * self_time(timed[0])],
+        [line for line in timed if work_time(line) >= _COLD_SHARE * work_time(timed[0])],
         [line for line in rising if rise(line) >= _COLD_SHARE * rise(rising[0])],
     )
     in_turn = {id(line): line for pair in zip_longest(*rankings) for line in pair if line}
     shown = (list(in_turn.values()) or lines)[:_ROWS]
-    shown.sort(key=lambda line: (self_time(line), rise(line)), reverse=True)
+    shown.sort(key=lambda line: (work_time(line), rise(line)), reverse=True)
 
     panels = []
     if timed or not rising:
-        whole = whole_time(tables, role, lines) or 1
-        shares = [f", {units.share(self_time(line) / whole)}" for line in shown]
-        panels.append(Panel("Self time", TIME, {"": [self_time(line) for line in shown]}, shares))
+        whole = work.work_ns or 1
+        shares = [f", {units.share(work_time(line) / whole)}" for line in shown]
+        panels.append(Panel("Work", TIME, {"": [work_time(line) for line in shown]}, shares))
     devices = {device for line in shown for device, memory in line.memory.items() if memory.rise}
     for device in sorted(devices, key=device_order)[:_DEVICES]:
         rises = [line.memory[device].rise if device in line.memory else None for line in shown]

@@ -42,7 +42,10 @@ def why_no_memory(tables: Tables) -> str:
 
 
 def parts(tables: Tables) -> Iterator[Part]:
-    yield from overview.opening(tables)
+    return overview.around(tables, body(tables))
+
+
+def body(tables: Tables) -> Iterator[Part]:
     yield from failures.parts(tables)
     curves = leading_curves(tables)
     curves.sort(key=lambda curve: -int(curve.allocated.max()))
@@ -54,7 +57,6 @@ def parts(tables: Tables) -> Iterator[Part]:
         yield from list(peaks.peak_parts(tables)) or (Heading("No memory"), Paragraph(why_no_memory(tables)))
     yield from peaks.split_parts(tables)
     yield from allocator.parts(tables)
-    yield from overview.notices(tables)
 
 
 def records(tables: Tables) -> list[Record]:

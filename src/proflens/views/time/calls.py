@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from proflens.analysis.time.hotspots import wall_time
+from proflens.analysis.time.precision import own_samples
 from proflens.analysis.time.trees import (
     OVERFLOW,
     Node,
@@ -27,7 +28,7 @@ from proflens.views.sources import Sources
 from proflens.views.time import marks
 from proflens.wording import labels, units
 
-__all__ = ["parts", "records", "tree_parts"]
+__all__ = ["body", "parts", "records", "tree_parts"]
 
 NO_CALLS = (
     "No calls or ranges were recorded. Record them with `proflens run --measure calls script.py`, "
@@ -56,7 +57,10 @@ _COLUMNS = (
 
 
 def parts(tables: Tables) -> Iterator[Part]:
-    yield from overview.opening(tables)
+    return overview.around(tables, body(tables))
+
+
+def body(tables: Tables) -> Iterator[Part]:
     if tables.calls:
         nodes = outline(call_tree(tables, limit=_SINGLE_CALLS))
         trees = tree_parts(tables, nodes, title="Calls", rows=_ROWS, cold_share=_COLD_SHARE)
@@ -66,7 +70,6 @@ def parts(tables: Tables) -> Iterator[Part]:
     else:
         yield Heading("Calls")
         yield Paragraph(NO_CALLS)
-    yield from overview.notices(tables)
 
 
 def tree_parts(
@@ -163,14 +166,13 @@ class _Trees:
         call = node.call
         self_ns = self._self_times[index]
         time_ns = self._times[index]
-        own_samples = call.samples and call.samples * (call.self_ns or 0) // (call.time_ns or 1)
         cells: list[object] = [
             _name(node),
             node.start_ns,
             call.count or None,
             *marks.total_time(time_ns, call),
         ]
-        cells += [self_ns, self._share(index), marks.state_split(call.states, own_samples)]
+        cells += [self_ns, self._share(index), marks.state_split(call.states, own_samples(call))]
         cells += [call.wait_ns or None, call.gpu_time_ns, *_laps(call, time_ns)]
         cells += [*memory.cells(call.memory), *(_metric(call.metrics.get(name)) for name in metrics)]
         cells.append(self._sources.place(call.file, call.line))

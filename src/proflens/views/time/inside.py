@@ -44,17 +44,23 @@ def parts(
     found = [(place, inside) for place in titles if (inside := libraries.inside(place))]
     rows: list[Row] = []
     for place, inside in sorted(found, key=lambda pair: -pair[1].time_ns):
-        if inside.samples < FEW_SAMPLES:
-            continue
-        least = max(_STAGE_SHARE * work.work_ns, _STAGE_SHARE_OF_LINE * inside.time_ns)
-        least = max(least, inside.time_ns * 3 / inside.samples)  # one or two samples are no stage
-        top = libraries.stages(place, least, max(round(_STAGES * inside.time_ns / work.work_ns), 2))
-        if below := list(_rows_below(top, 1, least, work.work_ns, sources)):
-            share = fraction(top.time_ns, work.work_ns)
-            rows += [Row([top.time_ns, share, titles[place], None, None], "strong"), *below]
+        if below := table(work, libraries, place, sources, depth=1).rows:
+            share = fraction(inside.time_ns, work.work_ns)
+            rows += [Row([inside.time_ns, share, titles[place], None, None], "strong"), *below]
     if rows:
         yield Heading("Inside those lines", labels.joined(name, "A > B: A spends its time in B"))
         yield Table(_COLUMNS, rows)
+
+
+def table(work: Work, libraries: Libraries, place: Place | None, sources: Sources, depth: int = 0) -> Table:
+    """Of one line. It has no rows if nothing inside stands out."""
+    inside = libraries.inside(place)
+    if not inside or inside.samples < FEW_SAMPLES:
+        return Table(_COLUMNS, [])
+    least = max(_STAGE_SHARE * work.work_ns, _STAGE_SHARE_OF_LINE * inside.time_ns)
+    least = max(least, inside.time_ns * 3 / inside.samples)  # one or two samples are no stage
+    top = libraries.stages(place, least, max(round(_STAGES * inside.time_ns / work.work_ns), 2))
+    return Table(_COLUMNS, list(_rows_below(top, depth, least, work.work_ns, sources)))
 
 
 def _rows_below(stage: Stage, depth: int, least: float, whole: int, sources: Sources) -> Iterator[Row]:

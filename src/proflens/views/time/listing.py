@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from proflens.analysis.merge import combined, key_of
 from proflens.analysis.time.hotspots import self_time
-from proflens.analysis.time.precision import has_large_overhead
+from proflens.analysis.time.precision import has_large_overhead, own_samples
 from proflens.model.figures import net_time, total
 from proflens.model.rows import Function, Line
 from proflens.views.columns import MemoryColumns, fraction
@@ -116,9 +116,8 @@ def listing_parts(
         time_ns = line_time(line)
         share = fraction(time_ns, whole)
         per_hit = time_ns / line.hits if line.hits and time_ns is not None else None
-        own_samples = line.samples and line.samples * (line.self_ns or 0) // (line.time_ns or 1)
         figures: list[object] = [line.hits, *marks.total_time(time_ns, line), per_hit, share]
-        figures += [marks.state_split(line.states, own_samples), line.wait_ns or None]
+        figures += [marks.state_split(line.states, own_samples(line)), line.wait_ns or None]
         figures += [line.backward_ns or None, line.gpu_time_ns or None, *memory.cells(line.memory)]
         tone: Tone = (
             "faint" if number not in shown else "strong" if (share or 0) >= _STRONG_SHARE else "plain"

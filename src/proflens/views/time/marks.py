@@ -42,10 +42,12 @@ def state_split(found: Mapping[str, int], samples: int | None) -> str | None:
 
 def explained(tables: Tables, parts: Iterable[Part]) -> Iterator[Part]:
     """The parts, and after them what their marks mean."""
-    marked = False
-    for part in parts:
-        if isinstance(part, Table):
-            marked = marked or any(isinstance(cell, Rough) for row in part.rows for cell in row.cells)
-        yield part
-    if marked:
+    found = list(parts)
+    yield from found
+    yield from note(tables, found)
+
+
+def note(tables: Tables, parts: Iterable[Part]) -> Iterator[Part]:
+    rows = (row for part in parts if isinstance(part, Table) for row in part.rows)
+    if any(isinstance(cell, Rough) for row in rows for cell in row.cells):
         yield Paragraph(_FEW_SAMPLES if is_sampled(tables) else _OVERHEAD, "faint")

@@ -26,8 +26,11 @@ NO_RANKS = (
 )
 
 
-def parts(tables: Tables, listed: int = _RANKS) -> Iterator[Part]:
-    yield from overview.opening(tables)
+def parts(tables: Tables) -> Iterator[Part]:
+    return overview.around(tables, body(tables))
+
+
+def body(tables: Tables, listed: int = _RANKS) -> Iterator[Part]:
     ranks = ranks_of(tables)
     if seen := [rank for rank in ranks if rank.time_ns is not None]:
         yield Heading(units.counted(len(ranks), "rank"), "waiting is the time blocked in communication")
@@ -38,7 +41,6 @@ def parts(tables: Tables, listed: int = _RANKS) -> Iterator[Part]:
         yield from _differences(tables, seen)
     else:
         yield from (Heading("No ranks"), Paragraph(NO_RANKS))
-    yield from overview.notices(tables)
 
 
 def records(tables: Tables) -> list[Record]:

@@ -53,6 +53,11 @@ def outside_records(tables: Tables) -> list[Record]:
 def parts(tables: Tables) -> Iterator[Part]:
     if not any(run.averaged_passes for run in tables.module_runs):
         yield from overview.opening(tables)
+    yield from body(tables)
+    yield from overview.notices(tables)
+
+
+def body(tables: Tables) -> Iterator[Part]:
     if not tables.modules:
         yield Heading("Modules")
         yield Paragraph(NO_MODULES)
@@ -60,7 +65,6 @@ def parts(tables: Tables) -> Iterator[Part]:
         yield Heading("Modules", tree.detail())
         yield tree.table()
         yield from tree.footer()
-    yield from overview.notices(tables)
 
 
 def summary_parts(tables: Tables) -> Iterator[Part]:

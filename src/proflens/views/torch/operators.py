@@ -13,14 +13,16 @@ NO_OPERATORS = "This profile has no operators. A trace from torch.profiler's exp
 
 
 def parts(tables: Tables) -> Iterator[Part]:
-    yield from overview.opening(tables)
+    return overview.around(tables, body(tables))
+
+
+def body(tables: Tables) -> Iterator[Part]:
     yield from activity.step_parts(tables)
     yield from activity.gpu_parts(tables)
     yield from activity.operator_parts(tables, _ROWS)
     if not tables.operators:
         yield from (Heading("No operators"), Paragraph(NO_OPERATORS))
     yield from activity.collective_parts(tables)
-    yield from overview.notices(tables)
 
 
 def records(tables: Tables) -> list[Record]:
