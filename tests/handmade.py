@@ -43,7 +43,7 @@ def call(id, parent, name, **fields):
 
 
 def spread(*values, unit="ns"):
-    return rows.Spread(len(values), sum(values), min(values), max(values), sum(v * v for v in values), unit)
+    return rows.Stats(len(values), sum(values), min(values), max(values), sum(v * v for v in values), unit)
 
 
 def ram(rise, net=0):

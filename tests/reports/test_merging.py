@@ -38,7 +38,7 @@ def test_trees_merge_by_path_and_pool_their_spread():
 
 def test_a_rate_is_averaged_by_its_weight():
     def busy(percent, ns):
-        rate = rows.Spread(1, percent * ns, percent, percent, percent**2 * ns, "%", weight=ns)
+        rate = rows.Stats(1, percent * ns, percent, percent, percent**2 * ns, "%", weight=ns)
         return built(call(1, None, "f", metrics={"cpu_util": rate}))
 
     tables = together(busy(100, 3000), busy(20, 1000))

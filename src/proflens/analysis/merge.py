@@ -8,7 +8,7 @@ from msgspec import structs
 
 from proflens.model.figures import pooled, total
 from proflens.model.modules import Module
-from proflens.model.rows import ROLES, STATES, Call, Function, Line, Memory, Role, Spread
+from proflens.model.rows import ROLES, STATES, Call, Function, Line, Memory, Role, Stats
 from proflens.model.tables import Tables
 
 Totals = TypeVar("Totals", Line, Function, Call, Module)
@@ -68,7 +68,7 @@ def _highest(rows: Sequence[Any], name: str) -> int | None:
     return max((value for row in rows if (value := getattr(row, name)) is not None), default=None)
 
 
-def _pool(rows: Sequence[Any], name: str) -> Spread | None:
+def _pool(rows: Sequence[Any], name: str) -> Stats | None:
     return pooled(getattr(row, name) for row in rows)
 
 
@@ -77,7 +77,7 @@ def _sum_by_state(rows: Sequence[Any], name: str) -> dict[str, int]:
     return {state: sum(ns for _, ns in found[state]) for state in STATES if state in found}
 
 
-def _pool_by_name(rows: Sequence[Any], name: str) -> dict[str, Spread | None]:
+def _pool_by_name(rows: Sequence[Any], name: str) -> dict[str, Stats | None]:
     return {key: pooled(spread for _, spread in found) for key, found in _by_key(rows, name).items()}
 
 

@@ -14,7 +14,7 @@ from proflens.analysis.time.span_trees import with_span_trees
 from proflens.exporters.names import frame_of
 from proflens.exporters.timemory_tree import Data, Entry, Unit, as_json, tree
 from proflens.exporters.totals import check_counted, no_calls
-from proflens.model.rows import Call, Spread
+from proflens.model.rows import Call, Stats
 from proflens.model.tables import Tables
 
 _UNITS = {"ns": ("sec", 10**9), "bytes": ("MB", 10**6), "%": ("%", 1)}
@@ -46,12 +46,12 @@ def write(tables: Tables, stream: BinaryIO) -> None:
     stream.write(as_json({"timemory": document}, msgspec.json.encode))
 
 
-def _figures(call: Call) -> Iterator[tuple[str, Spread]]:
+def _figures(call: Call) -> Iterator[tuple[str, Stats]]:
     assert call.count is not None
     count = call.count
 
-    def total(amount: int, unit: str) -> Spread:
-        return Spread(max(count, 1), amount, math.nan, math.nan, math.nan, unit)
+    def total(amount: int, unit: str) -> Stats:
+        return Stats(max(count, 1), amount, math.nan, math.nan, math.nan, unit)
 
     if call.laps and call.laps.samples == count > 0 and call.time_ns is not None:
         yield "wall_clock", msgspec.structs.replace(call.laps, sum=call.time_ns)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from proflens.model.figures import deviation, mean, overall, pooled
-from proflens.model.rows import Spread
+from proflens.model.rows import Stats
 
 Data = dict[str, Any]
 Unit = tuple[str, int]  # the display unit, and how many raw units it holds
@@ -22,7 +22,7 @@ class Entry:
     hash: int = 0
     rolling_hash: int = 0
     thread: int | None = None  # set where threads are kept apart
-    spread: Spread | None = None  # in raw units; None until its first lap has ended
+    spread: Stats | None = None  # in raw units; None until its first lap has ended
     children: dict[Hashable, Entry] = field(default_factory=dict)
     rank: int = 0  # the first of those that it sums
     rank_label: str = ""  # set where ranks are kept apart
@@ -35,7 +35,7 @@ class Entry:
             self.children[key] = Entry(label, self.depth + 1, own, (self.rolling_hash + own) % 2**64, thread)
         return self.children[key]
 
-    def add(self, spread: Spread | None) -> None:
+    def add(self, spread: Stats | None) -> None:
         self.spread = pooled([self.spread, spread]) if self.spread else spread
 
     def descendants(self, max_depth: int) -> Iterator[Entry]:

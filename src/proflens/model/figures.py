@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from proflens.model.rows import Call, Function, Line, Spread
+from proflens.model.rows import Call, Function, Line, Stats
 
 
 def total(values: Iterable[int | None]) -> int | None:
@@ -21,12 +21,12 @@ def net_time(row: Line | Function | Call) -> int | None:
     return net(row.time_ns, row.overhead_ns)
 
 
-def pooled(spreads: Iterable[Spread | None]) -> Spread | None:
+def pooled(spreads: Iterable[Stats | None]) -> Stats | None:
     known = [spread for spread in spreads if spread is not None]
     sampled = [spread for spread in known if spread.samples]
     if not sampled:
         return known[0] if known else None
-    return Spread(
+    return Stats(
         samples=sum(spread.samples for spread in sampled),
         sum=sum(spread.sum for spread in sampled),
         min=min(spread.min for spread in sampled),
@@ -37,20 +37,20 @@ def pooled(spreads: Iterable[Spread | None]) -> Spread | None:
     )
 
 
-def _weight(spread: Spread) -> float:
+def _weight(spread: Stats) -> float:
     return spread.weight or spread.samples
 
 
-def mean(spread: Spread) -> float:
+def mean(spread: Stats) -> float:
     return spread.sum / _weight(spread)
 
 
-def overall(spread: Spread) -> float:
+def overall(spread: Stats) -> float:
     """The figure for all samples together: their sum or, for a rate or a level, their mean."""
     return mean(spread) if spread.weight else spread.sum
 
 
-def deviation(spread: Spread) -> float:
+def deviation(spread: Stats) -> float:
     """The sample standard deviation; 0 for one sample."""
     if spread.samples < 2:
         return 0.0

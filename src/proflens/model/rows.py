@@ -103,7 +103,7 @@ class Line(Row, kw_only=True):
     memory: dict[str, Memory] = {}
 
 
-class Spread(Row):
+class Stats(Row):
     """Enough to give the mean and deviation of some samples, and to pool them with others."""
 
     samples: int
@@ -137,10 +137,10 @@ class Call(Row, kw_only=True):
     overhead_ns: int | None = None
     states: dict[str, int] = {}  # as for a line
     wait_ns: int | None = None  # suspended at an await: outside a function's time_ns, inside a range's
-    laps: Spread | None = None  # of the stretches that make up time_ns: one per call or resumption
+    laps: Stats | None = None  # of the stretches that make up time_ns: one per call or resumption
     gpu_time_ns: int | None = None
     memory: dict[str, Memory] = {}
-    metrics: dict[str, Spread] = {}
+    metrics: dict[str, Stats] = {}
 
     @property
     def is_import(self) -> bool:

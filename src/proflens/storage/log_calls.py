@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from proflens.model.rows import Call, CallKind, Spread
+from proflens.model.rows import Call, CallKind, Stats
 from proflens.model.streams import CallEvents, CallMemory, CallMetric, Column
 from proflens.storage import log_call_times, log_native
 from proflens.storage.log_context import LogContext, Owner, spread
@@ -123,8 +123,8 @@ def _time_of_open_nodes(context: LogContext) -> dict[int, tuple[int, int]]:
     return running
 
 
-def _metrics(context: LogContext) -> dict[int, dict[str, Spread]]:
-    found: dict[int, dict[str, Spread]] = defaultdict(dict)
+def _metrics(context: LogContext) -> dict[int, dict[str, Stats]]:
+    found: dict[int, dict[str, Stats]] = defaultdict(dict)
     for row in context.log.rows("metrics"):
         name, unit = _component(context, row.metric)
         if values := spread(row, "value", unit, weight=row.weight or None):

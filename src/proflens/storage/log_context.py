@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from proflens.model.rows import Memory, Spread
+from proflens.model.rows import Memory, Stats
 from proflens.model.streams import Column
 from proflens.storage.log_format import Log
 
@@ -88,14 +88,14 @@ class LogContext:
         return _lines_of(source.content) if source.found else []
 
 
-def spread(row: Any, prefix: str, unit: str, scale: float = 1, weight: float | None = None) -> Spread | None:
+def spread(row: Any, prefix: str, unit: str, scale: float = 1, weight: float | None = None) -> Stats | None:
     """From the columns PREFIX_samples, PREFIX_sum and so on."""
     if not (samples := getattr(row, f"{prefix}_samples")):
         return None
     total, low, high, squares = (
         getattr(row, f"{prefix}_{name}") for name in ("sum", "min", "max", "squares")
     )
-    return Spread(samples, total * scale, low * scale, high * scale, squares * scale**2, unit, weight)
+    return Stats(samples, total * scale, low * scale, high * scale, squares * scale**2, unit, weight)
 
 
 @lru_cache(maxsize=256)  # the processes of a job run the same files

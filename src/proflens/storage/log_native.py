@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from proflens.base import notices
 from proflens.model.activity import Collective
-from proflens.model.rows import Call, Spread
+from proflens.model.rows import Call, Stats
 from proflens.storage.log_context import LogContext, spread
 from proflens.storage.log_format import Log
 
@@ -39,8 +39,8 @@ class NativeRow(NamedTuple):
     flags: int
     calls: int
     time_ns: int | None  # with that of the calls that are still running
-    laps: Spread | None
-    metrics: dict[str, Spread]
+    laps: Stats | None
+    metrics: dict[str, Stats]
 
     @property
     def own_time_ns(self) -> int | None:

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_ty
 import msgspec
 import numpy as np
 
-from proflens.model.rows import Row, Spread
+from proflens.model.rows import Row, Stats
 from proflens.model.streams import Stream
 from proflens.storage import columns
 
@@ -56,7 +56,7 @@ def _plain(value: Any) -> Any:
 _write_json = json.JSONEncoder(default=_plain, separators=(",", ":")).encode
 
 
-def _write_spread(spread: Spread) -> str:
+def _write_spread(spread: Stats) -> str:
     """Every call has one. msgspec is far faster, but has no NaN and takes only valid text."""
     if math.isfinite(spread.sum + spread.min + spread.max + spread.squares) and spread.unit.isascii():
         return msgspec.json.encode(spread, enc_hook=_plain).decode()
@@ -64,7 +64,7 @@ def _write_spread(spread: Spread) -> str:
 
 
 _JSON = _Codec("TEXT", _write_json, json.loads)
-_CODECS[Spread] = _Codec("TEXT", _write_spread, json.loads)
+_CODECS[Stats] = _Codec("TEXT", _write_spread, json.loads)
 
 
 class _Layout(NamedTuple):

@@ -13,7 +13,7 @@ from proflens.analysis.time.states import scaled
 from proflens.analysis.time.trees import Node, call_tree
 from proflens.analysis.time.work import work_of
 from proflens.model.figures import deviation, mean, overall
-from proflens.model.rows import ROLES, Line, Memory, Spread
+from proflens.model.rows import ROLES, Line, Memory, Stats
 from proflens.model.tables import Tables
 
 Record = dict[str, Any]
@@ -118,7 +118,7 @@ def _rounded(ns: float) -> int | None:
     return round(ns) if math.isfinite(ns) else None
 
 
-def _metric(spread: Spread) -> Record:
+def _metric(spread: Stats) -> Record:
     figures = {"sum": overall(spread), "min": spread.min, "max": spread.max}
     figures |= {"mean": mean(spread), "stddev": deviation(spread)}
     return {**{name: _number(value) for name, value in figures.items()}, "unit": spread.unit}

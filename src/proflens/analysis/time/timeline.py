@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from proflens.model.rows import Call, Memory, Spread
+from proflens.model.rows import Call, Memory, Stats
 from proflens.model.streams import ABSENT, Column
 from proflens.model.tables import Tables
 
@@ -132,8 +132,8 @@ class Timeline:
                         found[serial][s.device] = Memory(*figures)
         return found
 
-    def _metrics(self, serials: Column) -> dict[int, dict[str, Spread]]:
-        found: dict[int, dict[str, Spread]] = defaultdict(dict)
+    def _metrics(self, serials: Column) -> dict[int, dict[str, Stats]]:
+        found: dict[int, dict[str, Stats]] = defaultdict(dict)
         for s in self._tables.call_metrics:
             if s.process == self._process:
                 for serial, value in _among(serials, s.serial, s.value):
@@ -147,5 +147,5 @@ def _among(wanted: Column, serial: Column, *columns: NDArray[Any]) -> Iterator[t
     return zip(*(column[rows].tolist() for column in (serial, *columns)), strict=True)
 
 
-def _sample(value: float, unit: str) -> Spread:
-    return Spread(1, value, value, value, float(value) * value, unit)
+def _sample(value: float, unit: str) -> Stats:
+    return Stats(1, value, value, value, float(value) * value, unit)

@@ -9,7 +9,7 @@ from proflens.base.errors import ProflensError, cause_of
 from proflens.compat.timemory._components import Component
 from proflens.compat.timemory._settings import settings
 from proflens.exporters.timemory_tree import Entry
-from proflens.model.rows import Spread
+from proflens.model.rows import Stats
 
 _Path = tuple[tuple[str, int], ...]  # prefixes from the root, each numbered among its namesakes
 
@@ -33,7 +33,7 @@ def difference(component: Component, entries: list[Entry]) -> list[Entry] | None
             label, total = key[-1][0].partition(">>> ")[2].lstrip().removeprefix("|_") + " (removed)", -total
         entry = found[key] = found[key[:-1]].child(label, now.thread if now else None, key[-1][1] or None)
         weight = 1.0 if now and now.spread and now.spread.weight else None
-        entry.add(Spread(max(laps, 1), total, math.nan, math.nan, math.nan, "", weight))
+        entry.add(Stats(max(laps, 1), total, math.nan, math.nan, math.nan, "", weight))
     return list(top.descendants(len(found)))
 
 

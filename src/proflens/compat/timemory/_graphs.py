@@ -16,7 +16,7 @@ from proflens.compat.timemory._warn import warn_once
 from proflens.compat.timemory.profiler import config as profiler_config
 from proflens.compat.timemory.trace import config as trace_config
 from proflens.exporters.timemory_tree import Entry
-from proflens.model.rows import Call, Spread
+from proflens.model.rows import Call, Stats
 
 Graphs = dict[Component, list[Entry]]  # each in pre-order
 
@@ -128,4 +128,4 @@ def _add_lines(root: Entry) -> None:
     for (file, line, function, source), (hits, time_ns) in sorted(tracing.totals().items()):
         if trace_config.lists(function, file):
             label = f"{source.rstrip():<60} [{function}]{trace_config.place(file, line)}"
-            root.child(label, None).add(Spread(hits, time_ns, math.nan, math.nan, math.nan, "ns"))
+            root.child(label, None).add(Stats(hits, time_ns, math.nan, math.nan, math.nan, "ns"))

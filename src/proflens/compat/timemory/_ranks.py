@@ -22,7 +22,7 @@ from proflens.compat.timemory._settings import settings
 from proflens.compat.timemory._warn import warn_once
 from proflens.exporters.timemory_tree import Entry
 from proflens.jobs import launchers
-from proflens.model.rows import Spread
+from proflens.model.rows import Stats
 from proflens.storage.job_parts import changed_at
 
 Plain = dict[str, list[Any]]  # one rank's entries, by component
@@ -154,5 +154,5 @@ def _add(root: Entry, rows: list[Any]) -> None:
     path = [root]
     for label, depth, own, rolling, thread, spread in rows:
         entry = path[depth].children.setdefault(own, Entry(label, depth, own, rolling, thread))
-        entry.add(spread and Spread(*spread))
+        entry.add(spread and Stats(*spread))
         path[depth + 1 :] = [entry]

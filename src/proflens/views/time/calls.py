@@ -18,7 +18,7 @@ from proflens.analysis.time.trees import (
     with_callers,
 )
 from proflens.model.figures import deviation, overall, total
-from proflens.model.rows import Call, Spread
+from proflens.model.rows import Call, Stats
 from proflens.model.tables import Tables
 from proflens.views import overview
 from proflens.views.columns import MemoryColumns, fraction
@@ -207,7 +207,7 @@ def _laps(call: Call, time_ns: int | None) -> list[float | None]:
     return [low, high, min(deviation(laps), high - low)]
 
 
-def _metric(spread: Spread | None) -> str | None:
+def _metric(spread: Stats | None) -> str | None:
     if spread is None or not spread.samples:
         return None
     value = overall(spread)
