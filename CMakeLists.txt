@@ -46,3 +46,4 @@ if(PROFLENS_TESTS)
 endif()
 
 install(TARGETS _native DESTINATION proflens/recorder)
+install(FILES src/proflens/jobs/bootstrap/proflens.pth DESTINATION .)

@@ -104,7 +104,10 @@ def _values():
     yield "value gate", GATES
     yield "value budget", _QUANTITIES
     source = "".join(path.read_text() for path in Path(proflens.__file__).parent.rglob("*.py"))
-    yield "value variable", set(re.findall(r'"(PROFLENS\w*)"', source)) - {"PROFLENS_INHERITED"}
+    yield (
+        "value variable",
+        set(re.findall(r'"(PROFLENS\w*)"', source)) - {"PROFLENS_MANIFEST", "PROFLENS_PARENT"},
+    )
 
 
 def _reports():

@@ -2,13 +2,15 @@
 
 #include <link.h>
 
+#include "hooks/children.h"
 #include "hooks/endings.h"
-#include "log/log_file.h"
+#include "hooks/single_thread.h"
+#include "log/log_thread.h"
 
 namespace proflens {
 namespace {
 
-PyObject *exit_callback = nullptr, *log_error_callback = nullptr;
+PyObject *exit_callback = nullptr, *job_over_callback = nullptr;
 uintptr_t interpreter_start = 0, interpreter_end = 0;
 
 void find_interpreter_code() {
@@ -28,18 +30,28 @@ void find_interpreter_code() {
   dl_iterate_phdr(visit, nullptr);
 }
 
+bool is_in_interpreter(const void* code) {
+  auto address = reinterpret_cast<uintptr_t>(code);
+  return address > interpreter_start && address <= interpreter_end;
+}
+
+bool holds_gil() { return Py_IsInitialized() && PyGILState_GetThisThreadState() && PyGILState_Check(); }
+
+bool holds_main_gil() {
+  PyThreadState* thread = holds_gil() ? _PyThreadState_UncheckedGet() : nullptr;
+  return thread && thread->interp == PyInterpreterState_Main();
+}
+
 // Only `os._exit` calls from the interpreter with the GIL. Any other caller may be a signal handler.
 void before_exit(int status, const void* caller) {
-  auto address = reinterpret_cast<uintptr_t>(caller);
-  if (address <= interpreter_start || address > interpreter_end) return;
-  if (!Py_IsInitialized() || !PyGILState_GetThisThreadState() || !PyGILState_Check()) return;
+  if (!is_in_interpreter(caller) || !holds_gil()) return;
   ++locals.muted, ++locals.untracked;
   Ref ignored(PyObject_CallFunction(exit_callback, "i", status));
 }
 
-int report_log_error(void*) {
+int report_job_over(void*) {
   ++locals.muted, ++locals.untracked;
-  Ref result(PyObject_CallNoArgs(log_error_callback));
+  Ref result(PyObject_CallNoArgs(job_over_callback));
   --locals.muted, --locals.untracked;
   return result ? 0 : -1;  // a KeyboardInterrupt that arrived meanwhile is the program's
 }
@@ -47,20 +59,20 @@ int report_log_error(void*) {
 }  // namespace
 
 PyObject* watch_endings(PyObject*, PyObject* arguments) {
-  PyObject *at_exit, *at_log_error, *kills;
-  int signals;
-  if (!PyArg_ParseTuple(arguments, "OOUp", &at_exit, &at_log_error, &kills, &signals)) return nullptr;
+  PyObject *at_exit, *at_job_over, *kills, *starts;
+  if (!PyArg_ParseTuple(arguments, "OOUU", &at_exit, &at_job_over, &kills, &starts)) return nullptr;
   RecursionGuard recursion_guard;
   Py_XSETREF(exit_callback, Py_NewRef(at_exit));
-  Py_XSETREF(log_error_callback, Py_NewRef(at_log_error));
+  Py_XSETREF(job_over_callback, Py_NewRef(at_job_over));
   if (!interpreter_end) find_interpreter_code();
-  if (!LogFile::on_error) LogFile::on_error = [] { Py_AddPendingCall(report_log_error, nullptr); };
-  note_kills_at(file_system_text_of(kills));
+  if (!LogFile::on_job_over) LogFile::on_job_over = [] { Py_AddPendingCall(report_job_over, nullptr); };
+  watch_children(file_system_text_of(kills), file_system_text_of(starts));
+  hook_single_thread_calls({is_in_interpreter, holds_main_gil});
   hook_exits(before_exit);
-  if (signals) hook_fatal_signals();
+  hook_fatal_signals();
   Py_RETURN_NONE;
 }
 
-PyObject* checkpoint_soon(PyObject*, PyObject*) { return LogFile::checkpoint_soon(), Py_NewRef(Py_None); }
+PyObject* checkpoint_soon(PyObject*, PyObject*) { return log_thread.hurry(), Py_NewRef(Py_None); }
 
 }  // namespace proflens

@@ -1,7 +1,6 @@
 // proflens.recorder._native. src/proflens/recorder/_native.pyi describes each function.
 #include <pthread.h>
 
-#include "bindings/environment.h"
 #include "bindings/lifecycle.h"
 #include "bindings/metric_functions.h"
 #include "bindings/types.h"
@@ -10,6 +9,7 @@
 #include "cpython/python_heap.h"
 #include "cpython/session.h"
 #include "hooks/allocators.h"
+#include "hooks/single_thread.h"
 #include "platform/patcher.h"
 #include "torch/collectives.h"
 
@@ -100,10 +100,8 @@ PyObject* advance_clock(PyObject*, PyObject* amount) {
   return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
 }
 
-PyObject* before_fork(PyObject*, PyObject*) { return LogFile::pause_for_fork(), Py_NewRef(Py_None); }
-PyObject* after_fork_in_parent(PyObject*, PyObject*) {
-  return LogFile::resume_after_fork(), Py_NewRef(Py_None);
-}
+PyObject* before_fork(PyObject*, PyObject*) { return pause_own_threads(), Py_NewRef(Py_None); }
+PyObject* after_fork_in_parent(PyObject*, PyObject*) { return resume_own_threads(), Py_NewRef(Py_None); }
 
 PyObject* after_fork_in_child(PyObject*, PyObject*) {
   unhook_python_heap();
@@ -131,7 +129,6 @@ PyMethodDef functions[] = {
     {"advance_clock", advance_clock, METH_O},
     {"watch_endings", watch_endings, METH_VARARGS},
     {"checkpoint_soon", checkpoint_soon, METH_NOARGS},
-    {"put_changing_variable", put_changing_variable, METH_O},
     {"before_fork", before_fork, METH_NOARGS},
     {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS},
     {"after_fork_in_child", after_fork_in_child, METH_NOARGS},

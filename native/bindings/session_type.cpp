@@ -172,10 +172,15 @@ PyObject* set_fact(Session& session, PyObject* arguments) {
 }
 
 PyObject* log_to(Session& session, PyObject* arguments) {
-  PyObject* path;
-  if (!PyArg_ParseTuple(arguments, "U", &path)) return nullptr;
-  session.log = std::make_unique<LogFile>(*session.recording, file_system_text_of(path));
-  return PyLong_FromLong(session.log->error());
+  PyObject* plan;
+  if (!PyArg_ParseTuple(arguments, "O", &plan)) return nullptr;
+  Fields fields(plan);
+  LogFile::Options options{fields.texts("folders"), fields.text("name"), bool(fields.number("periodic")),
+                           fields.text("last_words")};
+  if (fields.failed()) return nullptr;
+  if (options.folders.empty()) return PyErr_Format(PyExc_ValueError, "a log needs a folder");
+  session.log = std::make_unique<LogFile>(*session.recording, std::move(options));
+  return Py_NewRef(Py_None);
 }
 
 PyObject* log_error(Session& session, PyObject*) {

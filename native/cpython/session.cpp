@@ -7,6 +7,7 @@
 #include "cpython/frame_slots.h"
 #include "cpython/python_heap.h"
 #include "hooks/allocators.h"
+#include "log/log_thread.h"
 
 namespace proflens {
 
@@ -101,7 +102,7 @@ void Session::forget_all_after_fork() {
   CallingOut::in_progress = CallingOut::on_this_thread;
   collector.reset_after_fork();
   update_heap_hooks();
-  LogFile::forget_all_after_fork();
+  log_thread.forget_all_after_fork();
 }
 
 CodeUse& Session::stale_use_of(CodeInfo& info) {

@@ -1,18 +1,14 @@
 #include "hooks/endings.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
-#include <climits>
-#include <cstring>
 #include <iterator>
 
-#include "log/log_file.h"
+#include "hooks/children.h"
+#include "log/log_thread.h"
 #include "platform/patcher.h"
 
 namespace proflens {
@@ -26,7 +22,6 @@ struct {
   void (*exit)(int);
   int (*execv)(const char*, char* const*);
   int (*execve)(const char*, char* const*, char* const*);
-  pid_t (*waitpid)(pid_t, int*, int);
   int (*sigaction)(int, const struct sigaction*, struct sigaction*);
   sighandler_t (*signal)(int, sighandler_t);
 } real;
@@ -36,7 +31,9 @@ std::atomic<pid_t> hooked_process{0}, guarded_process{0}, dying_process{0};
 std::atomic<Ending> fatal_signal{Ending{}};
 std::atomic<int> postponements{0};
 void (*exit_listener)(int, const void*) = nullptr;
-char kill_prefixes[PATH_MAX - 32];
+
+struct sigaction programs_action;     // for SIGTERM, while one of our two handlers stands in front of it
+std::atomic<pid_t> asked_to_stop{0};  // the process, once that has run
 
 template <size_t kCount>
 bool is_among(const int (&signals)[kCount], int number) {
@@ -59,6 +56,7 @@ bool postpone(int number) {
   sigevent event{};
   event.sigev_notify = SIGEV_SIGNAL;
   event.sigev_signo = number;
+  event.sigev_value.sival_ptr = &postponements;
   itimerspec soon{{}, {0, 1'000'000}};
   int timer;
   return ++postponements <= kMostPostponements &&
@@ -66,45 +64,93 @@ bool postpone(int number) {
          syscall(SYS_timer_settime, timer, 0, &soon, nullptr) == 0;
 }
 
-void on_fatal_signal(int number) {
+void die_after(Ending ending) {
+  int number = ending.number, saved_errno = errno;
   if (guarded_process != getpid()) return die_of(number);
-  int saved_errno = errno;
-  if (dying_process.exchange(getpid()) != getpid()) {
-    fatal_signal = {Ending::kSignal, uint8_t(number)};
-    postponements = 0;
-  }
-  if (LogFile::write_ending(fatal_signal) || is_among(kCrashes, number) || !postpone(number)) die_of(number);
+  if (dying_process.exchange(getpid()) != getpid()) fatal_signal = ending, postponements = 0;
+  bool is_written = log_thread.write_ending(fatal_signal);
+  if (is_written || is_among(kCrashes, number) || !postpone(number)) die_of(number);
   errno = saved_errno;
 }
 
-bool is_ours(sighandler_t handler) { return handler == on_fatal_signal; }
+void on_fatal_signal(int number) { die_after({Ending::kSignal, uint8_t(number)}); }
+
+// A server that has handled SIGTERM, and cleaned up, often raises it again to end with that status.
+void on_second_termination(int number, siginfo_t* info, void*) {
+  die_after({info->si_pid == getpid() ? Ending::kShutdown : Ending::kSignal, uint8_t(number)});
+}
+
+void on_termination(int number) {
+  asked_to_stop = getpid();
+  programs_action.sa_handler(number);
+}
+
+// Such a handler may call _exit, as torch's does in a loader's worker. If the signal has interrupted us
+// under a lock, no last checkpoint could be written then, so the handler runs a moment later.
+void on_termination_with_info(int number, siginfo_t* info, void* context) {
+  static siginfo_t original;
+  int saved_errno = errno;
+  if (info->si_code == SI_TIMER && info->si_value.sival_ptr == &postponements) {
+    syscall(SYS_timer_delete, info->si_timerid);
+  } else {
+    original = *info, postponements = 0;
+  }
+  bool may_wait = original.si_pid != getpid() && !(programs_action.sa_flags & SA_RESETHAND);
+  bool is_postponed = may_wait && log_thread.logs_stay_locked() && postpone(number);
+  errno = saved_errno;
+  if (is_postponed) return;
+  asked_to_stop = getpid();
+  siginfo_t as_sent = original;
+  programs_action.sa_sigaction(number, &as_sent, context);
+}
+
+// What the program has set, given what the kernel has.
+struct sigaction as_program_sees(const struct sigaction& action) {
+  if (action.sa_handler == on_fatal_signal || action.sa_sigaction == on_second_termination) return {};
+  bool is_wrapped = action.sa_handler == on_termination || action.sa_sigaction == on_termination_with_info;
+  return is_wrapped ? programs_action : action;
+}
 
 void guard(int number) {
   struct sigaction action{};
-  if (real.sigaction(number, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) return;
-  action.sa_handler = on_fatal_signal;
-  action.sa_flags = SA_RESTART | SA_ONSTACK;
-  sigfillset(&action.sa_mask);
+  if (real.sigaction(number, nullptr, &action) != 0) return;
+  if (action.sa_handler == SIG_DFL) {
+    action.sa_handler = on_fatal_signal;
+    action.sa_flags = SA_RESTART | SA_ONSTACK;
+    sigfillset(&action.sa_mask);
+    if (number == SIGTERM && asked_to_stop == getpid()) {
+      action.sa_sigaction = on_second_termination;
+      action.sa_flags |= SA_SIGINFO;
+    }
+  } else {
+    bool is_programs = as_program_sees(action).sa_handler == action.sa_handler;
+    if (number != SIGTERM || action.sa_handler == SIG_IGN || !is_programs) return;
+    programs_action = action;
+    action.sa_handler = on_termination;
+    if (action.sa_flags & SA_SIGINFO) action.sa_sigaction = on_termination_with_info;
+  }
   real.sigaction(number, &action, nullptr);
 }
 
 int on_sigaction(int number, const struct sigaction* action, struct sigaction* old) {
   int result = real.sigaction(number, action, old);
-  if (result == 0 && old && is_ours(old->sa_handler)) *old = {};
+  if (result == 0 && old) *old = as_program_sees(*old);
   if (result == 0 && action && is_guarded(number)) guard(number);
   return result;
 }
 
 sighandler_t on_signal(int number, sighandler_t handler) {
-  sighandler_t old = real.signal(number, handler);
-  if (old != SIG_ERR && is_guarded(number)) guard(number);
-  return is_ours(old) ? SIG_DFL : old;
+  struct sigaction old{};
+  old.sa_handler = real.signal(number, handler);
+  old = as_program_sees(old);
+  if (old.sa_handler != SIG_ERR && is_guarded(number)) guard(number);
+  return old.sa_handler;
 }
 
 void end_by(Ending ending) {
   if (hooked_process != getpid()) return;
   bool signal_is_due = dying_process == getpid();
-  LogFile::write_ending(signal_is_due ? fatal_signal.load() : ending);
+  log_thread.write_ending(signal_is_due ? fatal_signal.load() : ending);
   if (signal_is_due) die_of(fatal_signal.load().number);
 }
 
@@ -115,48 +161,30 @@ void on_immediate_exit(int status) {
 }
 
 template <typename Exec>
-int replacing_process(const char* path, Exec exec) {
-  // A search of PATH tries many files that are not there.
-  if (hooked_process != getpid() || access(path, X_OK) != 0) return exec();
+int replacing_process(const char* path, char* const* arguments, char* const* environment, Exec exec) {
+  if (access(path, X_OK) != 0) return exec();  // a search of PATH tries many files that are not there
+  note_start(getpid(), path, arguments, environment);
+  if (hooked_process != getpid()) return exec();
   end_by({Ending::kExec});
   int result = exec(), saved_errno = errno;
-  LogFile::write_ending({});
+  log_thread.write_ending({});
   errno = saved_errno;
   return result;
 }
 
 int on_execv(const char* path, char* const* arguments) {
-  return replacing_process(path, [&] { return real.execv(path, arguments); });
+  return replacing_process(path, arguments, environ, [&] { return real.execv(path, arguments); });
 }
 
 int on_execve(const char* path, char* const* arguments, char* const* environment) {
-  return replacing_process(path, [&] { return real.execve(path, arguments, environment); });
-}
-
-void note_kill(const char* prefix, pid_t child) {
-  int saved_errno = errno;
-  char path[PATH_MAX];
-  char* end = stpcpy(path, prefix);
-  strcpy(std::to_chars(end, end + 16, child).ptr, ".ended");
-  if (int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666); file >= 0) {
-    [[maybe_unused]] ssize_t written = write(file, "-9", 2);
-    close(file);
-  }
-  errno = saved_errno;
-}
-
-pid_t on_waitpid(pid_t wanted, int* status, int options) {
-  pid_t child = real.waitpid(wanted, status, options);
-  if (child > 0 && status && WIFSIGNALED(*status) && WTERMSIG(*status) == SIGKILL) {
-    for (const char* prefix = kill_prefixes; *prefix; prefix += strlen(prefix) + 1) note_kill(prefix, child);
-  }
-  return child;
+  return replacing_process(path, arguments, environment,
+                           [&] { return real.execve(path, arguments, environment); });
 }
 
 Patch exit_patches[] = {
-    make_patch("_exit", on_immediate_exit, real.exit),     make_patch("execv", on_execv, real.execv),
-    make_patch("execve", on_execve, real.execve),          make_patch("waitpid", on_waitpid, real.waitpid),
-    make_patch("sigaction", on_sigaction, real.sigaction), make_patch("signal", on_signal, real.signal),
+    make_patch("_exit", on_immediate_exit, real.exit), make_patch("execv", on_execv, real.execv),
+    make_patch("execve", on_execve, real.execve),      make_patch("sigaction", on_sigaction, real.sigaction),
+    make_patch("signal", on_signal, real.signal),
 };
 
 }  // namespace
@@ -177,11 +205,6 @@ void hook_fatal_signals() {
   guarded_process = getpid();
   for (int number : kRequests) guard(number);
   for (int number : kCrashes) guard(number);
-}
-
-void note_kills_at(std::string_view prefixes) {
-  if (prefixes.size() < sizeof kill_prefixes)
-    kill_prefixes[prefixes.copy(kill_prefixes, prefixes.size())] = '\0';
 }
 
 }  // namespace proflens

@@ -1,8 +1,6 @@
 // Brings the logs up to date when a process ends without Python's shutdown: by _exit, exit, exec or a signal.
 #pragma once
 
-#include <string_view>
-
 namespace proflens {
 
 // `before_exit` is told who called _exit. That may be a signal handler, but never a vfork child.
@@ -10,9 +8,5 @@ void hook_exits(void (*before_exit)(int status, const void* caller));
 
 // Stands in for the default action of fatal signals. The program still sees SIG_DFL, and dies as it would.
 void hook_fatal_signals();
-
-// SIGKILL leaves its victim no last word, so the parent that reaps it creates `<prefix><pid>.ended`, for
-// each job that it is a part of. Each prefix ends in a null character.
-void note_kills_at(std::string_view prefixes);
 
 }  // namespace proflens

@@ -1,34 +1,25 @@
 #include "log/log_file.h"
 
 #include <fcntl.h>
-#include <pthread.h>
-#include <semaphore.h>
-#include <signal.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
-#include <new>
 
+#include "log/log_thread.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
 namespace {
 
-constexpr int64_t kInterval = 1'000'000'000;
-constexpr int64_t kShortestInterval = 20'000'000;
 constexpr int64_t kSharpGrowth = 256 << 20;
 constexpr size_t kObsoleteKept = 64 << 10;
-constexpr int64_t kWaitForLocks = 20'000'000;
-constexpr int64_t kWaitForDisk = 5'000'000'000;
-constexpr int64_t kLookInterval = 50'000'000;  // for the end of the job
 
 // The file is open only for a moment: a program may close or reuse any descriptor that it did not open.
 class FileSink : public Sink {
  public:
-  FileSink(const Text& path, int flags) : file_(open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666)) {
+  FileSink(const Text& path, int flags)
+      : file_(open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | flags, 0666)) {
     if (file_ < 0) error_ = errno;
   }
 
@@ -47,216 +38,42 @@ class FileSink : public Sink {
 
   int close() {
     if (file_ >= 0 && ::close(file_) != 0 && !error_) error_ = errno;
+    if (error_ == EFBIG) discard_file_size_signal();
     return error_;
   }
 
+  bool is_open() const { return file_ >= 0; }
   size_t written = 0;
 
  private:
+  // The kernel has sent it to this thread, which blocks it for now. Later it would kill the program.
+  static void discard_file_size_signal() {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGXFSZ);
+    timespec at_once{};
+    sigtimedwait(&signals, nullptr, &at_once);
+  }
+
   int file_;
   int error_ = 0;
 };
 
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
-};
-
-template <typename Condition>
-bool wait_until(Condition holds, int64_t patience) {
-  int64_t deadline = nanoseconds(CLOCK_MONOTONIC) + patience;
-  while (!holds()) {
-    if (nanoseconds(CLOCK_MONOTONIC) > deadline) return false;
-    timespec moment{0, 100'000};
-    nanosleep(&moment, nullptr);
-  }
-  return true;
-}
-
-// Once the first thread has ended. The kernel still lists that one, and the folder has two links of its own.
-bool is_last_thread() {
-  struct stat threads;
-  return stat("/proc/self/task", &threads) != 0 || threads.st_nlink <= 4;
-}
-
-class CheckpointThread {
- public:
-  CheckpointThread() { sem_init(&wakes_, 0, 0); }
-
-  void start() {
-    if (running_ || forks_ > 0 || logs.empty()) return;
-    stopping_ = false;
-    RecursionGuard recursion_guard;
-    SignalsBlocked inherited;  // so that the new thread never takes one of the program's signals
-    auto entry = [](void* self) -> void* { return static_cast<CheckpointThread*>(self)->run(), nullptr; };
-    running_ = pthread_create(&thread_, nullptr, entry, this) == 0;
-    bool named = running_ && pthread_setname_np(thread_, kLogThreadName) == 0;
-    if (named) bytes_logged += sizeof kLogThreadName - 1;  // which glibc has written to /proc
-  }
-
-  void stop() {
-    if (!running_.exchange(false)) return;
-    RecursionGuard recursion_guard;
-    stopping_ = true;
-    wake();
-    pthread_join(thread_, nullptr);
-    // The kernel counts a thread for a moment after the join.
-    long id = id_.exchange(0);
-    for (int i = 0; i < 10'000 && syscall(SYS_tgkill, process_, id, 0) == 0; ++i) sched_yield();
-  }
-
-  void pause() { ++forks_, stop(); }
-  void resume() { forks_ -= forks_ > 0, start(); }
-  void hurry() { hurried_ = true, wake(); }
-  void note_end_of_first_thread() { first_thread_ended_ = true, wake(); }
-
-  bool write_ending(Ending ending) {
-    if (getpid() != process_) return true;
-    if (!wait_until([&] { return !unfinished || can_write(); }, kWaitForLocks)) return false;
-    if (!unfinished) return true;
-    ending_ = ending;
-    unsigned ticket = ++endings_asked_;
-    wake();
-    wait_until([&] { return endings_written_ >= ticket || !running_; }, kWaitForDisk);
-    return endings_written_ >= ticket || running_;  // a disk that hangs is not waited for twice
-  }
-
-  std::mutex writing;  // also guards `logs`
-  std::vector<LogFile*> logs;
-  std::atomic<int> unfinished{0};
-  std::atomic<int> changing{0};  // logs that one of the program's threads is opening or finishing
-  SpinLock listing;              // also held to change `logs`, for readers that cannot wait for the disk
-
- private:
-  void wake() { sem_post(&wakes_); }  // safe in a signal handler, unlike a condition variable
-
-  bool can_write() {
-    if (!running_ || changing || !listing.try_lock()) return false;
-    bool locked = std::any_of(logs.begin(), logs.end(), [](LogFile* log) { return log->is_locked(); });
-    listing.unlock();
-    return !locked;
-  }
-
-  void run() {
-    RecursionGuard recursion_guard;
-    id_ = syscall(SYS_gettid);
-    while (!stopping_) {
-      if (unsigned asked = endings_asked_; asked != endings_written_) {
-        std::lock_guard guard(writing);
-        for (LogFile* log : logs) log->checkpoint(ending_);
-        endings_written_ = asked;
-        continue;
-      }
-      if (first_thread_ended_ && is_last_thread()) {
-        std::lock_guard guard(writing);
-        for (LogFile* log : logs) log->checkpoint({Ending::kExit});
-        running_ = false;
-        return;
-      }
-      if (hurried_.exchange(false)) due_ = std::min(due_, earliest_);
-      int64_t time = nanoseconds(CLOCK_MONOTONIC);
-      if (time < due_ && !has_closed_log()) {
-        sleep_until(std::min(due_, time + kLookInterval));
-        continue;
-      }
-      std::lock_guard guard(writing);
-      for (LogFile* log : logs) {
-        if (log->error()) continue;
-        log->checkpoint();
-        if (log->error() && LogFile::on_error) LogFile::on_error();
-      }
-      // However large the totals or slow the disk, checkpoints take a small part of the time.
-      int64_t end = nanoseconds(CLOCK_MONOTONIC), rest = 20 * (end - time);
-      due_ = end + std::max(kInterval, std::min(rest, 10 * kInterval));
-      earliest_ = end + std::max(kShortestInterval, rest);
-    }
-  }
-
-  bool has_closed_log() {
-    std::lock_guard guard(writing);
-    return std::any_of(logs.begin(), logs.end(),
-                       [](LogFile* log) { return !log->error() && log->is_closed(); });
-  }
-
-  void sleep_until(int64_t time) {
-    timespec deadline{time / 1'000'000'000, time % 1'000'000'000};
-    sem_clockwait(&wakes_, CLOCK_MONOTONIC, &deadline);
-  }
-
-  sem_t wakes_;
-  const pid_t process_ = getpid();
-  pthread_t thread_{};
-  std::atomic<long> id_{0};
-  int forks_ = 0;
-  std::atomic<bool> running_{false}, stopping_{false}, hurried_{false}, first_thread_ended_{false};
-  std::atomic<Ending> ending_{Ending{}};
-  std::atomic<unsigned> endings_asked_{0}, endings_written_{0};
-  int64_t due_ = nanoseconds(CLOCK_MONOTONIC) + kInterval, earliest_ = 0;
-};
-
-// Never destroyed: it may still be running when the process exits.
-CheckpointThread* checkpoints = new CheckpointThread;
-
-// A child forked from a thread never calls exit: it ends with its last thread, which must not be ours.
-void watch_first_thread() {
-  static pthread_key_t key;
-  static bool has_key = pthread_key_create(&key, [](void*) { checkpoints->note_end_of_first_thread(); }) == 0;
-  RecursionGuard recursion_guard;
-  if (has_key && syscall(SYS_gettid) == getpid()) pthread_setspecific(key, &key);
-}
-
-// While it lives, a signal that would end the process waits.
-class Changing {
- public:
-  Changing() { ++checkpoints->changing; }
-  ~Changing() { --checkpoints->changing; }
-
- private:
-  SignalsBlocked blocked_;
-};
-
 }  // namespace
 
-void (*LogFile::on_error)() = nullptr;
+void (*LogFile::on_job_over)() = nullptr;
 
-LogFile::LogFile(Recording& recording, std::string_view path)
-    : recording_(recording),
-      path_(path),
-      open_mark_(path_ + ".open"),
-      closed_mark_(path_.substr(0, path_.rfind('/') + 1) + "closed") {
-  Changing changing;
-  ++checkpoints->unfinished;
-  AllocationTracker::on_alarm = [] { checkpoints->hurry(); };
-  watch_first_thread();
-  mark_open(true);
-  checkpoint();
-  {
-    std::scoped_lock guard(checkpoints->writing, checkpoints->listing);
-    checkpoints->logs.push_back(this);
-  }
-  checkpoints->start();
+LogFile::LogFile(Recording& recording, Options options)
+    : recording_(recording), options_(std::move(options)) {
+  LogThread::Change change;
+  log_thread.expect_log();
+  if (options_.periodic) mark_open(true), checkpoint();
+  log_thread.add(this);
 }
 
 LogFile::~LogFile() {
-  unregister();
-  --checkpoints->unfinished;
-}
-
-void LogFile::unregister() {
-  std::vector<LogFile*>& logs = checkpoints->logs;
-  {
-    std::scoped_lock guard(checkpoints->writing, checkpoints->listing);
-    logs.erase(std::remove(logs.begin(), logs.end(), this), logs.end());
-  }
-  if (logs.empty()) checkpoints->stop();
+  log_thread.remove(this);
+  log_thread.forget_log();
 }
 
 bool LogFile::is_locked() {
@@ -266,16 +83,22 @@ bool LogFile::is_locked() {
          (recording_.tracker && recording_.tracker->is_locked());
 }
 
-bool LogFile::is_closed() const { return access(closed_mark_.c_str(), F_OK) == 0; }
+bool LogFile::wants_checkpoints() const { return options_.periodic && error_ != ECANCELED; }
+
+bool LogFile::job_is_over() const {
+  // From the last, which is on a local disk.
+  return std::none_of(options_.folders.rbegin(), options_.folders.rend(),
+                      [](const Text& folder) { return access((folder + "/manifest").c_str(), F_OK) == 0; });
+}
 
 void LogFile::checkpoint() {
-  if (error_) return;
-  if (is_closed()) {
+  if (job_is_over()) {
     checkpoint({Ending::kOutlived});
     error_ = ECANCELED;
     return;
   }
-  write();
+  write(false);
+  mark_open(true);
   if (AllocationTracker* tracker = recording_.tracker) {
     int64_t peak = tracker->counters(kCpu).peak;
     tracker->alarm_level = peak + std::max(kSharpGrowth, peak / 8);
@@ -283,62 +106,71 @@ void LogFile::checkpoint() {
 }
 
 void LogFile::checkpoint(Ending ending) {
-  if (error_) return;
-  const char* kinds[] = {"", "exit", "exec", "signal", "outlived"};
+  if (error_ == ECANCELED) return;
+  const char* kinds[] = {"", "exit", "exec", "signal", "shutdown", "outlived"};
   char fact[48];
   snprintf(fact, sizeof fact, R"(["%s", %d])", kinds[ending.kind], ending.number);
   recording_.set_fact("ending", fact);
-  write();
+  write(false);
   mark_open(ending.kind == Ending::kNone);
 }
 
 void LogFile::finish() {
-  Changing changing;
-  unregister();
-  if (error_ == ECANCELED) return;
-  bool failed_before = error_;
-  error_ = 0;  // there may be room again
-  failed_before || obsolete_ + last_totals_ > size_ / 20 ? rewrite() : append();
+  LogThread::Change change;
+  log_thread.remove(this);
+  if (!wants_checkpoints()) return;
+  write(obsolete_ + last_totals_ > size_ / 20);
+  OwnThread with_descriptors;
+  auto again = [](void* self) { static_cast<LogFile*>(self)->write(true); };
+  if (error_ == EMFILE && with_descriptors.start("proflens-log", again, this)) with_descriptors.join();
   mark_open(false);
 }
 
+void LogFile::say_last_words() const {
+  if (error_ || options_.last_words.empty()) return;
+  [[maybe_unused]] ssize_t written =
+      ::write(STDERR_FILENO, options_.last_words.data(), options_.last_words.size());
+}
+
 void LogFile::mark_open(bool open) {
-  open ? FileSink(open_mark_, O_CREAT).close() : unlink(open_mark_.c_str());
+  if (open == is_marked_open_) return;
+  Text mark = path_in(folder_) + ".open";
+  is_marked_open_ = open ? FileSink(mark, O_CREAT).close() == 0 : (unlink(mark.c_str()), false);
 }
 
-void LogFile::write() {
+// A failure may leave a part of a checkpoint at the end of the file, so a whole new log comes next.
+void LogFile::write(bool compact) {
   bool mostly_obsolete = obsolete_ > kObsoleteKept && obsolete_ > size_ / 2;
-  size_ == 0 || mostly_obsolete ? rewrite() : append();
+  if (size_ && !error_ && !compact && !mostly_obsolete && append() == 0) return;
+  int error = rewrite_in(folder_);
+  for (size_t next = folder_ + 1; error && next < options_.folders.size(); ++next) {
+    if (rewrite_in(next) != 0) continue;
+    mark_open(false);
+    folder_ = next, error = 0;
+  }
+  error_ = error;
 }
 
-void LogFile::append() {
-  FileSink sink(path_, O_APPEND);
+int LogFile::append() {
+  FileSink sink(path_in(folder_), O_APPEND);
   obsolete_ += last_totals_;
   last_totals_ = write_checkpoint(recording_, cursor_, sink);
   size_ += sink.written;
-  error_ = sink.close();
+  return sink.close();
 }
 
-void LogFile::rewrite() {
-  Text aside = path_ + ".new";
+int LogFile::rewrite_in(size_t folder) {
+  Text path = path_in(folder), aside = path + ".new";
   FileSink sink(aside, O_CREAT | O_TRUNC);
+  if (!sink.is_open()) return sink.close();
   cursor_ = {};
   last_totals_ = write_checkpoint(recording_, cursor_, sink);
   size_ = sink.written;
   obsolete_ = 0;
-  error_ = sink.close();
-  if (!error_ && rename(aside.c_str(), path_.c_str()) != 0) error_ = errno;
-  if (error_) unlink(aside.c_str());
-}
-
-bool LogFile::write_ending(Ending ending) { return checkpoints->write_ending(ending); }
-void LogFile::checkpoint_soon() { checkpoints->hurry(); }
-void LogFile::pause_for_fork() { checkpoints->pause(); }
-void LogFile::resume_after_fork() { checkpoints->resume(); }
-
-void LogFile::forget_all_after_fork() {
-  new (checkpoints) CheckpointThread;
-  log_writes = 0;
+  int error = sink.close();
+  if (!error && rename(aside.c_str(), path.c_str()) != 0) error = errno;
+  if (error) unlink(aside.c_str());
+  return error;
 }
 
 }  // namespace proflens

@@ -1,57 +1,57 @@
-// A recording's log on disk, and the thread that adds a checkpoint to it about once a second.
-//
-// `<log>.open` exists until the log has its last checkpoint. src/proflens/jobs/child_shutdown.py ends the
-// logs of living processes: it puts a file `closed` beside them, which the thread looks for.
+// A recording's log on disk. src/proflens/jobs/directory.py describes the folders that it lies in.
 #pragma once
+
+#include <vector>
 
 #include "log/log_format.h"
 
 namespace proflens {
 
-constexpr char kLogThreadName[] = "proflens-log";
-
 struct Ending {
-  enum Kind : uint8_t { kNone, kExit, kExec, kSignal, kOutlived } kind = kNone;
+  // kShutdown is a signal that the program handled, and then raised again.
+  enum Kind : uint8_t { kNone, kExit, kExec, kSignal, kShutdown, kOutlived } kind = kNone;
   uint8_t number = 0;  // the exit status, or the signal
 };
 
 class LogFile {
  public:
-  LogFile(Recording& recording, std::string_view path);  // writes the first checkpoint
+  struct Options {
+    std::vector<Text> folders;  // a log that cannot be written in one moves on to the next
+    Text name;
+    bool periodic;    // or else it is written only if the process ends during the recording
+    Text last_words;  // for stderr, at such an end
+  };
+
+  LogFile(Recording& recording, Options options);  // a periodic one has its first checkpoint on return
   ~LogFile();
 
   void checkpoint();
   void checkpoint(Ending ending);
   void finish();  // the last checkpoint, with no obsolete ones before it
-  // The errno that ended the logging, or 0; ECANCELED once the job is over. What was written stays readable.
+  void say_last_words() const;
+
+  // The errno of the latest checkpoint, or 0. The next one tries again, unless this is ECANCELED: the job
+  // is over. What was written stays readable.
   int error() const { return error_; }
-  static void (*on_error)();  // called on the checkpoint thread
+  bool wants_checkpoints() const;
+  bool job_is_over() const;
+  bool is_locked();  // something holds a lock that a checkpoint needs
 
-  // Has every log brought up to date, and waits for it. Safe in a signal handler and in a vfork child.
-  // False if that cannot be done now, as when the interrupted code holds a lock that a checkpoint needs.
-  static bool write_ending(Ending ending);
-
-  static void checkpoint_soon();
-
-  // CPython warns when a process with a second thread forks, so ours ends first and starts again after.
-  static void pause_for_fork();
-  static void resume_after_fork();
-  static void forget_all_after_fork();
-
-  bool is_locked();
-  bool is_closed() const;
+  static void (*on_job_over)();  // called on the log thread
 
  private:
-  void unregister();
-  void write();
-  void rewrite();
-  void append();
+  Text path_in(size_t folder) const { return options_.folders[folder] + "/" + options_.name; }
+  void write(bool compact);
+  int append();
+  int rewrite_in(size_t folder);
   void mark_open(bool open);
 
   Recording& recording_;
-  const Text path_, open_mark_, closed_mark_;
+  const Options options_;
+  size_t folder_ = 0;
   LogCursor cursor_;
   size_t size_ = 0, obsolete_ = 0, last_totals_ = 0;
+  bool is_marked_open_ = false;
   Shared<int> error_;
 };
 

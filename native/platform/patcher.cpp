@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "platform/loaded_object.h"
+#include "platform/trampoline.h"
 #include "profile/threads.h"
 #include "support/own_heap.h"
 
@@ -23,18 +24,7 @@ __attribute__((used)) void* proflens_before_dlopen() {
 }
 }
 
-// clang-format off
-asm(".pushsection .text\n.p2align 4\n.globl proflens_dlopen\n.hidden proflens_dlopen\n"
-    ".type proflens_dlopen, %function\nproflens_dlopen:\n"
-#ifdef __x86_64__
-    "endbr64\n push %rdi\n push %rsi\n push %rsi\n call proflens_before_dlopen\n"
-    "pop %rsi\n pop %rsi\n pop %rdi\n jmp *%rax\n"
-#else
-    "hint 34\n stp x0, x1, [sp, -32]!\n str x30, [sp, 16]\n bl proflens_before_dlopen\n mov x16, x0\n"
-    "ldr x30, [sp, 16]\n ldp x0, x1, [sp], 32\n br x16\n"
-#endif
-    ".size proflens_dlopen, . - proflens_dlopen\n.popsection");
-// clang-format on
+PROFLENS_TRAMPOLINE(proflens_dlopen, proflens_before_dlopen);
 
 namespace proflens {
 namespace {

@@ -160,25 +160,6 @@ def test_bad_input_gets_one_line_before_the_program_starts(sandbox, words, messa
     assert message in result.stderr
 
 
-def test_a_log_that_cannot_grow_stops_the_recording_but_not_the_program(sandbox):
-    sandbox.write(
-        "tool.py",
-        """
-        import resource, time
-        from proflens.recorder import active
-        assert active.running
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))
-        while active.running:
-            time.sleep(0.01)
-        print("finished")
-        """,
-    )
-    result = sandbox.proflens("run", "tool.py")
-    assert result.stdout == "finished\n"
-    assert "file too large" in result.stderr.lower()
-    assert not sandbox.report("tool.proflens")["complete"]
-
-
 def test_gpu_memory_without_a_gpu_is_one_notice_and_no_figure(sandbox):
     report = sandbox.run("value = 1", "--measure", "gpu_memory")
     assert report["notices"] == ["GPU memory was not measured: the program did not import torch."]

@@ -137,14 +137,17 @@ def test_a_program_that_fails_keeps_its_status_and_gets_its_report(library, endi
 @pytest.mark.parametrize(
     ("environment", "message"),
     [
-        ({"PROFLENS": "tiem"}, "unknown measure 'tiem' in PROFLENS; choose from time, lines"),
+        ({"PROFLENS": "tiem"}, "unknown measure 'tiem' in PROFLENS; choose from"),
         ({"LIB_PROFILE": "1"}, "unknown measure '1' in LIB_PROFILE"),
         ({"PROFLENS": "time", "PROFLENS_SAVE_FILE": "no/such.json"}, "its folder does not exist"),
+        ({"PROFLENS": "time", "PROFLENS_MAX_NODES": "many"}, "PROFLENS_MAX_NODES must be a whole number"),
     ],
 )
-def test_a_bad_variable_is_an_error_before_the_program_runs(library, environment, message):
-    result = library.python("job.py", env=environment, status=1)
-    assert message in result.stderr and result.stdout == ""
+def test_a_bad_variable_gets_one_line_and_the_program_runs(library, environment, message):
+    result = library.python("job.py", env=environment)
+    (said,) = [text for text in result.stderr.splitlines() if text.startswith("proflens: ")]
+    assert message in said and result.stdout == library.python("job.py").stdout
+    assert ("Profile of" in result.stderr) == ("PROFLENS_SAVE_FILE" in environment)
 
 
 def test_misuse_is_a_clear_error():

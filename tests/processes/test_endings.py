@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,10 +26,11 @@ PROGRAM = """
     fill()
     print("not reached")
 """
+EXCEPTIONS = {"1 / 0": "ZeroDivisionError"}
 # The statement, the status, the ending, whether the profile is complete, and what the report says.
 ENDINGS = [
     ("sys.exit(3)", 3, "exit", True, None),
-    ("1 / 0", 1, "exit", True, None),
+    ("1 / 0", 1, "exit", True, "ended with an uncaught ZeroDivisionError"),
     ("os._exit(4)", 4, "exit", False, "exited with status 4"),
     ("ctypes.CDLL(None).exit(5)", 5, "exit", True, "exited with status 5"),
     ("os.execvp('false', ['false'])", 1, "exec", True, None),
@@ -56,6 +58,7 @@ def test_nothing_is_lost_and_the_status_is_a_plain_runs(sandbox, statement, stat
     report = sandbox.report("program.proflens")
     (process,) = report["processes"]
     assert (result.stdout, process["ending"], report["complete"]) == ("", ending, complete)
+    assert process["exception"] == ("KeyboardInterrupt" if ending == "SIGINT" else EXCEPTIONS.get(statement))
     assert process["exit_status"] == (status if ending == "exit" else None)
     assert (line(report, "held.append")["hits"], line(report, "# END")["hits"]) == (3, 1)
     assert report["memory"]["cpu"]["blocks"][0]["line"] == line(report, "held.append")["line"]
@@ -64,6 +67,47 @@ def test_nothing_is_lost_and_the_status_is_a_plain_runs(sandbox, statement, stat
     if words:
         assert process["last_line"] == line(report, "# END")["line"]
         assert words in " ".join(result.stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("source", "exception"),
+    [
+        ("import json\njson.loads('s3' + 'cret')", "json.decoder.JSONDecodeError"),
+        ("class Mine(Exception): pass\nraise Mine('s3' + 'cret')", "Mine"),
+        ("not Python", "NameError"),
+        ("not Python at all", "SyntaxError"),
+        ("import code\ncode.InteractiveInterpreter().runsource('1 / 0')\nraise SystemExit(1)", None),
+    ],
+)
+def test_an_uncaught_exception_leaves_its_type_but_not_its_message(sandbox, source, exception):
+    assert sandbox.run(source, status=1)["processes"][0]["exception"] == exception
+    assert "s3cret" not in str(proflens.load(sandbox.folder / "program.proflens")._tables)
+
+
+def test_a_switch_reports_an_uncaught_exception(sandbox):
+    sandbox.write("program.py", "import proflens\nproflens.profile(lambda: {}[0])()")
+    said = sandbox.python("program.py", env={"PROFLENS": "time"}, status=1).stderr
+    assert "ended with an uncaught KeyError" in said
+
+
+@pytest.mark.parametrize("by_itself", [True, False])
+def test_a_server_that_handles_sigterm_and_raises_it_again_has_shut_down(sandbox, by_itself):
+    source = f"""
+        import os, signal, time
+        asked = []
+        signal.signal(signal.SIGTERM, lambda *_: asked.append(True))
+        print(os.getpid(), flush=True)
+        while not asked:
+            time.sleep(0.01)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM) if {by_itself} else os.system("kill $PPID")
+    """
+    with profiled(sandbox, source) as run:
+        os.kill(int(run.stdout.readline()), signal.SIGTERM)
+        said = run.communicate(timeout=60)[1]
+    report = sandbox.report("program.proflens")
+    assert (run.returncode, endings(report, "main"), report["complete"]) == (-15, ["SIGTERM"], by_itself)
+    assert ("shut down on SIGTERM" in said, "killed by SIGTERM" in said) == (by_itself, not by_itself)
 
 
 def test_the_program_sees_and_keeps_its_own_handlers(sandbox):
@@ -102,6 +146,15 @@ def test_a_signal_arrives_once_whether_sent_to_the_supervisor_or_its_group(sandb
         assert (run.stdout.read(), run.wait(60)) == ("", 0)
 
 
+def test_only_the_supervisor_goes_by_its_name(sandbox):
+    """Else `pkill -f proflens` would pass for a signal to the group, and not be forwarded."""
+    with profiled(sandbox, "print(flush=True)\ninput()") as run:
+        run.stdout.readline()
+        children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+        commands = [Path(f"/proc/{pid}/cmdline").read_text().strip("\0").split("\0") for pid in children]
+    assert sorted(commands) == sorted([["witness"], [sys.executable, "program.py"]])
+
+
 def test_a_running_job_can_be_read_and_sigkill_leaves_its_last_checkpoint(sandbox):
     sandbox.run("earlier = 1")
     source = """
@@ -128,6 +181,33 @@ def test_a_running_job_can_be_read_and_sigkill_leaves_its_last_checkpoint(sandbo
     assert report["findings"][0]["kind"] == "killed"
     figures = line(report, "time.sleep")["memory"]["cpu"]
     assert [figures[name] // MIB for name in ("allocated", "net", "rise", "peak")] == [30] * 4
+
+
+@pytest.mark.parametrize("switch", ["record", "variable"])
+@pytest.mark.parametrize(
+    ("statement", "status", "ending"),
+    [("os.kill(os.getpid(), 15)", -15, "SIGTERM"), ("os.execvp('true', ['true'])", 0, "exec")],
+)
+def test_a_recording_that_has_no_time_to_report_says_where_its_log_is(
+    sandbox, switch, statement, status, ending
+):
+    source = f"""
+        import os, sys, proflens
+        @proflens.profile
+        def work():
+            for _ in range(3):
+                counted = 1
+            {statement}
+        if sys.argv[1] == "record":
+            proflens.record("time").start()
+        work()
+    """
+    sandbox.write("program.py", source)
+    env = {"TMPDIR": str(sandbox.folder), "PROFLENS": "time" * (switch == "variable")}
+    (said,) = sandbox.python("program.py", switch, env=env, status=status).stderr.splitlines()
+    sandbox.python("-c", "import proflens; proflens.record().start().stop()", env=env)  # sweeps the folder
+    report = sandbox.report(said.split("`")[1].removeprefix("proflens report "))
+    assert (endings(report, "main"), line(report, "counted")["hits"]) == ([ending], 3)
 
 
 def test_os_exit_still_gives_the_report_of_a_switch(sandbox):
@@ -221,26 +301,6 @@ def test_a_record_block_takes_nothing_from_the_run_around_it(sandbox):
     assert (endings(report, "main"), report["processes"][0]["last_line"]) == (["SIGTERM"], 11)
     assert endings(report, "worker") == ["SIGKILL"] * 2
     assert endings(sandbox.report("block.proflens"), "worker") == ["SIGKILL"]
-
-
-def test_a_log_that_cannot_be_written_stops_the_recording_but_not_the_program(sandbox):
-    sandbox.write(
-        "program.py",
-        """
-        import resource, time
-        from proflens.recorder import _native
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-        while _native.status()["sessions"]:
-            time.sleep(0.01)
-        print("finished")
-        """,
-    )
-    result = sandbox.proflens("run", "-q", "program.py")
-    assert result.stdout == "finished\n"
-    assert result.stderr.startswith("proflens: the recording stopped: file too large")
-    assert result.stderr.count("\n") == 1
-    report = sandbox.report("program.proflens")
-    assert (endings(report, "main"), report["complete"]) == (["unlogged"], False)
 
 
 def test_a_memory_error_is_reported_with_what_was_alive_then(sandbox):

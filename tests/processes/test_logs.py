@@ -2,6 +2,8 @@
 
 import os
 import random
+import shlex
+import shutil
 import signal
 import struct
 import time
@@ -128,6 +130,61 @@ def test_logs_are_kept_when_the_profile_cannot_be_saved(sandbox):
     sandbox.write("program.py", "import os\nos.mkdir('program.proflens')")
     assert "which are kept" in sandbox.proflens("run", "-q", "program.py").stderr
     assert line(sandbox.report("program.proflens.parts"), "mkdir")["hits"] == 1
+
+
+def sabotaged(sandbox, module, function, action, status):
+    """What `proflens run` says when it does that in place of one of its own functions."""
+    sandbox.write("program.py", "counted = 1\nraise SystemExit(7)")
+    supervisor = f"""
+        import signal, sys, proflens.cli, proflens.{module}
+        proflens.{module}.{function} = lambda *_, **__: {action}
+        sys.exit(proflens.cli.main(["run", "--measure=lines", "program.py"]))
+    """
+    (temporary := sandbox.folder / "temporary").mkdir()
+    result = sandbox.python(
+        sandbox.write("supervisor.py", supervisor), status=status, env={"TMPDIR": temporary}
+    )
+    assert not list(temporary.iterdir()) and not list(sandbox.folder.glob(".proflens-*"))
+    (said,) = result.stderr.splitlines()
+    return said
+
+
+@pytest.mark.parametrize(
+    ("action", "status"), [("signal.raise_signal(2)", -2), ("signal.raise_signal(15)", -15), ("1 / 0", 7)]
+)
+def test_a_save_that_is_interrupted_or_fails_names_the_command_that_finishes_it(sandbox, action, status):
+    said = sabotaged(sandbox, "storage.profile_file", "_build", action, status)
+    sandbox.python("-m", *shlex.split(said.split("`")[1]))
+    shutil.rmtree(sandbox.folder / "program.proflens.parts")
+    assert line(sandbox.report("program.proflens"), "counted")["hits"] == 1
+
+
+def test_a_report_that_fails_costs_neither_the_profile_nor_the_status(sandbox):
+    assert "ZeroDivisionError" in sabotaged(sandbox, "reporters", "write_report", "1 / 0", 7)
+    assert line(sandbox.report("program.proflens"), "counted")["hits"] == 1
+
+
+def test_a_child_of_an_earlier_block_adds_nothing_to_a_later_one(sandbox):
+    """Both blocks have the same path in the environment, and the child misses the end of the first."""
+    source = """
+        import os, signal, time, proflens
+        from proflens.jobs import child_shutdown
+        from proflens.recorder import active
+        child_shutdown._PATIENCE = 0
+        with proflens.record("time"):
+            first = os.environ["PROFLENS_MANIFEST"]
+            if not (child := os.fork()):
+                os.kill(os.getpid(), signal.SIGSTOP)
+                while active.running:
+                    time.sleep(0.01)
+                os._exit(0)
+            os.waitpid(child, os.WUNTRACED)
+        with proflens.record("time") as run:
+            os.kill(child, signal.SIGCONT), os.waitpid(child, 0)
+            print(os.environ["PROFLENS_MANIFEST"] == first)
+        print(len(run.profile.to_dict()["processes"]), [name for name in os.environ if "PROFLENS" in name])
+    """
+    assert sandbox.python(sandbox.write("program.py", source)).stdout == "True\n1 []\n"
 
 
 def test_two_jobs_with_one_output_lose_nothing(sandbox):

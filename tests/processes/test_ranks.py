@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import socket
 import sys
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from programs import WORKLOADS, line, needs_shared
 from running import endings, started
 
 import proflens
+from proflens.jobs import launchers
 
 RUN = ("-m", "proflens", "run", "-q", "-o", "out.proflens")
 GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -96,6 +98,97 @@ def test_two_nodes_that_each_run_torchrun_make_one_profile(sandbox, torchrun):
     assert line(report, "counted")["hits"] == 4
 
 
+def test_an_elastic_restart_on_two_nodes_gives_the_profile_of_the_last_attempt(sandbox, torchrun):
+    source = """
+        import os, pathlib, time
+        is_first = not os.path.exists("failed")
+        pathlib.Path(f"started-{is_first}-{os.environ['RANK']}").touch()
+        while len(list(pathlib.Path().glob(f"started-{is_first}-*"))) < 2:
+            time.sleep(0.01)
+        if is_first and os.environ["RANK"] == "1":
+            pathlib.Path("failed").touch(), os._exit(1)
+        time.sleep(600 * is_first)
+        print(os.environ["TORCHELASTIC_RESTART_COUNT"])
+    """
+    sandbox.write("program.py", source)
+    *_, host, _, port = torchrun()[:6]
+    rendezvous = ("--rdzv-backend", "c10d", "--rdzv-endpoint", f"{host}:{port}", "--local-addr", host)
+    command = (
+        "-m",
+        "torch.distributed.run",
+        "--nnodes",
+        2,
+        "--max-restarts",
+        1,
+        *rendezvous,
+        *RUN,
+        "program.py",
+    )
+    with started(sandbox, *command, env=GLOO) as first, started(sandbox, *command, env=GLOO) as second:
+        counts = sorted(node.communicate(timeout=200)[0] for node in (first, second))
+    assert counts == ["0\n", "1\n"]
+    assert endings(assert_merged(sandbox, [("main", 0), ("main", 1)]), "main") == ["exit", "exit"]
+
+
+def test_two_nodes_that_start_their_own_ranks_as_lightning_does_make_one_profile(sandbox, torchrun):
+    source = """
+        import os, subprocess, sys
+        if "LOCAL_RANK" not in os.environ:
+            os.environ.update(LOCAL_RANK="0", WORLD_SIZE="4")
+            subprocess.Popen([sys.executable, __file__], env=os.environ | {"LOCAL_RANK": "1"})
+        import torch.distributed
+        rank = 2 * int(os.environ["NODE_RANK"]) + int(os.environ["LOCAL_RANK"])
+        torch.distributed.init_process_group("gloo", rank=rank, world_size=4)
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
+    """
+    sandbox.write("program.py", source)
+    *_, host, _, port = torchrun()[:6]
+    env = GLOO | {"MASTER_ADDR": host, "MASTER_PORT": str(port)}
+    with ExitStack() as stack:
+        nodes = [
+            stack.enter_context(started(sandbox, *RUN, "program.py", env=env | {"NODE_RANK": node}))
+            for node in "01"
+        ]
+        assert [node.wait(200) for node in nodes] == [0, 0]
+    assert_merged(sandbox, [("main", rank) for rank in range(4)])
+
+
+def test_torchrun_in_a_pod_that_has_the_same_rank_still_starts_ranks(sandbox, torchrun):
+    sandbox.write("program.py", "counted = 1")
+    pod = GLOO | {"RANK": "0", "WORLD_SIZE": "2"}
+    sandbox.python(*RUN, "--", sys.executable, *torchrun(), "program.py", env=pod)
+    assert_merged(sandbox, [("main", 0), ("main", 1), ("launcher", None)])
+
+
+@pytest.mark.parametrize("program", [["program.py"], ["-m", "program"]])
+def test_the_option_that_deepspeed_puts_first_goes_to_the_program(sandbox, program):
+    sandbox.write("program.py", "import sys\nprint(*sys.argv[1:])")
+    result = sandbox.proflens("--local_rank=1", "run", "-q", *program, "--epochs", 2)
+    assert result.stdout == "--local_rank=1 --epochs 2\n"
+
+
+def test_successive_jobs_with_one_address_never_mix_even_where_their_ranks_would_fit(sandbox):
+    sandbox.write("program.py", "print(flush=True)\ninput()")
+
+    def rank(number, job):
+        env = {"RANK": str(number), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+        return started(sandbox, *RUN, "program.py", job, env=env)
+
+    def jobs():
+        found = sandbox.report("out.proflens")["processes"]
+        return [(process["rank"], (process["command"] or "missing").split()[-1]) for process in found]
+
+    with rank(0, "first") as killed:
+        killed.stdout.readline()
+    with rank(1, "second") as early:
+        early.stdout.readline()
+        assert jobs() == [(1, "second"), (0, "missing")]
+        with rank(0, "second") as late:
+            late.communicate("\n"), early.communicate("\n")
+    assert jobs() == [(0, "second"), (1, "second")]
+
+
 def test_ranks_that_the_program_spawns_itself_are_ranks(sandbox):
     report = sandbox.run(
         """
@@ -164,6 +257,16 @@ def test_a_rank_that_never_starts_is_missing_until_it_does_and_other_steps_stay_
     report = sandbox.report("out.proflens")
     assert (roles(report), report["complete"]) == ([("main", 0), ("main", 1)], True)
     assert not any("older" in process["command"] for process in report["processes"])
+
+
+def test_a_command_typed_into_the_shell_of_srun_is_no_rank_but_the_tasks_of_another_srun_are():
+    shell = slurm_task(0, step=0, tasks=4) | {
+        "SLURM_PTY_PORT": "4000",
+        "SLURM_TASK_PID": str(os.getpgrp() + 1),
+    }
+    assert launchers.rank_in(shell) is None
+    assert launchers.rank_in(shell | {"SLURM_TASK_PID": str(os.getpgrp())}) == ("SLURM_PROCID", 0, 4)
+    assert launchers.rank_in(shell | {"SLURM_PROCID": "1"}) == ("SLURM_PROCID", 1, 4)
 
 
 def test_a_program_that_sets_rank_for_itself_keeps_its_workers(sandbox):

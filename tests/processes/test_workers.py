@@ -2,11 +2,17 @@
 
 import json
 import os
+import shutil
 import signal
+import venv
+from pathlib import Path
 
 import pytest
 from programs import MIB, WORKLOADS, calls, line, needs_shared
 from running import FULL, endings, profiled
+
+import proflens
+from proflens.jobs import manifest
 
 POOL = """
     import json, multiprocessing, sys, proflens
@@ -63,6 +69,64 @@ def test_workers_that_are_terminated_at_work_lose_nothing(sandbox):
     assert endings(report, "worker") == ["SIGTERM"] * 20
 
 
+def test_workers_that_torch_ends_in_its_signal_handler_lose_nothing(sandbox):
+    source = """
+        import multiprocessing, torch
+        def churn(ready):
+            torch._C._set_worker_signal_handlers()  # as a DataLoader's worker does
+            for _ in range(1000):
+                counted = 1
+            ready.send(None)
+            while True:
+                block = bytearray(5000)
+        for _ in range(30):
+            ours, theirs = multiprocessing.Pipe()
+            worker = multiprocessing.get_context("fork").Process(target=churn, args=[theirs])
+            worker.start(), ours.recv(), worker.terminate(), worker.join()
+            assert worker.exitcode == 0  # so the handler saw that its parent had sent the signal
+    """
+    report = sandbox.run(source, "--measure", "exact")
+    assert line(report, "counted = 1", "worker")["hits"] == 30_000
+    assert endings(report, "worker") == ["exit"] * 30
+
+
+def test_a_child_with_its_own_python_path_is_recorded_where_proflens_is_installed(sandbox):
+    venv.create(sandbox.folder / "env", symlinks=True)
+    (packages,) = sandbox.folder.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(str(Path(proflens.__file__).parents[1]))
+    shutil.copy(Path(manifest.BOOTSTRAP_FOLDER, "proflens.pth"), packages)
+    sandbox.write("child.py", "import os, sys\nprint(os.environ['PYTHONPATH'], sys.path)")
+    source = """
+        import os, subprocess
+        os.system("PYTHONPATH=src env/bin/python child.py")
+        subprocess.run(["env/bin/python", "child.py"], env={**os.environ, "PYTHONPATH": "src"})
+    """
+    plain = sandbox.python(sandbox.write("program.py", source))
+    result = sandbox.proflens("run", "-q", "--measure", "lines", "program.py")
+    report = sandbox.report("program.proflens")
+    assert (result.stdout, result.stderr, report["notices"]) == (plain.stdout, "", [])
+    assert line(report, "sys.path", "worker")["hits"] == 2
+
+
+def test_a_python_that_cannot_find_the_job_is_named(sandbox):
+    source = """
+        import os, subprocess, sys
+        python = sys.executable
+        hidden = [
+            subprocess.Popen([python, "-c", "pass"], env={}).pid,
+            subprocess.Popen([python, "-W", "error", "-uI", "-c", "pass"]).pid,
+            os.posix_spawn(python, [python, "-S", "-c", "pass"], os.environ),
+        ]
+        subprocess.run([python, "-Wignore::ImportWarning", "-c", "pass", "-I"])
+        subprocess.run([python, "--version"], stdout=subprocess.DEVNULL), subprocess.run(["true"], env={})
+        print(*sorted(hidden), sep=", ", end="")
+    """
+    sandbox.write("program.py", source)
+    pids = sandbox.proflens("run", "-q", "program.py").stdout
+    (notice,) = sandbox.report("program.proflens")["notices"]
+    assert notice.startswith(f"A Python child (pid {pids}) was not recorded")
+
+
 def test_subprocesses_are_recorded_through_a_shell_and_others_leave_no_trace(sandbox):
     sandbox.write("child.py", "print('child')")
     report = sandbox.run("""
@@ -84,7 +148,7 @@ def test_subprocesses_are_recorded_through_a_shell_and_others_leave_no_trace(san
 
 def test_data_loader_workers_have_every_sample_even_beside_torchs_profiler(sandbox):
     report = sandbox.run("""
-        import pathlib, time, torch
+        import torch
         class Squares(torch.utils.data.Dataset):
             def __len__(self):
                 return 24
@@ -95,10 +159,6 @@ def test_data_loader_workers_have_every_sample_even_beside_torchs_profiler(sandb
         theirs.export_chrome_trace("trace.json")
         kept = torch.utils.data.DataLoader(Squares(), num_workers=2, persistent_workers=True)
         list(kept)
-        for worker in kept._iterator._workers:  # torch ends them in a signal handler, so they must be idle
-            threads = pathlib.Path(f"/proc/{worker.pid}/task")
-            while any(") S " not in stat.read_text() for stat in threads.glob("*/stat")):
-                time.sleep(0.01)
     """)
     assert line(report, "index**2", "worker")["hits"] == 48
     assert (len(endings(report, "worker")), report["complete"]) == (4, True)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import Self
 
     from proflens.api.profile import Profile
-    from proflens.jobs.job import JobFiles
+    from proflens.jobs.directory import JobFiles
 
 
 def record(

@@ -7,9 +7,10 @@ import os
 import sys
 
 from proflens.api.recording import profile_of
+from proflens.api.variables import warn_of_variable
 from proflens.base import measures
 from proflens.base.errors import ProflensError
-from proflens.jobs import job, launchers
+from proflens.jobs import directory, launchers, manifest
 from proflens.recorder import active, code_objects, exits, lifecycle
 from proflens.recorder.request import Request
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from types import CodeType
 
     from proflens.api.profile import Profile
-    from proflens.jobs.job import JobFiles
+    from proflens.jobs.directory import JobFiles
 
 
 class Switched:
@@ -27,7 +28,7 @@ class Switched:
         self._chosen = code_objects.CodeSet()
         self._everything = False  # rather than the functions of the switches whose own variable is set
         self._asked: frozenset[str] = frozenset()
-        self._save_files: dict[str, str] = {}
+        self._save_files: dict[str, str] = {}  # by the name given; empty where it cannot be written
         self._turned_off = False
 
     @property
@@ -40,7 +41,10 @@ class Switched:
         if not self._recorder and not self._turned_off:
             self._join_parent()
         if (everywhere or here) and not self._turned_off:
-            self.turn_on(everywhere | here, everything=bool(everywhere))
+            try:
+                self.turn_on(everywhere | here, everything=bool(everywhere))
+            except ProflensError as error:  # such as a bad PROFLENS_MAX_NODES
+                warn_of_variable(error, "@profile measures nothing more")
         if self._everything or here:
             self._choose(codes)
 
@@ -73,7 +77,7 @@ class Switched:
             raise ProflensError(
                 "nothing to disable: neither enable() nor a variable has switched profiling on"
             )
-        own: JobFiles = [(job.OWN_LOG, current.snapshot())] if current.logs else []
+        own: JobFiles = [(directory.OWN_LOG, current.snapshot())] if current.logs else []
         files = active.run_untracked(current.stop) + own
         self.__init__()  # type: ignore[misc]
         self._turned_off = True
@@ -90,7 +94,11 @@ class Switched:
                 path = os.path.abspath(os.path.expanduser(name))
                 if (rank := launchers.rank_in(os.environ)) and rank[1] and not path.startswith("/dev/"):
                     path = f".rank{rank[1]}".join(os.path.splitext(path))  # or it would replace rank 0's
-                check_writable(path)
+                try:
+                    check_writable(path)
+                except ProflensError as error:
+                    warn_of_variable(error, "the report goes to the terminal")
+                    path = ""
                 self._save_files[name] = path
         for path in self._save_files.values():
             if current and path.endswith(".proflens"):
@@ -98,15 +106,19 @@ class Switched:
 
     def report(self) -> None:
         current = self._recorder
-        if not current or current.logs:
-            return
+        if current and not current.logs:
+            with directory.NoFileSizeSignal():
+                self._report()
+
+    def _report(self) -> None:
         paths = set(self._save_files.values())
+        exits.note_uncaught_exception()
         tables = self.turn_off()._tables
 
         from proflens import reporters
 
-        to_terminal = not paths
-        for path in sorted(paths):
+        to_terminal = not paths or "" in paths
+        for path in sorted(paths - {""}):
             try:
                 reporters.save_report(tables, path)
             except ProflensError as error:
@@ -121,12 +133,12 @@ class Switched:
         active.choose(codes, self._chosen)
 
     def _tell_children(self, current: lifecycle.Recorder) -> None:
-        if current.job:
+        if current.job and not current.logs:
             current.job.request["every_switch"] = self._everything
-            current.job.publish(os.environ)
+            current.job.save()
 
     def _join_parent(self) -> None:
-        for inherited in job.inherited(os.environ):
+        for inherited in manifest.inherited(os.environ):
             if inherited.request["only_decorated"] and inherited.is_open:
                 if inherited.request.get("every_switch"):
                     self._everything = True

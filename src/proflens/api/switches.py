@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 
+from proflens.api.variables import measures_in
 from proflens.base.errors import ProflensError
 from proflens.base.measures import parse as parse_measures
-from proflens.jobs import job
+from proflens.jobs import manifest
 from proflens.recorder import code_objects, extension
 
 TYPE_CHECKING = False
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _VARIABLE = "PROFLENS"
-_OFF = ("", "0", "off")
 _variables = {_VARIABLE}  # of every switch that has decorated something
 
 
@@ -64,10 +64,10 @@ def _decorate(target: T, variable: str) -> T:
     codes = code_objects.code_of(target)
     if not codes and not callable(target) and not hasattr(target, "__get__"):
         raise ProflensError(f"@profile takes a function or a class, and no arguments; it got {target!r}")
-    everywhere, here = _measures_in(_VARIABLE), _measures_in(variable)
+    everywhere, here = measures_in(_VARIABLE), measures_in(variable)
     code_objects.decorated.update(codes)
     _variables.add(variable)
-    if everywhere or here or job.VARIABLE in os.environ or "proflens.recorder.lifecycle" in sys.modules:
+    if everywhere or here or manifest.VARIABLE in os.environ or "proflens.recorder.lifecycle" in sys.modules:
         if ((everywhere or here) and not extension.usable_by("@profile")) or extension.load_error():
             return target
         from proflens.api.switched import switched
@@ -75,8 +75,3 @@ def _decorate(target: T, variable: str) -> T:
         switched.decorate(codes, everywhere, here)
         switched.note_save_files(_variables)
     return target
-
-
-def _measures_in(variable: str) -> frozenset[str]:
-    value = os.environ.get(variable, "")
-    return frozenset() if value.strip().lower() in _OFF else parse_measures([value], variable)

@@ -68,7 +68,7 @@ class Metadata(TypedDict, total=False):
     lineage: Lineage
     group: tuple[int, int]  # its rank in torch.distributed, and how many there are
     ending: tuple[str, int]  # the kind, and its status or signal; native code sets it too
-    interrupted: Stack  # of an uncaught KeyboardInterrupt
+    uncaught: tuple[str, Stack]  # an exception's type, and its traceback
     exited_in: Stack  # at `os._exit`
 
     module_rows: list[ModuleRow]

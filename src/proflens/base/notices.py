@@ -299,6 +299,16 @@ INTERPRETER_NOT_RECORDED = _PROCESSES.add(
     "An interpreter ({executable}) was not recorded: {error}.",
     "Install proflens for that Python too. A subinterpreter cannot be recorded.",
 )
+PYTHON_HIDDEN = _PROCESSES.add(
+    "A Python child (pid {pids}) was not recorded: it was started with -I, -E or -S, or with an environment "
+    "of its own.",
+    "Drop that option, pass on the variables that start with `PROFLENS_`, and add to `PYTHONPATH` rather "
+    "than replace it.",
+)
+LOG_FOLDER_REMOVED = _PROCESSES.add(
+    "{folder} was removed during the run. Any process that had ended by then is missing.",
+    "Give `-o` a folder that the program does not empty.",
+)
 NO_TEMPORARY_FOLDER = _PROCESSES.add(
     "Child processes are not recorded: no temporary folder can be written. Set TMPDIR.",
     "Or use `proflens run`, whose logs lie beside its output.",
@@ -413,9 +423,17 @@ SIDES_DIFFER = _COMPARISONS.add(
 )
 
 _WARNINGS = Section("Warnings", "These go to stderr, after `proflens:`, while the program runs.")
-RECORDING_STOPPED = _WARNINGS.add(
-    "the recording stopped: {cause} in {folder}",
-    "Free some space there, or give another `-o`. The program runs on.",
+LOG_NOT_FINISHED = _WARNINGS.add(
+    "the end of the recording was lost: {cause} in {folder}",
+    "Free some space there or in `TMPDIR`, or raise `ulimit -f`. The profile goes up to the last checkpoint.",
+)
+RECORDING_CUT_SHORT = _WARNINGS.add(
+    "the process is ending during a recording; `proflens report {path}` reads its log",
+    "Add `-o FILE.proflens` to that command to keep the profile, and then remove the folder of logs.",
+)
+SWITCH_IGNORED = _WARNINGS.add(
+    "{error}; {consequence}",
+    "Correct that variable. The program runs on.",
 )
 NVTX_MISSING = _WARNINGS.add(
     "ranges do not reach NVTX ({error}); pip install nvtx",

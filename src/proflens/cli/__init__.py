@@ -44,6 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
+    # DeepSpeed and torch.distributed.launch put this before all arguments, and mean it for the program.
+    is_launched = argv[1:2] == ["run"] and argv[0].startswith(("--local_rank=", "--local-rank="))
+    from_launcher, argv = argv[:is_launched], argv[is_launched:]
     parser = _Parser(prog="proflens", description="Find where time and memory go in a Python program.")
     parser.add_argument("--version", action="version", version=f"proflens {proflens.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -56,5 +59,5 @@ def _parse(argv: list[str]) -> argparse.Namespace:
                 extension.require()
             command = importlib.import_module(f"proflens.cli.{name}")
             command.add_arguments(subparser)
-            subparser.set_defaults(run=command.run)
+            subparser.set_defaults(run=command.run, from_launcher=from_launcher)
     return parser.parse_args(argv)

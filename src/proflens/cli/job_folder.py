@@ -12,125 +12,160 @@ from pathlib import Path
 from proflens.base import notices
 from proflens.base.errors import ProflensError, cause_of
 from proflens.cli.supervisor import Outcome
-from proflens.jobs import launchers, scratch
+from proflens.jobs import directory, launchers, processes, scratch
 from proflens.jobs.child_shutdown import close_job
-from proflens.jobs.job import ENDED_SUFFIX, PARTS_SUFFIX, Job
+from proflens.jobs.directory import ENDED_SUFFIX, PARTS_SUFFIX, version_of
+from proflens.jobs.manifest import Job
 from proflens.recorder.request import Request
-from proflens.storage.job_parts import changed_at, jobs_in, part_at
+from proflens.storage.job_parts import JobParts, Part, jobs_in
 
 _DONE_SUFFIX = ".done"  # beside the folder, so that one listing shows how many are done
 _SAVED_AS = "saved-as"
+_TURN = "saving.turn"
 _GRACE = 3.0  # seconds from its own start that a quick rank waits for the others to start
 
 
 class JobFolder:
     def __init__(self, output: str, request: Request) -> None:
-        self._output = output
-        self._is_shared = not os.path.exists(output) or os.path.isfile(output)  # unlike /dev/null
-        self.job = Job(self._make(), request.portable(), has_main=False)
-        self._parts = os.path.dirname(self.job.folder)
-        self._made_at, self._made_on_own_clock = changed_at(self.job.folder), time.monotonic()
+        self._output, self._parts = output, os.path.abspath(output + PARTS_SUFFIX)
+        self.is_shared = not os.path.exists(output) or os.path.isfile(output)  # unlike /dev/null
+        self._started = time.monotonic()
+        self._output_at_start = version_of(output)
+        self._turn_at_start = version_of(os.path.join(self._parts, _TURN))
         self._earlier_oom_kills = _oom_kills()
-        self._folders = [self.job.folder]
+        self._neighbours, self._met = self._list_neighbours(), set[str]()  # before others can see this one
+        self._merged = [self._make_shared()] if self.is_shared else []
+        self._temporary = list(filter(None, [scratch.make_job_folder()]))
         self.is_whole = True  # no rank or node is still to come
-        if self._is_shared and (seat := launchers.seat_of_rank(os.environ)):
-            self.job.take_seat(seat)
+        self.job = Job(self._merged + self._temporary, request.portable(), processes.own_lineage().name)
+        if not self.job.folders or not self.job.save():
+            self.remove()
+            raise ProflensError(f"cannot write the logs for {output}: is the disk full?")
+        if seat := launchers.seat_of_rank(os.environ):
+            is_by_rank = (launchers.rank_in(os.environ) or [""])[0] == "RANK"
+            self.job.take_seat(directory.RANK_SEAT if is_by_rank else directory.LAUNCHER_SEAT, seat)
 
-    def _make(self) -> str:
-        if not self._is_shared:
-            import tempfile
-
-            return tempfile.mkdtemp(prefix=scratch.prefix_in(tempfile.gettempdir()))
-        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(6).hex()}"
-        folder = os.path.abspath(os.path.join(self._output + PARTS_SUFFIX, name))
+    def _make_shared(self) -> str:
         try:
-            with suppress(FileNotFoundError):  # another job removes the parent when it finds it empty
-                os.makedirs(folder)
-            os.makedirs(folder, exist_ok=True)
+            return directory.make_folder_beside(self._output)
         except OSError as error:
-            cause = cause_of(error)
-            raise ProflensError(f"cannot write {self._output}{PARTS_SUFFIX}: {cause}") from None
-        return folder
+            raise ProflensError(f"cannot write {self._output}{PARTS_SUFFIX}: {cause_of(error)}") from None
+
+    def _list_neighbours(self) -> set[str]:
+        return {name for name in directory.names_in(self._parts) if "." not in name}
+
+    def meet_neighbours(self) -> None:
+        """Notes the folders that have appeared since the last look: their runs overlap with this one."""
+        before, self._neighbours = self._neighbours, self._list_neighbours()
+        newcomers = self._neighbours - before - {os.path.basename(self.job.folders[0])}
+        if self.is_shared and newcomers:
+            self._met |= newcomers
+            self._save_met()
+
+    def _save_met(self) -> None:
+        directory.write_file(self.job.folders[0], directory.MET, os.fsencode("\n".join(self._met)))
 
     def close(self, outcome: Outcome) -> None:
-        close_job(self.job.folder)
-        with suppress(OSError):
-            Path(self.job.file_of(outcome.pid, ENDED_SUFFIX)).write_text(str(outcome.status))
-            if _oom_kills() > self._earlier_oom_kills and any(
-                path.read_text() == str(-signal.SIGKILL)
-                for path in Path(self.job.folder).glob(f"*{ENDED_SUFFIX}")
-            ):
-                self.job.leave_notice(notices.OOM_KILLER(host=os.uname().nodename))
+        close_job(self.job)
+        self.meet_neighbours()
+        if self.is_shared and not os.path.isdir(self.job.folders[0]):
+            with suppress(OSError):  # not earlier, when it could get in the way of the program
+                directory.make_folder(self.job.folders[0])
+            self._save_met()
+            self.job.leave_notice(notices.LOG_FOLDER_REMOVED(folder=self._output + PARTS_SUFFIX))
+        self.job.leave_file(directory.name_for(outcome.pid, f".{outcome.status}{ENDED_SUFFIX}"))
+        names = directory.paths_by_name(self.job.folders)
+        was_killed = any(name.endswith(f".{-signal.SIGKILL}{ENDED_SUFFIX}") for name in names)
+        if was_killed and _oom_kills() > self._earlier_oom_kills:
+            self.job.leave_notice(notices.OOM_KILLER(host=os.uname().nodename))
+        if self.is_shared and self._temporary:
+            self._move_to_shared(self._temporary[0], self.job.folders[0])
+
+    def _move_to_shared(self, temporary: str, shared: str) -> None:
+        """Where other hosts and `report` look. If there is no room, only this process will read them."""
+        for name in sorted(directory.names_in(temporary)):
+            if name.endswith((*directory.READ_SUFFIXES, directory.SEAT_SUFFIX)):
+                if not directory.write_file(shared, name, directory.read_file(temporary, name)):
+                    return
+                directory.remove_file(os.path.join(shared, f"{name}.open"))
+        self._remove_temporary()
 
     def claim_merge(self) -> list[str]:
         """The folders of the whole job for the last to finish, and none for the others."""
-        seat = part_at(self.job.folder).seat
-        if not self._is_shared or not seat or seat.count == 1:
-            return self._folders
-        while self._count()[0] < seat.count and time.monotonic() - self._made_on_own_clock < _GRACE:
+        own = JobParts.of(Part(self.job.folders[0]))
+        if not self.is_shared or not own.seat or own.is_whole:
+            return self._merged + self._temporary
+        while time.monotonic() - self._started < _GRACE and not self._own_job().is_whole:
             time.sleep(0.05)
-        Path(self.job.folder + _DONE_SUFFIX).touch()
-        started, done = self._count()
-        if done < min(started, seat.count):
+            self.meet_neighbours()
+        Path(self.job.folders[0] + _DONE_SUFFIX).touch()
+        done = sum(name.endswith(_DONE_SUFFIX) for name in directory.names_in(self._parts))
+        # One listing spares most ranks of a large job the reading of every folder.
+        if own.parts[0].is_one_seat and done < min(len(self._list_neighbours()), own.seat.count):
             return []
-        jobs = ([part.folder for part in parts] for parts in jobs_in(self._parts))
-        folders = next((folders for folders in jobs if self.job.folder in folders), [])
-        if not folders or not all(os.path.exists(folder + _DONE_SUFFIX) for folder in folders):
+        job = self._own_job()
+        if not all(os.path.exists(folder + _DONE_SUFFIX) for folder in job.folders):
             return []
         try:
-            os.mkdir(os.path.join(folders[0], f"merging-{len(folders)}"))
+            os.mkdir(os.path.join(job.folders[0], f"merging-{len(job.folders)}"))
         except (FileExistsError, FileNotFoundError):
             return []
-        self._folders, self.is_whole = folders, len(folders) == seat.count
-        return folders
+        self._merged, self.is_whole = job.folders, job.is_whole
+        return self._merged + self._temporary
 
-    def _count(self) -> tuple[int, int]:
-        names = os.listdir(self._parts)
-        return sum("." not in name for name in names), sum(name.endswith(_DONE_SUFFIX) for name in names)
+    def _own_job(self) -> JobParts:
+        own = Part(self.job.folders[0])
+        return next((job for job in jobs_in(self._parts) if own in job.parts), None) or JobParts.of(own)
 
     @contextmanager
     def place_for_profile(self) -> Iterator[str]:
         """The output, unless another job has saved its profile there since this one began."""
-        saved_as = Path(self._folders[0], _SAVED_AS)
-        if not self._is_shared or saved_as.exists():  # by ranks of this job that ended before others began
-            yield os.fsdecode(saved_as.read_bytes()) if self._is_shared else self._output
+        # Ranks of this job that ended before others began have chosen already.
+        chosen = max((directory.read_file(folder, _SAVED_AS) for folder in self._merged), default=b"")
+        if not self.is_shared or chosen:
+            yield os.fsdecode(chosen) or self._output
             return
-        with self._turn_to_save() as now:
+        with self._turn_to_save():
             path = self._output
-            if os.path.isfile(path) and self._made_at < changed_at(path) <= now:
+            if os.path.isfile(path) and version_of(path) != self._output_at_start:
                 stem, extension = os.path.splitext(path)
                 names = (f"{stem}-{number}{extension}" for number in itertools.count(2))
                 path = next(name for name in names if not os.path.lexists(name))
             yield path
         if not self.is_whole:
-            saved_as.write_bytes(os.fsencode(path))
+            directory.write_file(self._merged[0], _SAVED_AS, os.fsencode(path))
 
     @contextmanager
-    def _turn_to_save(self) -> Iterator[float]:
-        """Yields the time on the file system's clock. A turn from before this job began is a killed job's."""
-        turn, deadline = Path(self._parts, "saving.turn"), time.monotonic() + 60
+    def _turn_to_save(self) -> Iterator[None]:
+        """A turn from before this job began is a killed job's."""
+        turn, deadline = Path(self._parts, _TURN), time.monotonic() + 60
         while True:
             try:
                 turn.touch(exist_ok=False)
                 break
             except FileExistsError:
-                if 0 < changed_at(str(turn)) < self._made_at or time.monotonic() > deadline:
+                is_stale = self._turn_at_start and version_of(str(turn)) == self._turn_at_start
+                if is_stale or time.monotonic() > deadline:
                     turn.touch()
                     break
                 time.sleep(0.05)
         try:
-            yield changed_at(str(turn))
+            yield
         finally:
             turn.unlink(missing_ok=True)
 
     def remove(self) -> None:
-        for folder in self._folders:
+        self._remove_temporary()
+        for folder in self._merged:
             shutil.rmtree(folder, ignore_errors=True)
-            with suppress(OSError):
-                os.unlink(folder + _DONE_SUFFIX)
-        if self._is_shared:
+            directory.remove_file(folder + _DONE_SUFFIX)
+        if self.is_shared:
             with suppress(OSError):  # another job may be using it
                 os.rmdir(self._parts)
+
+    def _remove_temporary(self) -> None:
+        while self._temporary:
+            scratch.remove(os.path.dirname(self._temporary.pop()))
 
 
 def _oom_kills() -> int:

@@ -2,15 +2,25 @@
 
 import argparse
 import os
+import shlex
 import shutil
+import signal
 import sys
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from proflens.api.options import add_recording_options, request_from
 from proflens.base.errors import ProflensError
 from proflens.base.files import check_writable
 from proflens.cli import supervisor
 from proflens.cli.job_folder import JobFolder
+from proflens.jobs import manifest
+from proflens.jobs.directory import PARTS_SUFFIX
+
+if TYPE_CHECKING:
+    from proflens.model.tables import Tables
+
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,20 +45,64 @@ def run(arguments: argparse.Namespace) -> int:
             raise ProflensError(f"--html {arguments.html} would replace the profile; name another file")
     logs = JobFolder(output, request)
     environment = dict(os.environ)
-    logs.job.publish(environment)
+    manifest.publish(logs.job.manifests, environment)
     try:
-        outcome = supervisor.supervise(command, environment)
+        outcome = supervisor.supervise(command, environment, logs.meet_neighbours)
     except ProflensError:
         logs.remove()
         raise
+    return supervisor.end_like(_finish(logs, outcome, output, command, arguments))
+
+
+class _Interrupted(BaseException):
+    """By the signal whose number it holds."""
+
+
+def _interrupt(number: int, frame: object) -> None:
+    for other in _INTERRUPTS:  # a second one must not cut the cleaning up short
+        signal.signal(other, signal.SIG_IGN)
+    raise _Interrupted(number)
+
+
+def _finish(
+    logs: JobFolder,
+    outcome: supervisor.Outcome,
+    output: str,
+    command: list[str],
+    arguments: argparse.Namespace,
+) -> int:
+    """Whatever fails here, the status stays the program's. Only a signal changes it."""
+    status, before = outcome.status, {number: signal.getsignal(number) for number in _INTERRUPTS}
     try:
+        for number in _INTERRUPTS:
+            if before[number] != signal.SIG_IGN:
+                signal.signal(number, _interrupt)
         logs.close(outcome)
         if folders := logs.claim_merge():
             _save_and_report(logs, folders, output, command, arguments)
-    except (ProflensError, OSError) as error:  # the status stays the program's
-        with suppress(OSError):
-            print(f"proflens: {error}", file=sys.stderr)
-    return supervisor.end_like(outcome.status)
+    except _Interrupted as interruption:
+        status = -interruption.args[0]
+        _say(f"interrupted{_way_to_finish(logs, output)}")
+    except Exception as error:
+        cause = str(error) if isinstance(error, ProflensError | OSError) else f"internal error: {error!r}"
+        _say(f"{cause}{_way_to_finish(logs, output)}")
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    return status
+
+
+def _way_to_finish(logs: JobFolder, output: str) -> str:
+    if not logs.is_shared or not os.path.isdir(logs.job.folders[0]):
+        return ""
+    profile = output if output.endswith(".proflens") else f"{output}.proflens"
+    words = shlex.join(["proflens", "report", output + PARTS_SUFFIX, "-o", profile])
+    return f"; `{words}` saves the profile from the logs, which are kept"
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):
+        print("proflens:", " ".join(message.splitlines()), file=sys.stderr)
 
 
 def _check_output(path: str, command: list[str]) -> None:
@@ -59,19 +113,22 @@ def _check_output(path: str, command: list[str]) -> None:
 
 def _command(arguments: argparse.Namespace) -> tuple[list[str], str]:
     """What to run, and what to name the profile after."""
-    words = arguments.program
+    words, from_launcher = arguments.program, arguments.from_launcher
     if arguments.module:
-        return [sys.executable, "-m", *arguments.module, *words], arguments.module[0]
+        module, *rest = arguments.module
+        return [sys.executable, "-m", module, *from_launcher, *rest, *words], module
     is_command = words[:1] == ["--"]
     words = words[is_command:]
     if not words:
         raise ProflensError("nothing to run: name a script, `-m module` or `-- command`")
     if is_command and not (words[0].endswith(".py") and not os.access(words[0], os.X_OK)):
-        return words, _stem(next((word for word in words if word.endswith(".py")), words[0]))
+        return [*words, *from_launcher], _stem(
+            next((word for word in words if word.endswith(".py")), words[0])
+        )
     if not os.path.exists(words[0]):
         hint = f"; for a command, write `proflens run -- {words[0]} ...`" if shutil.which(words[0]) else ""
         raise ProflensError(f"cannot run {words[0]}: no such file{hint}")
-    return [sys.executable, *words], _stem(words[0])
+    return [sys.executable, words[0], *from_launcher, *words[1:]], _stem(words[0])
 
 
 def _stem(path: str) -> str:
@@ -92,18 +149,15 @@ def _save_and_report(
             "cleared environment and a full disk each keep proflens out."
         )
         raise ProflensError(f"no profile: {cause}")
-    if not arguments.quiet:
-        with suppress(OSError):
-            reporters.write_report(tables, sys.stderr)
     try:
         with logs.place_for_profile() as path:
             reporters.save_profile(tables, path)
-    except (ProflensError, OSError) as error:
-        raise ProflensError(
-            f"{error}; `proflens report {output}.parts` reads the logs, which are kept"
-        ) from None
+    except (ProflensError, OSError):
+        _report(tables, arguments)
+        raise
     if logs.is_whole:
         logs.remove()
+    _report(tables, arguments)  # only now, so that no fault of a view costs the profile
     if path != output:
         print(f"proflens: another job saved {output} meanwhile, so this one is in {path}", file=sys.stderr)
     if not arguments.quiet:
@@ -112,3 +166,11 @@ def _save_and_report(
         reporters.save_report(tables, arguments.html, format="html")
         if not arguments.quiet:
             print(f"Saved {arguments.html}, which opens in a browser.", file=sys.stderr)
+
+
+def _report(tables: "Tables", arguments: argparse.Namespace) -> None:
+    from proflens import reporters
+
+    if not arguments.quiet:
+        with suppress(OSError):
+            reporters.write_report(tables, sys.stderr)

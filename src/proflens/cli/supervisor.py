@@ -4,10 +4,13 @@ import ctypes
 import os
 import resource
 import signal
+import socket
 import subprocess
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from proflens.base.errors import ProflensError, cause_of
@@ -18,6 +21,10 @@ _FORWARDED = {
 }
 _SENT_BY_KERNEL = 0x80  # SI_KERNEL: as a terminal does, to its whole foreground group
 _SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
+_SET_NAME = 15  # PR_SET_NAME
+_WITNESS_NAME = b"witness"
+_PEEK = b"\0"  # any other question is the number of a signal to take
+_LONGEST_SLEEP = 10.0  # seconds
 _GROUP_SKEW = 0.03  # seconds, for the members of a group to get the same signal
 
 
@@ -27,55 +34,74 @@ class Outcome(NamedTuple):
 
 
 class _Witness:
-    """An idle process with the forwarded signals blocked, so that /proc shows which were sent to it.
+    """An idle child that keeps the forwarded signals blocked, and says which were sent to it.
 
-    Nothing in a signal says whether it went to one process or to its group. If the witness has it too, it
-    went to the group, and the command has had its own copy.
+    Nothing in a signal says whether it went to one process, or to all of a group or a container. If the
+    witness has it too, the command has had its own copy.
     """
 
-    def __init__(self) -> None:
-        self._process = self._start()
+    def __init__(self, libc: ctypes.CDLL) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._pid = os.fork()
+            if not self._pid:
+                try:
+                    _rename_process(libc)
+                    self._serve(theirs)
+                finally:
+                    os._exit(0)
 
     @staticmethod
-    def _start() -> subprocess.Popen[bytes] | None:
-        try:  # it inherits the mask, and ends when its input does
-            nowhere = subprocess.DEVNULL
-            return subprocess.Popen(
-                ["/bin/cat"], stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, env={}
-            )
-        except OSError:
-            return None
+    def _serve(asker: socket.socket) -> None:
+        os.closerange(0, asker.fileno())
+        os.closerange(asker.fileno() + 1, 2**31 - 1)
+        while question := asker.recv(1):  # it ends with the supervisor
+            if question == _PEEK:
+                asker.send(bytes([0, *signal.sigpending()]))
+            else:
+                asker.send(bytes([0, *question] if signal.sigtimedwait(question, 0) else [0]))
+
+    def _ask(self, question: bytes) -> bytes:
+        try:
+            self._socket.send(question)
+            return self._socket.recv(64)[1:]
+        except OSError:  # it was killed
+            return b""
 
     def signals(self) -> set[int]:
-        if not self._process:
-            return set()
-        pending = 0
-        with suppress(OSError, StopIteration), open(f"/proc/{self._process.pid}/status", "rb") as status:
-            pending = int(next(line for line in status if line.startswith(b"ShdPnd:")).split()[1], 16)
-        return {number for number in _FORWARDED if pending >> (number - 1) & 1}
+        return set(self._ask(_PEEK)) & _FORWARDED
 
-    def take_signals(self) -> set[int]:
-        if not self._process:
-            return set()
+    def take(self, number: int) -> bool:
         time.sleep(_GROUP_SKEW)
-        successor, seen = self._start(), self.signals()
-        self.close()
-        self._process = successor
-        return seen
+        return bool(self._ask(bytes([number])))
 
     def close(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.communicate()
+        self._socket.close()
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
 
 
-def supervise(command: Sequence[str], environment: Mapping[str, str]) -> Outcome:
-    """The command inherits every open descriptor, and gets each signal once."""
+def _rename_process(libc: ctypes.CDLL) -> None:
+    """Or `pkill -f proflens` would reach the witness too, and pass for a signal to the group."""
+    libc.prctl(_SET_NAME, _WITNESS_NAME)
+    size = len(Path("/proc/self/cmdline").read_bytes()) - 1
+    words = ctypes.c_void_p.in_dll(libc, "program_invocation_name")  # where the command line lies
+    ctypes.memmove(words, _WITNESS_NAME.ljust(size, b"\0"), size)
+
+
+def supervise(
+    command: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], None]
+) -> Outcome:
+    """The command inherits every open descriptor, and gets each signal once.
+
+    A thread calls `meanwhile`, often at first and then less so.
+    """
     awaited = _FORWARDED | {signal.SIGCHLD}
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # where it is ignored, the status would be lost
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    prctl = ctypes.CDLL(None).prctl
-    witness = _Witness()  # first, or it could miss a signal that the command gets
+    libc = ctypes.CDLL(None)
+    prctl = libc.prctl
+    witness = _Witness(libc)  # first, or it could miss a signal that the command gets
 
     def prepare_child() -> None:
         prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))  # the one that cannot be forwarded
@@ -93,10 +119,17 @@ def supervise(command: Sequence[str], environment: Mapping[str, str]) -> Outcome
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         cause = "no such command" if isinstance(error, FileNotFoundError) else cause_of(error)
         raise ProflensError(f"cannot run {command[0]}: {cause}") from None
+    ended = threading.Event()
+    helper = threading.Thread(target=_repeat, args=(meanwhile, ended), daemon=True)
+    with suppress(RuntimeError):  # at the limit on threads
+        helper.start()  # it inherits the mask
     while (status := child.poll()) is None:
         received = signal.sigwaitinfo(awaited)
         if received.si_signo != signal.SIGCHLD:
             _forward(received, child.pid, witness)
+    ended.set()
+    if helper.is_alive():
+        helper.join()
     witness.close()
     while signal.sigtimedwait(awaited, 0):  # meant for the program; the profile is still to be saved
         pass
@@ -104,15 +137,20 @@ def supervise(command: Sequence[str], environment: Mapping[str, str]) -> Outcome
     return Outcome(child.pid, status)
 
 
-def _forward(first: signal.struct_siginfo, child: int, witness: _Witness) -> None:
-    to_group = witness.take_signals()
-    received = [first]
-    while more := signal.sigtimedwait(_FORWARDED, 0):  # the witness has answered for these too
-        received.append(more)
-    for found in received:
-        from_terminal = found.si_code == _SENT_BY_KERNEL and found.si_signo in (signal.SIGINT, signal.SIGQUIT)
-        if not ((from_terminal or found.si_signo in to_group) and os.getpgid(child) == os.getpgrp()):
-            os.kill(child, found.si_signo)
+def _repeat(action: Callable[[], None], ended: threading.Event) -> None:
+    sleep = 0.05
+    while not ended.wait(sleep):
+        action()
+        sleep = min(sleep * 1.125, _LONGEST_SLEEP)
+
+
+def _forward(received: signal.struct_siginfo, child: int, witness: _Witness) -> None:
+    number = received.si_signo
+    from_terminal = received.si_code == _SENT_BY_KERNEL and number in (signal.SIGINT, signal.SIGQUIT)
+    if (witness.take(number) or from_terminal) and os.getpgid(child) == os.getpgrp():
+        signal.sigtimedwait([number], 0)  # the witness has answered for a second one too
+    else:
+        os.kill(child, number)
 
 
 def end_like(status: int) -> int:

@@ -36,8 +36,9 @@ def find(tables: Tables) -> Iterator[Finding]:
 
 
 def _was_stopped(process: Process) -> bool:
-    """Pools end their workers by signal as a matter of course."""
-    signalled = process.role == "main" and (process.ending or "").startswith("SIG")
+    """SIGTERM is the usual way to end a pool's workers, or a server that handles it."""
+    ending = process.ending or ""
+    signalled = process.role == "main" and ending.startswith("SIG") and ending != "SIGTERM"
     return process.origin == "recording" and (signalled or not process.complete)
 
 

@@ -5,27 +5,25 @@ from __future__ import annotations
 import os
 import time
 
-from proflens.jobs import launchers
-from proflens.jobs.job import CLOSED, OPEN_SUFFIX, host_and_pid
+from proflens.jobs import directory
+from proflens.jobs.processes import is_alive
 
-_PATIENCE = 5.0  # seconds; it takes milliseconds unless the process is stalled or stopped
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from proflens.jobs.manifest import Job
 
-
-def close_job(folder: str) -> None:
-    """Has each living process write a last checkpoint, after which it runs on unrecorded."""
-    try:
-        open(os.path.join(folder, CLOSED), "wb").close()
-        start = time.monotonic()
-        while time.monotonic() - start < _PATIENCE and _living_writers(folder):
-            time.sleep(0.005)
-    except OSError:
-        return  # their last checkpoints stand
+_PATIENCE = 5.0  # seconds; it takes a twentieth of one unless the process is stalled or stopped
 
 
-def _living_writers(folder: str) -> list[int]:
-    writers = (host_and_pid(name) for name in os.listdir(folder) if name.endswith(OPEN_SUFFIX))
-    return [pid for host, pid in writers if host == os.uname().nodename and is_alive(pid)]
+def close_job(job: Job) -> None:
+    """Each living process finds the manifest gone, writes a last checkpoint, and runs on unrecorded."""
+    deadline = time.monotonic() + _PATIENCE
+    removed = [directory.remove_file(manifest) for manifest in job.manifests]
+    while all(removed) and _has_living_writer(job) and time.monotonic() < deadline:
+        time.sleep(0.005)
 
 
-def is_alive(pid: int) -> bool:
-    return launchers.process_status(pid)[0] not in ("", "Z", "X")
+def _has_living_writer(job: Job) -> bool:
+    marks = (name for name in directory.paths_by_name(job.folders) if name.endswith(directory.OPEN_SUFFIX))
+    writers = map(directory.host_and_pid, marks)
+    return any(host == os.uname().nodename and is_alive(pid) for host, pid in writers)

@@ -42,6 +42,7 @@ class Process(Row, kw_only=True):
     # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None if unknown
     ending: str | None = None
     exit_status: int | None = None
+    exception: str | None = None  # the type of an uncaught one
     last_file: str | None = None  # the line that was running, unless it ran to its end
     last_line: int | None = None
 

@@ -29,10 +29,10 @@ class Session:
     def adopt_running_frames(self) -> None:
         """Begins to measure chosen code that is running already."""
     def set_fact(self, key: str, value: str, /) -> None: ...
-    def log_to(self, path: str, /) -> int:
-        """Writes checkpoints there from now on. Returns an errno, or 0."""
+    def log_to(self, plan: object, /) -> None:
+        """Starts the log that a `jobs.directory.LogPlan` describes."""
     def log_error(self) -> int:
-        """The errno that ended the logging, or 0. ECANCELED says that the job is over."""
+        """The errno of the latest checkpoint, or 0. ECANCELED says that the job is over."""
     def finish_log(self) -> int:
         """Returns an errno, or 0."""
     def snapshot(self) -> bytearray:
@@ -213,19 +213,16 @@ def count_words(address: int, count: int, value: int, /) -> int:
 def use_manual_clock(on: bool, /) -> None: ...
 def advance_clock(nanoseconds: int, /) -> None: ...
 def watch_endings(
-    at_exit: Callable[[int], None], at_log_error: Callable[[], None], kills: str, signals: bool, /
+    at_exit: Callable[[int], None], at_job_over: Callable[[], None], kills: str, starts: str, /
 ) -> None:
-    """Calls `at_exit(status)` at `os._exit`, and `at_log_error` in the main thread soon after a log fails.
+    """Calls `at_exit(status)` at `os._exit`, and `at_job_over` in the main thread soon after a job ends.
 
-    A child that is reaped after SIGKILL gets a file `<kills><pid>.ended`. With `signals`, one that is about
-    to end the process first has the logs written.
+    A signal that is about to end the process first has the logs written. native/hooks/children.h describes
+    `kills` and `starts`.
     """
 
 def checkpoint_soon() -> None:
     """For tests: brings the next checkpoint forward, as a sharp growth of memory does."""
-
-def put_changing_variable(entry: bytes, /) -> None:
-    """Sets `NAME=value` in the C environment, and leaks no earlier value. It serves one name only."""
 
 def before_fork() -> None: ...
 def after_fork_in_parent() -> None: ...

@@ -6,9 +6,10 @@ import os
 import sys
 
 from proflens.base import notices
-from proflens.jobs import launchers
+from proflens.jobs import directory, launchers, manifest, processes
 from proflens.jobs.child_shutdown import close_job
-from proflens.jobs.job import EARLIER, LOG_SUFFIX, OWN_LOG, Job
+from proflens.jobs.directory import EARLIER, LOG_SUFFIX, OWN_LOG, LogPlan
+from proflens.jobs.manifest import Job, OwnJob
 from proflens.recorder import _native, code_objects, exits
 from proflens.recorder.active import run_untracked, running
 from proflens.recorder.request import Request
@@ -16,7 +17,7 @@ from proflens.recorder.session import RecordingSession, started_by_multiprocessi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from proflens.jobs.job import JobFiles
+    from proflens.jobs.directory import JobFiles
 
 _JOB_IS_OVER = 125  # ECANCELED; `errno` is not imported at start-up
 
@@ -40,47 +41,59 @@ class Recorder(RecordingSession):
     ) -> None:
         super().__init__(request, chosen or code_objects.CodeSet(), role=role, forked=forked, inherited=logs)
         self.job, self.logs = job, logs
-        self._spare_log: str | None = None
         self._earlier: JobFiles = []  # its own logs from before measures were added
         running.append(self)
         if job:
             self._take_place_in(job)
 
     def _take_place_in(self, job: Job) -> None:
-        name, rank = os.urandom(8).hex(), launchers.rank_in(os.environ)
-        own_rank = rank if self.role == "main" else None
-        self.set_metadata(
-            lineage={"name": name, "parent": job.parent, "rank": own_rank, "forked": self.forked}
-        )
-        job.has_main, job.parent, job.rank = True, name, rank
-        job.publish(os.environ)
-        exits.watch(signals=self.logs)
-        if self.logs and self.session.log_to(job.new_file(LOG_SUFFIX)):
+        own = processes.own_lineage()
+        parent = own.parent if self.logs else None
+        rank = launchers.rank_in(os.environ) if self.role == "main" else None
+        self.set_metadata(lineage={"name": own.name, "parent": parent, "rank": rank, "forked": self.forked})
+        manifest.publish_lineage(os.environ)
+        self._start_log(job)
+        if self.has_outlived_job:
             self.stop()
 
-    def log_beside(self, output: str) -> None:
-        """Has a leader and its children keep logs where `report` finds them, in case it is killed."""
-        if self.job and not self.logs and not self._spare_log and self.job.move_beside(output, self._earlier):
-            self._start_spare_log(self.job)
+    def _start_log(self, job: Job) -> None:
+        exits.watch()
+        if self.logs:
+            self.session.log_to(LogPlan(job.folders, directory.new_name(LOG_SUFFIX)))
+            return
+        # A leader reports from memory. Its log is for an end that leaves it no time to.
+        is_beside_output = len(job.folders) > 1
+        path = os.path.dirname(job.folders[0]) if is_beside_output else job.folders[0]
+        words = f"proflens: {notices.RECORDING_CUT_SHORT(path=path)}\n"
+        self.session.log_to(LogPlan(job.folders, OWN_LOG, periodic=is_beside_output, last_words=words))
 
-    def _start_spare_log(self, job: Job) -> None:
-        self._spare_log = job.new_file(LOG_SUFFIX)
-        exits.watch(signals=True)
-        self.session.log_to(self._spare_log)
+    @property
+    def has_outlived_job(self) -> bool:
+        return self.logs and self.session.log_error() == _JOB_IS_OVER
+
+    def log_beside(self, output: str) -> None:
+        """Has a leader and its children keep logs where `report` finds them, in case it gets SIGKILL."""
+        job = self.job
+        if not self.logs and isinstance(job, OwnJob) and len(job.folders) == 1 and job.add_beside(output):
+            self.session.finish_log()
+            for name, content in self._earlier:
+                job.leave_file(name, content)
+            self._start_log(job)
 
     def restart(self, request: Request) -> Recorder:
         """A leader goes on with more measures. Its job stays open, so running children go on with theirs."""
         self.stop_measuring()
-        name = f"{EARLIER}{os.urandom(4).hex()}.{OWN_LOG}"
-        earlier = [*self._earlier, (name, self.snapshot())]
+        name, content = f"{EARLIER}{os.urandom(4).hex()}.{OWN_LOG}", self.snapshot()
         self.session.finish_log()
         self.session.discard()
-        job = self.job and Job(self.job.folder, request.portable(), has_main=True)
-        successor = Recorder(request, job, self.chosen)
-        successor._earlier = earlier
-        if job and self._spare_log:
-            job.rename(self._spare_log, name)
-            successor._start_spare_log(job)
+        if self.job:
+            for folder in self.job.folders:
+                directory.remove_file(os.path.join(folder, OWN_LOG))
+            self.job.leave_file(name, content)
+            self.job.request = request.portable()
+            self.job.save()
+        successor = Recorder(request, self.job, self.chosen)
+        successor._earlier = [*self._earlier, (name, content)]
         return successor
 
     def stop(self) -> JobFiles:
@@ -99,36 +112,37 @@ class Recorder(RecordingSession):
         super().stop_measuring()
 
     def _finish_log(self) -> None:
-        if earlier_error := self.session.log_error():
-            self.set_metadata(ending=("unlogged", earlier_error))
-        error_number = self.session.finish_log() or earlier_error
+        error_number = self.session.finish_log()
         if error_number not in (0, _JOB_IS_OVER) and self.job and self.job.is_open:
-            warning = notices.RECORDING_STOPPED(
-                cause=os.strerror(error_number).lower(), folder=self.job.folder
-            )
+            cause = os.strerror(error_number).lower()
+            warning = notices.LOG_NOT_FINISHED(cause=cause, folder=self.job.folders[0])
             try:
-                os.write(2, os.fsencode(f"proflens: {warning}\n"))
+                with directory.NoFileSizeSignal():
+                    os.write(2, os.fsencode(f"proflens: {warning}\n"))
             except OSError:
                 return
 
     def _take_job_files(self) -> JobFiles:
-        if not self.job:
+        if not isinstance(self.job, OwnJob):
             return []
-        self.job.withdraw(os.environ)
+        self.job.withdraw()
         self.session.finish_log()
-        close_job(self.job.folder)
-        own = {os.path.basename(self._spare_log or ""), *dict(self._earlier)}
-        return [(name, content) for name, content in self.job.take_files() if name not in own]
+        close_job(self.job)
+        files = self.job.read_files()
+        self.job.remove()
+        exits.watch()
+        return files
 
 
 def lead(request: Request, chosen: code_objects.CodeSet = code_objects.decorated) -> Recorder:
     """Starts a recording of this process and of those that it starts."""
-    job = Job.in_temporary_folder(request.portable())
+    job = OwnJob.start(request.portable())
     try:
         recorder = Recorder(request, job, chosen)
     except BaseException:
         if job:
-            os.rmdir(job.folder)
+            job.withdraw()
+            job.remove()
         raise
     if not job:
         recorder.notice(notices.NO_TEMPORARY_FOLDER())
@@ -139,13 +153,13 @@ def join(job: Job, chosen: code_objects.CodeSet = code_objects.decorated) -> Non
     """Records this process, until it exits, as part of a job that another one leads."""
     if not job.is_open or "resource_tracker import main" in "".join(sys.orig_argv[-1:]):
         return
-    rank = launchers.rank_in(os.environ)
+    own, launch = processes.own_lineage(), launchers.launch_in(os.environ)
     # A program may set RANK for itself, and its workers then inherit it.
-    is_new_rank = rank not in (None, job.rank) and not started_by_multiprocessing()
+    is_new_rank = launch not in ("", own.parents_launch) and not started_by_multiprocessing()
     if is_new_rank and (seat := launchers.seat_of_node(os.environ)):
-        job.take_seat(seat)
+        job.take_seat(directory.NODE_SEAT, seat)
     request = Request.from_portable(job.request)
-    role = "worker" if job.has_main and not is_new_rank else "main"
+    role = "main" if is_new_rank or own.parent == job.supervisor else "worker"
     run_untracked(lambda: Recorder(request, job, chosen, role=role, logs=True))
 
 

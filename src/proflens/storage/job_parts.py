@@ -1,86 +1,102 @@
 """`FILE.parts`: a folder of logs for each `proflens run`, and which of those folders make one job.
 
-Where a launcher starts `proflens run` on each rank or node, every folder has a seat. Nothing is agreed at
-run time: whoever reads the seats comes to the same jobs.
+Where each rank or node has its own `proflens run`, every folder has seats. Successive jobs can share a key,
+so folders belong together only if their runs were alive at the same time: one has met the other. That needs
+no clock, and nothing is agreed at run time: whoever reads the folders comes to the same jobs.
 """
 
-import ast
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
-import msgspec
-
-from proflens.jobs.job import LOG_SUFFIX, SEAT
-
-_START_SKEW = 2.0  # seconds between ranks whose launcher does not make them wait for each other
-
-
-class Seat(msgspec.Struct, frozen=True):
-    key: str  # shared by the parts of a job
-    index: int
-    count: int
-    age: float | None  # of the job when the seat was taken, in seconds; None if no other job has this key
+from proflens.jobs import directory
+from proflens.jobs.launchers import Seat
 
 
 @dataclass(frozen=True)
 class Part:
     folder: str
-    seat: Seat | None
-    seated_at: float  # every time here is on the clock of the file system, which all hosts share
 
     @cached_property
-    def last_active(self) -> float:
-        return max([self.seated_at, *(changed_at(path) for path in _entries(self.folder))])
+    def _kinds(self) -> list[str]:
+        names = (name for name in directory.names_in(self.folder) if name.endswith(directory.SEAT_SUFFIX))
+        kinds = sorted(name.removesuffix(directory.SEAT_SUFFIX) for name in names)
+        return [kind for kind in directory.SEAT_KINDS if kind in kinds][:1] or kinds
+
+    @property
+    def is_one_seat(self) -> bool:
+        """So its job has as many folders as seats."""
+        return any(kind in directory.SEAT_KINDS for kind in self._kinds)
 
     @cached_property
-    def last_logged(self) -> float:
-        logs = (path for path in _entries(self.folder) if path.endswith(LOG_SUFFIX))
-        return max(map(changed_at, logs), default=0.0)
+    def seats(self) -> list[Seat]:
+        """All with the same key and count."""
+        contents = (directory.read_file(self.folder, kind + directory.SEAT_SUFFIX) for kind in self._kinds)
+        seats = [seat for seat in map(Seat.decode, contents) if seat]
+        return [seat for seat in seats if (seat.key, seat.count) == (seats[0].key, seats[0].count)]
+
+    @property
+    def has_logs(self) -> bool:
+        return any(name.endswith(directory.LOG_SUFFIX) for name in directory.names_in(self.folder))
+
+    def replaces(self, output: str) -> bool:
+        """Whether that is still the file that was there when this part began."""
+        return directory.read_file(self.folder, directory.REPLACES) == directory.version_of(output).encode()
 
 
-def jobs_in(parts_folder: str) -> list[list[Part]]:
-    jobs: list[list[Part]] = []
-    open_jobs: dict[tuple[str, int], list[dict[int, Part]]] = {}
-    parts = (part_at(path) for path in _entries(parts_folder) if os.path.isdir(path))
-    for part in sorted(parts, key=lambda part: (part.seated_at, part.folder)):
-        if part.seat is None:
-            jobs.append([part])
-            continue
-        candidates = open_jobs.setdefault((part.seat.key, part.seat.count), [])
-        job = next((job for job in candidates if _belongs(part, part.seat, job)), None)
-        if job is None:
-            candidates.append(job := {})
-        job[part.seat.index] = part
-    return jobs + [list(job.values()) for candidates in open_jobs.values() for job in candidates]
+@dataclass
+class JobParts:
+    parts: list[Part]
+    indices: set[int]  # of their seats
+    names: set[str]
+    met: set[str]
+
+    @classmethod
+    def of(cls, part: Part) -> Self:
+        met = os.fsdecode(directory.read_file(part.folder, directory.MET)).split()
+        return cls([part], {seat.index for seat in part.seats}, {os.path.basename(part.folder)}, set(met))
+
+    @property
+    def folders(self) -> list[str]:
+        return sorted(part.folder for part in self.parts)
+
+    @property
+    def seat(self) -> Seat | None:
+        return next(iter(self.parts[0].seats), None)
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.seat or len(self.indices) >= self.seat.count
+
+    def has_met(self, other: Self) -> bool:
+        return not (self.met.isdisjoint(other.names) and other.met.isdisjoint(self.names))
+
+    def add(self, other: Self) -> None:
+        self.parts += other.parts
+        self.indices |= other.indices
+        self.names |= other.names
+        self.met |= other.met
 
 
-def _belongs(part: Part, seat: Seat, job: dict[int, Part]) -> bool:
-    if seat.index in job:
-        return False
-    began = None if seat.age is None else part.seated_at - (seat.age or _START_SKEW)
-    return began is None or any(other.last_active >= began for other in reversed(job.values()))
+def jobs_in(parts_folder: str) -> list[JobParts]:
+    paths = (os.path.join(parts_folder, name) for name in sorted(directory.names_in(parts_folder)))
+    jobs = _joined([JobParts.of(Part(path)) for path in paths if os.path.isdir(path)], by_key_alone=False)
+    return _joined(jobs, by_key_alone=True)  # a rank that is so late that it has met no other
 
 
-def part_at(folder: str) -> Part:
-    path = os.path.join(folder, SEAT)
-    try:
-        with open(path, encoding="ascii") as file:
-            return Part(folder, msgspec.convert(ast.literal_eval(file.read()), Seat), changed_at(path))
-    except (OSError, ValueError, SyntaxError, msgspec.ValidationError):
-        return Part(folder, None, 0.0)
-
-
-def changed_at(path: str) -> float:
-    try:
-        return os.stat(path).st_mtime
-    except OSError:
-        return 0.0
-
-
-def _entries(folder: str) -> list[str]:
-    """Another process may remove any of this at any time."""
-    try:
-        return [os.path.join(folder, name) for name in os.listdir(folder)]
-    except OSError:
-        return []
+def _joined(pieces: list[JobParts], *, by_key_alone: bool) -> list[JobParts]:
+    jobs: list[JobParts] = []
+    by_key: dict[tuple[str, int], list[JobParts]] = {}
+    for piece in pieces:
+        seat = piece.seat
+        earlier = by_key.setdefault((seat.key, seat.count), []) if seat else []
+        for job in reversed(earlier):
+            belongs = job.has_met(piece) or (by_key_alone and seat and seat.is_unique)
+            if belongs and job.indices.isdisjoint(piece.indices):
+                job.add(piece)
+                break
+        else:
+            earlier.append(piece)
+            jobs.append(piece)
+    return jobs

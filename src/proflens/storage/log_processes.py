@@ -31,7 +31,7 @@ class Life(Struct):
     group: tuple[int, int] | None = None  # its rank in torch.distributed, and how many there are
     libraries_called: dict[str, bool] = {}  # for each name in `wrap`
     ending: tuple[str, int] = ("", 0)  # the kind, and its status or signal
-    interrupted: list[tuple[str, int]] | None = None  # the stack of an uncaught KeyboardInterrupt
+    uncaught: tuple[str, list[tuple[str, int]]] | None = None  # an exception's type, and its traceback
     exited_in: list[tuple[str, int]] | None = None  # the stack at `os._exit`
 
 
@@ -68,8 +68,10 @@ def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
     """`status` is what its parent saw: an exit status, or minus a signal."""
     kind, number = log.life.ending
     finished = log.process.complete
-    if kind == "unlogged":
-        log.change(ending=kind, complete=False)
+    exception, traceback = log.life.uncaught or (None, [])
+    log.change(exception=exception)
+    if kind == "shutdown":
+        log.change(ending=signal_name(number), complete=True)
     elif kind == "signal":
         # This is how a pool ends its workers.
         dismissed = number == signal.SIGTERM and log.process.role == "worker"
@@ -78,7 +80,7 @@ def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
         log.change(ending=kind, complete=True)
     elif status is not None and status < 0:
         log.change(ending=signal_name(-status))
-    elif log.life.interrupted is not None:
+    elif exception == "KeyboardInterrupt":
         log.change(ending="SIGINT")
     elif kind == "exit" or finished:
         # Nothing is lost at `os._exit`, but the program did not run to its end.
@@ -91,7 +93,7 @@ def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
     measured = {(line.file, line.line) for line in log.tables.lines}
     # Only a traced line is sure to have a row.
     sampled = {line.file for line in log.tables.lines if line.hits is None}
-    for place in log.life.exited_in or log.life.interrupted or ():
+    for place in log.life.exited_in or traceback:
         if place in measured or place[0] in sampled:
             log.change(last_file=place[0], last_line=place[1])
     if log.life.exited_in and not log.process.last_file:  # no line on the stack was measured

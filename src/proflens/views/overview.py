@@ -82,7 +82,7 @@ def warnings(tables: Tables) -> Iterator[Part]:
     yield from _unfinished(tables)
     # Nothing of these was lost, but their figures are those of a shorter run.
     stopped = [p for p in _mains(tables) if p.complete and p.ending not in (None, "exec", "outlived")]
-    for process in [p for p in stopped if p.ending != "exit" or p.last_file][:_UNFINISHED]:
+    for process in [p for p in stopped if p.ending != "exit" or p.last_file or p.exception][:_UNFINISHED]:
         yield Paragraph(endings.unfinished(tables, process), "warning", quotes=())
 
 

@@ -27,10 +27,14 @@ def _how_it_ended(process: Process) -> str:
             return "is missing: it left no log"
         case "unlogged":
             return "could not write its log to the end"
+        case "exit" if process.exception:
+            return f"ended with an uncaught {process.exception}"
         case "exit":
             return f"exited with status {process.exit_status}, without Python's shutdown"
         case "SIGINT":
             return "was interrupted by Ctrl-C (SIGINT)"
+        case "SIGTERM" if process.complete:
+            return "shut down on SIGTERM"
         case ending if ending in CRASHES:
             return f"crashed with {process.ending}"
     return f"was killed by {process.ending}"

@@ -23,7 +23,6 @@ from proflens.compat.timemory._warn import warn_once
 from proflens.exporters.timemory_tree import Entry
 from proflens.jobs import launchers
 from proflens.model.rows import Stats
-from proflens.storage.job_parts import changed_at
 
 Plain = dict[str, list[Any]]  # one rank's entries, by component
 
@@ -57,12 +56,11 @@ def for_output(graphs: Graphs) -> Iterator[Graphs]:
     if size == 1 or not seat or not settings.auto_output:
         yield graphs
         return
-    job = hashlib.blake2b(ascii([seat["key"], size, next(_outputs)]).encode(), digest_size=8).hexdigest()
+    job = hashlib.blake2b(ascii([seat.key, size, next(_outputs)]).encode(), digest_size=8).hexdigest()
     folder = os.path.join(settings.output_path, f".ranks-{job}")
     try:
         _leave(folder, str(rank), _plain(graphs))
-        age = max(seat["age"] or 0, launchers.age_of(os.getpid()) + _START_SKEW)
-        began = changed_at(os.path.join(folder, str(rank))) - age
+        began = changed_at(os.path.join(folder, str(rank))) - _own_age() - _START_SKEW
 
         def is_there(name: int | str) -> bool:  # and not from an earlier job with the same key
             return changed_at(os.path.join(folder, str(name))) >= max(began, 1)  # a missing file reads 0
@@ -98,6 +96,19 @@ def for_output(graphs: Graphs) -> Iterator[Graphs]:
     shutil.rmtree(taken, ignore_errors=True)
     with suppress(OSError):  # without file output, it was made only for this
         os.rmdir(settings.output_path)
+
+
+def changed_at(path: str) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0.0
+
+
+def _own_age() -> float:
+    with open("/proc/self/stat", "rb") as status:
+        started = int(status.read().rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - started
 
 
 def _leave(folder: str, name: str, content: Plain) -> None:

@@ -29,10 +29,10 @@ def _join(package_folder: str) -> None:
         sys.modules["proflens"] = sys.modules["_frozen_importlib"].module_from_spec(spec)
         spec.loader.exec_module(sys.modules["proflens"])
     from proflens.base import notices
-    from proflens.jobs.job import inherited
+    from proflens.jobs.manifest import inherited
 
     for job in inherited(os.environ):
-        if job.request["only_decorated"]:
+        if not job.needs_bootstrap:
             continue
         try:
             from proflens.recorder.lifecycle import join

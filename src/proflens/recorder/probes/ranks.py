@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from proflens.base import notices
+from proflens.jobs import manifest
 from proflens.recorder import _native, imports
 from proflens.recorder.probes import BaseProbe
 
@@ -34,6 +35,7 @@ class Probe(BaseProbe):
     def note(self, group: Any) -> None:
         if hasattr(group, "rank"):
             self.context.set_metadata(group=(group.rank(), group.size()))
+            manifest.note_process_group(group.rank(), group.size())
 
     def abandon(self) -> None:
         _listening.remove(self)

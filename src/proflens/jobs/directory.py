@@ -1,0 +1,156 @@
+"""What a job's folder holds.
+
+A job has one folder or two: one in `<output>.parts`, which all hosts share, and then a temporary one. A log
+that cannot be written in the first moves to the second, so a file in a later folder replaces its namesake.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    JobFiles = list[tuple[str, bytes | bytearray]]  # the name and content of each
+
+PARTS_SUFFIX = ".parts"  # after the name of the profile, for the folder that holds those of its jobs
+
+# About one process. These names start with `<host>@<pid>.`
+LOG_SUFFIX = ".log"
+OPEN_SUFFIX = ".log.open"  # marks a log that lacks its last checkpoint
+NOTICE_SUFFIX = ".notice"
+ENDED_SUFFIX = ".ended"  # follows an exit status, or minus a signal, as the process's parent saw it
+HIDDEN_SUFFIX = ".hidden"  # a Python was started in a way that may keep it from finding the job
+READ_SUFFIXES = (LOG_SUFFIX, OPEN_SUFFIX, NOTICE_SUFFIX, ENDED_SUFFIX, HIDDEN_SUFFIX)
+
+OWN_LOG = "own.log"  # of a process that leads a job, and reports on it
+EARLIER = "earlier-"  # starts the names of its logs from before a switch added measures
+
+MANIFEST = "manifest"  # the job takes data while any of its folders has one
+REPLACES = "replaces"  # the `version_of` the output when the job began
+MET = "met"  # the folders that appeared beside this one while its `proflens run` lived
+
+# A seat says which larger job a folder is a part of. Of these kinds, the first that it has holds. Without
+# any, the seats of a process group's members hold, which are named after their ranks.
+SEAT_SUFFIX = ".seat"
+LAUNCHER_SEAT = "launcher"  # of the `proflens run` itself, under srun or mpiexec
+NODE_SEAT = "node"  # of the torchrun below it
+RANK_SEAT = "rank"  # of the `proflens run` by RANK, which a pod may have from its cluster
+SEAT_KINDS = (LAUNCHER_SEAT, NODE_SEAT, RANK_SEAT)
+
+
+class LogPlan:
+    """Native code reads these attributes by name. native/log/log_file.h describes them."""
+
+    def __init__(self, folders: list[str], name: str, *, periodic: bool = True, last_words: str = "") -> None:
+        self.folders, self.name, self.periodic, self.last_words = folders, name, periodic, last_words
+
+
+class NoFileSizeSignal:
+    """In this block a write past the file size limit only fails, whatever the program does with SIGXFSZ."""
+
+    def __enter__(self) -> None:
+        self._mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGXFSZ])
+
+    def __exit__(self, *exception: object) -> None:
+        if _signal.SIGXFSZ not in self._mask:
+            _signal.sigtimedwait([_signal.SIGXFSZ], 0)
+            _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGXFSZ])
+
+
+def name_for(pid: int | str, suffix: str = "") -> str:
+    return f"{os.uname().nodename}@{pid}{suffix}"
+
+
+def new_name(suffix: str) -> str:
+    """For a file of this process. A pid alone would not do: it outlasts `exec`, and is used again."""
+    return name_for(os.getpid(), f".{os.urandom(4).hex()}{suffix}")
+
+
+def host_and_pid(name: str) -> tuple[str, int]:
+    """The pid is 0 for a name of any other form."""
+    host, _, rest = name.rpartition("@")
+    pid = rest.partition(".")[0]
+    return host, int(pid) if pid.isdecimal() else 0
+
+
+def make_folder_beside(output: str) -> str:
+    """Their names sort by the time of their start."""
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    started = time.strftime("%Y%m%d-%H%M%S", time.gmtime(seconds))
+    name = f"{started}-{nanoseconds // 1000:06}-{os.urandom(4).hex()}"
+    folder = os.path.abspath(os.path.join(output + PARTS_SUFFIX, name))
+    make_folder(folder)
+    write_file(folder, REPLACES, version_of(output).encode())
+    return folder
+
+
+def make_folder(folder: str) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except FileNotFoundError:  # another job has just found the parent empty, and removed it
+        os.makedirs(folder, exist_ok=True)
+
+
+def version_of(path: str) -> str:
+    """Changes when the file is replaced. Empty if there is none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def write_file(folder: str, name: str, content: bytes | bytearray, mode: int = 0o666) -> bool:
+    """Whole or not at all."""
+    path = os.path.join(folder, name)
+    aside = f"{path}.{os.urandom(4).hex()}.new"
+    try:
+        with NoFileSizeSignal(), open(aside, "xb", opener=lambda new, how: os.open(new, how, mode)) as file:
+            file.write(content)
+        os.rename(aside, path)
+    except OSError:
+        remove_file(aside)
+        return False
+    return True
+
+
+def read_file(folder: str, name: str) -> bytes:
+    """Empty if there is none."""
+    try:
+        with open(os.path.join(folder, name), "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def remove_file(path: str) -> bool:
+    """Whether it is gone."""
+    try:
+        os.unlink(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
+
+
+def names_in(folder: str) -> list[str]:
+    """Another process may remove a folder at any time."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def paths_by_name(folders: Iterable[str]) -> dict[str, str]:
+    """The files that a profile is made from."""
+    paths: dict[str, str] = {}
+    for folder in folders:
+        for name in sorted(names_in(folder)):  # a log comes before its mark
+            if name.endswith(LOG_SUFFIX):
+                paths.pop(name.removesuffix(LOG_SUFFIX) + OPEN_SUFFIX, None)
+            if name.endswith(READ_SUFFIXES):
+                paths[name] = os.path.join(folder, name)
+    return paths
