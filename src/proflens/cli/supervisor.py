@@ -53,8 +53,9 @@ class _Witness:
 
     @staticmethod
     def _serve(asker: socket.socket) -> None:
-        os.closerange(0, asker.fileno())
-        os.closerange(asker.fileno() + 1, 2**31 - 1)
+        for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {asker.fileno()}:
+            with suppress(OSError):  # that of the listing
+                os.close(descriptor)
         while question := asker.recv(1):  # it ends with the supervisor
             if question == _PEEK:
                 asker.send(bytes([0, *signal.sigpending()]))
