@@ -76,8 +76,8 @@ FILE* on_fopen(const char* path, const char* mode) {
 Patch patches[] = {
     make_patch("unshare", on_unshare, real.unshare),
     make_patch("setns", on_setns, real.setns),
-    make_patch("dlsym", proflens_dlsym, real.dlsym, true),
-    make_patch("fopen64", on_fopen, real.fopen, true),
+    make_patch("dlsym", proflens_dlsym, real.dlsym),
+    make_patch("fopen64", on_fopen, real.fopen),
 };
 
 }  // namespace
