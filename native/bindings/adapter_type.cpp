@@ -52,7 +52,7 @@ PyObject* open_own_range(Session& session, PyObject* arguments) {
   if (session.is_running()) {
     uint32_t label = session.label_of_range(name);
     MetricSet of_calls = std::exchange(session.recording->metrics, 0);
-    session.tracer(thread).open_range(identity, label, metrics, running_task(thread));
+    session.recording->open_range(session.tracer(thread), identity, label, metrics, running_task(thread));
     session.recording->metrics = of_calls;
   }
   return PyLong_FromUnsignedLongLong(identity);
@@ -61,10 +61,7 @@ PyObject* open_own_range(Session& session, PyObject* arguments) {
 PyObject* close_own_range(Session& session, PyObject* arguments) {
   unsigned long long identity;
   if (!PyArg_ParseTuple(arguments, "K", &identity)) return nullptr;
-  if (session.is_running()) {
-    session.tracer(PyThreadState_Get()).follow_tasks();
-    session.recording->close_range_of_any_thread(identity);
-  }
+  if (session.is_running()) session.recording->close_range(session.tracer(PyThreadState_Get()), identity);
   Py_RETURN_NONE;
 }
 

@@ -7,10 +7,12 @@
 #include "cpython/engine.h"
 #include "cpython/frame_slots.h"
 #include "cpython/python_heap.h"
+#include "cpython/python_reader.h"
 #include "cpython/session.h"
 #include "hooks/allocators.h"
 #include "hooks/single_thread.h"
 #include "platform/patcher.h"
+#include "sampler/cpu_signal.h"
 #include "torch/collectives.h"
 
 namespace proflens {
@@ -67,14 +69,18 @@ PyObject* status(PyObject*, PyObject*) {
   patch_new_libraries();
   const char* clocks[] = {"time-stamp counter", "CLOCK_MONOTONIC", "manual"};
   using Count = long long;
+  auto truth = [](bool value) { return value ? Py_True : Py_False; };
   return Py_BuildValue(
-      "{ss ss sd sO sL sL sL sL sL sL sL si}", "engine", kEngineName, "clock", clocks[int(clock_source)],
-      "ns_per_tick", nanoseconds_per_tick(), "small_objects", counts_small_objects() ? Py_True : Py_False,
-      "malloc_slots", Count(hooked_malloc_slots()), "cpu_tensor_slots", Count(hooked_cpu_tensor_slots()),
-      "tensor_shape_slots", Count(hooked_tensor_shape_slots()), "gpu_allocator_events",
-      Count(cuda_allocator_events()), "gpu_allocator_slots", Count(hooked_cuda_allocator_slots()),
-      "deep_stacks", Count(engine_troubles.deep_stacks), "foreign_hooks",
-      Count(engine_troubles.foreign_hooks), "sessions", Session::running_count);
+      "{ss ss sd sO sL sL sL sL sL sL sL si sO sO sO sO}", "engine", kEngineName, "clock",
+      clocks[int(clock_source)], "ns_per_tick", nanoseconds_per_tick(), "small_objects",
+      counts_small_objects() ? Py_True : Py_False, "malloc_slots", Count(hooked_malloc_slots()),
+      "cpu_tensor_slots", Count(hooked_cpu_tensor_slots()), "tensor_shape_slots",
+      Count(hooked_tensor_shape_slots()), "gpu_allocator_events", Count(cuda_allocator_events()),
+      "gpu_allocator_slots", Count(hooked_cuda_allocator_slots()), "deep_stacks",
+      Count(engine_troubles.deep_stacks), "foreign_hooks", Count(engine_troubles.foreign_hooks), "sessions",
+      Session::running_count, "sampler_reads", truth(PythonReader::of_this_process().is_readable()),
+      "sampler_thread", truth(!sampler.troubles.no_thread), "thread_states",
+      truth(!sampler.troubles.no_states), "native_frames", truth(!cpu_signal::is_given_up()));
 }
 
 PyObject* ticks(PyObject*, PyObject*) { return PyLong_FromLongLong(now()); }
@@ -98,6 +104,13 @@ PyObject* use_manual_clock(PyObject*, PyObject* on) {
 PyObject* advance_clock(PyObject*, PyObject* amount) {
   manual_ticks += PyLong_AsLongLong(amount);
   return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
+}
+
+PyObject* tick(PyObject*, PyObject* arguments) {
+  int state = 0;
+  if (!PyArg_ParseTuple(arguments, "|i", &state)) return nullptr;
+  sampler.tick_by_hand(State(std::clamp(state, 0, int(State::kPoll))));
+  Py_RETURN_NONE;
 }
 
 PyObject* before_fork(PyObject*, PyObject*) { return pause_own_threads(), Py_NewRef(Py_None); }
@@ -126,6 +139,7 @@ PyMethodDef functions[] = {
     {"payload_address", payload_address, METH_O},
     {"count_words", count_words, METH_VARARGS},
     {"use_manual_clock", use_manual_clock, METH_O},
+    {"tick", tick, METH_VARARGS},
     {"advance_clock", advance_clock, METH_O},
     {"watch_endings", watch_endings, METH_VARARGS},
     {"checkpoint_soon", checkpoint_soon, METH_NOARGS},

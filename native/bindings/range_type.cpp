@@ -20,19 +20,15 @@ void open_range(uint64_t identity, PyObject* name, MetricSet metrics, bool resum
   PyThreadState* thread = PyThreadState_Get();
   Session::each([&](Session& session) {
     uint32_t label = session.label_of_range(name);
-    session.tracer(thread).open_range(identity, label, metrics, running_task(thread),
-                                      resumed ? Entry::kResume : Entry::kStart);
+    session.recording->open_range(session.tracer(thread), identity, label, metrics, running_task(thread),
+                                  resumed);
   });
 }
 
 void close_range(uint64_t identity) {
   if (!Session::running_count || locals.muted) return;
   PyThreadState* thread = PyThreadState_Get();
-  Session::each([&](Session& session) {
-    ThreadTracer& tracer = session.tracer(thread);
-    tracer.follow_tasks();
-    if (!tracer.close_range(identity)) session.recording->close_range_of_any_thread(identity);
-  });
+  Session::each([&](Session& session) { session.recording->close_range(session.tracer(thread), identity); });
 }
 
 namespace {

@@ -4,6 +4,7 @@
 #include "bindings/types.h"
 #include "cpython/calling_line.h"
 #include "cpython/engine.h"
+#include "cpython/python_reader.h"
 #include "cpython/session.h"
 #include "hooks/allocators.h"
 
@@ -45,6 +46,8 @@ void apply(Session& session, Fields& settings) {
   session.measures = {bool(settings.number("lines")), bool(settings.number("calls")),
                       bool(settings.number("c_calls")), bool(settings.number("only_chosen")),
                       bool(settings.number("line_times"))};
+  session.recording->traces_lines = session.measures.lines;
+  session.recording->traces_calls = session.measures.calls;
   session.recording->scope =
       (settings.number("flat") ? kFlat : kMerged) | (settings.number("timeline") ? kTimeline : kMerged);
   session.recording->metrics = settings.number("metrics");
@@ -55,6 +58,9 @@ Options options_from(Fields& settings) {
   Options options{bool(settings.number("cpu_memory")), bool(settings.number("gpu_memory")),
                   bool(settings.number("timeline")),   settings.number("max_nodes"),
                   settings.number("max_events"),       settings.number("max_depth")};
+  options.sampled = settings.number("sampled");
+  options.sampled_calls = settings.number("sampled_calls");
+  options.sampled_memory = settings.number("sampled_memory");
   Ref costs_object = settings.get("costs");
   if (!costs_object) return options;
   Fields costs(costs_object);
@@ -69,7 +75,8 @@ Rules rules_from(Fields& settings) {
           settings.text("starting_folder"),
           settings.texts("library_folders"),
           {settings.texts("include_modules"), settings.texts("include_paths")},
-          {settings.texts("exclude_modules"), settings.texts("exclude_paths")}};
+          {settings.texts("exclude_modules"), settings.texts("exclude_paths")},
+          bool(settings.number("only_chosen"))};
 }
 
 // Discarded sessions, which are kept while an event that has called into Python may still use them.
@@ -87,10 +94,11 @@ void free_retired() {
 }
 
 // With no place free, gives other threads a second to leave the events that keep retired sessions.
-std::unique_ptr<Recording> start_recording(const Options& options) {
+std::unique_ptr<Recording> start_recording(const Options& options, const Rules& rules) {
   for (int milliseconds = 0;; ++milliseconds) {
     free_retired();
-    std::unique_ptr<Recording> recording = Recording::start(options);
+    std::unique_ptr<Recording> recording =
+        Recording::start(options, rules, options.sampled ? &PythonReader::of_this_process() : nullptr);
     if (recording || retired().empty() || milliseconds == 1000) return recording;
     PyThreadState* thread = PyEval_SaveThread();
     usleep(1000);
@@ -112,11 +120,11 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
   if (options.cpu_memory || options.gpu_memory) hook_torch();
 
   Ref self(type->tp_alloc(type, 0));
-  std::unique_ptr<Recording> recording = self ? start_recording(options) : nullptr;
+  std::unique_ptr<Recording> recording = self ? start_recording(options, rules) : nullptr;
   if (!self) return nullptr;
   if (!recording) return PyErr_Format(PyExc_RuntimeError, "%d recordings are open already", kMaxRecordings);
   auto* object = reinterpret_cast<SessionObject*>(self.get());
-  object->session = new Session(std::move(recording), {}, std::move(rules));
+  object->session = new Session(std::move(recording), {});
   object->process = getpid();
   apply(*object->session, settings);
   return !settings.failed() && object->session->start() ? self.release() : nullptr;

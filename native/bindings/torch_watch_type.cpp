@@ -35,7 +35,7 @@ PyObject* follow_modules(TorchWatch& watch, PyObject* arguments) {
     return nullptr;
   }
   void* peek = find_definition("_ZN2at15sequence_number4peekEv");
-  watch.tree.count_operations = reinterpret_cast<uint64_t (*)()>(peek);
+  watch.recording().count_operations = reinterpret_cast<uint64_t (*)()>(peek);
   watch.engine = Ref::borrow(engine);
   if (watch.active()) watch.thread_state();
   module_watches().push_back(watch.shared_from_this());
@@ -130,7 +130,7 @@ PyObject* follow_input(TorchWatch&, PyObject* arguments) {
 }
 
 PyObject* step_clocks(TorchWatch& watch, PyObject*) {
-  uint64_t operations = watch.tree.count_operations ? watch.tree.count_operations() : 0;
+  uint64_t operations = watch.tree.operations_made();
   return Py_BuildValue("LLL", Number(now()), Number(locals.waited), Number(operations));
 }
 

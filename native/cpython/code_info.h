@@ -6,12 +6,10 @@
 #include <vector>
 
 #include "cpython/interpreter.h"
-#include "profile/totals.h"
+#include "profile/selection.h"
 #include "support/small_vector.h"
 
 namespace proflens {
-
-enum class Choice : uint8_t { kByRules, kIncluded, kExcluded };
 
 // What one session makes of the code.
 struct CodeUse {
@@ -20,7 +18,8 @@ struct CodeUse {
   Function* function = nullptr;  // null unless its lines are measured
   Choice choice = Choice::kByRules;
   bool classified = false;
-  bool in_tree = false, library = false, is_import = false;
+  Origin origin = Origin::kHidden;
+  bool in_tree = false, is_import = false;
 };
 
 struct CallSite {

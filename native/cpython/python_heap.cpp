@@ -115,16 +115,39 @@ void on_raw_free(void* context, void* block) {
   real_raw.free(context, block);
 }
 
+// Those that came while the recorder worked. Arenas change only under the GIL.
+FlatMap<bool>& own_arenas = *new FlatMap<bool>;
+
+// The interpreter also takes the chunks of its frame stack here, and may free one without the GIL.
+constexpr size_t kSmallestArena = 256 << 10;
+
+void count_arena(int64_t change) {
+  RecursionGuard recursion_guard;
+  each_accountant(collector.samples_small, [=](Accountant& accountant) { accountant.count_arena(change); });
+  if (!pools_are_known)
+    each_accountant(collector.traces_small, [=](Accountant& accountant) { accountant.count(change); });
+}
+
+bool has_one_gil() { return !PyInterpreterState_Next(PyInterpreterState_Head()); }
+
 void* on_new_arena(void* context, size_t size) {
-  if (!pools_are_known) return real_arenas.alloc(context, size);
-  RecursionGuard recursion_guard;  // its objects are counted instead
-  return real_arenas.alloc(context, size);
+  bool is_ours = locals.untracked;
+  RecursionGuard recursion_guard;
+  void* arena = real_arenas.alloc(context, size);
+  if (!arena || size < kSmallestArena) return arena;
+  if (!is_ours) count_arena(size);
+  if (is_ours && has_one_gil()) own_arenas[uintptr_t(arena)] = true;
+  return arena;
 }
 
 void on_free_arena(void* context, void* arena, size_t size) {
   // A subinterpreter that ends also frees its unused arenas, whose address is null.
   if (arena && uintptr_t(release.block) - uintptr_t(arena) < size)
     release.size = size_from_pool(release.block);
+  bool was_ours = false;
+  if (arena && size >= kSmallestArena && !(has_one_gil() && own_arenas.take(uintptr_t(arena), was_ours)))
+    count_arena(-int64_t(size));
+  RecursionGuard recursion_guard;
   real_arenas.free(context, arena, size);
 }
 
@@ -147,15 +170,17 @@ bool hooks_are_installed() {
 
 }  // namespace
 
+void hook_arenas() {
+  if (real_arenas.alloc) return;
+  PyObject_GetArenaAllocator(&real_arenas);
+  PyObjectArenaAllocator hooks{real_arenas.ctx, on_new_arena, on_free_arena};
+  PyObject_SetArenaAllocator(&hooks);
+}
+
 void hook_python_heap() {
   RecursionGuard recursion_guard;
   if (hooks_are_installed()) return;
   pools_are_known = pools_have_the_known_layout();
-  if (!real_arenas.alloc) {
-    PyObject_GetArenaAllocator(&real_arenas);
-    PyObjectArenaAllocator hooks{real_arenas.ctx, on_new_arena, on_free_arena};
-    PyObject_SetArenaAllocator(&hooks);
-  }
   PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &real_raw);
   PyMemAllocatorEx raw{real_raw.ctx, real_raw.malloc, real_raw.calloc, on_raw_realloc, on_raw_free};
   PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &raw);

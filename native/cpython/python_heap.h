@@ -3,7 +3,8 @@
 
 namespace proflens {
 
-void hook_python_heap();
+void hook_arenas();       // for good; under sampling, objects count by the arena
+void hook_python_heap();  // under tracing, they count one by one
 void unhook_python_heap();
 
 extern bool pools_are_known;

@@ -5,9 +5,13 @@
 
 #include "cpython/engine.h"
 #include "cpython/frame_slots.h"
+#include "cpython/library_loads.h"
 #include "cpython/python_heap.h"
+#include "cpython/python_reader.h"
 #include "hooks/allocators.h"
+#include "hooks/wrappers.h"
 #include "log/log_thread.h"
+#include "profile/stack_profile.h"
 
 namespace proflens {
 
@@ -17,18 +21,6 @@ int CallingOut::in_progress = 0;
 PROFLENS_THREAD_LOCAL int CallingOut::on_this_thread = 0;
 
 namespace {
-
-// dataclasses, namedtuple and attrs compile a method from text, and then name only its function.
-Text name_of_generated(PyCodeObject* code, const void* frame) {
-  const PyFunctionObject* function = function_run_by(frame);
-  Text own = text_of(code->co_name), name = text_of(code->co_qualname);
-  if (function && function->func_code == reinterpret_cast<PyObject*>(code)) {
-    // A decorator's wrappers share their code, and each bears the name of what it wraps.
-    bool wraps = function->func_dict && PyDict_GetItemString(function->func_dict, "__wrapped__");
-    if (!wraps) name = text_of(function->func_qualname);
-  }
-  return starts_with(name, "__create_fn__.") ? own : name;
-}
 
 // Work that the program would not have done, timed rather than estimated.
 class Detour {
@@ -42,34 +34,50 @@ class Detour {
   PythonStateGuard python_state_;
 };
 
-bool is_named(PyObject* string, const char* name) {
-  return PyUnicode_CompareWithASCIIString(string, name) == 0;
-}
+// A code object that the GIL keeps alive, in the terms of the selection. `frame` runs it or calls it.
+class Asking {
+ public:
+  Asking(PyCodeObject* code, PyObject* globals, const void* frame, const void* function = nullptr)
+      : code_(*reader_.objects().code(uintptr_t(code), false)),
+        frame_{uintptr_t(frame), uintptr_t(code), 0, uintptr_t(globals), uintptr_t(function)} {}
+  operator RunningCode() const { return {code_, frame_, reader_}; }
+  const Code& code() const { return code_; }
 
-void update_python_heap() {
-  bool wanted = false;
-  Session::each([&](Session& session) {
-    // The hooks also patch a library as soon as it has been loaded.
-    wanted |= session.recording->tracker || session.recording->native_calls().wants_any(kWrappedOnRequest);
-  });
-  wanted ? hook_python_heap() : unhook_python_heap();
+ private:
+  CollectorLock lock_;
+  const PythonReader& reader_ = PythonReader::under_gil();
+  Code code_;
+  RawFrame frame_;
+};
+
+void update_hooks() {
+  bool samples = false;
+  Session::each([&](Session& session) { samples |= session.recording->options.sampled; });
+  if (!samples) sampler.stop();
+  if (collector.counts_cpu) hook_arenas();
+  collector.traces_small ? hook_python_heap() : unhook_python_heap();
   update_heap_hooks();
 }
 
 }  // namespace
 
-Session::Session(std::unique_ptr<Recording> new_recording, Measures measures, Rules rules)
+Session::Session(std::unique_ptr<Recording> new_recording, Measures measures)
     : recording(std::move(new_recording)),
       measures(measures),
       slot_(recording->slot()),
       epoch_(recording->epoch()),
-      selection_(std::move(rules), *recording),
       range_labels_(PyDict_New()) {}
 
 bool Session::start() {
   running[running_count++] = this;
   update_sole();
-  update_python_heap();
+  watch_library_loads();
+  update_hooks();
+  if (recording->options.sampled) {
+    hook_gpu_waits();
+    hook_signal_waits();
+    sampler.start(PythonReader::of_this_process(), reinterpret_cast<uintptr_t>(PyLong_Type.tp_repr));
+  }
   if (update_engine()) return true;
   PythonStateGuard keeping_the_error;
   stop();
@@ -77,10 +85,7 @@ bool Session::start() {
 }
 
 void Session::wrap(unsigned families) {
-  NativeCalls& calls = recording->native_calls();
-  bool hooked = calls.wants_any(kWrappedOnRequest);
-  calls.want(families);
-  if (is_running() && hooked != calls.wants_any(kWrappedOnRequest)) update_python_heap();
+  recording->native_calls().want(families);
   update_heap_hooks();
 }
 
@@ -93,7 +98,7 @@ void Session::stop() {
   update_sole();
   recording->stop();
   update_engine();
-  update_python_heap();
+  update_hooks();
 }
 
 void Session::forget_all_after_fork() {
@@ -117,6 +122,7 @@ void Session::choose(PyCodeObject* code, Choice choice) {
   CodeUse& use = stale_use_of(info);
   if (use.choice == Choice::kExcluded) return;
   use = {epoch_, 0, nullptr, choice};
+  recording->selection.choose(Asking(code, nullptr, nullptr).code(), choice);
   // Otherwise its first call classifies it, by its module too.
   if (measures.only_chosen) classify(info, nullptr);
 }
@@ -133,44 +139,39 @@ CodeUse& Session::classify(CodeInfo& info, PyObject* globals) {
   if (use.choice == Choice::kExcluded || (measures.only_chosen && use.choice == Choice::kByRules)) return use;
 
   Detour detour(*recording);
-  PyCodeObject* code = info.code;
-  Origin origin = selection_.origin_of(code, globals);
-  if (use.choice == Choice::kIncluded && origin != Origin::kExcluded) origin = Origin::kUser;
-  use.library = origin == Origin::kLibrary;
-  // An import is one node, and the rest of its machinery none.
-  bool imports = use.library && starts_with(selection_.path_of(code), "<frozen importlib._bootstrap");
-  use.is_import = imports && is_named(code->co_name, "_find_and_load");
-  use.in_tree = imports ? use.is_import : use.library || origin == Origin::kUser;
-  if (origin == Origin::kUser && measures.lines) use.function = &function_of(use, code);
+  {
+    Asking asking(info.code, globals, running_frame(PyThreadState_Get()));
+    use.origin = recording->selection.origin_of(asking, use.choice);
+    if (use.origin == Origin::kUser && measures.lines) {
+      use.function = &recording->selection.function_of(asking, true);
+      use.label = use.function->label;
+    }
+  }
+  use.is_import = use.origin == Origin::kImport;
+  use.in_tree = use.origin != Origin::kHidden && use.origin != Origin::kRecorder;
   if (measures_lines_of(info)) watch_code(info);
   return use;
 }
 
-Function& Session::function_of(CodeUse& use, PyCodeObject* code) {
-  int first = code->co_firstlineno, last = first;
-  each_line_range(code, [&](int, int, int line) { last = std::max(last, line); });
-  Text name = text_of(code->co_qualname);
-  use.label = recording->label(CallKind::kFunction, name, selection_.path_of(code), first, false);
-  bool is_def = code->co_flags & CO_OPTIMIZED && name.back() != '>';
-  return recording->function(use.label, selection_.source_of(code), first, last, is_def);
+std::vector<UserFrame> Session::user_frames() const {
+  std::vector<UserFrame> frames;
+  if (StackProfile::Followed* own = recording->stacks ? recording->stacks->locate_own() : nullptr)
+    own->stack.user_frames(frames);
+  return frames;
 }
 
 uint32_t Session::label_of(CodeUse& use, PyCodeObject* code, const void* frame) {
   if (recording->nodes_are_full()) return recording->label_past_cap();
   Detour detour(*recording);
-  Text path = selection_.path_of(code);
-  bool generated = use.library && starts_with(path, "<") && !starts_with(path, "<frozen ");
-  Text name = generated ? name_of_generated(code, frame) : text_of(code->co_qualname);
-  // torch.compile's entry is one node, or its first compilation would fill the tree.
-  bool compiles = use.library && name == "CatchErrorsWrapper.__call__";
-  return use.label =
-             recording->label(CallKind::kFunction, name, path, code->co_firstlineno, use.library, compiles);
+  const PyFunctionObject* function = function_run_by(frame);
+  Asking asking(code, function ? function->func_globals : nullptr, frame, function);
+  return use.label = recording->selection.label_of(asking, use.origin);
 }
 
 uint32_t Session::label_of_import(PyObject* module_name) {
   if (recording->nodes_are_full()) return recording->label_past_cap();
   PythonStateGuard python_state;
-  return recording->label(CallKind::kFunction, "import " + text_of(module_name), "", 0, false, true);
+  return recording->selection.label_of_import(text_of(module_name));
 }
 
 uint32_t Session::find_label_of_range(PyObject* name) {
@@ -179,7 +180,7 @@ uint32_t Session::find_label_of_range(PyObject* name) {
   if (known) return PyLong_AsLong(known);
   if (recording->nodes_are_full()) return recording->label_past_cap();
   PythonStateGuard python_state;
-  uint32_t label = recording->label(CallKind::kRange, text_of(name), "", 0, false);
+  uint32_t label = recording->label(CallKind::kRange, text_of(name), "", 0, Category::kRange);
   if (Ref number{PyLong_FromLong(label)}) PyDict_SetItem(range_labels_, name, number);
   return label;
 }
@@ -201,8 +202,9 @@ uint32_t Session::label_of_built_in(PyObject* callable, const PyMethodDef* defin
   }
   Text name =
       owner.empty() || owner == "builtins" ? Text(definition->ml_name) : owner + "." + definition->ml_name;
-  uint32_t label =
-      starts_with(owner, "proflens.") ? 0 : recording->label(CallKind::kNative, name, "", 0, false);
+  uint32_t label = starts_with(owner, "proflens.")
+                       ? 0
+                       : recording->label(CallKind::kNative, name, "", 0, Category::kLibrary);
   return built_in_labels_[uintptr_t(definition)] = label;
 }
 

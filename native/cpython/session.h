@@ -1,10 +1,11 @@
 // A recording of this interpreter: it says what each code object, built-in and range is in the totals.
 #pragma once
 
+#include "cpython/code_info.h"
 #include "cpython/interruptions.h"
-#include "cpython/selection.h"
 #include "inspector/inspection_scheduler.h"
 #include "log/log_file.h"
+#include "profile/thread_stack.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
@@ -19,7 +20,7 @@ class Session {
 
   static constexpr int kNamingTries = 32;  // `threading` names a thread some calls after it begins
 
-  Session(std::unique_ptr<Recording> recording, Measures measures, Rules rules);
+  Session(std::unique_ptr<Recording> recording, Measures measures);
 
   // Running sessions, oldest first. An event goes to each of them.
   static Session* running[kMaxRecordings];
@@ -59,6 +60,9 @@ class Session {
     return tracer;
   }
 
+  // The calling thread's, the outermost first. It needs the collector's lock, but not the GIL.
+  std::vector<UserFrame> user_frames() const;
+
   uint32_t label_of(CodeUse& use, PyCodeObject* code, const void* frame);
   uint32_t label_of_import(PyObject* module_name);
   uint32_t label_of_range(PyObject* name) {
@@ -80,13 +84,11 @@ class Session {
   static void update_sole();
   CodeUse& stale_use_of(CodeInfo& info);
   CodeUse& classify(CodeInfo& info, PyObject* globals);
-  Function& function_of(CodeUse& use, PyCodeObject* code);
   uint32_t find_label_of_range(PyObject* name);
   void name_thread(ThreadTracer& tracer);
 
   const size_t slot_;
   const uint32_t epoch_;
-  Selection selection_;
   Ref range_labels_, recent_range_;
   uint32_t recent_range_label_ = 0;
   FlatMap<uint32_t> built_in_labels_;

@@ -10,6 +10,7 @@
 #include "hooks/children.h"
 #include "log/log_thread.h"
 #include "platform/patcher.h"
+#include "sampler/cpu_signal.h"
 
 namespace proflens {
 namespace {
@@ -107,6 +108,7 @@ void on_termination_with_info(int number, siginfo_t* info, void* context) {
 // What the program has set, given what the kernel has.
 struct sigaction as_program_sees(const struct sigaction& action) {
   if (action.sa_handler == on_fatal_signal || action.sa_sigaction == on_second_termination) return {};
+  if (cpu_signal::is_ours(action)) return {};
   bool is_wrapped = action.sa_handler == on_termination || action.sa_sigaction == on_termination_with_info;
   return is_wrapped ? programs_action : action;
 }
@@ -133,6 +135,7 @@ void guard(int number) {
 }
 
 int on_sigaction(int number, const struct sigaction* action, struct sigaction* old) {
+  if (action) cpu_signal::give_up_if(number);
   int result = real.sigaction(number, action, old);
   if (result == 0 && old) *old = as_program_sees(*old);
   if (result == 0 && action && is_guarded(number)) guard(number);
@@ -140,6 +143,7 @@ int on_sigaction(int number, const struct sigaction* action, struct sigaction* o
 }
 
 sighandler_t on_signal(int number, sighandler_t handler) {
+  cpu_signal::give_up_if(number);
   struct sigaction old{};
   old.sa_handler = real.signal(number, handler);
   old = as_program_sees(old);

@@ -82,8 +82,8 @@ Patch patches[] = {
 
 }  // namespace
 
-void pause_own_threads() { log_thread.pause(); }
-void resume_own_threads() { log_thread.resume(); }
+void pause_own_threads() { sampler.pause(), log_thread.pause(); }
+void resume_own_threads() { log_thread.resume(), sampler.resume(); }
 
 void hook_single_thread_calls(Interpreter interpreter) {
   if (python.contains) return;

@@ -76,12 +76,7 @@ LogFile::~LogFile() {
   log_thread.forget_log();
 }
 
-bool LogFile::is_locked() {
-  if (!recording_.structure.try_lock()) return true;
-  recording_.structure.unlock();
-  return scopes_move.is_held() || recording_.native_calls().is_locked() ||
-         (recording_.tracker && recording_.tracker->is_locked());
-}
+bool LogFile::is_locked() { return recording_.is_locked(); }
 
 bool LogFile::wants_checkpoints() const { return options_.periodic && error_ != ECANCELED; }
 

@@ -8,6 +8,7 @@
 #include <cinttypes>
 #include <cstdio>
 
+#include "profile/stack_profile.h"
 #include "tracer/open_memory.h"
 #include "tracer/thread_tracer.h"
 
@@ -108,15 +109,28 @@ void write_summary(LogWriter& log, Recording& recording) {
   rusage usage;
   getrusage(RUSAGE_SELF, &usage);
   bool stopped = recording.stopped();
+  int64_t ticks = 0, last_line = 0;
+  if (recording.stacks) {
+    CollectorLock lock;
+    ticks = recording.stacks->ticks;
+    last_line = stopped ? 0 : recording.stacks->last_line();
+  }
   std::lock_guard guard(recording.structure);
   Ticks overhead = 0;
   for (auto& tracer : recording.tracers) overhead += tracer->overhead();
+  if (recording.options.sampled_calls && !recording.traces_lines) overhead = 0;  // nothing is taken off samples
   log.replace("summary", std::array{0},
               COLUMN(stopped, bool, stopped),
               COLUMN(start, Ticks, recording.started_at),
               COLUMN(end, Ticks, stopped ? recording.stopped_at.get() : now()),
               COLUMN(ns_per_tick, double, nanoseconds_per_tick()),
               COLUMN(overhead, Ticks, overhead),
+              COLUMN(cpu_ns, int64_t, recording.cpu_time()),
+              COLUMN(cores, int32_t, usable_cores()),
+              COLUMN(ticks, int64_t, ticks),
+              COLUMN(last_line, Id, last_line),
+              COLUMN(traces_lines, bool, recording.traces_lines),
+              COLUMN(traces_calls, bool, recording.traces_calls),
               COLUMN(peak_rss, int64_t, usage.ru_maxrss * 1024),
               COLUMN(calls_past_node_cap, int64_t, recording.calls_past_node_cap),
               COLUMN(calls_past_event_cap, int64_t, recording.calls_past_event_cap),
@@ -156,10 +170,13 @@ void write_threads(LogWriter& log, Recording& recording) {
 // An owner that is still running has a second row, which adds to its first.
 void write_memory(LogWriter& log, Recording& recording) {
   std::vector<OpenMemory> rows;
+  std::optional<CollectorLock> lock(std::in_place);
   recording.memory.each(0, recording.memory.size(), [&](const MemoryTotals& row) {
     rows.push_back({row.owner, row.owner_id, row.device, row.allocated, row.net, row.peak, row.rise,
                     row.reserved_peak});
   });
+  if (recording.stacks) recording.stacks->report_open_memory(rows);
+  lock.reset();
   for (const OpenMemory& row : open_memory(recording)) rows.push_back(row);
   log.replace("memory", rows,
               COLUMN(owner, uint8_t, row.owner),
@@ -254,6 +271,44 @@ void write_devices(LogWriter& log, AllocationTracker& tracker) {
   write_curves(log, states);
 }
 
+// They are copied first, since allocations wait for the lock.
+void write_samples(LogWriter& log, StackProfile& profile) {
+  std::optional<CollectorLock> lock(std::in_place);
+  std::vector<SampleBuckets::Bucket> buckets = profile.samples.buckets();
+  std::vector<NativeCount> native_counts = profile.native_counts;
+  lock.reset();
+  std::vector<Owned<const SampleBuckets::Entry*>> entries;
+  for (size_t i = 0; i < buckets.size(); ++i) {
+    for (const SampleBuckets::Entry& entry : buckets[i].entries) entries.push_back({i, &entry});
+  }
+  log.replace("buckets", buckets,
+              COLUMN(start, Ticks, row.start),
+              COLUMN(end, Ticks, row.end));
+  log.replace("samples", entries,
+              COLUMN(bucket, uint16_t, row.owner),
+              COLUMN(stack, Id, row.item->stack),
+              COLUMN(node, Id, row.item->node),
+              COLUMN(state, uint8_t, row.item->state),
+              COLUMN(samples, uint32_t, row.item->samples),
+              COLUMN(time, Ticks, row.item->time),
+              COLUMN(critical, Ticks, row.item->critical));
+  log.replace("native_samples", native_counts,
+              COLUMN(label, Id, row.label),
+              COLUMN(number, int32_t, row.number),
+              COLUMN(holds_gil, bool, row.holds_gil),
+              COLUMN(library, Id, row.library),
+              COLUMN(offset, int64_t, row.offset),
+              COLUMN(count, int64_t, row.count));
+  log.append("libraries", profile.libraries,
+             COLUMN(path, Path, row));
+  log.append("stacks", profile.stacks.entries,
+             COLUMN(parent, Id, row.parent),
+             COLUMN(label, Id, row.label),
+             COLUMN(number, int32_t, row.number),
+             COLUMN(line, Id, row.line ? row.line->id : 0),
+             COLUMN(node, Id, row.node ? row.node->id : 0));
+}
+
 void write_totals(LogWriter& log, Recording& recording) {
   log.replace("metrics", recording.metric_totals,
               COLUMN(node, Id, row.node),
@@ -295,6 +350,7 @@ void write_names(LogWriter& log, Recording& recording) {
              COLUMN(content, Bytes, row.text));
   log.append("labels", recording.labels,
              COLUMN(kind, uint8_t, row.kind),
+             COLUMN(category, uint8_t, row.category),
              COLUMN(library, bool, row.library),
              COLUMN(line, int32_t, row.line),
              COLUMN(name, Text, row.name),
@@ -330,6 +386,7 @@ size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink) {
   write_threads(log, recording);
   write_memory(log, recording);
   if (recording.tracker) write_devices(log, *recording.tracker);
+  if (recording.stacks) write_samples(log, *recording.stacks);
   write_totals(log, recording);
   write_names(log, recording);
   write_facts(log, recording, cursor.fact_version);

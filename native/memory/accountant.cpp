@@ -2,6 +2,7 @@
 
 #include "memory/inspector.h"
 #include "profile/collector.h"
+#include "profile/stack_profile.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
@@ -9,15 +10,21 @@ namespace proflens {
 // One call into the accountant: where it comes from, and who pays for it.
 class Accountant::Event {
  public:
-  // `growth` is what is about to be allocated, if anything.
-  Event(Accountant& accountant, int64_t growth, bool for_owner = false) : accountant_(accountant) {
-    own_ = accountant.traced_counters();
-    for_owner_ = for_owner || (!own_ && !host.runs_python());
-    if (for_owner_ && !host.runs_python()) own_ = nullptr;
-    if (own_) locate_by_tracer(growth);
-    if (for_owner_ && !site.line) site = {accountant.owner_->line, accountant.owner_->node};
+  enum Kind { kGrows = 1, kLarge = 2, kForOwner = 4 };
+
+  static int kind_of(int64_t change) {
+    return (change > 0 ? kGrows : 0) | (std::abs(change) >= kLargeSize ? kLarge : 0);
   }
 
+  Event(Accountant& accountant, int kind) : accountant_(accountant) {
+    if (accountant.sampled_ || kind & kLarge) {
+      lock_.emplace();
+      recording_ = collector.slots[accountant.slot()].recording;
+    }
+    accountant.sampled_ ? locate_by_stack(kind) : locate_by_tracer(kind);
+  }
+
+  // Comes after the tracker has heard of it.
   void charge(int device, int64_t change, int64_t allocated) {
     if (own_) {
       Account& account = own_->accounts[device];
@@ -25,28 +32,53 @@ class Accountant::Event {
       account.allocated += allocated - std::max<int64_t>(change, 0);
       if (change > 0) own_->overhead += accountant_.allocation_cost_;
     }
-    if (for_owner_) accountant_.charge_owner(device, change);
+    if (for_owner_) accountant_.charge_owner(device, change, allocated);
+    for (StackProfile::Followed* thread : stacks_) {
+      if (thread) thread->memory.charge(*recording_, device, change, allocated);
+    }
   }
   void charge(int device, int64_t change) { charge(device, change, std::max<int64_t>(change, 0)); }
 
   Site site;
 
  private:
-  void locate_by_tracer(int64_t growth) {
-    site = {own_->line, own_->node};
-    // The tracer may be destroyed once the recording has stopped.
-    if (growth && growth < kLargeSize) return;
-    CollectorLock lock;
-    Recording* recording = collector.slots[accountant_.slot()].recording;
+  void locate_by_tracer(int kind) {
+    own_ = accountant_.traced_counters();
+    for_owner_ = kind & kForOwner || (!own_ && !host.runs_python());
+    if (for_owner_ && !host.runs_python()) own_ = nullptr;
+    if (own_) site = {own_->line, own_->node};
+    if (for_owner_ && !site.line) site = {accountant_.owner_->line, accountant_.owner_->node};
     const OpenFrame* open =
-        recording && recording->epoch() == own_->epoch ? own_->tracer->frames.top() : nullptr;
+        own_ && recording_ && recording_->epoch() == own_->epoch ? own_->tracer->frames.top() : nullptr;
     if (!open || !open->line) return;
     site.run = open->line->hits + 1;
-    if (growth) site.instruction = info_host.instruction_of(open->frame);
+    if (kind & kGrows) site.instruction = info_host.instruction_of(open->frame);
+  }
+
+  void locate_by_stack(int kind) {
+    if (!recording_ || !recording_->options.sampled_memory) return;
+    StackProfile::Followed *own = recording_->stacks->locate_own(), *owner = nullptr;
+    if ((for_owner_ = !own || kind & kForOwner)) owner = recording_->stacks->locate_owner();
+    if (owner == own && own) owner = nullptr, for_owner_ = false;
+    stacks_[0] = own, stacks_[1] = owner;
+    if (own) site = own->site();
+    if (owner && !site.line) site = owner->site();
+    if (!own) return;
+    ThreadCounters* counters = locals.thread ? &locals.thread->counters[accountant_.slot()] : nullptr;
+    if (counters && counters->epoch == recording_->epoch()) own_ = counters;
+    if (!(kind & kGrows)) return;
+    if (kind & kLarge) site.instruction = own->stack.user_instruction();
+    if (auto count = recording_->count_operations.get(); count && own_)
+      own_->mark_operations(count(), site.line);
+    if (recording_->inspector) recording_->inspector->before_growth();
   }
 
   Accountant& accountant_;
+  std::optional<CollectorLock> lock_;
+  Recording* recording_ =
+      nullptr;  // known only under the lock, since it may be destroyed once it has stopped
   ThreadCounters* own_ = nullptr;
+  StackProfile::Followed* stacks_[2] = {};
   bool for_owner_ = false;
 };
 
@@ -73,33 +105,31 @@ void Accountant::stop() {
 
 uint32_t Accountant::charge_helper(int64_t change) {
   if (host.runs_python()) return 0;  // an unmeasured thread of the program's own
-  charge_owner(kCpu, change);
+  charge_owner(kCpu, change, std::max<int64_t>(change, 0));
   return owner_->line;
 }
 
-void Accountant::charge_owner(int device, int64_t change) {
+void Accountant::charge_owner(int device, int64_t change, int64_t allocated) {
   DeviceCounters& counters = tracker.counters(device);
   int64_t net = counters.helper_net.fetch_add(change, std::memory_order_relaxed) + change;
-  if (change > 0) {
-    counters.helper_allocated.fetch_add(change, std::memory_order_relaxed);
-    raise_maximum(counters.helper_high, net);
-  }
+  if (allocated) counters.helper_allocated.fetch_add(allocated, std::memory_order_relaxed);
+  if (change > 0) raise_maximum(counters.helper_high, net);
 }
 
 void Accountant::count_batch(int64_t change, int64_t allocated) {
-  Event event(*this, change > 0);
+  Event event(*this, change > 0 ? Event::kGrows : 0);
   tracker.count(change, event.site.line);
   event.charge(kCpu, change, allocated);
 }
 
 void Accountant::count_arena(int64_t change) {
-  Event event(*this, change > 0);
+  Event event(*this, change > 0 ? Event::kGrows : 0);
   tracker.count_under_gil(change, event.site.line);
   event.charge(kCpu, change);
 }
 
 void Accountant::add(const void* address, int64_t size, int64_t reused) {
-  Event event(*this, std::max<int64_t>(size, 1));
+  Event event(*this, Event::kind_of(size));
   if (int64_t missed = tracker.add(uintptr_t(address), size, event.site)) event.charge(kCpu, -missed);
   event.charge(kCpu, size, std::max<int64_t>(size - reused, 0));
 }
@@ -109,21 +139,21 @@ void Accountant::count_as_reused(int64_t size) {
 }
 
 bool Accountant::remove(const void* address, int64_t older_size) {
-  Event event(*this, 0);
+  Event event(*this, Event::kind_of(older_size ? -older_size : -tracker.size_of(uintptr_t(address))));
   std::optional<int64_t> size = tracker.remove(uintptr_t(address), event.site);
   event.charge(kCpu, -size.value_or(older_size));
   return size.has_value();
 }
 
 void Accountant::map(uintptr_t start, size_t size) {
-  Event event(*this, size);
+  Event event(*this, Event::kind_of(size));
   tracker.map(start, size, event.site);
   event.charge(kCpu, size);
 }
 
 bool Accountant::unmap(uintptr_t start, size_t size) {
   if (!tracker.is_mapped(start, size)) return false;
-  Event event(*this, 0);
+  Event event(*this, Event::kLarge);
   event.charge(kCpu, -tracker.unmap(start, size, event.site));
   return true;
 }
@@ -131,13 +161,13 @@ bool Accountant::unmap(uintptr_t start, size_t size) {
 void Accountant::report(int gpu, const void* address, int64_t change, int64_t level, int64_t reserved,
                         int64_t churn, bool for_owner) {
   if (address) announce(gpu, change);
-  Event event(*this, std::max<int64_t>(change, 0), for_owner);
+  Event event(*this, Event::kind_of(change) | (for_owner ? Event::kForOwner : 0));
   int device = tracker.report(gpu, uintptr_t(address), change, level, reserved, event.site);
   if (device >= 0) event.charge(device, change, std::max<int64_t>(change, 0) + churn);
 }
 
 void Accountant::fail(int gpu, int64_t size, bool for_owner) {
-  tracker.fail(gpu, size, Event(*this, 0, for_owner).site);
+  tracker.fail(gpu, size, Event(*this, for_owner ? Event::kForOwner : 0).site);
 }
 
 void Accountant::announce(int gpu, int64_t change) {

@@ -67,7 +67,7 @@ class Accountant {
   }
 
   uint32_t charge_helper(int64_t change);
-  void charge_owner(int device, int64_t change);
+  void charge_owner(int device, int64_t change, int64_t allocated);
 
   Shared<uint32_t> epoch_;
   Shared<Ticks> allocation_cost_;

@@ -14,12 +14,13 @@
 #include "support/own_heap.h"
 
 // dlopen searches the run path of whoever called it, so its wrapper must leave the return address
-// alone. It notes the load and jumps; the next Python allocation on that thread patches the library.
+// alone. It notes the load and jumps; the library is patched when Python next runs.
 extern "C" {
 void* proflens_real_dlopen;
 void proflens_dlopen();
 __attribute__((used)) void* proflens_before_dlopen() {
   proflens::locals.loaded_a_library = true;
+  if (proflens::before_library_load) proflens::before_library_load();
   return proflens_real_dlopen;
 }
 }

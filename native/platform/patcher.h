@@ -28,6 +28,9 @@ Patch make_patch(const char* symbol, Function* wrapper, Function*& real, bool ca
 // Applies the patches now, and to libraries loaded later. They must live for ever.
 void add_patches(Patch* patches, size_t count);
 
+// Called as a thread, with or without the GIL, is about to load a library.
+inline void (*before_library_load)() = nullptr;
+
 // Patches the libraries that were loaded since the last call. Cheap when there are none.
 void patch_new_libraries();
 

@@ -9,6 +9,7 @@
 
 #include "memory/accountant.h"
 #include "profile/native_calls.h"
+#include "sampler/sampler.h"
 
 namespace proflens {
 
@@ -65,6 +66,8 @@ struct Collector {
 };
 
 extern Collector collector;
+// Apart from it only because it must never be destroyed: its thread may run while the process exits.
+extern Sampler& sampler;
 
 // Takes the collector's lock. What its holder allocates must not come back to the hooks.
 class CollectorLock {

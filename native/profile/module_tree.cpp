@@ -29,7 +29,7 @@ const std::shared_ptr<ModuleThreadState>& ModuleTree::thread_state(ThreadTracer&
   if (!known) {
     known = std::make_shared<ModuleThreadState>(
         ModuleThreadState{serial, syscall(SYS_gettid), int64_t(pthread_self()), &tracer});
-    known->first_marked = known->last_marked = count_operations ? count_operations() : 0;
+    known->first_marked = known->last_marked = operations_made();
     known->line_since = now();
     // A thread's tracer goes to a new thread only when it has ended.
     for (auto other = thread_states.begin();
@@ -57,7 +57,7 @@ uint32_t ModuleTree::child(uint32_t parent, uint32_t row, bool opaque) {
 void ModuleTree::line_ran(ThreadTracer& tracer, uint32_t line, Ticks time) {
   if (!tracer.has(this_thread().counters[recording_.slot()])) return;  // closed by another thread
   ModuleThreadState& own = *thread_state(tracer);
-  mark(own, line);
+  if (!recording_.options.sampled_memory) mark(own, line, operations_made());
   if (!spans_left) return;
   if (line && time - own.line_since >= shortest_span) {
     own.spans.push_back({own.line_since, time, line});
@@ -66,8 +66,15 @@ void ModuleTree::line_ran(ThreadTracer& tracer, uint32_t line, Ticks time) {
   own.line_since = time;
 }
 
-void ModuleTree::mark(ModuleThreadState& own, uint32_t line) {
-  uint64_t made = count_operations ? count_operations() : 0;
+// Under sampling, what made no tensor since the last one goes to the line that is running.
+void ModuleTree::mark_by_stack(ModuleThreadState& own) {
+  auto& lines = own.tracer->counters_.operation_lines;
+  for (auto [made, line] : lines) mark(own, line, made);
+  lines.clear();
+  if (uint64_t made = operations_made(); made > own.last_marked) mark(own, recording_.locate().line, made);
+}
+
+void ModuleTree::mark(ModuleThreadState& own, uint32_t line, uint64_t made) {
   if (PROFLENS_LIKELY(made <= own.last_marked)) return;
   // What a backward pass makes, for a double backward, belongs to the operation that it differentiates.
   const Cursor& cursor = own.acting().cursor;
@@ -84,7 +91,9 @@ void ModuleTree::mark(ModuleThreadState& own, uint32_t line) {
 
 void ModuleTree::move(ModuleThreadState& own, Cursor next) {
   const OpenFrame* frame = own.tracer->frames.top();
-  mark(own, frame && frame->line ? frame->line->id : 0);
+  recording_.options.sampled_memory
+      ? mark_by_stack(own)
+      : mark(own, frame && frame->line ? frame->line->id : 0, operations_made());
   ModuleThreadState& thread_state = own.acting();
   ThreadTracer& tracer = *thread_state.tracer;
   Ticks time = now();

@@ -105,8 +105,12 @@ class ModuleTree {
     int64_t allocated_;
   };
 
-  uint64_t (*count_operations)() = nullptr;  // at::sequence_number::peek
-  bool only_inside_lines = false;            // no allocation is counted elsewhere
+  uint64_t operations_made() const {  // by the calling thread
+    auto count = recording_.count_operations.get();
+    return count ? count() : 0;
+  }
+
+  bool only_inside_lines = false;  // no allocation is counted elsewhere
   size_t spans_left = 0;
   Ticks shortest_span = 0;
 
@@ -115,7 +119,8 @@ class ModuleTree {
   std::map<uint64_t, std::shared_ptr<ModuleThreadState>> thread_states;
 
  private:
-  void mark(ModuleThreadState& own, uint32_t line);
+  void mark(ModuleThreadState& own, uint32_t line, uint64_t made);
+  void mark_by_stack(ModuleThreadState& own);
   void charge_memory(ModuleThreadState& thread_state, ModuleNode::Totals& totals);
 
   Recording& recording_;

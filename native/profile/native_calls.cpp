@@ -1,5 +1,6 @@
 #include "profile/native_calls.h"
 
+#include "profile/stack_profile.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
@@ -23,6 +24,18 @@ NativeTotals place_on(ThreadTracer& tracer, const Recording& recording) {
 // Otherwise it only asks for something, and can be filed under a line that runs at the same time.
 bool takes_time(Family family) {
   return family == Family::kMpi || family == Family::kOpenMp || family == Family::kTorchWait;
+}
+
+NativeTotals place_by_stack(Recording& recording, const NativeFunction& function) {
+  CollectorLock lock;
+  if (!collector.slots[recording.slot()].recording) return {};
+  StackProfile::Followed* thread = recording.stacks->locate_own();
+  if (!thread && !takes_time(function.family)) thread = recording.stacks->locate_owner();
+  if (!thread) return {};
+  Site site = thread->site();
+  bool too_deep = thread->stack.entry().node_depth >= recording.options.max_depth;
+  return {0, site.node, site.line >> kLineBits ? 0 : site.line,
+          too_deep ? uint32_t(NativeTotals::kTooDeep) : 0};
 }
 
 }  // namespace
@@ -63,6 +76,7 @@ NativeCalls::Contents NativeCalls::contents() {
 }
 
 NativeTotals NativeCalls::place_of(const NativeFunction& function) {
+  if (recording_->options.sampled_calls) return place_by_stack(*recording_, function);
   if (Thread* thread = locals.thread) {
     ThreadCounters& share = thread->counters[slot_];
     if (share.epoch == epoch_) {

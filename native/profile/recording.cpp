@@ -1,5 +1,7 @@
 #include "profile/recording.h"
 
+#include "memory/small_batch.h"
+#include "profile/stack_profile.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
@@ -11,17 +13,22 @@ uint32_t last_epoch = 0;
 
 }  // namespace
 
-std::unique_ptr<Recording> Recording::start(const Options& options) {
+std::unique_ptr<Recording> Recording::start(const Options& options, Rules rules, InterpreterReader* reader) {
   int slot = collector.take_slot();
-  return std::unique_ptr<Recording>(slot < 0 ? nullptr : new Recording(options, slot));
+  return std::unique_ptr<Recording>(slot < 0 ? nullptr
+                                             : new Recording(options, std::move(rules), reader, slot));
 }
 
-Recording::Recording(const Options& options, int slot)
+Recording::Recording(const Options& options, Rules rules, InterpreterReader* reader, int slot)
     : options(options),
+      selection(std::move(rules), *this),
       slot_(slot),
       epoch_(++last_epoch),
       traces_memory_((options.cpu_memory || options.gpu_memory) && !options.sampled_memory) {
-  overflow_label = label(CallKind::kFunction, "(more calls)", "", 0, false, true);
+  overflow_label = label(CallKind::kFunction, "(more calls)", "", 0, Category::kLibrary);
+  labels[overflow_label - 1].opaque = true;
+  labels[overflow_label - 1].library = false;
+  small_batch.report();  // what it holds is older
   started_at = now();
   if (options.cpu_memory || options.gpu_memory) {
     tracker = &accountant().tracker;
@@ -29,6 +36,7 @@ Recording::Recording(const Options& options, int slot)
   }
   native_calls().open(*this, tracer());
   CollectorLock lock;
+  if (options.sampled) stacks = std::make_unique<StackProfile>(*this, *reader);
   collector.slots[slot].recording = this;
 }
 
@@ -42,9 +50,12 @@ Recording::~Recording() {
 void Recording::stop() {
   if (stopped()) return;
   native_calls().stop();
+  small_batch.report();
   Ticks end = now();
+  cpu_time_at_stop_ = nanoseconds(CLOCK_PROCESS_CPUTIME_ID);
   {
     CollectorLock lock;
+    if (stacks) stacks->stop();
     collector.slots[slot_].recording = nullptr;
   }
   if (tracker) {
@@ -69,6 +80,10 @@ ThreadTracer& Recording::switch_tracer(ThreadCounters& share) {
       std::lock_guard guard(structure);
       tracers.push_back(std::move(tracer));
     }
+    std::lock_guard guard(structure);
+    if (ThreadTracer* ended; share.tracer->system_id != this_system_id())
+      tracer_of_thread_.take(share.tracer->system_id, ended);
+    tracer_of_thread_[share.tracer->system_id = this_system_id()] = share.tracer;
   }
   return *(running_ = share.tracer);
 }
@@ -82,8 +97,50 @@ void Recording::share_highs() {
   }
 }
 
-void Recording::close_range_of_any_thread(uint64_t range) {
-  if (tracer().close_range(range)) return;
+int64_t Recording::cpu_time() const {
+  int64_t at_stop = cpu_time_at_stop_;
+  return (at_stop ? at_stop : nanoseconds(CLOCK_PROCESS_CPUTIME_ID)) - cpu_time_at_start_;
+}
+
+bool Recording::is_locked() {
+  auto is_held = [](auto& lock) { return !lock.try_lock() || (lock.unlock(), false); };
+  return is_held(structure) || is_held(collector.lock) || scopes_move.is_held() ||
+         native_calls().is_locked() || (tracker && tracker->is_locked());
+}
+
+// The stack is read by its size, because its thread changes it meanwhile.
+const Node* Recording::traced_call_of(int system_id) {
+  std::lock_guard guard(structure);
+  ThreadTracer** tracer = tracer_of_thread_.find(system_id);
+  size_t depth = tracer ? (*tracer)->calls.size() : 0;
+  return depth ? (*tracer)->calls[depth - 1].node.get() : nullptr;
+}
+
+Site Recording::locate() {
+  CollectorLock lock;
+  StackProfile::Followed* own = stacks && collector.slots[slot_].recording ? stacks->locate_own() : nullptr;
+  return own ? own->site() : Site();
+}
+
+void Recording::open_range(ThreadTracer& own, uint64_t range, uint32_t label, MetricSet metrics,
+                           const void* task, bool resumed) {
+  Node* node = nullptr;
+  if (options.sampled_calls) {
+    CollectorLock lock;
+    node = stacks->open_range(range, label, task);
+  }
+  if (node || !options.sampled_calls)
+    own.open_range(range, label, metrics, task, resumed ? Entry::kResume : Entry::kStart, node);
+}
+
+void Recording::close_range(ThreadTracer& own, uint64_t range) {
+  Node* node = nullptr;
+  if (options.sampled_calls) {
+    CollectorLock lock;
+    node = stacks->close_range(range);
+  }
+  own.follow_tasks();
+  if (own.close_range(range, node)) return;
   for (size_t i = 0; i < tracers.size() && !stopped(); ++i) {
     if (tracers[i]->close_range(range)) return;
   }
@@ -101,13 +158,17 @@ uint32_t Recording::add_source(std::string_view path, const Text* text) {
   return latest_source_[Text(path)] = id;
 }
 
-uint32_t Recording::label(CallKind kind, std::string_view name, std::string_view file, int line, bool library,
-                          bool opaque) {
+uint32_t Recording::label(CallKind kind, std::string_view name, std::string_view file, int line,
+                          Category category) {
+  bool opaque = category == Category::kImport || category == Category::kCompile;
+  bool library =
+      kind == CallKind::kFunction && (category == Category::kLibrary || category == Category::kCompile);
   std::lock_guard guard(naming_);
   uint32_t& id = label_ids_[{kind, line, Text(name), Text(file)}];
   if (id) return id;
   id = labels.size() + 1;
-  labels.append([&](Label& label) { label = {id, kind, library, opaque, Text(name), Text(file), line}; });
+  labels.append(
+      [&](Label& label) { label = {id, kind, category, library, opaque, Text(name), Text(file), line}; });
   return id;
 }
 

@@ -10,6 +10,7 @@
 #include "profile/collector.h"
 #include "profile/metrics.h"
 #include "profile/observer.h"
+#include "profile/selection.h"
 #include "profile/totals.h"
 
 namespace proflens {
@@ -34,10 +35,13 @@ struct Fact {
   uint64_t version;
 };
 
+class StackProfile;
+
 class Recording {
  public:
-  // Null when kMaxRecordings are running.
-  static std::unique_ptr<Recording> start(const Options& options);
+  // Null when kMaxRecordings are running. A recording that is `sampled` needs the reader.
+  static std::unique_ptr<Recording> start(const Options& options, Rules rules = {},
+                                          InterpreterReader* reader = nullptr);
   ~Recording();
 
   void stop();
@@ -57,12 +61,19 @@ class Recording {
     return share && share->epoch == epoch_ && share->tracer == running_;
   }
   ThreadTracer& latest_tracer() const { return *running_; }  // of the thread that had the last event
-  void close_range_of_any_thread(uint64_t range);
+  const Node* traced_call_of(int system_id);                 // that thread's innermost, for the sampler
+  // The calling thread's innermost line and call, however they are known. Nothing outside Python code.
+  Site locate();
+
+  // On the calling thread. A range may be closed on another.
+  void open_range(ThreadTracer& own, uint64_t range, uint32_t label, MetricSet metrics, const void* task,
+                  bool resumed = false);
+  void close_range(ThreadTracer& own, uint64_t range);
+  bool is_locked();  // so that a checkpoint would wait
 
   // Any thread may call these, with or without the GIL.
   uint32_t add_source(std::string_view path, const Text* text);
-  uint32_t label(CallKind kind, std::string_view name, std::string_view file, int line, bool library,
-                 bool opaque = false);
+  uint32_t label(CallKind kind, std::string_view name, std::string_view file, int line, Category category);
   Function& function(uint32_t label, uint32_t source, int first_line, int last_line, bool claims_lines);
   Line& line(Function& function, int number);
   Node& root_of(int system_id);  // a thread's tree
@@ -92,6 +103,10 @@ class Recording {
   };
 
   const Options options;
+  Selection selection;                   // guarded by the collector's lock
+  std::unique_ptr<StackProfile> stacks;  // the same; null unless it is `sampled`
+  Shared<bool> traces_lines, traces_calls;
+  Shared<uint64_t (*)()> count_operations;  // autograd's, of the calling thread, once modules are followed
   uint32_t scope = kMerged;
   MetricSet metrics = 0;
   AllocationTracker* tracker = nullptr;  // null when no memory is measured
@@ -103,6 +118,7 @@ class Recording {
 
   Ticks started_at = 0;
   Shared<Ticks> stopped_at;
+  int64_t cpu_time() const;  // of the process while it ran, in nanoseconds
   Shared<int64_t> calls_past_node_cap, calls_past_event_cap;
   std::vector<uint32_t> ranges_left_open;  // their labels; filled by stop()
 
@@ -125,7 +141,7 @@ class Recording {
   uint64_t fact_version = 0;
 
  private:
-  Recording(const Options& options, int slot);
+  Recording(const Options& options, Rules rules, InterpreterReader* reader, int slot);
 
   ThreadTracer& switch_tracer(ThreadCounters& share);
   void share_highs();
@@ -139,6 +155,9 @@ class Recording {
   const uint32_t epoch_;
   const bool traces_memory_;
   ThreadTracer* running_ = nullptr;
+  FlatMap<ThreadTracer*> tracer_of_thread_;  // by system id; guarded by `structure`
+  const int64_t cpu_time_at_start_ = nanoseconds(CLOCK_PROCESS_CPUTIME_ID);
+  Shared<int64_t> cpu_time_at_stop_;
 
   std::recursive_mutex naming_;  // guards what follows, and adding to the arenas of names and nodes
   Shared<Node*> other_threads_;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <vector>
 
 #include "memory/allocation_info.h"
 #include "platform/clock.h"
@@ -35,6 +36,16 @@ struct ThreadCounters {
   Shared<uint32_t> line, node;  // the innermost open ones, or 0
   Shared<Ticks> overhead;       // the recorder's estimated cost so far
   Account accounts[kMaxDevices];
+
+  // With no line events, a new tensor tells which line has made autograd's operations up to this count.
+  // Only the thread itself touches these, and ModuleTree takes them away.
+  std::vector<std::pair<uint64_t, uint32_t>> operation_lines;
+  void mark_operations(uint64_t count, uint32_t on_line) {
+    if (!operation_lines.empty() && operation_lines.back().second == on_line)
+      return void(operation_lines.back().first = count);
+    bool is_news = operation_lines.empty() || operation_lines.back().first != count;
+    if (is_news && operation_lines.size() < (1 << 16)) operation_lines.emplace_back(count, on_line);
+  }
 };
 
 // Never freed, because allocator hooks read it with no lock. An ended thread's is given to a new one.

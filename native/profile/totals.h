@@ -70,9 +70,13 @@ struct Source {
 
 enum class CallKind : int { kFunction, kRange, kNative };
 
+// model/samples.py lists them in this order.
+enum class Category : uint8_t { kThread, kUser, kLibrary, kImport, kCompile, kRange };
+
 struct Label {
   uint32_t id;
   CallKind kind;
+  Category category;
   bool library;
   bool opaque;  // functions below it get no nodes of their own
   Text name;

@@ -40,10 +40,10 @@ class ScriptedRecording : public testing::Test {
   ThreadTracer& tracer() { return recording->tracer(); }
 
   uint32_t label(std::string_view name) {
-    return recording->label(CallKind::kFunction, name, "program.py", 1, false);
+    return recording->label(CallKind::kFunction, name, "program.py", 1, Category::kUser);
   }
   uint32_t range_label(std::string_view name) {
-    return recording->label(CallKind::kRange, name, "", 0, false);
+    return recording->label(CallKind::kRange, name, "", 0, Category::kRange);
   }
   Function& function(std::string_view name) { return recording->function(label(name), source, 1, 99, true); }
 
@@ -83,7 +83,7 @@ class ScriptedRecording : public testing::Test {
   void open_range(std::string_view name) {
     tracer().open_range(range_label(name), range_label(name), 0, nullptr);
   }
-  void close_range(std::string_view name) { recording->close_range_of_any_thread(range_label(name)); }
+  void close_range(std::string_view name) { recording->close_range(tracer(), range_label(name)); }
 
   void allocate(uintptr_t address, int64_t size) {
     recording->accountant().add(reinterpret_cast<void*>(address), size);

@@ -143,10 +143,11 @@ class ThreadTracer {
   }
 
   bool wants_functions() const { return !(calls.top() && calls.top()->opaque) && calls.size() < max_depth_; }
+  // `node` is where the range's stack puts it, when calls are sampled.
   void open_range(uint64_t range, uint32_t label, MetricSet metrics, const void* task,
-                  Entry entry = Entry::kStart);
-  bool close_range(uint64_t range);  // false if this thread does not have it open
-  void follow_tasks();               // only on its own thread, before it closes a range
+                  Entry entry = Entry::kStart, Node* node = nullptr);
+  bool close_range(uint64_t range, Node* node = nullptr);  // false if this thread does not have it open
+  void follow_tasks();                                     // only on its own thread, before it closes a range
   void close_all(Ticks time);
   void close_functions(Ticks time);  // whose exits will not be reported; ranges stay open
 
@@ -156,6 +157,7 @@ class ThreadTracer {
 
   Stack<OpenFrame> frames;
   Stack<OpenCall> calls;
+  int system_id = 0;
   int naming_tries = 0;  // for whoever names the thread
 
  private:
@@ -300,7 +302,8 @@ class ThreadTracer {
   void leave_any_call(const void* frame, Exit exit, Ticks time);
   OpenCall* parent_below(size_t index);
   Node& find_node(const OpenCall* parent, uint32_t label, uint32_t scope);
-  OpenCall& push_any_call(const void* frame, uint32_t label, MetricSet metrics, Entry entry, Ticks time);
+  OpenCall& push_any_call(const void* frame, uint32_t label, MetricSet metrics, Entry entry, Ticks time,
+                          Node* node = nullptr);
   void refile_range(size_t index);
   void close_call(size_t index, const MetricReadings& readings, Ticks time);
   void suspend_call(size_t index, Ticks time);

@@ -20,17 +20,18 @@ Node& ThreadTracer::find_node(const OpenCall* parent, uint32_t label, uint32_t s
 }
 
 OpenCall& ThreadTracer::push_any_call(const void* frame, uint32_t label, MetricSet metrics, Entry entry,
-                                      Ticks time) {
+                                      Ticks time, Node* node) {
   uint32_t scope = recording_.scope;
   if (scope & kTimeline && recording_.event_serial >= recording_.options.max_events) {
     recording_.calls_past_event_cap += 1;
     label = recording_.overflow_label;
     scope &= kFlat;
+    node = nullptr;
   }
   const OpenCall* parent = parent_below(calls.size());
   bool opaque = parent && parent->opaque;
   uint32_t parent_serial = parent && !(scope & kFlat) ? parent->serial : 0;
-  OpenCall& call = push_call(frame, find_node(parent, label, scope), entry, time);
+  OpenCall& call = push_call(frame, node ? *node : find_node(parent, label, scope), entry, time);
   call.label = label;
   call.scope = scope;
   call.opaque |= opaque;
@@ -103,6 +104,7 @@ void ThreadTracer::leave_any_call(const void* frame, Exit exit, Ticks time) {
 }
 
 void ThreadTracer::refile_range(size_t index) {
+  if (recording_.options.sampled_calls) return;
   OpenCall& range = calls[index];
   const OpenCall* parent = parent_below(index);
   range.node = &find_node(parent, range.label, range.scope);
@@ -202,7 +204,7 @@ bool ThreadTracer::is_too_deep() {
 }
 
 void ThreadTracer::open_range(uint64_t range, uint32_t label, MetricSet metrics, const void* task,
-                              Entry entry) {
+                              Entry entry, Node* node) {
   follow_tasks();
   if (calls.size() >= max_depth_ && is_too_deep()) return void(++ranges_too_deep_[range]);
   Ticks time = now();
@@ -214,7 +216,7 @@ void ThreadTracer::open_range(uint64_t range, uint32_t label, MetricSet metrics,
     add_overhead(now() - time);
   }
   add_overhead(recording_.options.costs.range - half_call_cost_);
-  OpenCall& call = push_any_call(nullptr, label, metrics, entry, time);
+  OpenCall& call = push_any_call(nullptr, label, metrics, entry, time, node);
   if (metrics) call.readings = std::move(readings);
   call.range = range;
   call.task = task;
@@ -222,7 +224,7 @@ void ThreadTracer::open_range(uint64_t range, uint32_t label, MetricSet metrics,
   if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->range_changed(range, call.node->id, true);
 }
 
-bool ThreadTracer::close_range(uint64_t range) {
+bool ThreadTracer::close_range(uint64_t range, Node* sampled) {
   // Or it would close an outer use of the same Range.
   if (int count; PROFLENS_UNLIKELY(ranges_too_deep_.take(range, count))) {
     if (count > 1) ranges_too_deep_[range] = count - 1;
@@ -249,6 +251,7 @@ bool ThreadTracer::close_range(uint64_t range) {
     if (recording_.stopped() || (index = find_range()) < 0) return true;
     add_overhead(now() - before);
   }
+  if (sampled && sampled->label == calls[index].node->label) calls[index].node = sampled;
   uint32_t node = calls[index].node->id;
   close_call(index, readings, now());
   if (PROFLENS_UNLIKELY(recording_.observer)) recording_.observer->range_changed(range, node, false);

@@ -197,7 +197,7 @@ def test_a_library_loaded_after_the_start_is_seen(sandbox, flags):
         assert library.finds_plugin()  # through its own run path
     report = run.profile.to_dict()
     churn = ram(report, "library.churn")
-    assert (churn["allocated"], churn["rise"], churn["net"]) == (near(28 * MIB), near(8 * MIB), near(0))
+    assert (churn["allocated"], churn["rise"], churn["net"]) == (near(24 * MIB), near(8 * MIB), near(0))
     assert ram(report, "keep_in_thread")["net"] == near(4 * MIB)
     assert ram(report, "map_and_cut")["net"] == near(8 * MIB)
 

@@ -168,6 +168,10 @@ class _Status(TypedDict):
     deep_stacks: int
     foreign_hooks: int
     sessions: int
+    sampler_reads: bool  # whether the system lets it copy this process's memory
+    sampler_thread: bool
+    thread_states: bool
+    native_frames: bool
 
 def status() -> _Status: ...
 def mark(name: str, /) -> None: ...
@@ -212,6 +216,9 @@ def count_words(address: int, count: int, value: int, /) -> int:
 
 def use_manual_clock(on: bool, /) -> None: ...
 def advance_clock(nanoseconds: int, /) -> None: ...
+def tick(state: int = 0, /) -> None:
+    """Takes one sample now, as nothing else does under the manual clock. `state` is the calling thread's."""
+
 def watch_endings(
     at_exit: Callable[[int], None], at_job_over: Callable[[], None], kills: str, starts: str, /
 ) -> None:

@@ -71,6 +71,7 @@ def costs_of(settings: Settings, inherited: bool) -> Costs:
 def _calibrate(real: Settings) -> Costs:
     trial = Settings(Request())
     vars(trial).update({kind: getattr(real, kind) for kind in _KINDS_OF_EVENT})
+    trial.sampled = trial.sampled_calls = trial.sampled_memory = False
     trial.own_folder, trial.library_folders = "\0", [OWN_FOLDER]
 
     before = _time_loops()

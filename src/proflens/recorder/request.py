@@ -80,7 +80,10 @@ class Request:
         self.max_depth = max_depth
         self.only_decorated = only_decorated
         if not self.asked:
-            self.asked = measures.parse(["exact"])
+            needs_events = self.timeline or self.metrics or self.flat or max_depth or only_decorated
+            self.asked = measures.parse(["exact" if needs_events else "samples"])
+        if self.flat and "samples" in self.asked and not self.asked & {"calls", "memory"}:
+            raise ProflensError("flat needs traced calls: measure `exact` or `calls`, or name no measure")
         self.max_nodes = _limit("PROFLENS_MAX_NODES", 100_000)
         self.max_events = _limit("PROFLENS_MAX_EVENTS", 4_000_000)
 

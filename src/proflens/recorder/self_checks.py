@@ -27,8 +27,8 @@ def run(context: Context, settings: Settings, before: _native._Status) -> Iterat
     yield from host_times(context)
     if settings.cpu_memory and not status["malloc_slots"]:
         yield notices.MALLOC_NOT_HOOKED()
-    if settings.cpu_memory and not status["small_objects"]:
-        yield (notices.SMALL_OBJECTS_NOT_COUNTED())
+    if settings.cpu_memory and not settings.sampled_memory and not status["small_objects"]:
+        yield notices.SMALL_OBJECTS_NOT_COUNTED()
     if settings.cpu_memory and hasattr(sys.modules.get("torch._C"), "_TensorBase"):
         if not status["cpu_tensor_slots"]:
             yield notices.TENSOR_ALLOCATOR_NOT_HOOKED()

@@ -23,19 +23,24 @@ class Costs:
 class Settings:
     def __init__(self, request: Request) -> None:
         measures = request.measures
-        self.cpu_memory = "memory" in measures
+        samples = "samples" in measures
+        self.cpu_memory = samples or "memory" in measures
         self.gpu_memory = "gpu_memory" in measures
-        by_line_and_call = self.cpu_memory or self.gpu_memory
+        traced_memory = "memory" in measures or (self.gpu_memory and not samples)
         self.line_times = bool({"lines", "gpu_time"} & measures)
-        self.lines = by_line_and_call or self.line_times
-        self.calls = by_line_and_call or "calls" in measures
+        self.lines = traced_memory or self.line_times
+        self.calls = traced_memory or "calls" in measures
+        # Whatever is traced gets its states from the sampler. What is not gets all its figures there.
+        self.sampled = samples or self.lines or self.calls
+        self.sampled_calls = samples and not self.calls
+        self.sampled_memory = samples and not traced_memory
         self.c_calls = "c_calls" in measures
         self.only_chosen = request.only_decorated
 
         self.flat = request.flat
         self.timeline = request.timeline
         self.metrics = components.as_set(request.metrics)
-        self.wrapped = wrappers.as_set(request.wrap, torch="calls" in measures)
+        self.wrapped = wrappers.as_set(request.wrap, torch=samples or "calls" in measures)
         self.max_depth = min(request.max_depth or sys.maxsize, sys.maxsize)
         self.max_nodes = request.max_nodes
         self.max_events = request.max_events

@@ -1,0 +1,185 @@
+// Reading a thread's frames while it goes on running.
+//
+// The pointer to the innermost frame is read a microsecond before the frames are. By then that call may have
+// returned, and its remains would seem to hang under whatever runs now. Such remains point at a return
+// instruction. Dropping them would charge short functions to their callers, so the frames are read again
+// until a live one is in that place: the pointer alone decides the depth, and it is a fair sample.
+#include <algorithm>
+
+#include "cpython/python_reader.h"
+
+namespace proflens {
+namespace {
+
+constexpr int kRereadings = 8, kFreshStarts = 3;
+constexpr size_t kPage = 4096;
+
+#if PY_MINOR_VERSION >= 14
+uintptr_t address_in(_PyStackRef slot) { return slot.bits & 2 ? 0 : slot.bits & ~uintptr_t{1}; }
+#else
+uintptr_t address_in(const void* slot) { return uintptr_t(slot); }
+#endif
+
+bool holds(const _PyStackChunk* chunk, uintptr_t address) {
+  return address - uintptr_t(chunk) <= chunk->size - offsetof(_PyInterpreterFrame, localsplus);
+}
+
+// The highest address on this thread's C stack at which an entry marker has been found.
+PROFLENS_THREAD_LOCAL uintptr_t highest_marker;
+
+}  // namespace
+
+RawFrame PythonReader::raw_frame(uintptr_t address, const _PyInterpreterFrame& frame) {
+#if PY_MINOR_VERSION >= 13
+  RawFrame raw{address, address_in(frame.f_executable), uintptr_t(frame.instr_ptr)};
+#else
+  RawFrame raw{address, uintptr_t(frame.f_code), uintptr_t(frame.prev_instr)};
+#endif
+  raw.globals = uintptr_t(frame.f_globals);
+#if PY_MINOR_VERSION >= 12
+  raw.function = address_in(frame.f_funcobj);
+#else
+  raw.function = uintptr_t(frame.f_func);
+#endif
+  raw.first_local = address_in(frame.localsplus[0]);
+  return raw;
+}
+
+// From 3.12 on, a frame on the C stack marks where C code has entered the interpreter.
+bool PythonReader::is_entry_marker(const _PyInterpreterFrame& frame) {
+  return PROFLENS_MONITORING && frame.owner > FRAME_OWNED_BY_FRAME_OBJECT && frame.owner <= 4;
+}
+
+uintptr_t PythonReader::innermost_frame(const PyThreadState& state) const {
+#if PY_MINOR_VERSION >= 13
+  return uintptr_t(state.current_frame);
+#else
+  return memory_.word(PROFLENS_FIELD(state.cframe, _PyCFrame, current_frame));
+#endif
+}
+
+// Callers mostly lie just below their callees, so one copy holds many frames, all as of one moment.
+bool PythonReader::copy_frame(uintptr_t address, const PyThreadState& state, _PyInterpreterFrame& frame) {
+  uintptr_t chunk = uintptr_t(state.datastack_chunk), end = address + sizeof frame;
+  bool in_chunk = address >= chunk && end <= uintptr_t(state.datastack_limit);
+  Window& window = in_chunk ? chunk_ : page_;
+  if (address < window.start || end > window.start + window.size) {
+    window.start = in_chunk ? std::max(chunk, end - sizeof window.bytes) : address & -kPage;
+    window.size = (in_chunk ? end : std::max(end, window.start + kPage)) - window.start;
+    if (!memory_.read(window.start, window.bytes, window.size)) {
+      // A frame without variables can end where the mapping does.
+      window.size = 0;
+      frame = {};
+      return memory_.read(address, &frame, offsetof(_PyInterpreterFrame, localsplus));
+    }
+  }
+  memcpy(&frame, window.bytes + (address - window.start), sizeof frame);
+  return true;
+}
+
+PythonReader::Walk PythonReader::walk(uintptr_t address, const PyThreadState& state, bool trust_returns,
+                                      PythonStack& stack) {
+  chunk_.size = page_.size = 0;
+  stack.frames.clear();
+  _PyInterpreterFrame frame{};
+  for (size_t steps = 0; address && stack.frames.size() < PythonStack::kMostFrames;
+       address = uintptr_t(frame.previous)) {
+    if (address % 8 || ++steps > 3 * PythonStack::kMostFrames || !copy_frame(address, state, frame))
+      return Walk::kTorn;
+    if (is_entry_marker(frame)) continue;
+    RawFrame raw = raw_frame(address, frame);
+    if (!raw.function || raw.function == uintptr_t(Py_None)) continue;  // the shim below a warmed-up __init__
+    const Code* code = code_of(raw);
+    if (!code) return Walk::kHasReturned;
+    ptrdiff_t offset = raw.instruction - code->instructions;
+    if (offset >= 0 && code->returns[offset / 2] && !trust_returns) return Walk::kHasReturned;
+    if (offset >= code->first_offset || frame.owner == FRAME_OWNED_BY_GENERATOR) stack.frames.push_back(raw);
+  }
+  // A generator that has yielded has no caller any more.
+  if (!address && frame.owner == FRAME_OWNED_BY_GENERATOR && !trust_returns) return Walk::kHasReturned;
+  stack.is_cut = address;
+  std::reverse(stack.frames.begin(), stack.frames.end());
+  return Walk::kDone;
+}
+
+InterpreterReader::Reading PythonReader::read_stack(PythonThread& thread, PythonStack& stack) {
+  for (int start = 0; start < kFreshStarts; ++start) {
+    PyThreadState state;
+    if (!memory_.read(thread.address, state) || state.id != thread.id || state.interp != interpreter_)
+      return Reading::kEnded;
+    thread.system_id = state.native_thread_id;
+    stack.context = uintptr_t(state.context);
+    uintptr_t innermost = innermost_frame(state);
+    bool stays = true;
+    for (int reading = 0; reading <= kRereadings; ++reading) {
+      // A frame that stays the innermost all this time is live, whatever it points at.
+      Walk result = walk(innermost, state, reading == kRereadings && stays, stack);
+      // Before 3.13 the pointer lies on the C stack, which may have been overwritten with zero.
+      if (result == Walk::kDone && (innermost || !state.datastack_chunk || start + 1 == kFreshStarts))
+        return Reading::kDone;
+      if (result != Walk::kHasReturned) break;
+      PyThreadState later;
+      stays = stays && memory_.read(thread.address, later) && innermost_frame(later) == innermost;
+    }
+  }
+  return Reading::kTorn;
+}
+
+// An allocator can be called while greenlet is replacing the C stack, when any of this may point anywhere.
+// So a frame is read in place only where memory is known to be mapped.
+void PythonReader::read_own_stack(PythonStack& stack) {
+  stack.frames.clear();
+  stack.is_cut = false;
+  const PyThreadState* state = PyGILState_GetThisThreadState();
+  if (!state || state->interp != interpreter_) return;
+  stack.context = uintptr_t(state->context);
+  const _PyStackChunk* chunk = state->datastack_chunk;
+  uintptr_t address = uintptr_t(running_frame(state)), here = uintptr_t(__builtin_frame_address(0));
+  _PyInterpreterFrame frame{};
+  for (size_t steps = 0; address && !(address % 8) && ++steps < 3 * PythonStack::kMostFrames;
+       address = uintptr_t(frame.previous)) {
+    if ((stack.is_cut = stack.frames.size() == PythonStack::kMostFrames)) break;
+    if (chunk && !holds(chunk, address) && chunk->previous && holds(chunk->previous, address))
+      chunk = chunk->previous;
+    bool in_chunk = chunk && holds(chunk, address), on_c_stack = address > here && address <= highest_marker;
+    size_t size =
+        in_chunk && holds(chunk, address + 8) ? sizeof frame : offsetof(_PyInterpreterFrame, localsplus);
+    if (in_chunk || on_c_stack || !is_readable()) {
+      memcpy(&frame, reinterpret_cast<const void*>(address), size);
+    } else if (!memory_.read(address, &frame, size)) {
+      break;
+    } else if (is_entry_marker(frame) && address - here < (8 << 20)) {
+      highest_marker = address;
+    }
+    if (is_entry_marker(frame)) continue;
+    RawFrame raw = raw_frame(address, frame);
+    if (raw.function && raw.function != uintptr_t(Py_None)) stack.frames.push_back(raw);
+  }
+  std::reverse(stack.frames.begin(), stack.frames.end());
+}
+
+bool PythonReader::read_own_frame(RawFrame& raw) const {
+  const PyThreadState* state = PyGILState_GetThisThreadState();
+  _PyInterpreterFrame frame;
+  uintptr_t address = state ? innermost_frame(*state) : 0;
+  if (!address || !memory_.read(address, frame)) return false;
+  if (is_entry_marker(frame) && !memory_.read(address = uintptr_t(frame.previous), frame)) return false;
+  raw = raw_frame(address, frame);
+  return true;
+}
+
+Text PythonReader::file_that_runs(const RawFrame& running) const {
+  auto file_of = [&](uintptr_t code) {
+    return memory_.word(PROFLENS_FIELD(code, PyCodeObject, co_filename));
+  };
+  _PyInterpreterFrame frame{};
+  uintptr_t address = running.address, own = file_of(running.code);
+  for (int steps = 0; address && steps < 64; ++steps, address = uintptr_t(frame.previous)) {
+    if (!memory_.read(address, &frame, offsetof(_PyInterpreterFrame, localsplus))) break;
+    uintptr_t code = is_entry_marker(frame) ? 0 : raw_frame(address, frame).code;
+    if (objects_.is_a(code, &PyCode_Type) && file_of(code) != own) return objects_.path(file_of(code));
+  }
+  return {};
+}
+
+}  // namespace proflens

@@ -1,0 +1,217 @@
+#include "profile/stack_profile.h"
+
+#include <unistd.h>
+
+#include "support/hash.h"
+#include "tracer/thread_tracer.h"
+
+namespace proflens {
+namespace {
+
+constexpr int64_t kNarrowestBucket = 10'000'000;  // nanoseconds
+constexpr size_t kMostNativeCounts = 8192;        // beyond these, a library's addresses are not told apart
+constexpr int64_t kTicksToForget = 256;
+
+}  // namespace
+
+StackProfile::StackProfile(Recording& recording, InterpreterReader& reader)
+    : stacks(recording, reader),
+      samples(recording.started_at, kNarrowestBucket / nanoseconds_per_tick()),
+      recording_(recording),
+      reader_(reader),
+      owner_(reader.own_thread()),
+      last_task_sweep_(recording.started_at) {
+  reader.read_own_stack(scratch_);
+  thread(owner_.system_id).stack.set_base(scratch_);
+  for (const RawFrame& frame : scratch_.frames) {
+    const Code* code = reader.code_of(frame);
+    began_in_event_loop_ |= code && code->runs_event_loop;
+  }
+}
+
+void StackProfile::stop() {
+  threads_.each([&](uint64_t, std::unique_ptr<Followed>& thread) { thread->memory.close(recording_); });
+}
+
+StackProfile::Followed& StackProfile::thread(int system_id) {
+  std::unique_ptr<Followed>& known = threads_[system_id];
+  if (!known) known.reset(new Followed{{stacks, reader_, recording_.root_of(system_id)}});
+  known->last_tick = ticks;
+  return *known;
+}
+
+StackProfile::Followed& StackProfile::move(int system_id, const PythonStack& stack) {
+  Followed& followed = thread(system_id);
+  followed.stack.move(stack);
+  followed.is_placed = true;
+  follow_with_memory(followed);
+  // A thread can be renamed at any time.
+  int64_t moves = ++followed.moves;
+  if (((moves & (moves - 1)) == 0 || moves % 4096 == 0) && !stack.frames.empty() && !stack.is_cut) {
+    followed.info = reader_.thread_started_by(stack.frames.front());
+    if (system_id == getpid() && followed.info.name.empty() && moves == 1) followed.info.name = "MainThread";
+    if (!followed.info.name.empty() && recording_.options.sampled_calls)
+      recording_.name_thread(recording_.root_of(system_id), followed.info.name);
+  }
+  return followed;
+}
+
+void StackProfile::follow_with_memory(Followed& thread) {
+  if (recording_.options.sampled_memory)
+    thread.memory.move(recording_, stacks, thread.stack.position().stack);
+}
+
+void StackProfile::move_thread(int system_id, const PythonStack& stack) { move(system_id, stack); }
+
+StackProfile::Followed* StackProfile::locate_own() {
+  reader_.read_own_stack(scratch_);
+  return scratch_.frames.empty() ? nullptr : &move(this_system_id(), scratch_);
+}
+
+StackProfile::Followed* StackProfile::locate_owner() {
+  if (this_system_id() == owner_.system_id) return locate_own();
+  PythonThread owner = owner_;
+  auto reading = reader_.read_stack(owner, scratch_);
+  if (reading == InterpreterReader::Reading::kEnded) return nullptr;
+  return reading == InterpreterReader::Reading::kDone ? &move(owner_.system_id, scratch_)
+                                                      : &thread(owner_.system_id);
+}
+
+void StackProfile::add_samples(const std::vector<ThreadSample>& seen, bool cores_busy) {
+  Ticks elapsed = samples.advance(now());
+  if (++ticks % kTicksToForget == 0) forget_ended_threads();
+  activities_.clear();
+  for (const ThreadSample& sample : seen) {
+    Followed& followed = thread(sample.system_id);
+    activities_.push_back({sample.state, sample.system_id == owner_.system_id, followed.info.is_daemon,
+                           followed.stack.entry().user_line != nullptr});
+  }
+  weigh(activities_, cores_busy);
+
+  for (size_t i = 0; i < seen.size(); ++i) {
+    const Followed& followed = thread(seen[i].system_id);
+    if (!followed.is_placed) continue;
+    const StackEntry& entry = followed.stack.entry();
+    const Node* node =
+        recording_.options.sampled_calls ? entry.node : recording_.traced_call_of(seen[i].system_id);
+    double critical = followed.stack.position().is_own_work ? 0 : activities_[i].critical;
+    auto add = [&](State state, bool counts, Ticks time) {
+      if (time || counts)
+        samples.add({entry.id, node ? node->id : 0, state, counts, time, Ticks(time * critical)});
+    };
+    Ticks descheduled = elapsed * seen[i].descheduled;
+    bool mostly_waited = 2 * descheduled > elapsed;
+    add(State::kDescheduled, mostly_waited, descheduled);
+    add(seen[i].state == State::kPoll ? State::kIo : seen[i].state, !mostly_waited, elapsed - descheduled);
+  }
+}
+
+void StackProfile::forget_ended_threads() {
+  std::vector<int> ended;
+  threads_.each([&](uint64_t system_id, std::unique_ptr<Followed>& thread) {
+    bool is_gone = ticks - thread->last_tick >= kTicksToForget && !thread->stack.has_ranges();
+    if (is_gone && int(system_id) != owner_.system_id) ended.push_back(system_id);
+  });
+  for (int system_id : ended) {
+    std::unique_ptr<Followed> thread;
+    threads_.take(system_id, thread);
+    thread->memory.close(recording_);
+  }
+}
+
+void StackProfile::add_native_sample(const RawFrame& frame, bool holds_gil, std::string_view path,
+                                     uint64_t offset) {
+  auto [label, number] = stacks.place_of(frame);
+  if (!label) return;
+  uint32_t library = 0;
+  if (!path.empty()) {
+    while (library < libraries.size() && libraries[library] != path) ++library;
+    if (library++ == libraries.size()) libraries.append([&](Text& added) { added = path; });
+  }
+  auto key = [&, label = label, number = number] {
+    return hash_of({label, uint64_t(number), holds_gil, library, offset});
+  };
+  if (native_counts.size() >= kMostNativeCounts && !native_positions_.find(key())) offset = 0;
+  uint32_t& position = native_positions_[key()];
+  if (!position) {
+    native_counts.push_back({label, number, holds_gil, library, offset, 0});
+    position = native_counts.size();
+  }
+  ++native_counts[position - 1].count;
+}
+
+std::optional<StackTable::Position> StackProfile::event_loop() {
+  std::optional<StackTable::Position> found;
+  threads_.each([&](uint64_t, std::unique_ptr<Followed>& thread) {
+    if (!found && thread->last_tick == ticks) found = thread->stack.event_loop();
+  });
+  if (!found && began_in_event_loop_) found = stacks.root(recording_.root_of(owner_.system_id));
+  return found;
+}
+
+bool StackProfile::wants_tasks() {
+  bool wanted = !recording_.traces_lines && recording_.options.sampled_calls && event_loop();
+  if (!wanted) last_task_sweep_ = now();
+  return wanted;
+}
+
+void StackProfile::add_awaits(const std::vector<std::vector<RawFrame>>& tasks, double weight) {
+  if (!wants_tasks()) return;
+  Ticks time = now(), elapsed = time - std::exchange(last_task_sweep_, time);
+  StackTable::Position loop = *event_loop();
+  if (RawFrame runner; reader_.task_runner(runner)) loop = stacks.step(loop, runner).value_or(loop);
+  std::vector<Line*> lines;
+  for (const std::vector<RawFrame>& frames : tasks) {
+    StackTable::Position position = loop;
+    lines.clear();
+    for (const RawFrame& frame : frames) {
+      uint32_t above = position.stack;
+      position = stacks.step(position, frame).value_or(position);
+      if (position.stack == above) continue;
+      const StackEntry& entry = stacks[position.stack];
+      if (entry.has_node) entry.node->wait += elapsed * weight;
+      if (!entry.line || std::count(lines.begin(), lines.end(), entry.line)) continue;
+      lines.push_back(entry.line);
+      entry.line->wait += elapsed * weight;
+    }
+  }
+  threads_.each([&](uint64_t, std::unique_ptr<Followed>& thread) {
+    thread->stack.each_suspended_range([&](Node& node) { node.wait += elapsed; });
+  });
+}
+
+Node* StackProfile::open_range(uint64_t identity, uint32_t label, const void* task) {
+  reader_.read_own_stack(scratch_);
+  Followed& own = thread(this_system_id());
+  Node* node = own.stack.open_range(identity, label, uintptr_t(task), scratch_);
+  move(this_system_id(), scratch_);
+  return node;
+}
+
+Node* StackProfile::close_range(uint64_t identity) {
+  reader_.read_own_stack(scratch_);
+  Followed& own = thread(this_system_id());
+  Node* node = own.stack.close_range(identity, scratch_);
+  follow_with_memory(own);
+  bool dropped = node;
+  if (!node) {
+    threads_.each([&](uint64_t, std::unique_ptr<Followed>& other) {
+      dropped = dropped || (other.get() != &own && other->stack.drop_range(identity));
+    });
+  }
+  return node;
+}
+
+void StackProfile::report_open_memory(std::vector<OpenMemory>& rows) {
+  threads_.each([&](uint64_t, std::unique_ptr<Followed>& thread) { thread->memory.report_open(rows); });
+}
+
+uint32_t StackProfile::last_line() {
+  const Line* line = thread(owner_.system_id).stack.entry().user_line;
+  threads_.each([&](uint64_t, std::unique_ptr<Followed>& thread) {
+    if (!line && thread->last_tick == ticks) line = thread->stack.entry().user_line;
+  });
+  return line ? line->id : 0;
+}
+
+}  // namespace proflens

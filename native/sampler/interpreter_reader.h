@@ -1,0 +1,84 @@
+// What the core reads of an interpreter, without its GIL. cpython/ implements it, and tests can script it.
+//
+// Addresses here are never followed directly: the program may free or change anything at any moment.
+#pragma once
+
+#include <vector>
+
+#include "sampler/code.h"
+
+namespace proflens {
+
+struct RawFrame {
+  uintptr_t address, code, instruction;
+  uintptr_t globals, function, first_local;
+};
+
+struct PythonStack {
+  static constexpr size_t kMostFrames = 1024;
+
+  std::vector<RawFrame> frames;  // the outermost first
+  bool is_cut = false;           // it was deeper, and these are the innermost
+  uintptr_t context = 0;         // an asyncio task runs in one of its own
+};
+
+struct PythonThread {
+  uintptr_t address;
+  uint64_t id;
+  int system_id;  // on 3.11 it is its creator's until it starts, so each reading of its stack renews it
+};
+
+struct GilState {
+  uintptr_t holder = 0;  // a PythonThread's address, or 0
+  bool collecting = false;
+};
+
+struct ThreadInfo {
+  Text name;
+  bool is_daemon = false;
+};
+
+struct ModuleNames {
+  Text name, file;
+  Text imported_as;  // `python -m package.tool` runs as __main__
+  bool has_spec = false;
+};
+
+// One instance serves the collector's lock. The methods marked const need no lock.
+class InterpreterReader {
+ public:
+  virtual ~InterpreterReader() = default;
+
+  virtual bool is_readable() const = 0;
+  virtual GilState read_gil() const = 0;
+  virtual bool is_part_of_gil(uintptr_t address) const = 0;
+  // `version` changes whenever a thread has been added.
+  virtual uint64_t threads_version() const = 0;
+  virtual bool read_threads(std::vector<PythonThread>& threads) const = 0;
+
+  enum class Reading { kDone, kTorn, kEnded };
+  virtual Reading read_stack(PythonThread& thread, PythonStack& stack) = 0;
+  // Of the calling thread, quickly. It is empty outside Python code.
+  virtual void read_own_stack(PythonStack& stack) = 0;
+  virtual PythonThread own_thread() const = 0;
+  virtual bool read_own_frame(RawFrame& frame) const = 0;  // the innermost; safe in a signal handler
+
+  // Null if the frame's code is gone, or its instruction lies elsewhere. Good until the next call.
+  virtual const Code* code_of(const RawFrame& frame) = 0;
+
+  // Each is empty where it is unknown.
+  virtual ModuleNames module_of(const RawFrame& frame) const = 0;
+  virtual Text function_name_of(const RawFrame& frame) const = 0;
+  virtual Text file_that_runs(const RawFrame& frame) const = 0;  // the nearest caller's that is another
+  virtual Text first_argument_of(const RawFrame& frame) const = 0;
+  virtual Text text_in_linecache(const Text& file) const = 0;
+  virtual ThreadInfo thread_started_by(const RawFrame& outermost) const = 0;
+  virtual uintptr_t context_around(uintptr_t context) const = 0;
+
+  // asyncio's tasks, in no order, and the frames of one that is suspended at an await.
+  virtual std::vector<uintptr_t> read_tasks(const std::vector<PythonThread>& threads) = 0;
+  virtual bool read_awaits(uintptr_t task, std::vector<RawFrame>& frames) = 0;
+  virtual bool task_runner(RawFrame& frame) = 0;  // stands for the frame that a running task has above it
+};
+
+}  // namespace proflens

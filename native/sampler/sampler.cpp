@@ -1,0 +1,292 @@
+#include "sampler/sampler.h"
+
+#include <linux/futex.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "profile/recording.h"
+#include "profile/stack_profile.h"
+#include "sampler/cpu_signal.h"
+
+namespace proflens {
+namespace {
+
+constexpr int64_t kMillisecond = 1'000'000, kSecond = 1000 * kMillisecond;
+// A thread that has been still for this many looks is parked, and only so many of those get a look at each
+// tick. The GIL's holder always gets one, so a thread that wakes to run Python code is not missed.
+constexpr int kStillLooks = 8;
+constexpr size_t kParkedLooks = 8;
+constexpr size_t kTasksInSweep = 32;
+
+// `age` is that of the newest recording, and `cost` the CPU time of a tick.
+int64_t interval_at(int64_t age, int64_t cost) {
+  if (age < kSecond / 5) return std::max(kMillisecond / 2, 8 * cost);
+  if (age < kSecond) return std::max(kMillisecond, 25 * cost);
+  return std::max(age < 30 * kSecond ? 2 * kMillisecond : 5 * kMillisecond, 80 * cost);
+}
+
+// Ticks are jittered, so that they never fall in step with a loop. The program's generators are left alone.
+uint64_t next_random() {
+  static PROFLENS_THREAD_LOCAL uint64_t state;
+  state = state * 6364136223846793005u + 1442695040888963407u;
+  return state >> 33;
+}
+
+void prepare_thread() {
+  prctl(PR_SET_TIMERSLACK, 1);
+  // With a short slice it gets a busy core at once. Otherwise samples would gather where the program blocks.
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime, deadline, period;
+  } schedule{};
+  if (syscall(SYS_sched_getattr, 0, &schedule, sizeof schedule, 0) != 0 || schedule.policy != SCHED_OTHER)
+    return;
+  schedule.runtime = kMillisecond / 10;
+  syscall(SYS_sched_setattr, 0, &schedule, 0);
+}
+
+template <typename Visit>
+void each_profile(Visit visit) {
+  collector.each_recording([&](Recording& recording) {
+    if (recording.stacks) visit(*recording.stacks);
+  });
+}
+
+}  // namespace
+
+void Sampler::start(InterpreterReader& reader, uintptr_t interpreter_code) {
+  if (!reader_) reader_ = &reader, interpreter_code_ = interpreter_code;
+  ++recordings_started_;
+  newest_start_ = nanoseconds(CLOCK_MONOTONIC);
+  wanted_ = true;
+  launch();
+}
+
+void Sampler::stop() {
+  wanted_ = false;
+  join();
+}
+
+void Sampler::pause() { ++pauses_, join(); }
+void Sampler::resume() { pauses_ -= pauses_ > 0, launch(); }
+
+void Sampler::launch() {
+  if (launched_ || !wanted_ || pauses_ || !reader_->is_readable()) return;
+  RecursionGuard recursion_guard;
+  cpu_signal::start(*reader_);
+  stopping_ = 0;
+  launched_ = thread_.start("proflens-sample", [](void* self) { static_cast<Sampler*>(self)->run(); }, this);
+  troubles.no_thread = !launched_;
+}
+
+void Sampler::join() {
+  if (!std::exchange(launched_, false)) return;
+  RecursionGuard recursion_guard;
+  stopping_ = 1;
+  syscall(SYS_futex, &stopping_, FUTEX_WAKE_PRIVATE, 1);
+  thread_.join();
+}
+
+void Sampler::run() {
+  prepare_thread();
+  int64_t cost = 0, spent = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  while (true) {
+    int64_t interval = interval_at(nanoseconds(CLOCK_MONOTONIC) - newest_start_, cost);
+    int64_t pause = interval / 2 + next_random() % interval;
+    timespec timeout{pause / kSecond, pause % kSecond};
+    syscall(SYS_futex, &stopping_, FUTEX_WAIT_PRIVATE, 0, &timeout);
+    if (stopping_) break;
+    // A child that was forked from a thread ends with its last thread, which must not be this one.
+    if (clock_source != ClockSource::kManual && !tick()) break;
+    int64_t before = std::exchange(spent, nanoseconds(CLOCK_THREAD_CPUTIME_ID));
+    cost += (spent - before - cost) / 16;
+  }
+  std::lock_guard guard(ticking_);
+  cpu_signal::stop();
+  for (Followed& thread : threads_) thread.has_timer = false;
+}
+
+void Sampler::tick_by_hand(State own_state) {
+  RecursionGuard recursion_guard;
+  if (wanted_ && reader_->is_readable()) tick(own_state);
+}
+
+// False once no Python thread is left.
+bool Sampler::tick(std::optional<State> own_state) {
+  std::lock_guard guard(ticking_);
+  update_threads();
+  if (!own_state) cpu_signal::check_handler();
+  size_t parked = std::count_if(threads_.begin(), threads_.end(),
+                                [](const Followed& thread) { return thread.still_for >= kStillLooks; });
+  size_t turns = own_state ? 1 : parked / kParkedLooks + 1, position = 0;
+  uintptr_t holder = turns > 1 ? reader_->read_gil().holder : 0;
+  int64_t python_cpu_time = 0;
+  samples_.clear();
+  for (Followed& thread : threads_) {
+    bool is_due = thread.still_for < kStillLooks || position++ % turns == ticks_ % turns ||
+                  thread.python.address == holder || thread.recordings_seen != recordings_started_;
+    if (is_due) python_cpu_time += look_at(thread, own_state);
+    if (thread.has_stack) samples_.push_back(thread.sample);
+  }
+  ++ticks_;
+
+  int64_t time = nanoseconds(CLOCK_MONOTONIC), elapsed = time - std::exchange(last_tick_, time);
+  bool cores_busy = false;
+  if (!own_state &&
+      std::none_of(samples_.begin(), samples_.end(), [](auto& one) { return is_running(one.state); })) {
+    int64_t before = std::exchange(process_cpu_time_, nanoseconds(CLOCK_PROCESS_CPUTIME_ID));
+    cores_busy = before && process_cpu_time_ - before - python_cpu_time > elapsed / 2;
+  } else {
+    process_cpu_time_ = 0;
+  }
+
+  bool runs_event_loop = false;
+  {
+    CollectorLock lock;
+    each_profile([&](StackProfile& profile) {
+      profile.add_samples(samples_, cores_busy);
+      runs_event_loop |= profile.wants_tasks();
+    });
+  }
+  if (runs_event_loop && (own_state || time >= next_task_sweep_)) sample_tasks();
+  return !threads_.empty();
+}
+
+void Sampler::update_threads() {
+  uint64_t version = reader_->threads_version();
+  bool any_ended =
+      std::any_of(threads_.begin(), threads_.end(), [](auto& thread) { return thread.has_ended; });
+  std::vector<PythonThread> listed;
+  if ((version == threads_version_ && !any_ended) || !reader_->read_threads(listed)) return;
+  threads_version_ = version;
+  FlatMap<Followed> known;
+  for (Followed& thread : threads_) known[thread.python.id] = thread;
+  threads_.clear();
+  for (const PythonThread& python : listed) {
+    Followed& thread = threads_.emplace_back();
+    if (!known.take(python.id, thread)) thread.python = python;
+    thread.has_ended = false;
+  }
+  known.each([](uint64_t, Followed& ended) {
+    if (ended.has_timer) cpu_signal::forget(ended.python.system_id);
+  });
+}
+
+// Returns the CPU time that the thread has used since the last look.
+int64_t Sampler::look_at(Followed& thread, std::optional<State> own_state) {
+  if (!thread.has_stack) {
+    read_stack(thread);
+    if (!thread.has_stack) return ++thread.still_for, 0;
+    thread.cpu_time = -1;
+  }
+  int system_id = thread.sample.system_id = thread.python.system_id;
+  std::optional<int64_t> cpu_time = cpu_time_of(system_id);
+  if (!cpu_time) return thread.has_stack = false, thread.has_ended = true, 0;
+  int64_t time = nanoseconds(CLOCK_MONOTONIC), elapsed = time - std::exchange(thread.looked_at, time);
+  int64_t used = thread.cpu_time < 0 ? -1 : *cpu_time - thread.cpu_time;
+  thread.cpu_time = *cpu_time;
+
+  // A thread that has not run is where it was. A new recording has yet to hear where that is.
+  bool is_news = std::exchange(thread.recordings_seen, recordings_started_) != recordings_started_;
+  if (used == 0 && !is_news && !is_running(thread.sample.state)) return ++thread.still_for, 0;
+  thread.still_for = 0;
+  bool is_own = own_state && system_id == this_system_id();
+  thread.sample.state = is_own ? *own_state : state_of(thread, elapsed, used);
+  if (own_state) thread.sample.descheduled = 0;
+  read_stack(thread);
+  if (!own_state && is_running(thread.sample.state) && !std::exchange(thread.has_timer, true))
+    cpu_signal::follow(system_id);
+  if (thread.has_timer) take_native_sample(thread);
+  return std::max<int64_t>(used, 0);
+}
+
+// `cpu_time` is -1 at the first look.
+State Sampler::state_of(Followed& thread, int64_t elapsed, int64_t cpu_time) {
+  ThreadSample& sample = thread.sample;
+  sample.descheduled = 0;
+  if (waits_for_gpu(sample.system_id)) return State::kGpu;
+  std::optional<SystemCall> call = system_call_of(sample.system_id);
+  if (call && call->number != SystemCall::kRunning) {
+    bool for_gil = call->number == SYS_futex && reader_->is_part_of_gil(call->arguments[0]);
+    return for_gil ? State::kGil : state_in(*call);
+  }
+  GilState gil = reader_->read_gil();
+  bool holds_gil = gil.holder == thread.python.address;
+  if (!call && cpu_time_of(sample.system_id)) troubles.no_states = true;
+  if (!call && !holds_gil && 2 * cpu_time < elapsed)
+    return thread.is_in_lock_code ? State::kLock : State::kIo;
+  if (cpu_time >= 0 && cpu_time < elapsed - elapsed / 16) {
+    int64_t waited =
+        thread.run_queue.waited(elapsed, cpu_time, run_delay_of(sample.system_id), is_running(sample.state));
+    sample.descheduled = double(waited) / elapsed;
+  }
+  return !holds_gil ? State::kNative : gil.collecting ? State::kGc : State::kPython;
+}
+
+// After a torn reading, the thread keeps the stack that it last had.
+void Sampler::read_stack(Followed& thread) {
+  CollectorLock lock;
+  auto reading = reader_->read_stack(thread.python, stack_);
+  if (reading == InterpreterReader::Reading::kTorn) return;
+  thread.has_ended = reading == InterpreterReader::Reading::kEnded;
+  thread.has_stack = !thread.has_ended && !stack_.frames.empty();
+  if (!thread.has_stack) return;
+  each_profile([&](StackProfile& profile) { profile.move_thread(thread.python.system_id, stack_); });
+  if (const Code* code = troubles.no_states ? reader_->code_of(stack_.frames.back()) : nullptr)
+    thread.is_in_lock_code =
+        ends_with(code->file, "/threading.py") || ends_with(code->file, "/futures/thread.py");
+}
+
+void Sampler::take_native_sample(const Followed& thread) {
+  NativeSample sample;
+  if (!cpu_signal::take(thread.python.system_id, sample)) return;
+  auto file_at = [&](uintptr_t address) {
+    const CodeMappings::Mapping* mapping = mappings_.find(address);
+    return mapping ? mapping->path : Text();
+  };
+  if (interpreter_file_.empty()) {
+    interpreter_file_ = file_at(interpreter_code_);
+    own_file_ = file_at(reinterpret_cast<uintptr_t>(prepare_thread));
+  }
+  const CodeMappings::Mapping* mapping = mappings_.find(sample.instruction);
+  if (!mapping || mapping->path == own_file_) return;
+  std::string_view library = mapping->path == interpreter_file_ ? std::string_view() : mapping->path;
+  uintptr_t offset = library.empty() ? 0 : sample.instruction - mapping->start + mapping->file_offset;
+  CollectorLock lock;
+  each_profile([&](StackProfile& profile) {
+    profile.add_native_sample(sample.frame, sample.holds_gil, library, offset);
+  });
+}
+
+// A suspended task is on no thread's stack. A few stand for all, so that thousands cost little more.
+void Sampler::sample_tasks() {
+  int64_t start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  std::vector<PythonThread> threads;
+  for (const Followed& thread : threads_) {
+    if (thread.has_stack) threads.push_back(thread.python);
+  }
+  std::vector<uintptr_t> tasks = reader_->read_tasks(threads);
+  size_t count = std::min(tasks.size(), kTasksInSweep);
+  std::vector<std::vector<RawFrame>> awaits;
+  CollectorLock lock;
+  for (size_t i = 0; i < count; ++i) {
+    std::swap(tasks[i], tasks[i + next_random() % (tasks.size() - i)]);
+    if (!reader_->read_awaits(tasks[i], awaits.emplace_back())) awaits.pop_back();
+  }
+  each_profile([&](StackProfile& profile) {
+    profile.add_awaits(awaits, double(tasks.size()) / std::max<size_t>(count, 1));
+  });
+  bool is_young = last_tick_ - newest_start_ < kSecond;
+  // The first sweep also has to find asyncio, so one dear sweep does not delay the next.
+  int64_t cost = nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start;
+  next_task_sweep_ =
+      last_tick_ + (is_young ? 25 : 200) * std::min(cost, std::exchange(last_sweep_cost_, cost));
+}
+
+}  // namespace proflens

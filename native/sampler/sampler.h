@@ -1,0 +1,83 @@
+// A thread that looks at every Python thread by the wall clock, and tells each recording what it saw.
+//
+// It never takes the GIL. Each sample weighs as much as the time since the last, so the rate is free to
+// change: it starts fast, for short runs, and slows to keep its own CPU time within a budget.
+#pragma once
+
+#include <mutex>
+
+#include "platform/code_mappings.h"
+#include "platform/own_thread.h"
+#include "sampler/interpreter_reader.h"
+#include "sampler/states.h"
+
+namespace proflens {
+
+// One thread at one tick.
+struct ThreadSample {
+  int system_id;
+  State state;
+  double descheduled;  // the share of the tick for which a running thread had no core
+};
+
+struct SamplerTroubles {
+  Shared<bool> no_thread, no_states;
+};
+
+class Sampler {
+ public:
+  // These five need the GIL, which keeps them apart.
+  void start(InterpreterReader& reader, uintptr_t interpreter_code);
+  void stop();
+  void pause();  // the thread ends, and starts again; pauses nest
+  void resume();
+  // For tests: under the manual clock, nothing else ticks. The calling thread is taken to be in this state.
+  void tick_by_hand(State own_state);
+
+  InterpreterReader* reader() const { return reader_; }
+
+  SamplerTroubles troubles;
+
+ private:
+  struct Followed {
+    PythonThread python;
+    ThreadSample sample{};
+    bool has_stack = false, has_ended = false, has_timer = false;
+    bool is_in_lock_code = false;          // a guess, for when the kernel does not say what it waits for
+    int64_t cpu_time = -1, looked_at = 0;  // nanoseconds
+    int still_for = 0;                     // looks that found it as it was
+    uint64_t recordings_seen = 0;
+    RunQueueAccount run_queue;
+  };
+
+  void launch();
+  void join();
+  void run();
+  bool tick(std::optional<State> own_state = {});
+  void update_threads();
+  int64_t look_at(Followed& thread, std::optional<State> own_state);
+  State state_of(Followed& thread, int64_t elapsed, int64_t cpu_time);
+  void read_stack(Followed& thread);
+  void take_native_sample(const Followed& thread);
+  void sample_tasks();
+
+  InterpreterReader* reader_ = nullptr;
+  uintptr_t interpreter_code_ = 0;  // any address in it
+  bool wanted_ = false, launched_ = false;
+  int pauses_ = 0;
+  OwnThread thread_;
+  std::atomic<int> stopping_{0};
+  std::atomic<uint64_t> recordings_started_{0};
+  std::atomic<int64_t> newest_start_{0};
+
+  std::mutex ticking_;  // guards the rest
+  std::vector<Followed> threads_;
+  uint64_t threads_version_ = 0, ticks_ = 0;
+  int64_t process_cpu_time_ = 0, last_tick_ = 0, next_task_sweep_ = 0, last_sweep_cost_ = 0;
+  PythonStack stack_;
+  std::vector<ThreadSample> samples_;
+  CodeMappings mappings_;
+  Text interpreter_file_, own_file_;
+};
+
+}  // namespace proflens
