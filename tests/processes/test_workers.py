@@ -71,7 +71,7 @@ def test_workers_that_are_terminated_at_work_lose_nothing(sandbox):
 
 def test_workers_that_torch_ends_in_its_signal_handler_lose_nothing(sandbox):
     source = """
-        import multiprocessing, torch
+        import multiprocessing, time, torch
         def churn(ready):
             torch._C._set_worker_signal_handlers()  # as a DataLoader's worker does
             for _ in range(1000):
@@ -82,7 +82,7 @@ def test_workers_that_torch_ends_in_its_signal_handler_lose_nothing(sandbox):
         for _ in range(30):
             ours, theirs = multiprocessing.Pipe()
             worker = multiprocessing.get_context("fork").Process(target=churn, args=[theirs])
-            worker.start(), ours.recv(), worker.terminate(), worker.join()
+            worker.start(), ours.recv(), time.sleep(0.005), worker.terminate(), worker.join()
             assert worker.exitcode == 0  # so the handler saw that its parent had sent the signal
     """
     report = sandbox.run(source, "--measure", "exact")

@@ -83,7 +83,7 @@ class OwnJob(Job):
             return None
         job = cls([folder], request)
         try:
-            os.symlink(os.path.join(folder, MANIFEST), job._link)
+            os.symlink(os.path.join(os.path.basename(folder), MANIFEST), job._link)
             if job.save():
                 publish([job._link], os.environ)
                 return job
