@@ -113,7 +113,7 @@ class ScriptedLog:
 
     def encode(self):
         facts = [{"key": key, "value": json.dumps(value).encode()} for key, value in self.facts.items()]
-        tables = self.tables | {"summary": [self.summary], "facts": facts}
+        tables = self.tables | {"summary": [self.summary], "metadata": facts}
         payloads = [_table(name, rows) for name, rows in tables.items() if rows] + [COMMIT + b"\n"]
         return HEADER + b"".join(struct.pack("<II", len(part), zlib.crc32(part)) + part for part in payloads)
 

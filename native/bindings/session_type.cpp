@@ -172,10 +172,10 @@ PyObject* adopt_calling_line(Session& session, PyObject*) {
   return Py_NewRef(Py_None);
 }
 
-PyObject* set_fact(Session& session, PyObject* arguments) {
+PyObject* set_metadata(Session& session, PyObject* arguments) {
   PyObject *key, *value;
   if (!PyArg_ParseTuple(arguments, "UU", &key, &value)) return nullptr;
-  session.recording->set_fact(text_of(key), text_of(value));
+  session.recording->set_metadata(text_of(key), text_of(value));
   return Py_NewRef(Py_None);
 }
 
@@ -259,7 +259,7 @@ PyMethodDef methods[] = {
     {"choose", method<choose>, METH_VARARGS},
     {"adopt_running_frames", method<adopt_running_frames>, METH_NOARGS},
     {"adopt_calling_line", method<adopt_calling_line>, METH_NOARGS},
-    {"set_fact", method<set_fact>, METH_VARARGS},
+    {"set_metadata", method<set_metadata>, METH_VARARGS},
     {"log_to", method<log_to>, METH_VARARGS},
     {"log_error", method<log_error>, METH_NOARGS},
     {"finish_log", method<finish_log>, METH_NOARGS},

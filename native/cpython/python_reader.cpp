@@ -98,7 +98,8 @@ ModuleNames PythonReader::module_of(const RawFrame& frame) const {
                      objects_.path(objects_.item(frame.globals, "__file__", kModuleKeys))};
   uintptr_t spec = objects_.item(frame.globals, "__spec__", kModuleKeys);
   module.has_spec = spec && spec != uintptr_t(Py_None);
-  if (module.has_spec && module.name == "__main__")
+  // A spawned worker has its parent's main module under the second name.
+  if (module.has_spec && (module.name == "__main__" || module.name == "__mp_main__"))
     module.imported_as = objects_.text(objects_.attribute(spec, "name"));
   return module;
 }

@@ -105,7 +105,7 @@ void LogFile::checkpoint(Ending ending) {
   const char* kinds[] = {"", "exit", "exec", "signal", "shutdown", "outlived"};
   char fact[48];
   snprintf(fact, sizeof fact, R"(["%s", %d])", kinds[ending.kind], ending.number);
-  recording_.set_fact("ending", fact);
+  recording_.set_metadata("ending", fact);
   write(false);
   mark_open(ending.kind == Ending::kNone);
 }

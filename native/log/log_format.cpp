@@ -367,7 +367,7 @@ void write_facts(LogWriter& log, Recording& recording, uint64_t& written_version
     }
     written_version = recording.fact_version;
   }
-  log.append("facts", changed,
+  log.append("metadata", changed,
              COLUMN(key, Text, row.first),
              COLUMN(value, Bytes, row.second));
 }

@@ -221,7 +221,7 @@ void Recording::name_thread(const Node& root, std::string_view name) {
   thread_names[root.id] = name;
 }
 
-void Recording::set_fact(std::string_view key, std::string_view value) {
+void Recording::set_metadata(std::string_view key, std::string_view value) {
   std::lock_guard guard(structure);
   facts[Text(key)] = {Text(value), ++fact_version};
 }

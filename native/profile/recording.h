@@ -78,7 +78,7 @@ class Recording {
   Line& line(Function& function, int number);
   Node& root_of(int system_id);  // a thread's tree
   void name_thread(const Node& root, std::string_view name);
-  void set_fact(std::string_view key, std::string_view value);
+  void set_metadata(std::string_view key, std::string_view value);
 
   PROFLENS_INLINE Node& child(Node& parent, uint32_t label, uint32_t scope) {
     Node* recent = recent_child(parent, label, scope);

@@ -112,7 +112,7 @@ Origin Selection::origin_by_rules(const RunningCode& running, const File& file) 
   bool generated = is_generated(file.path);
   bool needs_module = generated || !rules_.include.modules.empty() || !rules_.exclude.modules.empty();
   ModuleNames module = needs_module ? running.reader.module_of(running.frame) : ModuleNames();
-  if (module.name == "__main__" && !module.imported_as.empty()) module.name = module.imported_as;
+  if (!module.imported_as.empty()) module.name = module.imported_as;
   const Text &name = running.code.qualified_name, full_name = module.name + "." + name;
   auto named_in = [&](const Names& names) {
     return any_holds(names.modules, full_name, '.') ||

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import proflens
-from proflens.recorder import _native, active
+from proflens.recorder import _native, lifecycle
 
 
 class Module:
@@ -42,7 +42,7 @@ def test_every_call_counts_once_even_where_the_interpreter_has_specialised_it(ad
     )
     work()
     with proflens.record("ranges"):
-        watch = _native.TorchWatch(active.running[-1].session, listener, None)
+        watch = _native.TorchWatch(lifecycle.running[-1].session, listener, None)
         watch.follow_modules(Module._wrapped_call_impl, Module._call_impl, None)
         work()
         watch.stop()

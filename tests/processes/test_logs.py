@@ -169,13 +169,13 @@ def test_a_child_of_an_earlier_block_adds_nothing_to_a_later_one(sandbox):
     source = """
         import os, signal, time, proflens
         from proflens.jobs import child_shutdown
-        from proflens.recorder import active
+        from proflens.recorder import lifecycle
         child_shutdown._PATIENCE = 0
         with proflens.record("time"):
             first = os.environ["PROFLENS_MANIFEST"]
             if not (child := os.fork()):
                 os.kill(os.getpid(), signal.SIGSTOP)
-                while active.running:
+                while lifecycle.running:
                     time.sleep(0.01)
                 os._exit(0)
             os.waitpid(child, os.WUNTRACED)

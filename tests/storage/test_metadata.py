@@ -16,10 +16,10 @@ AWKWARD = 'a/"b"\\ \0\n\x7f é \N{SNAKE} \udcff'
 def round_trip(write):
     payloads = {}
 
-    def set_fact(key, text):
+    def set_metadata(key, text):
         payloads[key] = text.encode("utf-8", "surrogatepass")
 
-    write(MetadataWriter(SimpleNamespace(set_fact=set_fact)))
+    write(MetadataWriter(SimpleNamespace(set_metadata=set_metadata)))
     return decode_metadata(payloads)
 
 

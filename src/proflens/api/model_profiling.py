@@ -12,12 +12,12 @@ from proflens.api.profile import Profile
 from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.model.tables import Tables
-from proflens.recorder.active import run_untracked
 from proflens.recorder.lifecycle import Recorder
 from proflens.recorder.probes import pytorch
 from proflens.recorder.probes.pytorch import gpu_events
 from proflens.recorder.probes.pytorch.tensors import tensors_in
 from proflens.recorder.request import Request
+from proflens.recorder.untracked import run_untracked
 from proflens.storage.job_logs import read_job_files
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from proflens.base.errors import ProflensError
-from proflens.recorder import lifecycle
-from proflens.recorder.active import run_untracked
+from proflens.recorder import bootstrap, lifecycle
 from proflens.recorder.request import Request
+from proflens.recorder.untracked import run_untracked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Recording:
         if self._recorder:
             raise ProflensError("this recording is running already")
         self._files, self._profile = [], None
-        self._recorder = run_untracked(lifecycle.lead, self._request)
+        self._recorder = run_untracked(bootstrap.start_root, self._request)
         self._recorder.session.adopt_calling_line()
         return self
 

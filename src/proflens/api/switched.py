@@ -11,8 +11,9 @@ from proflens.api.variables import warn_of_variable
 from proflens.base import measures
 from proflens.base.errors import ProflensError
 from proflens.jobs import directory, launchers, manifest
-from proflens.recorder import active, code_objects, exits, lifecycle
+from proflens.recorder import bootstrap, code_objects, lifecycle
 from proflens.recorder.request import Request
+from proflens.recorder.untracked import run_untracked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,10 +35,10 @@ class Switched:
     @property
     def _recorder(self) -> lifecycle.Recorder | None:
         """Looked up, because a forked child has one of its own."""
-        return next((found for found in active.running if found.chosen is self._chosen), None)
+        return next((found for found in lifecycle.running if found.chosen is self._chosen), None)
 
     def decorate(self, codes: list[CodeType], everywhere: frozenset[str], here: frozenset[str]) -> None:
-        active.choose(codes, code_objects.decorated)
+        lifecycle.choose(codes, code_objects.decorated)
         if not self._recorder and not self._turned_off:
             self._join_parent()
         if (everywhere or here) and not self._turned_off:
@@ -67,9 +68,9 @@ class Switched:
             return
         request = Request(self._asked, only_decorated=True)
         if current:
-            self._tell_children(active.run_untracked(current.restart, request))
+            self._tell_children(run_untracked(current.restart, request))
         else:
-            self._tell_children(active.run_untracked(lifecycle.lead, request, self._chosen))
+            self._tell_children(run_untracked(bootstrap.start_root, request, self._chosen))
 
     def turn_off(self) -> Profile:
         current = self._recorder
@@ -78,10 +79,10 @@ class Switched:
                 "nothing to disable: neither enable() nor a variable has switched profiling on"
             )
         own: JobFiles = [(directory.OWN_LOG, current.snapshot())] if current.logs else []
-        files = active.run_untracked(current.stop) + own
+        files = run_untracked(current.stop) + own
         self.__init__()  # type: ignore[misc]
         self._turned_off = True
-        return active.run_untracked(profile_of, files)
+        return run_untracked(profile_of, files)
 
     def note_save_files(self, variables: Iterable[str]) -> None:
         """Resolved and checked now: the program may change its folder, and its end is too late to object."""
@@ -102,7 +103,7 @@ class Switched:
                 self._save_files[name] = path
         for path in self._save_files.values():
             if current and path.endswith(".proflens"):
-                active.run_untracked(current.log_beside, path)
+                run_untracked(current.log_beside, path)
 
     def report(self) -> None:
         current = self._recorder
@@ -112,7 +113,7 @@ class Switched:
 
     def _report(self) -> None:
         paths = set(self._save_files.values())
-        exits.note_uncaught_exception()
+        lifecycle.note_uncaught_exception()
         tables = self.turn_off()._tables
 
         from proflens import reporters
@@ -130,7 +131,7 @@ class Switched:
 
     def _choose(self, codes: list[CodeType]) -> None:
         self._chosen.update(codes)
-        active.choose(codes, self._chosen)
+        lifecycle.choose(codes, self._chosen)
 
     def _tell_children(self, current: lifecycle.Recorder) -> None:
         if current.job and not current.logs:
@@ -143,10 +144,10 @@ class Switched:
                 if inherited.request.get("every_switch"):
                     self._everything = True
                     self._choose(code_objects.decorated.alive())
-                lifecycle.join(inherited, self._chosen)
+                bootstrap.join(inherited, self._chosen)
                 return
 
 
 switched = Switched()
-exits.before_immediate_exit.append(switched.report)
-atexit.register(lambda: active.run_untracked(switched.report))
+lifecycle.before_immediate_exit.append(switched.report)
+atexit.register(lambda: run_untracked(switched.report))

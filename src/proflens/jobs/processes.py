@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import os
 
-PARENT_VARIABLE = "PROFLENS_PARENT"  # the name of the nearest recorded process, and its launch
+PARENT_VARIABLE = "PROFLENS_PARENT"  # the name of the nearest recorded process, its package and its launch
 
 _lineage: list[Lineage] = []  # this process's; just after a fork, still its parent's
 
 
 class Lineage:
-    """A launch is what a launcher told a process. See `launchers.launch_in`."""
+    """A launch is what a launcher told a process. See `launchers.launch_in`.
+
+    `package` is the one that counts as the user's code, which a worker takes from its parent.
+    """
 
     def __init__(self, parents_entry: str) -> None:
         self.pid, self.name = os.getpid(), os.urandom(8).hex()
-        self.parent, _, self.parents_launch = parents_entry.partition(" ")
+        self.parent, _, rest = parents_entry.partition(" ")
+        self.package, _, self.parents_launch = rest.partition(" ")
 
     def entry(self, launch: str) -> str:
         """For `PARENT_VARIABLE`."""
-        return f"{self.name} {launch}"
+        return f"{self.name} {self.package} {launch}"
 
 
 def own_lineage() -> Lineage:
@@ -26,7 +30,7 @@ def own_lineage() -> Lineage:
     if not _lineage:
         _lineage.append(Lineage(os.environ.get(PARENT_VARIABLE, "")))
     elif _lineage[0].pid != os.getpid():
-        _lineage[0] = Lineage(_lineage[0].name)
+        _lineage[0] = Lineage(_lineage[0].entry(""))
     return _lineage[0]
 
 

@@ -28,7 +28,7 @@ class Session:
         """Opens the line that started the recording, if it goes on."""
     def adopt_running_frames(self) -> None:
         """Begins to measure chosen code that is running already."""
-    def set_fact(self, key: str, value: str, /) -> None: ...
+    def set_metadata(self, key: str, value: str, /) -> None: ...
     def log_to(self, plan: object, /) -> None:
         """Starts the log that a `jobs.directory.LogPlan` describes."""
     def log_error(self) -> int:

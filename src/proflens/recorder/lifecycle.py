@@ -1,7 +1,8 @@
-"""A recording as part of a job: how it starts, joins, forks and hands over its log."""
+"""The running recordings of this process: each keeps a log, follows forks, and stops at any exit."""
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 
@@ -10,16 +11,22 @@ from proflens.jobs import directory, launchers, manifest, processes
 from proflens.jobs.child_shutdown import close_job
 from proflens.jobs.directory import EARLIER, LOG_SUFFIX, OWN_LOG, LogPlan
 from proflens.jobs.manifest import Job, OwnJob
-from proflens.recorder import _native, code_objects, exits
-from proflens.recorder.active import run_untracked, running
+from proflens.recorder import _native, code_objects, entry_package
 from proflens.recorder.request import Request
-from proflens.recorder.session import RecordingSession, started_by_multiprocessing
+from proflens.recorder.session import RecordingSession
+from proflens.recorder.untracked import run_untracked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType
+
     from proflens.jobs.directory import JobFiles
 
 _JOB_IS_OVER = 125  # ECANCELED; `errno` is not imported at start-up
+
+running: list[Recorder] = []
+before_immediate_exit: list[Callable[[], None]] = []  # `os._exit` runs these, as it runs no `atexit` function
 
 
 class Recorder(RecordingSession):
@@ -39,7 +46,11 @@ class Recorder(RecordingSession):
         logs: bool = False,
         forked: bool = False,
     ) -> None:
-        super().__init__(request, chosen or code_objects.CodeSet(), role=role, forked=forked, inherited=logs)
+        own = processes.own_lineage()
+        if role == "main":  # a worker may be a library's helper, started with `-m`
+            own.package = entry_package.of_this_process() or own.package
+        chosen = chosen or code_objects.CodeSet()
+        super().__init__(request, chosen, own.package, role=role, forked=forked, inherited=logs)
         self.job, self.logs = job, logs
         self._earlier: JobFiles = []  # its own logs from before measures were added
         running.append(self)
@@ -57,7 +68,7 @@ class Recorder(RecordingSession):
             self.stop()
 
     def _start_log(self, job: Job) -> None:
-        exits.watch()
+        _watch_endings()
         if self.logs:
             self.session.log_to(LogPlan(job.folders, directory.new_name(LOG_SUFFIX)))
             return
@@ -130,37 +141,72 @@ class Recorder(RecordingSession):
         close_job(self.job)
         files = self.job.read_files()
         self.job.remove()
-        exits.watch()
+        _watch_endings()
         return files
 
 
-def lead(request: Request, chosen: code_objects.CodeSet = code_objects.decorated) -> Recorder:
-    """Starts a recording of this process and of those that it starts."""
-    job = OwnJob.start(request.portable())
-    try:
-        recorder = Recorder(request, job, chosen)
-    except BaseException:
-        if job:
-            job.withdraw()
-            job.remove()
-        raise
-    if not job:
-        recorder.notice(notices.NO_TEMPORARY_FOLDER())
-    return recorder
+def choose(codes: list[CodeType], chosen: code_objects.CodeSet) -> None:
+    """Tells the recordings that follow `chosen` of newly decorated code."""
+    for recorder in running:
+        if recorder.chosen is chosen:
+            recorder.session.choose(codes, True)
 
 
-def join(job: Job, chosen: code_objects.CodeSet = code_objects.decorated) -> None:
-    """Records this process, until it exits, as part of a job that another one leads."""
-    if not job.is_open or "resource_tracker import main" in "".join(sys.orig_argv[-1:]):
+def _watch_endings() -> None:
+    """Covers the ends that skip `atexit`, and those of children."""
+    jobs = [recorder.job for recorder in running if recorder.job]
+    with_bootstrap = [job for job in jobs if job.needs_bootstrap]
+    _native.watch_endings(_stop_at_immediate_exit, _stop_outlived, _prefixes(jobs), _prefixes(with_bootstrap))
+
+
+def _prefixes(jobs: list[Job]) -> str:
+    start = directory.name_for("")
+    return "".join(f"{os.path.join(folder, start)}\0" for job in jobs for folder in job.folders)
+
+
+def _stop_at_exit() -> None:
+    run_untracked(note_uncaught_exception)
+    for recorder in reversed(running[:]):
+        run_untracked(recorder.stop)
+
+
+def note_uncaught_exception() -> None:
+    """Its type, and never its message, which may hold the program's data."""
+    kind, entry = getattr(sys, "last_type", None), getattr(sys, "last_traceback", None)
+    # pytest and interactive shells also store what they catch there. Its traceback starts further in.
+    if not isinstance(kind, type) or (entry and entry.tb_frame.f_back):
         return
-    own, launch = processes.own_lineage(), launchers.launch_in(os.environ)
-    # A program may set RANK for itself, and its workers then inherit it.
-    is_new_rank = launch not in ("", own.parents_launch) and not started_by_multiprocessing()
-    if is_new_rank and (seat := launchers.seat_of_node(os.environ)):
-        job.take_seat(directory.NODE_SEAT, seat)
-    request = Request.from_portable(job.request)
-    role = "main" if is_new_rank or own.parent == job.supervisor else "worker"
-    run_untracked(lambda: Recorder(request, job, chosen, role=role, logs=True))
+    module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
+    lines = []
+    while entry:
+        lines.append((os.path.abspath(entry.tb_frame.f_code.co_filename), entry.tb_lineno))
+        entry = entry.tb_next
+    for recorder in running:
+        recorder.set_metadata(uncaught=(module + kind.__qualname__, lines))
+
+
+def _stop_at_immediate_exit(status: int) -> None:
+    lines, frame = [], sys._getframe().f_back
+    is_routine = frame and str(frame.f_globals.get("__name__")).startswith("multiprocessing.")
+    while frame:
+        lines.append((os.path.abspath(frame.f_code.co_filename), frame.f_lineno))
+        frame = frame.f_back
+    for recorder in running:
+        recorder.set_metadata(ending=("exit", status & 255))
+        if not recorder.forked and not is_routine:  # for a forked child this is the usual way out
+            recorder.set_metadata(exited_in=lines[::-1])
+    try:
+        for function in before_immediate_exit:
+            function()
+    finally:
+        _stop_at_exit()
+
+
+def _stop_outlived() -> None:
+    """The program runs on at full speed."""
+    for recorder in running[:]:
+        if recorder.has_outlived_job:
+            recorder.stop()
 
 
 def _continue_in_child() -> None:
@@ -173,6 +219,7 @@ def _continue_in_child() -> None:
             Recorder(parent.request, parent.job, parent.chosen, role="worker", logs=True, forked=True)
 
 
+atexit.register(_stop_at_exit)
 os.register_at_fork(
     before=_native.before_fork,
     after_in_parent=_native.after_fork_in_parent,

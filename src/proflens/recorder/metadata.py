@@ -27,15 +27,15 @@ class MetadataWriter:
 
     def set_metadata(self, **payloads: Unpack[Metadata]) -> None:
         for key, payload in payloads.items():
-            self.session.set_fact(key, to_json(payload))
+            self.session.set_metadata(key, to_json(payload))
 
     def notice(self, sentence: Sentence, topic: str | None = None) -> None:
         """A later one on the same topic replaces it."""
-        self.session.set_fact(f"notices/{topic or sentence}", to_json(sentence))
+        self.session.set_metadata(f"notices/{topic or sentence}", to_json(sentence))
 
     def add_rows(self, table: str, rows: list[dict[str, Any]]) -> None:
         """Rows of a table of the model, without their `process`. They replace those given before."""
-        self.session.set_fact(f"rows/{table}", to_json(rows))
+        self.session.set_metadata(f"rows/{table}", to_json(rows))
 
 
 writers: list[MetadataWriter] = []  # of the recordings that are running

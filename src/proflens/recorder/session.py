@@ -19,13 +19,16 @@ if TYPE_CHECKING:
 class RecordingSession(Context):
     """Measures from its creation on.
 
-    `chosen` holds the decorated functions that it measures. `inherited` says that a parent asked for it.
+    `chosen` holds the decorated functions that it measures, and `package` is the user's own, if it has a
+    name. `inherited` says that a parent asked for the recording.
     """
 
     def __init__(
-        self, request: Request, chosen: CodeSet, *, role: str, forked: bool, inherited: bool
+        self, request: Request, chosen: CodeSet, package: str, *, role: str, forked: bool, inherited: bool
     ) -> None:
         self.chosen, self.settings = chosen, Settings(request)
+        if package:
+            self.settings.include_modules = [*self.settings.include_modules, package]
         if started_by_multiprocessing():  # its `python -c` line is not the user's code
             self.settings.exclude_modules = [*self.settings.exclude_modules, "__main__.<module>"]
         self._status_at_start = _native.status()

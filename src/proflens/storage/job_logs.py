@@ -61,7 +61,7 @@ def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
         builder.notice(notices.PYTHON_HIDDEN(pids=", ".join(str(pid) for _, pid in sorted(hidden)[:5])))
     kept = [log for log in by_start.values() if not log_processes.is_clutter(log, has_successor)]
     before = [log for name, log in by_start.items() if name.startswith(directory.EARLIER)]
-    leaders = {(log.process.host, log.process.pid) for log in before if not log.life.lineage.parent}
+    leaders = {(log.process.host, log.process.pid) for log in before if not log.lineage["parent"]}
     stretches = [log for log in kept if (log.process.host, log.process.pid) in leaders]
     for earlier, later in pairwise(stretches):
         later.tables = log_stretches.joined(earlier.tables, later.tables)
@@ -70,7 +70,7 @@ def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
         builder.notice(notices.WORKERS_LACK_MEASURE())
     for log in sorted(kept, key=lambda log: (ROLES.index(log.process.role), log.process.rank or 0)):
         builder.include(log.tables)
-    for sentence in log_native.notices_of_absence(log.life.libraries_called for log in logs.values()):
+    for sentence in log_native.notices_of_absence(log.libraries_called for log in logs.values()):
         builder.notice(sentence)
     # A `record` block in one rank is a profile of that rank.
     if directory.OWN_LOG not in logs:

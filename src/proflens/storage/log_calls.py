@@ -52,7 +52,7 @@ def read_calls(
             kept.add(nodes[id - 1].parent)
 
     threads: dict[int, str] = {}
-    on_gpu = context.log.facts.get("range_gpu", {})
+    on_gpu = context.log.metadata.get("range_gpu", {})
     for id, row in enumerate(nodes, 1):
         threads[id] = threads[row.parent] if row.parent else context.thread_name(id)
         if not row.parent or id not in kept:
@@ -133,7 +133,7 @@ def _metrics(context: LogContext) -> dict[int, dict[str, Stats]]:
 
 
 def _component(context: LogContext, metric: int) -> tuple[str, str]:
-    known: list[tuple[str, str]] = context.log.facts["components"]
+    known: list[tuple[str, str]] = context.log.metadata["components"]
     return known[metric] if metric < len(known) else (f"component {metric}", "")
 
 

@@ -26,7 +26,7 @@ class LogContext:
         (self.summary,) = log.rows("summary")
         self.ns_per_tick: float = self.summary.ns_per_tick
         self.labels, self.sources = log.rows("labels"), log.rows("sources")
-        self.measures: list[str] = log.facts["process"]["measures"]
+        self.measures: list[str] = log.metadata["process"]["measures"]
         # Whether hits and counts were taken.
         self.traces_lines = bool(getattr(self.summary, "traces_lines", True))
         self.traces_calls = bool(getattr(self.summary, "traces_calls", True))

@@ -55,9 +55,9 @@ class Log:
         return list(map(_row_type(table.dtype.names)._make, table.tolist()))
 
     @cached_property
-    def facts(self) -> Metadata:
-        # Checkpoints replace facts, and parsing one is slow: only the last of each is parsed.
-        return decode_metadata({fact.key: fact.value for fact in self.rows("facts")})
+    def metadata(self) -> Metadata:
+        # Checkpoints replace payloads, and parsing one is slow: only the last of each is parsed.
+        return decode_metadata({row.key: row.value for row in self.rows("metadata")})
 
 
 @lru_cache(maxsize=256)

@@ -16,7 +16,7 @@ def read_lines(context: LogContext, sampled: LogSamples) -> Iterator[Source | Fu
     homes = _homes(context)
     home_of_line = [homes.get(row.function, row.function) for row in lines]
     last_lines: dict[int, int] = {}
-    backward, gpu = log.facts.get("line_backward"), log.facts.get("line_gpu")
+    backward, gpu = log.metadata.get("line_backward"), log.metadata.get("line_gpu")
     stopped_at = context.last_line()
 
     for id, (row, home) in enumerate(zip(lines, home_of_line, strict=True), 1):

@@ -20,9 +20,9 @@ class _Node(NamedTuple):
 
 
 def read_modules(context: LogContext) -> Iterator[Module | ModuleRun]:
-    facts = context.log.facts
-    if "module_totals" in facts:
-        yield from _Reader(context, facts["module_rows"], facts["module_totals"]).rows()
+    metadata = context.log.metadata
+    if "module_totals" in metadata:
+        yield from _Reader(context, metadata["module_rows"], metadata["module_totals"]).rows()
 
 
 class _Reader:
@@ -32,7 +32,7 @@ class _Reader:
         self._nodes = [_Node(*node) for node in totals["nodes"]]
         self._details, self._saved = totals["details"], totals["saved"]
         self._passes = totals["backward_passes"]
-        self._gpu = context.log.facts.get("module_gpu", {})
+        self._gpu = context.log.metadata.get("module_gpu", {})
 
         numbers = {(row["model"], row["path"]): n for n, row in enumerate(self._rows) if n}
         self._parents = {

@@ -142,7 +142,7 @@ def waiting_time(rows: list[NativeRow]) -> int | None:
 def libraries_called(log: Log) -> dict[str, bool]:
     """For each name that `wrap` was given."""
     called = {Family(function.family).name.lower() for function in log.rows("native_functions")}
-    return {name: name in called for name in log.facts.get("wrap", ())}
+    return {name: name in called for name in log.metadata.get("wrap", ())}
 
 
 def notices_of_absence(logs: Iterable[dict[str, bool]]) -> Iterator[str]:

@@ -7,32 +7,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from msgspec import Struct, field, structs
+from msgspec import structs
 
+from proflens.base.metadata import Lineage, Metadata
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
 from proflens.storage.log_waits import Waits, discounted
 
 _MOST_RANKS = 1 << 20  # a larger size is no job's
 _BRIEF_NS = 100_000_000  # longer than the way from a fork to its exec
-
-
-class Lineage(Struct):
-    name: str | None = None
-    parent: str | None = None
-    rank: tuple[str, int, int] | None = None  # from its launcher: the variable, the rank, how many there are
-    forked: bool = False
-
-
-class Life(Struct):
-    """The facts of a log that say where its process came from and how it ended."""
-
-    lineage: Lineage = field(default_factory=Lineage)
-    group: tuple[int, int] | None = None  # its rank in torch.distributed, and how many there are
-    libraries_called: dict[str, bool] = {}  # for each name in `wrap`
-    ending: tuple[str, int] = ("", 0)  # the kind, and its status or signal
-    uncaught: tuple[str, list[tuple[str, int]]] | None = None  # an exception's type, and its traceback
-    exited_in: list[tuple[str, int]] | None = None  # the stack at `os._exit`
+_OUTSIDE_ANY_JOB = Lineage(name="", parent=None, rank=None, forked=False)
 
 
 @dataclasses.dataclass
@@ -40,21 +24,30 @@ class Logged:
     """One log. Its tables hold one process."""
 
     tables: Tables
-    life: Life
+    metadata: Metadata
+    libraries_called: dict[str, bool]  # for each name in `wrap`
     waits: Waits | None = None  # None without samples
 
     @property
     def process(self) -> Process:
         return self.tables.processes[0]
 
+    @property
+    def lineage(self) -> Lineage:
+        return self.metadata.get("lineage", _OUTSIDE_ANY_JOB)
+
+    @property
+    def group(self) -> tuple[int, int] | None:
+        return self.metadata.get("group")
+
     def change(self, **fields: Any) -> None:
         self.tables = dataclasses.replace(self.tables, processes=(structs.replace(self.process, **fields),))
 
     @property
     def rank_and_size(self) -> tuple[int, int] | None:
-        launched = self.life.lineage.rank and self.life.lineage.rank[1:]
+        launched = (rank := self.lineage["rank"]) and rank[1:]
         # Independent tasks of one launcher may each open a group of one.
-        return launched if launched and not (self.life.group and self.life.group[1] > 1) else self.life.group
+        return launched if launched and not (self.group and self.group[1] > 1) else self.group
 
 
 def signal_name(number: int) -> str:
@@ -66,9 +59,10 @@ def signal_name(number: int) -> str:
 
 def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
     """`status` is what its parent saw: an exit status, or minus a signal."""
-    kind, number = log.life.ending
+    kind, number = log.metadata.get("ending", ("", 0))
+    exited_in = log.metadata.get("exited_in")
     finished = log.process.complete
-    exception, traceback = log.life.uncaught or (None, [])
+    exception, traceback = log.metadata.get("uncaught") or (None, [])
     log.change(exception=exception)
     if kind == "shutdown":
         log.change(ending=signal_name(number), complete=True)
@@ -84,7 +78,7 @@ def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
         log.change(ending="SIGINT")
     elif kind == "exit" or finished:
         # Nothing is lost at `os._exit`, but the program did not run to its end.
-        cut_short = log.life.exited_in is not None and log.process.role != "worker"
+        cut_short = exited_in is not None and log.process.role != "worker"
         log.change(ending="exit", exit_status=number if kind else status, complete=not cut_short)
     elif status is not None:
         log.change(ending="unlogged", exit_status=status)
@@ -93,22 +87,22 @@ def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
     measured = {(line.file, line.line) for line in log.tables.lines}
     # Only a traced line is sure to have a row.
     sampled = {line.file for line in log.tables.lines if line.hits is None}
-    for place in log.life.exited_in or traceback:
+    for place in exited_in or traceback:
         if place in measured or place[0] in sampled:
             log.change(last_file=place[0], last_line=place[1])
-    if log.life.exited_in and not log.process.last_file:  # no line on the stack was measured
-        log.change(last_file=log.life.exited_in[-1][0], last_line=log.life.exited_in[-1][1])
+    if exited_in and not log.process.last_file:  # no line on the stack was measured
+        log.change(last_file=exited_in[-1][0], last_line=exited_in[-1][1])
 
 
 def _by_name(logs: list[Logged]) -> dict[str | None, Logged]:
-    return {log.life.lineage.name: log for log in logs if log.life.lineage.name}
+    return {log.lineage["name"]: log for log in logs if log.lineage["name"]}
 
 
 def _ancestors(by_name: dict[str | None, Logged], log: Logged) -> Iterator[Logged]:
     for _ in by_name:  # a bound, in case of a cycle
-        if log.life.lineage.parent not in by_name:
+        if log.lineage["parent"] not in by_name:
             return
-        log = by_name[log.life.lineage.parent]
+        log = by_name[log.lineage["parent"]]
         yield log
 
 
@@ -133,12 +127,10 @@ def settle_roles(logs: list[Logged]) -> None:
     def is_rank(log: Logged) -> bool:
         """What a member of a process group starts with its own rank in the environment is its worker."""
         own = log.rank_and_size
-        return own is not None and (
-            bool(log.life.group) or all(above.life.group != own for above in ancestors(log))
-        )
+        return own is not None and (bool(log.group) or all(above.group != own for above in ancestors(log)))
 
     ranks = [log for log in logs if is_rank(log)]
-    launchers = {id(above) for log in ranks for above in ancestors(log) if not above.life.group}
+    launchers = {id(above) for log in ranks for above in ancestors(log) if not above.group}
     for log in ranks:
         log.change(role="main", rank=log.rank_and_size and log.rank_and_size[0])
     for log in logs:
@@ -146,7 +138,7 @@ def settle_roles(logs: list[Logged]) -> None:
             log.change(role="launcher", rank=None)
     ranked = {id(log) for log in ranks} | launchers
     for log in logs:
-        if id(log) not in ranked and log.life.lineage.parent in by_name:
+        if id(log) not in ranked and log.lineage["parent"] in by_name:
             rank = next((above.process.rank for above in ancestors(log) if id(above) in ranked), None)
             log.change(role="worker", rank=rank)
 
@@ -162,7 +154,7 @@ def is_clutter(log: Logged, has_successor: Callable[[Logged], bool]) -> bool:
     if any(line.hits for line in log.tables.lines):
         return False
     sampled = [line for line in log.tables.lines if line.hits is None]
-    if log.life.lineage.forked:
+    if log.lineage["forked"]:
         # Its stacks have the lines that forked it, whether or not it ever returned to them.
         return log.process.ending == "exec" and sum(line.self_ns or 0 for line in sampled) < _BRIEF_NS
     if sampled:

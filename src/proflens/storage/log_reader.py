@@ -11,7 +11,7 @@ from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.tables import Tables
 from proflens.storage import log_calls, log_format, log_lines, log_memory, log_modules, log_native
 from proflens.storage.log_context import LogContext
-from proflens.storage.log_processes import Life, Logged
+from proflens.storage.log_processes import Logged
 from proflens.storage.log_samples import LogSamples
 from proflens.storage.log_waits import read_waits
 
@@ -23,11 +23,10 @@ def read_log(data: bytes | bytearray) -> Tables:
 def read_logged(data: bytes | bytearray) -> Logged:
     try:
         log = log_format.decode(data)
-        facts = {**log.facts, "libraries_called": log_native.libraries_called(log)}
         context = LogContext(log, process=0)
         sampled = LogSamples(context)
         waits = read_waits(context, sampled) if log.count("samples") else None
-        return Logged(_tables(context, sampled), msgspec.convert(facts, Life), waits)
+        return Logged(_tables(context, sampled), log.metadata, log_native.libraries_called(log), waits)
     except (
         ArithmeticError,
         AttributeError,
@@ -55,7 +54,7 @@ def _tables(context: LogContext, sampled: LogSamples) -> Tables:
     builder.extend(log_memory.read_memory(context))
     builder.extend(log_modules.read_modules(context))
     builder.extend(log_memory.read_failures(context))
-    for table, rows in log.facts.get("rows", {}).items():
+    for table, rows in log.metadata.get("rows", {}).items():
         builder.extend(
             msgspec.convert(row | {"process": context.process}, TABLE_TYPES[table]) for row in rows
         )
@@ -68,7 +67,7 @@ def _process_fields(context: LogContext) -> dict[str, Any]:
     summary = context.summary
     last_file, last_line = context.place(context.last_line())
     wall_ns = context.ns(summary.end - summary.start)
-    return dict(context.log.facts["process"]) | {
+    return dict(context.log.metadata["process"]) | {
         "measures": tuple(context.measures),
         "wall_ns": wall_ns,
         "overhead_ns": min(context.ns(summary.overhead), wall_ns),
@@ -83,11 +82,11 @@ def _process_fields(context: LogContext) -> dict[str, Any]:
 
 
 def _notices(context: LogContext) -> Iterator[str]:
-    facts, summary = context.log.facts, context.summary
-    yield from facts.get("notices", {}).values()
+    metadata, summary = context.log.metadata, context.summary
+    yield from metadata.get("notices", {}).values()
     has_gpu = any(device != "cpu" for device in context.devices.values())
-    if "without_gpu" in facts and not has_gpu and facts["process"]["role"] == "main":
-        yield facts["without_gpu"]
+    if "without_gpu" in metadata and not has_gpu and metadata["process"]["role"] == "main":
+        yield metadata["without_gpu"]
     if summary.calls_past_node_cap:
         yield (notices.CALL_TREE_FULL(calls=summary.calls_past_node_cap))
     if summary.calls_past_event_cap:

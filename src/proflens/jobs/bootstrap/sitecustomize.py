@@ -35,7 +35,7 @@ def _join(package_folder: str) -> None:
         if not job.needs_bootstrap:
             continue
         try:
-            from proflens.recorder.lifecycle import join
+            from proflens.recorder.bootstrap import join
 
             join(job)
         except Exception as error:

@@ -88,12 +88,13 @@ class StepClock:
         self._reading = reading
 
     def batch_came(self) -> None:
-        if self._ran_forward:
+        if self._ran_forward and not self._series["optimizer"].count:
             self._series["batch"].mark(self._totals)
         self._ran_forward = False
 
     def backward_ended(self) -> None:
-        self._series["backward"].mark(self._totals)
+        if not self._series["optimizer"].count:  # after which no weaker sign is asked
+            self._series["backward"].mark(self._totals)
 
     def optimizer_stepped(self, optimizer: int) -> None:
         """Of several, as in a GAN, the one that steps most often ends the steps."""
