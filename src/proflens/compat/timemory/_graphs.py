@@ -74,7 +74,7 @@ def _items(part: Part) -> list[_Item]:
         return (laps[max(bisect_right(laps, serial) - 1, 0)], 0) if laps else whole[call.parent][:2]
 
     for id, call in nodes.items():
-        if call.timeline and call.count <= len(serials[id]) > 0:
+        if call.timeline and (call.count or 0) <= len(serials[id]) > 0:
             continue
         before = bisect_left(part.progress, (id, 0))
         serial = part.progress[before - 1][1] if before else 0
