@@ -1,8 +1,9 @@
-// A recording with no interpreter: a test gives the events, and moves the clock.
+// A recording without Python: a test gives the events, and moves the clock.
 #pragma once
 
 #include <gtest/gtest.h>
 
+#include "tests/scripted_interpreter.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
@@ -28,11 +29,12 @@ class ScriptedRecording : public testing::Test {
     host.task_is_running = [](const void*) { return true; };
     host.task_around = [](const void*) -> const void* { return nullptr; };
     info_host.instruction_of = [](const void*) { return Instruction{}; };
+    info_host.span_of = [](Instruction) { return SourceSpan{}; };
     options.max_nodes = options.max_events = options.max_depth = 1000;
   }
 
   void start() {
-    recording = Recording::start(options);
+    recording = Recording::start(options, {"/proflens", "/"}, &interpreter);
     source = recording->add_source("program.py", nullptr);
   }
 
@@ -91,6 +93,7 @@ class ScriptedRecording : public testing::Test {
   void release(uintptr_t address) { recording->accountant().remove(reinterpret_cast<void*>(address)); }
 
   static inline thread_local bool runs_python = true;
+  ScriptedInterpreter interpreter;
   Options options{};
   std::unique_ptr<Recording> recording;
   uint32_t source = 0;

@@ -166,11 +166,27 @@ def test_samples_that_exceed_a_range_are_scaled_down_around_the_ranges_inside():
     assert (calls(tables)["outer"].count, calls(tables)["outer"].laps.sum) == (1, 100)
 
 
-def test_a_suspended_range_does_not_raise_its_caller():
+@pytest.mark.parametrize("sampled_wait", [300, 490, 600])
+def test_a_range_that_awaits_ran_for_its_sampled_time_and_waited_for_the_rest(sampled_wait):
     log = ScriptedLog()
     log.sample("task:1 [request]", 10)
-    log.lap("task [request]", 500, wait=490)
-    assert times(log.read()) == {"task": (10, 0), "task request": (500, 10)}
+    log.lap("task [request]", 500, wait=sampled_wait)
+    tables = log.read()
+    assert times(tables) == {"task": (10, 0), "task request": (500, 10)}
+    assert calls(tables)["task request"].wait_ns == 490
+
+
+@pytest.mark.parametrize("around", ["", "[outer]"])
+def test_ranges_that_overlap_do_not_raise_their_caller_past_what_holds_it(around):
+    log = ScriptedLog()
+    limit = 50_000 if around else log.summary["end"] - log.summary["start"]
+    if around:
+        log.lap(around, limit)
+    for name in ("[a]", "[b]"):
+        log.sample(f"{around} job:1 {name}", 10)
+        log.lap(f"{around} job {name}", limit)
+    found = {call.name: call.time_ns for call in log.read().calls}
+    assert (found["job"], found["a"], found["b"]) == (20, limit, limit)
 
 
 def test_a_range_without_laps_has_sampled_time():

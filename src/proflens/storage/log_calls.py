@@ -9,7 +9,7 @@ import numpy as np
 from proflens.model.rows import Call, CallKind, Stats
 from proflens.model.streams import CallEvents, CallMemory, CallMetric, Column
 from proflens.storage import log_call_times, log_native
-from proflens.storage.log_context import LogContext, Owner, spread
+from proflens.storage.log_context import LogContext, Owner, read_stats
 from proflens.storage.log_samples import LogSamples, scaled_states
 
 _KINDS: tuple[CallKind, ...] = ("function", "range", "native")
@@ -79,7 +79,7 @@ def read_calls(
             states=scaled_states(sampled.nodes.states.get(id), time.self_ns),
             wait_ns=time.wait_ns,
             gpu_time_ns=on_gpu.get(id),
-            laps=spread(row, "laps", "ns", context.ns_per_tick) if id in exact else None,
+            laps=read_stats(row, "laps", "ns", context.ns_per_tick) if id in exact else None,
             memory=context.memory(Owner.NODE, id),
             metrics=metrics.get(id, {}),
         )
@@ -103,11 +103,16 @@ def _sampled_times(
     exact: dict[int, _Times],
     native: dict[int, int],
 ) -> dict[int, _Times]:
-    # The time that a range spends suspended is its own, but no part of its caller's.
-    running = {id: max((time.time_ns or 0) - (time.wait_ns or 0), 0) for id, time in exact.items()}
-    total, own = log_call_times.fit([0, *(row.parent for row in nodes)], sampled.nodes, running, native)
+    ranges = {id: time.time_ns or 0 for id, time in exact.items()}
+    awaiting = {id for id, time in exact.items() if time.wait_ns}
+    known = log_call_times.ExactTimes(context.wall_ns, ranges, awaiting, native)
+    ran, own = log_call_times.fit([0, *(row.parent for row in nodes)], sampled.nodes, known)
     return {
-        id: _Times(exact[id].time_ns if id in exact else total[id], own[id], None, context.ns(row.wait))
+        id: _Times(
+            time_ns=ranges.get(id, ran[id]),
+            self_ns=own[id],
+            wait_ns=ranges[id] - ran[id] if id in awaiting else context.ns(row.wait),
+        )
         for id, row in enumerate(nodes, 1)
     }
 
@@ -127,7 +132,7 @@ def _metrics(context: LogContext) -> dict[int, dict[str, Stats]]:
     found: dict[int, dict[str, Stats]] = defaultdict(dict)
     for row in context.log.rows("metrics"):
         name, unit = _component(context, row.metric)
-        if values := spread(row, "value", unit, weight=row.weight or None):
+        if values := read_stats(row, "value", unit, weight=row.weight or None):
             found[row.node][name] = values
     return found
 

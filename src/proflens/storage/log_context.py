@@ -25,13 +25,13 @@ class LogContext:
         self.log, self.process = log, process
         (self.summary,) = log.rows("summary")
         self.ns_per_tick: float = self.summary.ns_per_tick
+        self.wall_ns = self.ns(self.summary.end - self.summary.start)
         self.labels, self.sources = log.rows("labels"), log.rows("sources")
         self.measures: list[str] = log.metadata["process"]["measures"]
         # Whether hits and counts were taken.
-        self.traces_lines = bool(getattr(self.summary, "traces_lines", True))
-        self.traces_calls = bool(getattr(self.summary, "traces_calls", True))
-        self.ticks: int = getattr(self.summary, "ticks", 0)
-        self.has_sampler = self.ticks > 0 or "samples" in self.measures
+        self.traces_lines = bool(self.summary.traces_lines)
+        self.traces_calls = bool(self.summary.traces_calls)
+        self.has_sampler = self.summary.ticks > 0 or "samples" in self.measures
         self._thread_names: dict[int, str] = {row.root: row.name for row in log.rows("threads")}
         # By their place in the log. The CPU always has one, even when only GPUs were measured.
         self.devices = {
@@ -70,8 +70,7 @@ class LogContext:
         """The id of the first thread's innermost traced line, or the next thread's, or else the sampler's."""
         running = self.log.rows("open_lines")
         innermost = [line.id for line in running if line.thread == running[0].thread][-1:]
-        sampled = 0 if self.summary.stopped else getattr(self.summary, "last_line", 0)
-        return int(innermost[0] if innermost else sampled)
+        return int(innermost[0] if innermost else self.summary.last_line)
 
     def place(self, line_id: int) -> tuple[str, int] | tuple[None, None]:
         """The file and line number."""
@@ -88,7 +87,9 @@ class LogContext:
         return _lines_of(source.content) if source.found else []
 
 
-def spread(row: Any, prefix: str, unit: str, scale: float = 1, weight: float | None = None) -> Stats | None:
+def read_stats(
+    row: Any, prefix: str, unit: str, scale: float = 1, weight: float | None = None
+) -> Stats | None:
     """From the columns PREFIX_samples, PREFIX_sum and so on."""
     if not (samples := getattr(row, f"{prefix}_samples")):
         return None

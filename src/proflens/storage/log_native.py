@@ -8,7 +8,7 @@ from typing import NamedTuple
 from proflens.base import notices
 from proflens.model.activity import Collective
 from proflens.model.rows import Call, Stats
-from proflens.storage.log_context import LogContext, spread
+from proflens.storage.log_context import LogContext, read_stats
 from proflens.storage.log_format import Log
 
 OTHER_THREADS = "(other threads)"
@@ -58,14 +58,14 @@ def read_rows(context: LogContext) -> list[NativeRow]:
     for row in log.rows("native_calls"):
         function = functions[row.function]
         metrics = {
-            "bytes": spread(row, "bytes", "bytes"),
-            "threads": spread(row, "threads", "threads", weight=float(row.threads_samples)),
-            "imbalance": spread(row, "imbalance", "ns", rate),
+            "bytes": read_stats(row, "bytes", "bytes"),
+            "threads": read_stats(row, "threads", "threads", weight=float(row.threads_samples)),
+            "imbalance": read_stats(row, "imbalance", "ns", rate),
         }
         time = context.ns(row.laps_sum + row.open_time) if row.laps_samples or row.open_laps else None
         known = {metric: found for metric, found in metrics.items() if found}
         place = (row.node, roots[row.node], row.line, row.flags)
-        laps = spread(row, "laps", "ns", rate)
+        laps = read_stats(row, "laps", "ns", rate)
         rows.append(NativeRow(Family(function.family), function.name, *place, row.count, time, laps, known))
     return rows
 

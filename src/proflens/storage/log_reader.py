@@ -66,14 +66,13 @@ def _tables(context: LogContext, sampled: LogSamples) -> Tables:
 def _process_fields(context: LogContext) -> dict[str, Any]:
     summary = context.summary
     last_file, last_line = context.place(context.last_line())
-    wall_ns = context.ns(summary.end - summary.start)
     return dict(context.log.metadata["process"]) | {
         "measures": tuple(context.measures),
-        "wall_ns": wall_ns,
-        "overhead_ns": min(context.ns(summary.overhead), wall_ns),
-        "cpu_ns": getattr(summary, "cpu_ns", None),
-        "cores": getattr(summary, "cores", 0) or None,
-        "samples": context.ticks if context.has_sampler else None,
+        "wall_ns": context.wall_ns,
+        "overhead_ns": min(context.ns(summary.overhead), context.wall_ns),
+        "cpu_ns": summary.cpu_ns,
+        "cores": summary.cores or None,
+        "samples": summary.ticks if context.has_sampler else None,
         "peak_rss": summary.peak_rss,
         "complete": bool(summary.stopped),
         "last_file": last_file,

@@ -20,9 +20,7 @@ class LogStacks:
             for name in ("parent", "label", "number", "line", "node")
         )
         self.tree = Tree(parent)
-        self._category = np.array([0, *(getattr(label, "category", 0) for label in context.labels)])[
-            self.label
-        ]
+        self._category = by_id(context.log.column("labels", "category"))[self.label]
         self._user_frame = self.tree.nearest(self.line > 0)
         self.user_line = self.line[self._user_frame]  # the innermost
         self.python_frame = self.tree.nearest(~self._is("thread", "range"))  # the innermost
