@@ -91,6 +91,17 @@ def test_a_function_that_is_reached_by_several_paths_is_named():
     assert "90% is in `_scan`" in hot_lines(tables)[0].message
 
 
+def test_the_finding_names_what_it_can_where_no_function_has_most():
+    tables = sampled(Seen([5, "get", "_find"], 40), Seen([5, "put"], 30), Seen([5], 30))
+    assert hot_lines(tables)[0].message.endswith("Of that, 40% is in `_find` (tool.py).")
+    tables = sampled(
+        Seen([5, "save"], 45), Seen([5, "save", "_text", "a"], 30), Seen([5, "save", "_text"], 25)
+    )
+    assert hot_lines(tables)[0].message.endswith(
+        "55% is in `_text` (tool.py); 45% is in `save` (tool.py) itself."
+    )
+
+
 def test_imports_are_told_once_and_shares_are_of_the_work():
     text = prose(training())
     assert text.count("Imports took") == 1
@@ -99,7 +110,7 @@ def test_imports_are_told_once_and_shares_are_of_the_work():
         "`import numpy as np` in job.py:1."
     ) in text
     assert row_with(report(training()), "job.py:13").startswith(
-        "960 ms 96.0% 83% native 16% Python job.py:13"
+        "960 ms 96.0% 83% native, 16% Python job.py:13"
     )
 
 
@@ -160,6 +171,21 @@ def test_advice_fits_the_state(state, word):
     assert word in hot_lines(sampled(Seen([7], 70, state), Seen([7], 30)))[0].advice
 
 
+def test_a_narrow_terminal_keeps_the_longest_state_and_one_table(monkeypatch):
+    source = "\n".join([f"value = {'x' * 70}"] * 16)
+    tables = sampled(Seen([7], 700, "descheduled"), Seen([7], 300), source=source)
+    assert row_with(report(tables), "job.py:7").startswith("1.00 s 100% 70% no core job.py:7")
+    assert "For 70% of the work, more threads were ready than there were free cores." in prose(tables)
+    monkeypatch.setenv("COLUMNS", "140")
+    assert "70% no core, 30% Python" in row_with(report(tables), "job.py:7")
+
+
+def test_wrappers_take_no_room_from_the_functions_below_them():
+    wrapped = [Seen([5, "allow.<locals>.wrapper", f"Series.{name}"], 60) for name in ("max", "min")]
+    rows = section(sampled(*wrapped, Seen([7], 880)), "Inside those lines")
+    assert "Series.max" in rows and "Series.min" in rows and "wrapper" not in rows
+
+
 def test_threads_that_share_the_gil_are_told_so():
     turns = [
         Seen([7], ms, state, state != "gil", thread=f"T{n}")
@@ -182,7 +208,7 @@ def test_the_header_has_the_cpu_time_and_nothing_of_the_tracer():
 def test_a_short_run_marks_its_rows_and_suggests_exact(view):
     text = prose(sampled(Seen([16, 12], 25), Seen([16, 13, 7], 5)), view)
     assert "~5.00 ms" in text and "~25" not in text
-    assert "~ rests on fewer than 10 samples." in text and "`exact`" in text
+    assert "rests on fewer than 10 samples." in text and "`exact`" in text
 
 
 def test_json_has_every_state_and_what_is_under_a_line():

@@ -88,7 +88,7 @@ def test_a_time_with_much_overhead_is_marked_and_shown_as_measured(view):
 def test_no_call_is_longer_than_its_total(monkeypatch):
     monkeypatch.setenv("COLUMNS", "120")
     row = row_with(report(spin_and_sleep(523), "calls"), "spin")
-    assert row == "spin 3 ~77.0 ms 600 ms 77.0 ms 43.5% 0 ns 77.0 ms 77.0 ms"
+    assert row == "spin 3 ~77.0 ms 600 ms ~77.0 ms 43.5% 0 ns 77.0 ms 77.0 ms"
 
 
 def test_too_high_an_estimate_takes_nothing_from_a_sleep_beside_it():

@@ -53,6 +53,7 @@ class Column:
     spare: int = 0  # above 0 it may be left out of a narrow terminal, the highest first
     clip: bool = False  # long cells are cut short, rather than wrapped
     height: int = 6  # the most lines that a wrapped cell takes; at 1, a long cell loses its middle
+    lists: bool = False  # cells are lists with commas, of which a narrow terminal shows the first items
 
     @property
     def numeric(self) -> bool:

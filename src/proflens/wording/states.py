@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
-_NAMES = {"python": "Python", "gc": "GC", "gil": "GIL", "io": "I/O", "gpu": "GPU wait"}
+_NAMES = {
+    "python": "Python",
+    "gc": "GC",
+    "gil": "GIL",
+    "io": "I/O",
+    "gpu": "GPU wait",
+    "descheduled": "no core",
+}
 ACTIVITIES = {
     "python": "running Python",
     "native": "running native code",
@@ -38,6 +45,6 @@ def split(states: Mapping[str, int], *, rough: bool = False) -> Split | None:
     if rough or shares[longest[0]] >= _NEARLY_ALL:
         found = Split(("~" if rough else "") + name(longest[0]))
     else:
-        found = Split(" ".join(f"{shares[s]:.0%} {name(s)}" for s in longest if shares[s] >= _WORTH_NAMING))
+        found = Split(", ".join(f"{shares[s]:.0%} {name(s)}" for s in longest if shares[s] >= _WORTH_NAMING))
     found.shares = shares
     return found

@@ -17,6 +17,7 @@ from proflens.analysis.caching import once_per_profile
 from proflens.analysis.time.hotspots import work_time
 from proflens.analysis.time.stacks import Frame, Place, ProcessStacks, stacks_of
 from proflens.analysis.time.states import scaled
+from proflens.analysis.time.trees import is_public
 from proflens.analysis.time.work import Work, work_of
 from proflens.model.nesting import NONE, climb, nearest, pick
 from proflens.model.rows import STATES, Role
@@ -48,6 +49,7 @@ class Stage:
     frames: list[Frame]  # outermost first; empty for the line itself
     time_ns: int
     states: dict[str, int]
+    divides: bool = False  # also where there was no room for the children
     children: list["Stage"] = field(default_factory=list)  # the longest first
     native: list[NativeFunction] = field(default_factory=list)  # outside the children; the longest first
 
@@ -64,9 +66,16 @@ class Inside(NamedTuple):
     def time_ns(self) -> int:
         return sum(self.states.values())
 
+    @property
+    def on_core_share(self) -> float:
+        """Native code is seen only while it has a core, so thresholds for it shrink by this."""
+        return 1 - self.states["descheduled"] / self.time_ns
+
     def innermost(self) -> LibraryFunction | None:
-        """The innermost function that has most of the time."""
-        most = (function for function in self.functions if 2 * function.time_ns > self.time_ns)
+        """The innermost function that has most of the time or, if none has, of the largest one's."""
+        largest = max((function.time_ns for function in self.functions), default=0)
+        least = self.time_ns / 2 if largest > self.time_ns / 2 else _PASSES_ON * largest
+        most = (function for function in self.functions if function.time_ns > least)
         return min(most, key=lambda function: (function.time_ns, -function.self_ns), default=None)
 
 
@@ -116,8 +125,7 @@ class Libraries:
             roots = np.array([self._roots[place] for place in found.places], np.int64)
             root = np.where(found.parent == NONE, self._roots[None], pick(roots, found.place))
             function = np.array([numbers[frame] for frame in found.frames], np.int64)[found.function]
-            # A range is no function, and would keep apart the paths that differ in nothing else.
-            same = nearest(found.parent, ~found.where(lambda frame: frame.category == "range"))
+            same = nearest(found.parent, (root != NONE) | ~found.where(_is_part_of_caller))
             columns.append(np.stack([root, function, same + start, pick(same, found.parent) + start]))
             start += len(root)
         node, function, same, parent = np.concatenate(columns, axis=1)
@@ -168,6 +176,10 @@ class Libraries:
             native[library, function] += ns
         return Inside(int(self._samples[root]), self._split(root), self._functions[root], _ranked(native))
 
+    def states(self) -> dict[str, float]:
+        """Of all the work."""
+        return dict(zip(STATES, self._own.sum(axis=0).tolist(), strict=True))
+
     def _split(self, node: int) -> dict[str, int]:
         states = dict(zip(STATES, map(round, self._states[node].tolist()), strict=True))
         return scaled(states, round(self._time[node])) or {}
@@ -197,29 +209,46 @@ class Libraries:
         for node in large[np.argsort(-self._time[large], kind="stable")].tolist():
             callees[int(self._parent[node])].append(node)
 
-        def stage_from(first: int) -> tuple[Stage, int]:
-            chain = [first]
-            while (
-                len(below := callees[chain[-1]]) == 1
-                and self._time[below[0]] >= _PASSES_ON * self._time[first]
-            ):
-                chain.append(below[0])
-            frames = [self._frames[self._function[node]] for node in chain]
-            return Stage(frames, round(self._time[first]), self._split(first)), chain[-1]
+        def stages_below(caller: int) -> list[tuple[Stage, int, int]]:
+            """Each with its first and last node. Wrappers give way to the stages below them."""
+            found, pending = [], list(callees[caller])
+            while pending:
+                chain = self._chain(pending.pop(), callees)
+                frames = [self._frames[self._function[node]] for node in chain]
+                if callees[chain[-1]] and not any(is_public(frame.name) for frame in frames):
+                    pending += callees[chain[-1]]
+                else:
+                    stage = Stage(frames, round(self._time[chain[0]]), self._split(chain[0]))
+                    found.append((stage, chain[0], chain[-1]))
+            return sorted(found, key=lambda triple: -triple[0].time_ns)
 
-        stages = {root: Stage([], round(self._time[root]), self._split(root))}
+        stages = {root: Stage([], round(self._time[root]), self._split(root))}  # by their first nodes
         closed = [(stages[root], root)]  # each with its last node
         while closed:
             closed.sort(key=lambda pair: pair[0].time_ns)
             stage, last = closed.pop()
-            if last != root and len(stages) + len(callees[last]) > most + 1:
+            below = stages_below(last)
+            stage.divides = bool(below)
+            if last != root and len(stages) + len(below) > most + 1:
                 continue
-            for first in callees[last][:most]:
-                closed.append(stage_from(first))
-                stages[first] = closed[-1][0]
-                stage.children.append(stages[first])
+            for child, first, last in below[:most]:
+                stage.children.append(child)
+                stages[first] = child
+                closed.append((child, last))
         self._add_native(root, stages)
         return stages[root]
+
+    def _chain(self, first: int, callees: dict[int, list[int]]) -> list[int]:
+        """Down through the lone large callees that have nearly all the time of `first`."""
+        chain, half = [first], self._time[first] / 2
+        while (
+            len(below := callees[chain[-1]]) == 1 and self._time[below[0]] >= _PASSES_ON * self._time[first]
+        ):
+            chain.append(below[0])
+        # At the end of a branch, go on to the innermost function that has most of it, however small.
+        while not below and (most := np.flatnonzero((self._parent == chain[-1]) & (self._time > half))).size:
+            chain.append(int(most[0]))
+        return chain
 
     def _add_native(self, root: int, stages: dict[int, Stage]) -> None:
         begins = np.zeros(len(self._parent), bool)
@@ -230,6 +259,11 @@ class Libraries:
             native[int(stage_of[node])][library, function] += ns
         for first, times in native.items():
             stages[first].native = _ranked(times)
+
+
+def _is_part_of_caller(frame: Frame) -> bool:
+    """A range is no function, and a comprehension is one only before Python 3.12."""
+    return frame.category == "range" or frame.name.endswith(("<listcomp>", "<dictcomp>", "<setcomp>"))
 
 
 def _ranked(times: Counter[tuple[str, str | None]]) -> list[NativeFunction]:

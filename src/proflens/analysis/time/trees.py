@@ -13,7 +13,7 @@ from proflens.model.tables import Tables
 
 Thread = tuple[Role, str]
 OVERFLOW = "(more calls)"  # the node that takes the calls past the recorder's cap
-_STAGE_SHARE = 0.05  # of the run, from which a library's inner frame is worth a row
+_STAGE_SHARE = 0.05  # of the run without its imports, from which a library's inner frame is worth a row
 _PASSES_ON = 0.9  # of its caller's time: such a frame only repeats the row above
 _IMPORT_SHARE = 0.01
 
@@ -154,6 +154,7 @@ def outline(nodes: Sequence[Node]) -> list[Node]:
     first_threads: dict[Role, int] = {}
     for (role, _), members in by_thread(nodes).items():
         own = sum(times[n] for n in members if nodes[n].parent is None)
+        own -= sum(times[n] for n in members if nodes[n].call.is_import and not _is_in_import(nodes, n))
         wholes |= dict.fromkeys(members, max(own, first_threads.setdefault(role, own)))
     hidden: set[int] = set()
     shown_ns = times[:]  # of each node, or else of its nearest caller that is shown
@@ -170,6 +171,13 @@ def outline(nodes: Sequence[Node]) -> list[Node]:
             hidden.add(id(node))
             shown_ns[index] = above
     return folded(nodes, lambda node: id(node) in hidden)
+
+
+def _is_in_import(nodes: Sequence[Node], index: int) -> bool:
+    parent = nodes[index].parent
+    while parent is not None and not nodes[parent].call.is_import:
+        parent = nodes[parent].parent
+    return parent is not None
 
 
 def _is_in_library(nodes: Sequence[Node], node: Node) -> bool:

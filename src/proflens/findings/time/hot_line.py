@@ -50,11 +50,11 @@ def _finding(line: Line, work: Work, inside: Inside | None) -> Finding:
         _activity(inside) if inside else None,
     )
     named = _functions(inside) if inside else []
-    sentences = [f"{message}.", *(_within(inside, named) if inside else ()), *_caveats(line, inside)]
+    sentences = [f"{message}.", *(_within(inside) if inside else ()), *_caveats(line, inside)]
     return Finding(
         kind="hot_line",
         message=" ".join(sentences),
-        quotes=tuple(labels.function_name(function.frame.name) for function in named),
+        quotes=tuple(labels.function_name(function.frame.name) for function, *_ in named),
         advice=_advice(line, inside),
         file=line.file,
         line=line.line,
@@ -70,19 +70,22 @@ def _activity(inside: Inside) -> str:
     return f"{'mostly' if share > 0.5 else f'{share:.0%} of it'} {states.ACTIVITIES[state]}"
 
 
-def _functions(inside: Inside) -> list[LibraryFunction]:
-    """The innermost that has most of the time, and the one that takes most by itself."""
-    busiest = [found for found in inside.functions[:1] if found.self_ns >= _NAMED_SHARE * inside.time_ns]
-    return list(dict.fromkeys(filter(None, [inside.innermost(), *busiest])))
+def _functions(inside: Inside) -> list[tuple[LibraryFunction, int, str]]:
+    """The innermost that has most of the time, and the one that takes most by itself; each with that time."""
+    innermost = inside.innermost()
+    found = [(innermost, innermost.time_ns, "")] if innermost else []
+    found += [(other, other.self_ns, " itself") for other in inside.functions[:1] if other != innermost]
+    return [named for named in found if named[1] >= _NAMED_SHARE * inside.time_ns]
 
 
-def _within(inside: Inside, functions: list[LibraryFunction]) -> Iterator[str]:
+def _within(inside: Inside) -> Iterator[str]:
     parts = []
-    for frame, ns, _ in functions:
+    for (frame, *_), ns, suffix in _functions(inside):
         name = labels.quoted(labels.function_name(frame.name))
-        parts.append((ns, f"{name} ({labels.place(frame.file, None)})"))
+        parts.append((ns, f"{name} ({labels.place(frame.file, None)}){suffix}"))
+    least = _NAMED_SHARE * inside.time_ns * inside.on_core_share
     for group in by_library(inside.native)[:1]:
-        if (ns := sum(function.time_ns for function in group)) >= _NAMED_SHARE * inside.time_ns:
+        if (ns := sum(function.time_ns for function in group)) >= least:
             parts.append((ns, labels.native_name(group[0].library, [found[1:] for found in group])))
     if parts:
         shares = [f"{min(ns / inside.time_ns, 1):.0%} is in {name}" for ns, name in parts]
@@ -105,6 +108,6 @@ def _advice(line: Line, inside: Inside | None) -> str:
         return f"Each hit takes only {units.duration(each)}: run it less often, or on whole arrays."
     if state is None:
         return "`--view calls` shows what it calls; `--include PACKAGE` measures a library's lines too."
-    if state == "python" and inside and inside.innermost():
+    if state == "python" and inside and 2 * sum(found.self_ns for found in inside.functions) > inside.time_ns:
         return "It is a library's Python code: call it less often, or use a function for whole arrays."
     return _ADVICE[state]

@@ -1,7 +1,7 @@
 """A table in a terminal: which columns fit, and how long cells give way."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -44,6 +44,9 @@ class TableWriter:
         if not table.columns:
             return
         slots = [self._slot(table, index) for index in range(len(table.columns))]
+        essential = [slot for slot in slots if slot.column.lists or slot.column.spare < _ESSENTIAL]
+        if _needed(essential, _COMFORTABLE) > self._width:
+            slots = [_first_items(slot) if slot.column.lists else slot for slot in slots]
         for number, group in enumerate(self._split(self._without_spares(slots))):
             if number:
                 yield ""
@@ -188,6 +191,11 @@ class TableWriter:
             text.truncate(max(width - len(self._ellipsis), 0), overflow="crop")
             text.append(self._ellipsis)
         return text
+
+
+def _first_items(slot: _Slot) -> _Slot:
+    texts = [text.partition(", ")[0] for text in slot.texts]
+    return replace(slot, texts=texts, wanted=max(map(cell_len, (slot.title, *texts))))
 
 
 def _needed(slots: Sequence[_Slot], limits: dict[str, int]) -> int:

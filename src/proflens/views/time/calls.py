@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from proflens.analysis.time.hotspots import wall_time
-from proflens.analysis.time.precision import own_samples
 from proflens.analysis.time.trees import (
     OVERFLOW,
     Node,
@@ -47,7 +46,7 @@ _COLUMNS = (
     marks.MEASURED,
     Column("Self", "duration"),
     Column("Share", "share"),
-    Column("State", "label", spare=2),
+    marks.state_column(spare=2),
     Column("Wait", "duration"),
     Column("GPU time", "duration"),
     Column("Min", "duration", spare=8),
@@ -166,13 +165,9 @@ class _Trees:
         call = node.call
         self_ns = self._self_times[index]
         time_ns = self._times[index]
-        cells: list[object] = [
-            _name(node),
-            node.start_ns,
-            call.count or None,
-            *marks.total_time(time_ns, call),
-        ]
-        cells += [self_ns, self._share(index), marks.state_split(call.states, own_samples(call))]
+        cells: list[object] = [_name(node), node.start_ns, call.count or None]
+        cells += marks.call_times(call, time_ns, self_ns)
+        cells += [self._share(index), marks.own_states(call)]
         cells += [call.wait_ns or None, call.gpu_time_ns, *_laps(call, time_ns)]
         cells += [*memory.cells(call.memory), *(_metric(call.metrics.get(name)) for name in metrics)]
         cells.append(self._sources.place(call.file, call.line))

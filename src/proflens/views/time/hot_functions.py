@@ -35,9 +35,9 @@ def parts(tables: Tables) -> Iterator[Part]:
         found = listings(functions.get(role, ()), lines)
         yield from _Selection(tables, role, lines).parts(found, sources, _LISTING_ROWS // len(roles))
     if tables.lines and any(line.memory for line in tables.lines):
-        run = "run of a line" if is_sampled(tables) else "hit"
+        run = "run" if is_sampled(tables) else "hit"
         yield Paragraph(
-            f"Rise: the highest climb within one {run}. Net: what all of them left behind.", "faint"
+            f"Rise: the highest climb within one {run}. Net: what all {run}s left behind.", "faint"
         )
 
 

@@ -3,6 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from proflens.analysis.source.imports import only_imports
 from proflens.analysis.time import hotspots
@@ -22,6 +23,7 @@ _ALWAYS_SHOWN = 3
 _WAITING_LINES = 3
 _COLD_SHARE = 0.01
 _NOTABLE_SHARE = 0.1  # of a role's time, from which a wait that is no work is told
+_STARVED_SHARE = 0.25
 _STATEMENT = 60  # characters
 
 
@@ -64,12 +66,13 @@ def _hottest(work: Work, libraries: Libraries, sources: Sources, name: str) -> I
         shown.append((work.outside_ns, None))
     shown.sort(key=lambda pair: -pair[0])
     rows = [(_figures(ns, line, work, libraries), line) for ns, line in shown]
-    columns = [Column("Work", "duration"), marks.MEASURED, Column("Share", "share"), Column("State", "label")]
+    columns = [Column("Work", "duration"), marks.MEASURED, Column("Share", "share"), marks.state_column()]
     yield Heading("Hottest lines", labels.joined(name, f"of {units.duration(work.work_ns)} of work"))
     yield _table(sources, columns, rows)
     yield from _imports(work, sources)
     yield from _compiling(work, sources)
     yield from _waits(work, sources)
+    yield from _lack_of_cores(work, libraries)
     yield from inside.parts(work, libraries, hot, sources, name)
 
 
@@ -95,7 +98,9 @@ def _table(
         place, function = sources.place(line.file, line.line), labels.function_name(line.function)
         return [line.hits, *memory.cells(line.memory), place, function, Code.alone(line.source)]
 
-    columns = [*columns, Column("Hits", "count", spare=8), *memory.columns, Column("Where", "place")]
+    # Beside other figures they give way, rather than make a second table.
+    rises = [replace(column, spare=column.spare + bool(columns)) for column in memory.columns]
+    columns = [*columns, Column("Hits", "count", spare=8), *rises, Column("Where", "place")]
     columns += [Column("Function", "place", spare=20), Column("Source", "code", clip=True)]
     return Table(columns, [Row([*cells, *about(line)]) for cells, line in rows])
 
@@ -152,6 +157,13 @@ def _waits(work: Work, sources: Sources) -> Iterator[Part]:
         yield Paragraph(
             f"Waiting for the job's other threads or processes took another {_amount(rest, work)}.", quotes=()
         )
+
+
+def _lack_of_cores(work: Work, libraries: Libraries) -> Iterator[Part]:
+    """Or a busy machine looks like slow code."""
+    share = libraries.states()["descheduled"] / max(work.work_ns, 1)
+    if share >= _STARVED_SHARE:
+        yield Paragraph(f"For {share:.0%} of the work, more threads were ready than there were free cores.")
 
 
 def _idle_time(line: Line) -> int:

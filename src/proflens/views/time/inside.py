@@ -12,6 +12,7 @@ from proflens.model.rows import Line
 from proflens.views.columns import fraction
 from proflens.views.parts import Column, Heading, Part, Row, Table
 from proflens.views.sources import Sources
+from proflens.views.time import marks
 from proflens.wording import labels, states
 
 NO_LINE = "(under no line of yours)"
@@ -20,13 +21,14 @@ _HOT_SHARE = 0.05  # of the work, from which a line is looked into
 _STAGE_SHARE = 0.03  # of the work, and
 _STAGE_SHARE_OF_LINE = 0.05
 _STAGES = 12  # shared out among the lines by their work
-_LIBRARIES = 2  # under one stage
+_TITLE = 50  # characters
+_NATIVE_ROWS = 3  # under one line
 
 _COLUMNS = (
     Column("Work", "duration"),
     Column("Share", "share"),
     Column("Function", "name", height=1),
-    Column("State", "label", spare=8),
+    marks.state_column(spare=8),
     Column("Where", "place", spare=9),
 )
 
@@ -35,7 +37,7 @@ def parts(
     work: Work, libraries: Libraries, hot: Sequence[Line], sources: Sources, name: str
 ) -> Iterator[Part]:
     titles: dict[Place | None, str] = {
-        (line.file, line.line): f"{sources.place(line.file, line.line)}  {(line.source or '').strip()}"
+        (line.file, line.line): _title(line, sources)
         for line in hot
         if work_time(line) >= _HOT_SHARE * work.work_ns
     }
@@ -52,6 +54,11 @@ def parts(
         yield Table(_COLUMNS, rows)
 
 
+def _title(line: Line, sources: Sources) -> str:
+    title = f"{sources.place(line.file, line.line)}  {(line.source or '').strip()}"
+    return title if len(title) <= _TITLE else f"{title[: _TITLE - 3]}..."
+
+
 def table(work: Work, libraries: Libraries, place: Place | None, sources: Sources, depth: int = 0) -> Table:
     """Of one line. It has no rows if nothing inside stands out."""
     inside = libraries.inside(place)
@@ -60,21 +67,33 @@ def table(work: Work, libraries: Libraries, place: Place | None, sources: Source
     least = max(_STAGE_SHARE * work.work_ns, _STAGE_SHARE_OF_LINE * inside.time_ns)
     least = max(least, inside.time_ns * 3 / inside.samples)  # one or two samples are no stage
     top = libraries.stages(place, least, max(round(_STAGES * inside.time_ns / work.work_ns), 2))
+    least = max([least * inside.on_core_share, *sorted(_native_times(top), reverse=True)[_NATIVE_ROWS - 1 :]])
     return Table(_COLUMNS, list(_rows_below(top, depth, least, work.work_ns, sources)))
 
 
+def _native_times(stage: Stage) -> Iterator[int]:
+    yield from (sum(function.time_ns for function in group) for group in by_library(stage.native))
+    for child in stage.children:
+        yield from _native_times(child)
+
+
+def _path(first: str, last: str) -> str:
+    """A class or a name that they share is given once."""
+    first, last = labels.function_name(first), labels.function_name(last)
+    owner, _, name = first.rpartition(".")
+    return first if name == last.rpartition(".")[2] else f"{first} > {last.removeprefix(f'{owner}.')}"
+
+
 def _rows_below(stage: Stage, depth: int, least: float, whole: int, sources: Sources) -> Iterator[Row]:
+    """Its stages, and then the shared libraries that take `least` outside them."""
     for child in stage.children:
         public = [frame for frame in child.frames if is_public(frame.name)]
-        if child.children and not public:  # only wrappers
-            yield from _rows_below(child, depth, least, whole, sources)
-            continue
-        last = public[-1] if child.children else child.frames[-1]
-        names = dict.fromkeys(labels.function_name(frame.name) for frame in (*public[:1], last))
-        cells = [child.time_ns, fraction(child.time_ns, whole), " > ".join(names), states.split(child.states)]
+        last = public[-1] if child.divides else child.frames[-1]
+        name = _path((public or [last])[0].name, last.name)
+        cells = [child.time_ns, fraction(child.time_ns, whole), name, states.split(child.states)]
         yield Row([*cells, sources.place(last.file, last.first_line)], depth=depth)
         yield from _rows_below(child, depth + 1, least, whole, sources)
-    for group in by_library(stage.native)[:_LIBRARIES]:
+    for group in by_library(stage.native):
         if (ns := sum(function.time_ns for function in group)) >= least:
             name = labels.native_name(group[0].library, [function[1:] for function in group])
             yield Row([ns, fraction(ns, whole), name, None, None], "faint", depth)

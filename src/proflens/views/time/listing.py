@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from proflens.analysis.merge import combined, key_of
 from proflens.analysis.time.hotspots import self_time
-from proflens.analysis.time.precision import has_large_overhead, own_samples
+from proflens.analysis.time.precision import has_large_overhead
 from proflens.model.figures import net_time, total
 from proflens.model.rows import Function, Line
 from proflens.views.columns import MemoryColumns, fraction
@@ -29,7 +29,7 @@ def _time_columns(repeated: bool) -> list[Column]:
         marks.MEASURED,
         Column("Per hit", "duration", spare=3 if repeated else 7),  # with one hit it only repeats the time
         Column("Share", "share"),
-        Column("State", "label", spare=8),
+        marks.state_column(spare=8),
         Column("Wait", "duration"),
         Column("Backward", "duration", spare=2),
         Column("GPU time", "duration"),
@@ -60,6 +60,11 @@ class Listing:
 def line_time(line: Line) -> int | None:
     """With its callees, and net of overhead."""
     return None if line.time_ns is None else max(net_time(line) or 0, self_time(line))
+
+
+def _seen_time(line: Line) -> int | None:
+    """None for a line that is known only by its allocations."""
+    return None if line.hits is None and not line.time_ns else line_time(line)
 
 
 def listings(functions: Sequence[Function], lines: Sequence[Line]) -> list[Listing]:
@@ -113,11 +118,11 @@ def listing_parts(
         source = Code(code, number - numbers.start) if number in found else None
         if (line := measured.get(number)) is None:
             return Row([number, *blank, source], "faint")
-        time_ns = line_time(line)
+        time_ns = _seen_time(line)
         share = fraction(time_ns, whole)
         per_hit = time_ns / line.hits if line.hits and time_ns is not None else None
         figures: list[object] = [line.hits, *marks.total_time(time_ns, line), per_hit, share]
-        figures += [marks.state_split(line.states, own_samples(line)), line.wait_ns or None]
+        figures += [marks.own_states(line), line.wait_ns or None]
         figures += [line.backward_ns or None, line.gpu_time_ns or None, *memory.cells(line.memory)]
         tone: Tone = (
             "faint" if number not in shown else "strong" if (share or 0) >= _STRONG_SHARE else "plain"
@@ -133,7 +138,7 @@ def listing_parts(
             continue
         if signature is not None and run[-1] < min(measured):
             continue  # decorators, parameters and the docstring
-        time_ns = total(line_time(measured[n]) for n in run if n in measured)
+        time_ns = total(_seen_time(measured[n]) for n in run if n in measured)
         figures = [None, None, time_ns, None, None, fraction(time_ns, whole), *blank[5:]]
         rows.append(Row([*figures, f"... lines {run[0]}-{run[-1]}"], "faint"))
     yield Table(columns, rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from proflens.analysis.time.precision import FEW_SAMPLES, has_large_overhead
+from proflens.analysis.time.precision import FEW_SAMPLES, has_large_overhead, own_samples
 from proflens.analysis.time.stacks import is_sampled
 from proflens.model.rows import Call, Line
 from proflens.model.tables import Tables
@@ -11,11 +11,16 @@ from proflens.wording import states
 
 MEASURED = Column("Measured", "duration")
 
-_FEW_SAMPLES = f"~ rests on fewer than {FEW_SAMPLES} samples."
+_OWN_SHARE = 0.1
+_FEW_SAMPLES = f"~ marks a figure that rests on fewer than {FEW_SAMPLES} samples."
 _OVERHEAD = (
     "~ marks a time from which much overhead was taken, by an estimate: the truth may be as high as the "
     "measured time. The `samples` measure adds no overhead."
 )
+
+
+def state_column(spare: int = 0) -> Column:
+    return Column("State", "label", spare=spare, lists=True)
 
 
 def sampled(ns: int | None, samples: int | None) -> int | None:
@@ -36,8 +41,25 @@ def total_time(ns: int | None, row: Line | Call) -> list[int | None]:
     return traced(ns, row.time_ns, row.overhead_ns)
 
 
+def call_times(call: Call, time_ns: int | None, self_ns: int | None) -> list[int | None]:
+    """The cells of its total, of MEASURED and of its self time, which can be rough under a good total."""
+    total, measured = total_time(time_ns, call)
+    if call.count is None:
+        return [total, measured, self_ns and sampled(self_ns, own_samples(call))]
+    if self_ns is not None and has_large_overhead(call.self_ns, (call.self_ns or 0) - self_ns):
+        return [total, call.time_ns, Rough(self_ns)]
+    return [total, measured, self_ns]
+
+
 def state_split(found: Mapping[str, int], samples: int | None) -> str | None:
     return states.split(found, rough=samples is not None and samples < FEW_SAMPLES)
+
+
+def own_states(row: Line | Call) -> str | None:
+    """None beside a time that is nearly all its callees', of which they would say nothing."""
+    if (row.self_ns or 0) < _OWN_SHARE * (row.time_ns or 0):
+        return None
+    return state_split(row.states, own_samples(row))
 
 
 def explained(tables: Tables, parts: Iterable[Part]) -> Iterator[Part]:
