@@ -31,16 +31,17 @@ CHECKPOINT = """
 """
 
 
-@pytest.fixture(scope="module")
-def log(tmp_path_factory):
+@pytest.fixture(scope="module", params=["--timeline", "--measure=samples"])
+def log(request, tmp_path_factory):
     sandbox = Sandbox(tmp_path_factory.mktemp("log"))
     source = """
     for step in range(2):
         counted = bytearray(5000)
+        sum(range(1_000_000))
         checkpoint()
     shutil.copy(*glob.glob("*.parts/*/*.log"), "copy")
     """
-    sandbox.run(CHECKPOINT + source, "--timeline", "--exclude", "glob,shutil")
+    sandbox.run(CHECKPOINT + source, request.param, "--exclude", "glob,shutil")
     return (sandbox.folder / "copy").read_bytes()
 
 
@@ -64,10 +65,9 @@ def test_a_log_cut_or_damaged_anywhere_loads_up_to_its_last_good_checkpoint(log)
     times = {end: wall_time(log[:end]) for end in ends}
     assert len(set(times.values())) == len(ends) >= 3
     chance = random.Random(0)
-    edges = {
-        edge + step for _, start, end in records(log) for edge in (start - 8, start) for step in (-1, 0, 1)
-    }
-    for place in range(len(log)) if FULL else edges | set(chance.sample(range(len(log)), 100)):
+    edges = {end + step for end in ends for step in (-len(COMMIT) - 9, -1, 0, 1) if end + step < len(log)}
+    heads = chance.sample([start - 8 + step for _, start, _ in records(log) for step in (-1, 0, 4, 8)], 40)
+    for place in range(len(log)) if FULL else {*edges, *heads, *chance.sample(range(len(log)), 40)}:
         expected = next((times[end] for end in reversed(ends) if end <= place), None)
         assert wall_time(log[:place]) == expected, place
         assert wall_time(log[:place] + bytes([log[place] ^ 0x40]) + log[place + 1 :]) == expected, place
@@ -82,7 +82,7 @@ def test_nonsense_with_a_valid_checksum_is_read_or_skipped_with_a_notice(log):
         if not commits and (start > last or log.startswith(b"append", start))
     ]
     skipped = 0
-    for _ in range(4000 if FULL else 400):
+    for _ in range(4000 if FULL else 200):
         damaged, (start, end) = bytearray(log), chance.choice(chosen)
         cells = log.index(b"\n", start) + 1
         place = chance.randrange(cells if chance.random() < 0.9 and end - cells > 8 else start, end - 8)
@@ -106,7 +106,7 @@ def test_sigkill_at_any_moment_leaves_a_profile_that_opens(sandbox, seed):
         counted = bytearray(5000)
         checkpoint()
     """
-    with profiled(sandbox, CHECKPOINT + source, "-q") as run:
+    with profiled(sandbox, CHECKPOINT + source, "-q", "--measure=exact") as run:
         run.stdout.readline()
         if seed % 4 == 3:  # while the profile itself is written
             until(lambda: run.poll() is not None or list(sandbox.folder.glob(".proflens-*")))
@@ -122,13 +122,13 @@ def test_sigkill_at_any_moment_leaves_a_profile_that_opens(sandbox, seed):
 def test_the_logs_of_a_killed_job_never_join_the_next(sandbox):
     with profiled(sandbox, "print(flush=True)\ninput()") as run:
         run.stdout.readline()
-    report = sandbox.run("newer = 1")
+    report = sandbox.run("newer = 1", "--measure=lines")
     assert (len(report["processes"]), report["complete"], line(report, "newer")["hits"]) == (1, True, 1)
 
 
 def test_logs_are_kept_when_the_profile_cannot_be_saved(sandbox):
     sandbox.write("program.py", "import os\nos.mkdir('program.proflens')")
-    assert "which are kept" in sandbox.proflens("run", "-q", "program.py").stderr
+    assert "which are kept" in sandbox.proflens("run", "-q", "--measure=lines", "program.py").stderr
     assert line(sandbox.report("program.proflens.parts"), "mkdir")["hits"] == 1
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from proflens.base import notices
 from proflens.base.errors import ProflensError
@@ -20,6 +21,7 @@ def read_log(data: bytes | bytearray) -> Tables:
     return read_logged(data).tables
 
 
+@np.errstate(invalid="raise", over="raise")  # only nonsense gets that far, and it then counts as damage
 def read_logged(data: bytes | bytearray) -> Logged:
     try:
         log = log_format.decode(data)
