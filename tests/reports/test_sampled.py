@@ -128,6 +128,14 @@ def test_a_parked_thread_is_no_hot_line_anywhere():
     assert report(tables, "lines").index("grid = np.ones") < report(tables, "lines").index("padded")
 
 
+def test_a_parked_thread_is_no_work_of_its_rank():
+    parked = Seen([5, "Queue.get"], 1000, "lock", critical=False, thread="T")
+    text = report(
+        together(sampled(Seen([12], 1000), parked, rank=0), sampled(Seen([12], 900), rank=1)), "ranks"
+    )
+    assert "job.py:12" in text and "job.py:5" not in text
+
+
 def test_workers_come_before_a_parent_that_waits_for_them():
     main = sampled(Seen([16], 100), Seen([13, "Pool.map"], 900, "lock", critical=False))
     tables = together(main, *(sampled(Seen([7], 800), role="worker") for _ in range(2)))

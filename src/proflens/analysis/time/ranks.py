@@ -1,13 +1,13 @@
 """Each rank's time, split into its own work and its waiting for the others."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
 from proflens.analysis.time.hotspots import overheads, self_time
 from proflens.analysis.time.stacks import Place
 from proflens.model.figures import net_time, total
-from proflens.model.rows import Process
+from proflens.model.rows import Line, Process
 from proflens.model.tables import Tables
 
 ByRank = dict[int, int]
@@ -71,19 +71,25 @@ def rank_waits(tables: Tables) -> dict[tuple[int, str, int], int]:
     return dict(waits)
 
 
-def line_times(tables: Tables) -> tuple[dict[Place, ByRank], dict[Place, ByRank]]:
-    """The working and the waiting time of each line, outside other measured lines."""
-    ranked, in_communication = _ranked(tables), rank_waits(tables)
-    working: dict[Place, ByRank] = {}
-    waiting: dict[Place, ByRank] = {}
+def working_times(tables: Tables, lines: Iterable[Line]) -> dict[Place, ByRank]:
+    """Of `work.lines_with_work`. A rank that imports or compiles for longer holds the others up too."""
+    ranked = _ranked(tables)
+    times: dict[Place, ByRank] = {}
+    for line in lines:
+        ns = total([line.work_ns, line.import_ns, line.compile_ns])
+        if line.process in ranked and ns is not None:
+            _add(times, (line.file, line.line), ranked[line.process], ns)
+    return times
+
+
+def waiting_times(tables: Tables) -> dict[Place, ByRank]:
+    """The part of each line's self time that it waited for other ranks."""
+    ranked, waits = _ranked(tables), rank_waits(tables)
+    times: dict[Place, ByRank] = {}
     for line in tables.lines:
-        if line.process in ranked and line.time_ns is not None:
-            own = self_time(line)
-            waited = min(in_communication.get((line.process, line.file, line.line), 0), own)
-            _add(working, (line.file, line.line), ranked[line.process], own - waited)
-            if waited:
-                _add(waiting, (line.file, line.line), ranked[line.process], waited)
-    return working, waiting
+        if waited := min(waits.get((line.process, line.file, line.line), 0), self_time(line)):
+            _add(times, (line.file, line.line), ranked[line.process], waited)
+    return times
 
 
 def range_times(tables: Tables) -> dict[str, ByRank]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import median, median_high
 
 from proflens.analysis.time import hotspots
-from proflens.analysis.time.ranks import line_times, ranks_of
+from proflens.analysis.time.ranks import ranks_of, waiting_times
 from proflens.analysis.time.stacks import Place, is_sampled, stacks_of
 from proflens.analysis.time.work import lines_with_work
 from proflens.model.findings import Finding
@@ -122,5 +122,5 @@ def _lines_of_steps(tables: Tables, rank: int, steps_ns: float) -> set[Place]:
 
 
 def _waiting_line(tables: Tables) -> Place | None:
-    waiting = line_times(tables)[1]
+    waiting = waiting_times(tables)
     return max(waiting, key=lambda place: sum(waiting[place].values()), default=None)

@@ -46,7 +46,8 @@ def call_times(call: Call, time_ns: int | None, self_ns: int | None) -> list[int
     total, measured = total_time(time_ns, call)
     if call.count is None:
         return [total, measured, self_ns and sampled(self_ns, own_samples(call))]
-    if self_ns is not None and has_large_overhead(call.self_ns, (call.self_ns or 0) - self_ns):
+    overhead_ns = (call.self_ns or 0) - (self_ns or 0)
+    if self_ns is not None and _does_much_itself(call) and has_large_overhead(call.self_ns, overhead_ns):
         return [total, call.time_ns, Rough(self_ns)]
     return [total, measured, self_ns]
 
@@ -57,9 +58,11 @@ def state_split(found: Mapping[str, int], samples: int | None) -> str | None:
 
 def own_states(row: Line | Call) -> str | None:
     """None beside a time that is nearly all its callees', of which they would say nothing."""
-    if (row.self_ns or 0) < _OWN_SHARE * (row.time_ns or 0):
-        return None
-    return state_split(row.states, own_samples(row))
+    return state_split(row.states, own_samples(row)) if _does_much_itself(row) else None
+
+
+def _does_much_itself(row: Line | Call) -> bool:
+    return (row.self_ns or 0) >= _OWN_SHARE * (row.time_ns or 0)
 
 
 def explained(tables: Tables, parts: Iterable[Part]) -> Iterator[Part]:

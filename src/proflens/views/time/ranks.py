@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from proflens.analysis.memory.peaks import device_order
-from proflens.analysis.time.ranks import ByRank, Rank, line_times, range_times, ranks_of
+from proflens.analysis.time.ranks import ByRank, Rank, range_times, ranks_of, waiting_times, working_times
 from proflens.analysis.time.stacks import Place
+from proflens.analysis.time.work import lines_with_work
 from proflens.model.tables import Tables
 from proflens.views import overview
 from proflens.views.parts import Column, Heading, Kind, Paragraph, Part, Row, Table
@@ -117,7 +118,7 @@ def _differences(tables: Tables, ranks: Sequence[Rank]) -> Iterator[Part]:
 
     columns = [*_spread_columns("duration"), Column("Line", "place"), Column("Function", "name")]
     columns.append(Column("Source", "code", clip=True))
-    working, waiting = line_times(tables)
+    working, waiting = working_times(tables, lines_with_work(tables)), waiting_times(tables)
     for title, times, limit in (("Working", working, _LINES), ("Waiting", waiting, _WAITS)):
         if rows := [line_row(*found) for found in widest(times.items(), limit)]:
             yield Heading(f"{title} time by line", "the widest spread first")
