@@ -132,6 +132,7 @@ void write_summary(LogWriter& log, Recording& recording) {
               COLUMN(traces_lines, bool, recording.traces_lines),
               COLUMN(traces_calls, bool, recording.traces_calls),
               COLUMN(peak_rss, int64_t, usage.ru_maxrss * 1024),
+              COLUMN(arena_refills, int64_t, recording.tracker ? recording.accountant().arena_refills() : 0),
               COLUMN(calls_past_node_cap, int64_t, recording.calls_past_node_cap),
               COLUMN(calls_past_event_cap, int64_t, recording.calls_past_event_cap),
               COLUMN(dropped_memory_events, int64_t, recording.tracker ? recording.tracker->dropped_events() : 0));

@@ -88,6 +88,8 @@ void Accountant::open(Recording& recording) {
   allocation_cost_ = options.costs.allocation;
   owner_ = &this_thread().counters[slot()];
   sampled_ = options.sampled_memory;
+  arenas_shrank_ = false;
+  arena_refills_ = 0;
   tracker.open({options.cpu_memory, options.gpu_memory, options.memory_events ? options.max_events : 0},
                recording.started_at);
   collector.counts_cpu.put(slot(), options.cpu_memory);
@@ -126,6 +128,8 @@ void Accountant::count_arena(int64_t change) {
   Event event(*this, change > 0 ? Event::kGrows : 0);
   tracker.count_under_gil(change, event.site.line);
   event.charge(kCpu, change);
+  if (change > 0 && arenas_shrank_) arena_refills_ += 1;
+  arenas_shrank_ = change < 0;
 }
 
 void Accountant::add(const void* address, int64_t size, int64_t reused) {

@@ -26,6 +26,7 @@ class Accountant {
   // Many at once, under sampling.
   void count_batch(int64_t change, int64_t allocated);
   void count_arena(int64_t change);
+  int64_t arena_refills() const { return arena_refills_; }  // how often they grew again after shrinking
 
   // `reused` is the part that a resized block had before, which is not allocated anew.
   void add(const void* address, int64_t size, int64_t reused = 0);
@@ -73,6 +74,8 @@ class Accountant {
   Shared<Ticks> allocation_cost_;
   Shared<ThreadCounters*> owner_;
   Shared<bool> sampled_;
+  Shared<bool> arenas_shrank_;
+  Shared<int64_t> arena_refills_;
 };
 
 }  // namespace proflens

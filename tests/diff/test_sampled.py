@@ -7,6 +7,7 @@ from handmade import FILE, MIB, MS, SOURCE, built, call, job, line, ram
 from msgspec import structs
 from sampled_job import sampled
 
+import proflens
 from proflens import ProflensError
 from proflens.model import rows
 from proflens.views import diff
@@ -22,8 +23,11 @@ def changes(before, after):
     return {(c.item.name, c.quantity, c.status) for c in compared(before, after).changes}
 
 
-def with_peak(tables, more):
-    return dataclasses.replace(tables, peaks=(structs.replace(tables.peaks[0], bytes=2**30 + more),))
+def with_peak(tables, more, small=0):
+    """One large block is the whole peak, but for `small`."""
+    peak = structs.replace(tables.peaks[0], bytes=2**30 + more + small)
+    block = structs.replace(tables.blocks[0], bytes=2**30 + more)
+    return dataclasses.replace(tables, peaks=(peak,), blocks=(block,))
 
 
 def run(*found, source=SOURCE, **process):
@@ -58,6 +62,26 @@ def test_a_traced_baseline_still_gates_the_peak_and_refuses_other_gates():
             compared(job(), sampled(), **{gate: 0.05})
 
 
+def test_half_empty_arenas_fail_no_gate_against_a_traced_baseline():
+    found = compared(job(), with_peak(sampled(), 0, small=100 * MIB), peak=0.05)
+    assert found.totals[0].outcome == "cannot tell"
+    assert compared(sampled(), with_peak(sampled(), 0, small=100 * MIB), peak=0.05).failed
+
+
+@pytest.mark.parametrize(("refills", "outcome"), [(0, "failed"), (20, "failed"), (60, "cannot tell")])
+def test_each_refill_of_the_arenas_may_differ_by_one(refills, outcome):
+    def allocating(mib):
+        return run(call(1, None, "main", count=None, memory=ram(mib // 2)), arena_refills=refills)
+
+    assert compared(allocating(200), allocating(250), allocated=0.05).totals[0].outcome == outcome
+
+
+def test_a_recording_counts_the_refills(sandbox):
+    sandbox.run("for _ in range(5):\n    numbers = [n / 2 for n in range(400_000)]\n    del numbers")
+    (process,) = proflens.load(sandbox.folder / "program.proflens")._tables.processes
+    assert 4 <= process.arena_refills <= 6  # each pass but the first; start-up and exit may add their own
+
+
 def test_a_folder_of_unlike_runs_is_named():
     with pytest.raises(ProflensError, match="only some runs in old were sampled"):
         diff.compare(diff.Side("old", [job(), sampled()]), diff.Side("new", [sampled()]), {"time": 0.1})
@@ -79,6 +103,12 @@ def test_the_same_times_decide_only_with_enough_samples():
 
 def test_an_arena_that_falls_to_another_line_is_no_change():
     assert changes(run(seen(5, memory=ram(1))), run(seen(8, memory=ram(1)))) == set()
+
+
+@pytest.mark.parametrize(("refills", "found"), [(0, {"allocated"}), (100, set())])
+def test_a_tenth_more_bytes_is_a_change_unless_they_may_be_arenas(refills, found):
+    sides = (run(seen(8, memory=ram(mib)), arena_refills=refills) for mib in (100, 110))
+    assert {change[1] for change in changes(*sides)} - {"rise"} == found
 
 
 def test_a_rise_counts_only_with_other_evidence():

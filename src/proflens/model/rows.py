@@ -38,6 +38,8 @@ class Process(Row, kw_only=True):
     cores: int | None = None  # those that it may use
     samples: int | None = None  # how often the sampler looked at its threads
     peak_rss: int | None = None
+    # How often Python's arenas grew again after shrinking, if they were counted in place of its objects.
+    arena_refills: int = 0
     complete: bool = True
     # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None if unknown
     ending: str | None = None

@@ -76,6 +76,7 @@ def _process_fields(context: LogContext) -> dict[str, Any]:
         "cores": summary.cores or None,
         "samples": summary.ticks if context.has_sampler else None,
         "peak_rss": summary.peak_rss,
+        "arena_refills": getattr(summary, "arena_refills", 0),
         "complete": bool(summary.stopped),
         "last_file": last_file,
         "last_line": last_line,

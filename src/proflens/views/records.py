@@ -61,7 +61,7 @@ def origins(tables: Tables) -> dict[int, Record]:
 
 
 def processes(tables: Tables) -> list[Record]:
-    return [record(process, "id", "clock_base_ns") for process in tables.processes]
+    return [record(process, "id", "clock_base_ns", "arena_refills") for process in tables.processes]
 
 
 def functions(tables: Tables) -> list[Record]:

@@ -24,11 +24,16 @@ class Estimate(NamedTuple):
     verdict: Verdict
 
 
-def of_amounts(before: Sequence[int], after: Sequence[int], noise: float) -> Estimate:
-    """For what repeats exactly, but for `noise`. A change must show in every pair of runs."""
+def of_amounts(before: Sequence[int], after: Sequence[int], noise: float, doubt: float = 0) -> Estimate:
+    """For what repeats exactly, but for `noise`. A change must show in every pair of runs.
+
+    Up to `doubt` of a larger difference may come from how it was measured.
+    """
     old, new = round(median(before)), round(median(after))
     low, high = min(after) - max(before), max(after) - min(before)
     verdict: Verdict = "same" if abs(new - old) <= noise else "cannot tell"
+    if verdict != "same":
+        low, high = low - doubt, high + doubt
     if low > noise or high < -noise:
         verdict = "worse" if low > 0 else "better"
     return Estimate(old, new, low, high, verdict)

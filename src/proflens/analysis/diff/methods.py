@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from proflens.analysis.diff.peak_parts import in_small_blocks
 from proflens.analysis.time.stacks import is_sampled
 from proflens.model.tables import Tables
 
 ARENA_BYTES = 2**20  # a sampled recording counts Python's small objects in such steps
 _THREAD_BYTES = 64 * 1024  # and each thread may hold back this much of its small blocks
+_SPARE_BYTES = 2 * ARENA_BYTES  # the arena that is being filled, and the empty one that Python keeps
 _DEVIATIONS = 2.5
 
 
@@ -17,6 +19,7 @@ class Methods(NamedTuple):
     mixed: bool  # and some other was not
     period_ns: float  # the longest mean time between two samples
     total_step_bytes: int  # by how much a total of RAM can differ for the same requests
+    arena_bytes: int  # roughly, the most that a run allocated as arenas
 
     def are_alike(self, quantity: str) -> bool:
         """Tracing slows a program, and sampling does not see small objects come and go."""
@@ -33,7 +36,8 @@ class Methods(NamedTuple):
 
     def bytes_error(self, size: int) -> float:
         """Of one row's RAM. A whole step is charged to whichever line happens to complete it."""
-        return 2 * ARENA_BYTES + _DEVIATIONS * math.sqrt(ARENA_BYTES * size) if self.sampled else 0
+        variance = ARENA_BYTES * min(size, self.arena_bytes) + _THREAD_BYTES * size
+        return _SPARE_BYTES + _DEVIATIONS * math.sqrt(variance) if self.sampled else 0
 
 
 def methods_of(runs: Sequence[Tables]) -> Methods:
@@ -44,9 +48,16 @@ def methods_of(runs: Sequence[Tables]) -> Methods:
         mixed=0 < len(sampled) < len(runs),
         period_ns=max(periods, default=0),
         total_step_bytes=max(map(_step_bytes, sampled), default=0),
+        arena_bytes=max(map(_arena_bytes, sampled), default=0),
     )
 
 
 def _step_bytes(run: Tables) -> int:
     threads = max((int((stacks.parent < 0).sum()) for stacks in run.stacks), default=1)
-    return 2 * ARENA_BYTES + threads * _THREAD_BYTES
+    return _SPARE_BYTES + threads * _THREAD_BYTES
+
+
+def _arena_bytes(run: Tables) -> int:
+    """Beyond the spare ones, which every figure allows for."""
+    refills = sum(process.arena_refills for process in run.processes)
+    return (refills + 1) * max(in_small_blocks(run) - _SPARE_BYTES, 0) + refills * ARENA_BYTES

@@ -8,12 +8,13 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from proflens.analysis.diff.estimates import Estimate, of_amounts, of_times
-from proflens.analysis.diff.methods import Methods
+from proflens.analysis.diff.methods import ARENA_BYTES, Methods
+from proflens.analysis.diff.peak_parts import held_by_imports, in_small_blocks, library_imports
 from proflens.analysis.memory.peaks import highest_peaks
+from proflens.analysis.time.stacks import is_sampled
 from proflens.analysis.torch.activity import merged_steps
 from proflens.base.errors import ProflensError
 from proflens.model.figures import net
-from proflens.model.rows import Call
 from proflens.model.tables import Tables
 
 GATES = ("peak", "allocated", "time", "step_time", "gpu_time")
@@ -86,15 +87,26 @@ def compare_totals(
             continue
         if family(name) in BYTES:
             noise = NOISE_BYTES + _NOISE_SHARE * max(old)
-            estimate = of_amounts(old, new, noise + (methods.total_step_bytes if name in BYTES else 0))
+            noise += methods.total_step_bytes if name in BYTES else 0
+            estimate = of_amounts(old, new, noise, _doubt(name, [*before, *after], methods))
         else:
             steps = max(sum(row.count for row in before[0].steps), 1) if name == "step_time" else 1
             estimate = of_times(old, new, HICCUP_NS / steps)
         base = estimate.before
         if name == "peak":
-            base = round(max(base - median(map(_held_by_imports, before)), _LEAST_BASE * base))
+            base = round(max(base - median(map(held_by_imports, before)), _LEAST_BASE * base))
         totals.append(Total(name, estimate.before, estimate.after, estimate, base, limits.get(family(name))))
     return totals
+
+
+def _doubt(quantity: str, runs: Sequence[Tables], methods: Methods) -> int:
+    """The bytes by which counting arenas in place of objects may move a total."""
+    if quantity == "allocated":  # a loop's pass can need one arena more or less, by what happens to be free
+        return ARENA_BYTES * max(sum(process.arena_refills for process in run.processes) for run in runs)
+    if quantity == "peak" and methods.mixed:  # arenas can be nearly empty, which tracing does not count
+        imports = list(map(held_by_imports, runs))
+        return max(imports) - min(imports) + max(in_small_blocks(run) for run in runs if is_sampled(run))
+    return 0
 
 
 def run_figures(run: Tables) -> dict[str, int]:
@@ -120,7 +132,7 @@ def _allocated(run: Tables) -> dict[str, int]:
     for function in run.functions:  # the frame that a recording began in is no call
         for device, memory in function.memory.items():
             sums[function.process, device] = max(sums[function.process, device], memory.allocated)
-    for call in _imports(run):
+    for call in library_imports(run):
         sums.subtract({(call.process, device): m.allocated for device, m in call.memory.items()})
     imported = {process.id for process in run.processes if process.origin != "recording"}
     for events in run.memory_events:
@@ -131,15 +143,3 @@ def _allocated(run: Tables) -> dict[str, int]:
     for (_, device), size in sums.items():
         devices[device] = devices.get(device, 0) + max(size, 0)
     return devices
-
-
-def _imports(run: Tables) -> list[Call]:
-    """Not those of the user's own modules, which have calls below them."""
-    parents = {(call.process, call.parent) for call in run.calls}
-    return [call for call in run.calls if call.is_import and (call.process, call.id) not in parents]
-
-
-def _held_by_imports(run: Tables) -> int:
-    process = highest_peaks(run.peaks)["cpu"].process
-    own = (call.memory.get("cpu") for call in _imports(run) if call.process == process)
-    return sum(memory.net for memory in own if memory)
