@@ -71,8 +71,12 @@ extern Sampler& sampler;
 
 // Takes the collector's lock. What its holder allocates must not come back to the hooks.
 class CollectorLock {
+ public:
+  CollectorLock() { collector.lock.lock(); }
+  ~CollectorLock() { collector.lock.unlock(); }
+
+ private:
   RecursionGuard recursion_guard_;
-  std::lock_guard<std::mutex> guard_{collector.lock};
 };
 
 template <typename Visit>
