@@ -19,6 +19,14 @@ def sandbox(tmp_path):
 
 
 @pytest.fixture
+def tick(advance):
+    """Takes one sample, which nothing else does under the manual clock. It adds no frame to the stack."""
+    from proflens.recorder import _native
+
+    return _native.tick
+
+
+@pytest.fixture
 def advance():
     """Stops the recorder's clock. It moves only by this function, in nanoseconds, so figures are exact."""
     from proflens.recorder import _native

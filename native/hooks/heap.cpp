@@ -80,6 +80,7 @@ PROFLENS_INLINE void allocated(void* block, size_t size, int64_t reused = 0) {
   });
   if (PROFLENS_LIKELY(!collector.samples_small)) return;
   if (usable < kLargeSize) return small_batch.add(usable, std::max<int64_t>(usable - reused, 0));
+  if (reused >= kLargeSize) reused = reused >> kResizeStepBits << kResizeStepBits;  // as it was last told
   each_accountant(collector.samples_small,
                   [=](Accountant& accountant) { accountant.add(block, size, reused); });
 }
