@@ -11,6 +11,7 @@ from programs import environment
 
 # PROFLENS_TEST_FULL=1 runs the stress tests at their full size.
 FULL = os.environ.get("PROFLENS_TEST_FULL") == "1"
+EXACT = "--measure=exact"  # for a test that counts hits
 
 
 @contextmanager

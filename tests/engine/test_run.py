@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from programs import calls, line
+from running import EXACT
 
 import proflens
 
@@ -32,7 +33,7 @@ def test_the_program_sees_a_plain_interpreter(sandbox, how):
     sandbox.write("tool.py", SURROUNDINGS)
     words = [*how, "-o", "--help", "--", "a b"]
     plain = sandbox.python(*words, input="typed")
-    assert sandbox.proflens("run", *words, input="typed").stdout == plain.stdout
+    assert sandbox.proflens("run", EXACT, *words, input="typed").stdout == plain.stdout
     assert line(sandbox.report("tool.proflens"), "pickle.loads")["hits"] == 1
 
 
@@ -73,7 +74,7 @@ def test_the_status_and_traceback_are_those_of_a_plain_run(sandbox, ending, stat
 
 def test_the_report_shows_what_ran_whatever_happens_to_folder_and_files(sandbox):
     sandbox.write("helper.py", "def work():\n    return 'as it ran'")
-    report = sandbox.run("""
+    source = """
         import os, sys
         sys.path.insert(0, "")
         import helper
@@ -81,7 +82,8 @@ def test_the_report_shows_what_ran_whatever_happens_to_folder_and_files(sandbox)
         open("program.py", "w").write("edited")
         os.chdir("/")
         helper.work()
-    """)
+    """
+    report = sandbox.run(source, EXACT)
     assert line(report, "as it ran")["file"] == str(sandbox.folder / "helper.py")
     assert line(report, "helper.work()")["hits"] == 1
 
@@ -97,7 +99,7 @@ def test_the_report_shows_what_ran_whatever_happens_to_folder_and_files(sandbox)
 )
 def test_source_is_read_as_the_compiler_reads_it(sandbox, content):
     (sandbox.folder / "tool é.py").write_bytes(content)
-    result = sandbox.proflens("run", "tool é.py", env={"PYTHONIOENCODING": "ascii"})
+    result = sandbox.proflens("run", EXACT, "tool é.py", env={"PYTHONIOENCODING": "ascii"})
     assert result.stderr.isascii() and "word" in result.stderr
     assert [(row["line"], row["source"]) for row in sandbox.report("tool é.proflens")["lines"]] == [
         (2, "word = 'é'")
@@ -110,7 +112,7 @@ def test_a_cell_has_its_source_and_each_definition_keeps_its_calls(monkeypatch):
         exec(compile(source, name, "exec"), namespace)
 
     namespace = {"__name__": "__main__"}
-    with proflens.record() as run:
+    with proflens.record("exact") as run:
         run_cell("<cell 1>", "def cell():\n    return bytearray(10**6)\ncell()\n")
         run_cell("<cell 1>", "def cell():\n    return 'again'\ncell(), cell()\n")
         run_cell("/gone/ipykernel_1/123.py", "def cell():\n    return 'third'\ncell()\n")
@@ -126,13 +128,14 @@ def test_a_cell_has_its_source_and_each_definition_keeps_its_calls(monkeypatch):
 
 
 def test_a_program_that_records_itself_runs_under_run(sandbox):
-    report = sandbox.run("""
+    source = """
         import proflens
         with proflens.record("lines") as run:
             for step in range(3):
                 inside = step
         assert [row["hits"] for row in run.profile.to_dict()["lines"] if row["line"] == 4] == [3]
-    """)
+    """
+    report = sandbox.run(source, EXACT)
     assert line(report, "inside = step")["hits"] == 3
 
 
@@ -167,13 +170,14 @@ def test_gpu_memory_without_a_gpu_is_one_notice_and_no_figure(sandbox):
     assert sandbox.run("value = 1")["notices"] == []
 
 
-def test_a_child_forked_from_a_thread_ends_with_its_last_thread(sandbox):
-    report = sandbox.run("""
+@pytest.mark.parametrize("measure", ["samples", "exact"])
+def test_a_child_forked_from_a_thread_ends_with_its_last_thread(sandbox, measure):
+    source = """
         import os, select, threading, time
 
         def outlive():
             time.sleep(0.1)
-            late = 1
+            late = bytearray(8 << 20)
 
         def fork():
             reading, writing = os.pipe()
@@ -189,9 +193,10 @@ def test_a_child_forked_from_a_thread_ends_with_its_last_thread(sandbox):
         thread.start()
         thread.join()
         assert statuses == [0]
-    """)
+    """
+    report = sandbox.run(source, "--measure", measure)
     assert report["complete"]
-    assert line(report, "late = 1", "worker")["hits"] == 1
+    assert line(report, "late = ", "worker")["memory"]["cpu"]["rise"] >= 8 << 20
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="subinterpreters have no public interface")

@@ -11,7 +11,7 @@ import pytest
 import torch
 from garbage import earlier_garbage_frozen  # noqa: F401
 from programs import MIB, calls, line
-from running import endings, profiled, until
+from running import EXACT, endings, profiled, until
 
 import proflens
 
@@ -54,7 +54,7 @@ ENDINGS = [
 def test_nothing_is_lost_and_the_status_is_a_plain_runs(sandbox, statement, status, ending, complete, words):
     sandbox.write("program.py", PROGRAM.format(ending=statement))
     sandbox.python("program.py", status=status)
-    result = sandbox.proflens("run", "program.py", status=status)
+    result = sandbox.proflens("run", EXACT, "program.py", status=status)
     report = sandbox.report("program.proflens")
     (process,) = report["processes"]
     assert (result.stdout, process["ending"], report["complete"]) == ("", ending, complete)
@@ -67,6 +67,15 @@ def test_nothing_is_lost_and_the_status_is_a_plain_runs(sandbox, statement, stat
     if words:
         assert process["last_line"] == line(report, "# END")["line"]
         assert words in " ".join(result.stderr.split())
+
+
+@pytest.mark.parametrize(("statement", "status", "ending", "complete", "words"), ENDINGS)
+def test_a_sampled_run_ends_alike(sandbox, statement, status, ending, complete, words):
+    report = sandbox.run(PROGRAM.format(ending=statement), status=status)
+    (process,) = report["processes"]
+    assert (process["ending"], report["complete"]) == (ending, complete)
+    assert line(report, "held.append")["memory"]["cpu"]["net"] // MIB == 24
+    assert not words or process["last_line"] == 6
 
 
 @pytest.mark.parametrize(
@@ -290,14 +299,14 @@ def test_a_record_block_takes_nothing_from_the_run_around_it(sandbox):
             if not (child := os.fork()):
                 os.kill(os.getpid(), 9)
             os.waitpid(child, 0)
-        with proflens.record() as run:
+        with proflens.record("exact") as run:
             kill_a_child()
         kill_a_child()
         run.profile.save("block.proflens")
-        with proflens.record():
+        with proflens.record("exact"):
             os.kill(os.getpid(), 15)
     """
-    report = sandbox.run(source, status=-15, env={"TMPDIR": str(sandbox.folder)})
+    report = sandbox.run(source, EXACT, status=-15, env={"TMPDIR": str(sandbox.folder)})
     assert (endings(report, "main"), report["processes"][0]["last_line"]) == (["SIGTERM"], 11)
     assert endings(report, "worker") == ["SIGKILL"] * 2
     assert endings(sandbox.report("block.proflens"), "worker") == ["SIGKILL"]

@@ -11,12 +11,12 @@ from contextlib import ExitStack
 import pytest
 from mpi_launchers import mpi  # noqa: F401
 from programs import WORKLOADS, line, needs_shared
-from running import endings, started
+from running import EXACT, endings, started
 
 import proflens
 from proflens.jobs import launchers
 
-RUN = ("-m", "proflens", "run", "-q", "-o", "out.proflens")
+RUN = ("-m", "proflens", "run", EXACT, "-q", "-o", "out.proflens")
 GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from programs import MIB, WORKLOADS, calls, line, needs_shared
-from running import FULL, endings, profiled
+from running import EXACT, FULL, endings, profiled
 
 import proflens
 from proflens.jobs import manifest
@@ -39,7 +39,7 @@ POOL = """
 @pytest.mark.parametrize("switch", ["run", "variable", "record"])
 def test_a_terminated_pool_has_each_task_once(sandbox, method, switch):
     sandbox.write("pool.py", POOL)
-    before = ["-m", "proflens", "run", "-q", "-o", "out.proflens"] if switch == "run" else []
+    before = ["-m", "proflens", "run", EXACT, "-q", "-o", "out.proflens"] if switch == "run" else []
     env = {"PROFLENS": "time", "PROFLENS_SAVE_FILE": "out.proflens"} if switch == "variable" else {}
     assert sandbox.python("-W", "error", *before, "pool.py", method, switch, env=env).stderr == ""
     report = sandbox.report("out.proflens")
@@ -51,7 +51,7 @@ def test_a_terminated_pool_has_each_task_once(sandbox, method, switch):
 
 
 def test_workers_that_are_terminated_at_work_lose_nothing(sandbox):
-    report = sandbox.run("""
+    source = """
         import multiprocessing
         def churn(ready):
             for _ in range(1000):
@@ -64,7 +64,8 @@ def test_workers_that_are_terminated_at_work_lose_nothing(sandbox):
             worker = multiprocessing.get_context("fork").Process(target=churn, args=[theirs])
             worker.start(), ours.recv(), worker.terminate(), worker.join()
             assert worker.exitcode == -15
-    """)
+    """
+    report = sandbox.run(source, EXACT)
     assert line(report, "counted = 1", "worker")["hits"] == 20_000
     assert endings(report, "worker") == ["SIGTERM"] * 20
 
@@ -129,7 +130,7 @@ def test_a_python_that_cannot_find_the_job_is_named(sandbox):
 
 def test_subprocesses_are_recorded_through_a_shell_and_others_leave_no_trace(sandbox):
     sandbox.write("child.py", "print('child')")
-    report = sandbox.run("""
+    source = """
         import os, subprocess, sys
         subprocess.run(f"{sys.executable} child.py", shell=True, check=True)
         subprocess.run(["true"], preexec_fn=os.setsid, check=True)
@@ -137,7 +138,8 @@ def test_subprocesses_are_recorded_through_a_shell_and_others_leave_no_trace(san
             subprocess.run(["/no/such/command"])  # its vfork child calls _exit
         except FileNotFoundError:
             survived = True
-    """)
+    """
+    report = sandbox.run(source, EXACT)
     assert line(report, "'child'", "worker")["hits"] == line(report, "survived")["hits"] == 1
     assert (endings(report, "main"), endings(report, "worker"), report["complete"]) == (
         ["exit"],
@@ -147,7 +149,7 @@ def test_subprocesses_are_recorded_through_a_shell_and_others_leave_no_trace(san
 
 
 def test_data_loader_workers_have_every_sample_even_beside_torchs_profiler(sandbox):
-    report = sandbox.run("""
+    source = """
         import torch
         class Squares(torch.utils.data.Dataset):
             def __len__(self):
@@ -159,7 +161,8 @@ def test_data_loader_workers_have_every_sample_even_beside_torchs_profiler(sandb
         theirs.export_chrome_trace("trace.json")
         kept = torch.utils.data.DataLoader(Squares(), num_workers=2, persistent_workers=True)
         list(kept)
-    """)
+    """
+    report = sandbox.run(source, EXACT)
     assert line(report, "index**2", "worker")["hits"] == 48
     assert (len(endings(report, "worker")), report["complete"]) == (4, True)
     assert json.loads((sandbox.folder / "trace.json").read_text())["traceEvents"]
@@ -167,7 +170,7 @@ def test_data_loader_workers_have_every_sample_even_beside_torchs_profiler(sandb
 
 @needs_shared
 def test_the_slow_input_of_a_training_run_is_in_its_workers(sandbox):
-    sandbox.proflens("run", "-q", WORKLOADS / "train.py", 2, 5)
+    sandbox.proflens("run", EXACT, "-q", WORKLOADS / "train.py", 2, 5)
     report = sandbox.report("train.proflens")
     slow = line(report, "# SLOW_INPUT", "worker")
     assert slow["hits"] == 32 and slow["time_ns"] >= 32 * 5e6
@@ -216,7 +219,7 @@ def test_a_child_that_lives_on_neither_holds_up_the_run_nor_dies_of_it(sandbox):
         child.stdout.readline()
     """
     sandbox.write("child.py", "import sys\nprint(flush=True)\nprint(input(), file=sys.stderr)")
-    with profiled(sandbox, source, "-q") as run:
+    with profiled(sandbox, source, EXACT, "-q") as run:
         assert run.wait(60) == 0
         assert run.communicate("still here\n")[1] == "still here\n"
     report = sandbox.report("program.proflens")
@@ -235,7 +238,8 @@ def test_a_worker_that_is_killed_is_named_with_its_signal(sandbox):
     assert (endings(report, "worker"), report["complete"]) == (["SIGKILL"], False)
 
 
-def test_forking_while_threads_allocate_never_hangs(sandbox):
+@pytest.mark.parametrize("measure", ["samples", "exact"])
+def test_forking_while_threads_allocate_never_hangs(sandbox, measure):
     forks = 1000 if FULL else 40
     source = f"""
         import os, sys, threading, zlib
@@ -253,10 +257,11 @@ def test_forking_while_threads_allocate_never_hangs(sandbox):
             assert os.wait()[1] == 0
         done = True
     """
-    with profiled(sandbox, source, "-q") as run:
+    with profiled(sandbox, source, "--measure", measure, "-q") as run:
         assert run.wait(forks + 60) == 0
     report = sandbox.report("program.proflens")
-    assert line(report, "in_child", "worker")["hits"] == forks
+    assert endings(report, "worker") == ["exit"] * forks
+    assert measure == "samples" or line(report, "in_child", "worker")["hits"] == forks
     assert report["complete"]
 
 
