@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <new>
 
+#include "sampler/sampler.h"
+
 namespace proflens {
 namespace {
 
@@ -104,6 +106,7 @@ bool LogThread::write_ending(Ending ending) {
   if (getpid() != process_) return true;
   if (!wait_until([&] { return !unfinished_ || (running_ && !is_locked()); }, kWaitForLocks)) return false;
   if (!unfinished_) return true;
+  if (ending.kind != Ending::kNone) sampler.await_tick();
   ending_ = ending;
   unsigned ticket = ++endings_asked_;
   wake();

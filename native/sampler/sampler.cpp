@@ -81,8 +81,10 @@ void Sampler::launch() {
   RecursionGuard recursion_guard;
   cpu_signal::start(*reader_);
   stopping_ = 0;
+  is_running_ = true;
   launched_ = thread_.start("proflens-sample", [](void* self) { static_cast<Sampler*>(self)->run(); }, this);
   troubles.no_thread = !launched_;
+  if (!launched_) is_running_ = false;
 }
 
 void Sampler::join() {
@@ -104,12 +106,24 @@ void Sampler::run() {
     if (stopping_) break;
     // A child that was forked from a thread ends with its last thread, which must not be this one.
     if (clock_source != ClockSource::kManual && !tick()) break;
+    ++rounds_;
     int64_t before = std::exchange(spent, nanoseconds(CLOCK_THREAD_CPUTIME_ID));
     cost += (spent - before - cost) / 16;
   }
+  is_running_ = false;
   std::lock_guard guard(ticking_);
   cpu_signal::stop();
   for (Followed& thread : threads_) thread.has_timer = false;
+}
+
+void Sampler::await_tick() {
+  uint64_t enough = rounds_ + 2;  // one may have begun already
+  int64_t deadline = nanoseconds(CLOCK_MONOTONIC) + kSecond;
+  while (is_running_ && rounds_ < enough && nanoseconds(CLOCK_MONOTONIC) < deadline) {
+    syscall(SYS_futex, &stopping_, FUTEX_WAKE_PRIVATE, 1);
+    timespec moment{0, kMillisecond / 10};
+    nanosleep(&moment, nullptr);
+  }
 }
 
 void Sampler::tick_by_hand(State own_state) {

@@ -34,6 +34,10 @@ class Sampler {
   // For tests: under the manual clock, nothing else ticks. The calling thread is taken to be in this state.
   void tick_by_hand(State own_state);
 
+  // Waits for a whole tick, so that a process that is ending is seen where it ends. Safe in a signal
+  // handler.
+  void await_tick();
+
   InterpreterReader* reader() const { return reader_; }
 
   SamplerTroubles troubles;
@@ -67,6 +71,8 @@ class Sampler {
   int pauses_ = 0;
   OwnThread thread_;
   std::atomic<int> stopping_{0};
+  std::atomic<bool> is_running_{false};
+  std::atomic<uint64_t> rounds_{0};  // of the thread's loop
   std::atomic<uint64_t> recordings_started_{0};
   std::atomic<int64_t> newest_start_{0};
 
