@@ -27,6 +27,7 @@ class PythonReader final : public InterpreterReader {
   bool read_threads(std::vector<PythonThread>& threads) const override;
   PythonThread own_thread() const override;
   const Code* code_of(const RawFrame& frame) override;
+  void forget_codes() { codes_ = {}; }
   ModuleNames module_of(const RawFrame& frame) const override;
   Text function_name_of(const RawFrame& frame) const override;
   Text first_argument_of(const RawFrame& frame) const override;

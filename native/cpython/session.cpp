@@ -54,6 +54,10 @@ void update_hooks() {
   bool samples = false;
   Session::each([&](Session& session) { samples |= session.recording->options.sampled; });
   if (!samples) sampler.stop();
+  if (!Session::running_count) {
+    CollectorLock lock;
+    PythonReader::of_this_process().forget_codes();
+  }
   if (collector.counts_cpu) hook_arenas();
   collector.traces_small ? hook_python_heap() : unhook_python_heap();
   update_heap_hooks();
