@@ -37,8 +37,5 @@ def advance():
 
 
 @pytest.fixture
-def unhurried(advance, monkeypatch):
+def unhurried(advance):
     """Looks keep to a budget of time, so a slow machine would find less."""
-    from proflens.recorder.probes.memory_inspector import peak
-
-    monkeypatch.setattr(peak, "_NAMING_ALLOWANCE", float("inf"))

@@ -3,14 +3,29 @@
 import gc
 import random
 import re
+import sys
 import textwrap
 
+import pytest
 from programs import findings
 from running import FULL
 
 import proflens
+from proflens.analysis.memory import savings
 
+MEASURE = "memory"
 SEEDS = [range(200), range(1000, 1200)] if FULL else [range(6)]
+
+
+@pytest.fixture(params=["samples", "memory"], autouse=True)
+def measure(request, monkeypatch):
+    """A file that imports this runs each of its tests both ways."""
+    monkeypatch.setattr(sys.modules[__name__], "MEASURE", request.param)
+    return request.param
+
+
+def margin():
+    return savings.MARGIN + (savings.ARENA if MEASURE == "samples" else 0)
 
 
 def profile(path, source, **variables):
@@ -19,7 +34,7 @@ def profile(path, source, **variables):
     code = compile(path.read_text(encoding="utf-8"), str(path), "exec")
     names = {"__name__": "__main__", "__file__": str(path), **variables}
     gc.collect()
-    with proflens.record("memory", exclude=[__file__]) as run:
+    with proflens.record(MEASURE, exclude=[__file__]) as run:
         exec(code, names)
     result = names.get("result")
     names.clear()

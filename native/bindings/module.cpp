@@ -8,6 +8,7 @@
 #include "cpython/frame_slots.h"
 #include "cpython/python_heap.h"
 #include "cpython/python_reader.h"
+#include "cpython/safe_point.h"
 #include "cpython/session.h"
 #include "hooks/allocators.h"
 #include "hooks/single_thread.h"
@@ -113,7 +114,10 @@ PyObject* tick(PyObject*, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
-PyObject* before_fork(PyObject*, PyObject*) { return pause_own_threads(), Py_NewRef(Py_None); }
+PyObject* before_fork(PyObject*, PyObject*) {
+  wait_for_helper_threads();
+  return pause_own_threads(), Py_NewRef(Py_None);
+}
 PyObject* after_fork_in_parent(PyObject*, PyObject*) { return resume_own_threads(), Py_NewRef(Py_None); }
 
 PyObject* after_fork_in_child(PyObject*, PyObject*) {
@@ -137,7 +141,9 @@ PyMethodDef functions[] = {
     {"monotonic", monotonic, METH_NOARGS},
     {"time_ns", time_ns, METH_NOARGS},
     {"payload_address", payload_address, METH_O},
-    {"count_words", count_words, METH_VARARGS},
+    {"read_word", read_word, METH_O},
+    {"set_tensor_layout", set_tensor_layout, METH_O},
+    {"examine_tensors", examine_tensors, METH_O},
     {"use_manual_clock", use_manual_clock, METH_O},
     {"tick", tick, METH_VARARGS},
     {"advance_clock", advance_clock, METH_O},

@@ -30,41 +30,16 @@ bool drops_an_argument(PyCodeObject* code) {
   });
 }
 
-bool goes_on(int opcode) {
-  return opcode != JUMP_FORWARD && opcode != JUMP_BACKWARD && opcode != JUMP_BACKWARD_NO_INTERRUPT &&
-         opcode != RETURN_VALUE && opcode != RAISE_VARARGS && opcode != RERAISE;
-}
-
-// A running frame does not store its stack pointer, so the depth at each call comes from the bytecode.
 std::vector<CallSite> find_call_sites(PyCodeObject* code) {
   PythonStateGuard python_state;
   std::vector<Decoded> instructions = instructions_of(code);
-  std::vector<bool> visited(instructions.size());
-  bool starts_with_sent_value = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
-  std::vector<std::pair<int, int>> pending{{0, starts_with_sent_value}};
-  for (const Handler& handler : handlers_of(code)) pending.push_back({handler.unit, handler.depth});
-
+  if (!find_depths(code, instructions)) return {};
   std::vector<CallSite> sites;
-  while (!pending.empty()) {
-    auto [unit, depth] = pending.back();
-    pending.pop_back();
-    auto at = std::partition_point(instructions.begin(), instructions.end(),
-                                   [unit = unit](const Decoded& other) { return other.unit < unit; });
-    for (; at != instructions.end() && !visited[at - instructions.begin()]; ++at) {
-      visited[at - instructions.begin()] = true;
-      // PRECALL has taken the arguments off the count, which leaves the callable's two slots.
-      bool fits = depth >= 2 && depth + at->argument <= code->co_stacksize;
-      if (at->opcode == CALL && fits) sites.push_back({at->unit, depth - 2, at->argument});
-      auto effect = [&](int jumps) {
-        return PyCompile_OpcodeStackEffectWithJump(at->opcode, at->argument, jumps);
-      };
-      if (effect(0) == PY_INVALID_STACK_EFFECT) return {};
-      if (at->target >= 0) pending.push_back({at->target, depth + effect(1)});
-      depth += effect(0);
-      if (!goes_on(at->opcode)) break;
-    }
+  for (const Decoded& at : instructions) {
+    // PRECALL has taken the arguments off the count, which leaves the callable's two slots.
+    bool fits = at.depth >= 2 && at.depth + at.argument <= code->co_stacksize;
+    if (at.opcode == CALL && fits) sites.push_back({at.unit, at.depth - 2, at.argument});
   }
-  std::sort(sites.begin(), sites.end(), [](const CallSite& a, const CallSite& b) { return a.unit < b.unit; });
   return sites;
 }
 

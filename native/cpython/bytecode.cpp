@@ -79,21 +79,43 @@ std::vector<Handler> handlers_of(PyCodeObject* code) {
   return handlers;
 }
 
-std::vector<int> loop_lines(PyCodeObject* code) {
-  if (code->co_flags & CO_OPTIMIZED && starts_with(text_of(code->co_name), "<")) return {};  // an expression
-  std::vector<int> targets, of_comprehensions, lines;
-  int before = CACHE;
-  for (auto [unit, opcode, argument, target] : instructions_of(code)) {
-    bool collects = before == LIST_APPEND || before == SET_ADD || before == MAP_ADD;
-    if (jump_direction(opcode) < 0 && opcode != JUMP_BACKWARD_NO_INTERRUPT)  // that one ends an await
-      (collects ? of_comprehensions : targets).push_back(target);
-    if (opcode != EXTENDED_ARG) before = opcode;
+size_t index_at(const std::vector<Decoded>& instructions, int unit) {
+  auto is_earlier = [&](const Decoded& other) { return other.unit < unit; };
+  return std::partition_point(instructions.begin(), instructions.end(), is_earlier) - instructions.begin();
+}
+
+int stack_effect(const Decoded& instruction, bool jumps) {
+  if (instruction.opcode == RETURN_GENERATOR) return 1;  // the first value sent, which 3.12 still leaves out
+  return PyCompile_OpcodeStackEffectWithJump(instruction.opcode, instruction.argument, jumps);
+}
+
+bool goes_on(int opcode) {
+#ifdef RETURN_CONST
+  if (opcode == RETURN_CONST) return false;
+#endif
+  return opcode != JUMP_FORWARD && opcode != JUMP_BACKWARD && opcode != JUMP_BACKWARD_NO_INTERRUPT &&
+         opcode != RETURN_VALUE && opcode != RAISE_VARARGS && opcode != RERAISE;
+}
+
+bool find_depths(PyCodeObject* code, std::vector<Decoded>& instructions) {
+  std::vector<Handler> entries = handlers_of(code);
+  entries.insert(entries.begin(), {0, 0});
+  for (const Handler& entry : entries) {
+    for (std::vector<Handler> pending{entry}; !pending.empty();) {
+      auto [unit, depth] = pending.back();
+      pending.pop_back();
+      auto at = instructions.begin() + index_at(instructions, unit);
+      for (; at != instructions.end() && at->depth < 0; ++at) {
+        if (stack_effect(*at, false) == PY_INVALID_STACK_EFFECT || depth < 0 || depth > code->co_stacksize)
+          return false;
+        at->depth = depth, at->entry = &entry - entries.data();
+        if (at->target >= 0) pending.push_back({at->target, depth + stack_effect(*at, true)});
+        depth += stack_effect(*at, false);
+        if (!goes_on(at->opcode)) break;
+      }
+    }
   }
-  for (int target : targets) {
-    if (!std::count(of_comprehensions.begin(), of_comprehensions.end(), target))
-      lines.push_back(PyCode_Addr2Line(code, 2 * target));
-  }
-  return lines;
+  return true;
 }
 
 }  // namespace proflens

@@ -11,6 +11,8 @@ namespace proflens {
 struct Decoded {
   int unit, opcode, argument;
   int target = -1;  // of a jump
+  // From find_depths(): that of the stack before it, and which entry of the code or handler leads here first.
+  int depth = -1, entry = -1;
 };
 
 struct Handler {
@@ -22,7 +24,10 @@ struct Handler {
 std::vector<Decoded> instructions_of(PyCodeObject* code);
 std::vector<Handler> handlers_of(PyCodeObject* code);
 
-// The lines that a loop of this code goes back to. Comprehensions are no loops here.
-std::vector<int> loop_lines(PyCodeObject* code);
+// A running frame does not store its stack pointer, so depths come from the bytecode. False if they cannot.
+bool find_depths(PyCodeObject* code, std::vector<Decoded>& instructions);
+size_t index_at(const std::vector<Decoded>& instructions, int unit);
+int stack_effect(const Decoded& instruction, bool jumps);
+bool goes_on(int opcode);  // to the next instruction
 
 }  // namespace proflens

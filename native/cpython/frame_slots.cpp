@@ -28,11 +28,6 @@ const _PyInterpreterFrame* frame_at(const void* address) {
   return static_cast<const _PyInterpreterFrame*>(address);
 }
 
-struct Slot {
-  PyObject* value;
-  int hold;
-};
-
 #if PY_MINOR_VERSION >= 14
 // The low bit marks a reference that is not counted; with the next one too, the rest is a number.
 Slot read(_PyStackRef slot) {
@@ -42,16 +37,9 @@ Slot read(_PyStackRef slot) {
 Slot read(PyObject* slot) { return {slot, 1}; }
 #endif
 
-Slot slot_of(const RunningFrame& frame, int index) {
-  Slot slot = read(frame_at(frame.address())->localsplus[index]);
-  bool in_cell = PyBytes_AS_STRING(frame.code()->co_localspluskinds)[index] & kCellOrFree;
-  return in_cell && slot.value && PyCell_Check(slot.value) ? Slot{PyCell_GET(slot.value), -1} : slot;
-}
-
-// Where a module or a class keeps its variables.
-PyObject* namespace_of(const RunningFrame& frame) {
-  PyObject* names = frame_at(frame.address())->f_locals;
-  return names && PyDict_Check(names) ? names : nullptr;
+template <typename Word>
+uintptr_t bits_of(const Word& slot) {
+  return *reinterpret_cast<const uintptr_t*>(&slot);
 }
 
 }  // namespace
@@ -91,35 +79,40 @@ int RunningFrame::offset() const {
   return std::max<int>(static_cast<const char*>(instruction) - code()->co_code_adaptive, 0);
 }
 
-PyObject* RunningFrame::variables() const {
-  Ref found(PyList_New(0));
-  auto add = [&](PyObject* name, Slot slot) {
-    PyObject* value = slot.value;
-    if (!found || !value || value == Py_None || PyLong_Check(value) || PyFloat_Check(value)) return;
-    Ref row(Py_BuildValue("OOi", name, value, slot.hold));
-    if (!row || PyList_Append(found, row) != 0) found = Ref();
-  };
-  if (code()->co_flags & CO_OPTIMIZED) {
-    for (int index = 0; index < code()->co_nlocalsplus; ++index) {
-      add(PyTuple_GET_ITEM(code()->co_localsplusnames, index), slot_of(*this, index));
-    }
-  } else if (PyObject* names = namespace_of(*this)) {
-    PyObject *name, *value;
-    for (Py_ssize_t position = 0; PyDict_Next(names, &position, &name, &value);) {
-      if (PyUnicode_CheckExact(name)) add(name, {value, 1});
-    }
-  }
-  return found.release();
+Slot RunningFrame::slot(int index, bool opens_cell) const {
+  Slot found = read(frame_at(address_)->localsplus[index]);
+  bool in_cell = PyBytes_AS_STRING(code()->co_localspluskinds)[index] & kCellOrFree;
+  if (!in_cell || !found.value || !PyCell_Check(found.value)) return found;
+  return {opens_cell ? PyCell_GET(found.value) : nullptr, -1};
+}
+
+PyObject* RunningFrame::names_in_dict() const {
+  PyObject* names = frame_at(address_)->f_locals;
+  return names && PyDict_Check(names) ? names : nullptr;
 }
 
 PyObject* RunningFrame::variable(PyObject* name) const {
-  if (!(code()->co_flags & CO_OPTIMIZED)) {
-    return namespace_of(*this) ? PyDict_GetItem(namespace_of(*this), name) : nullptr;
-  }
+  if (!(code()->co_flags & CO_OPTIMIZED))
+    return names_in_dict() ? PyDict_GetItem(names_in_dict(), name) : nullptr;
   for (int index = 0; index < code()->co_nlocalsplus; ++index) {
-    if (PyTuple_GET_ITEM(code()->co_localsplusnames, index) == name) return slot_of(*this, index).value;
+    if (PyTuple_GET_ITEM(code()->co_localsplusnames, index) == name) return slot(index, true).value;
   }
   return nullptr;
+}
+
+uint64_t RunningFrame::digest_of_variables() const {
+  uint64_t digest = 0;
+  for (int index = 0; index < code()->co_nlocalsplus; ++index)
+    digest = (digest ^ bits_of(frame_at(address_)->localsplus[index])) * 0x9e3779b97f4a7c15u;
+  return digest;
+}
+
+PyObject* RunningFrame::stack_item(int position) const {
+  return read(frame_at(address_)->localsplus[code()->co_nlocalsplus + position]).value;
+}
+
+int64_t RunningFrame::stack_number(int position) const {
+  return intptr_t(bits_of(frame_at(address_)->localsplus[code()->co_nlocalsplus + position])) >> 2;
 }
 
 const PyFunctionObject* function_run_by(const void* frame) {

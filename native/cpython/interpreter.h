@@ -88,6 +88,10 @@ class PythonStateGuard {
 Text text_of(PyObject* string);
 Text file_system_text_of(PyObject* string);
 
+inline bool is_named(PyObject* string, const char* name) {
+  return PyUnicode_CompareWithASCIIString(string, name) == 0;
+}
+
 // By an interned name: the cache of type attributes would keep any other, and free it in the program's sight.
 inline Ref attribute_of(PyObject* object, const char* name) {
   Ref interned(PyUnicode_InternFromString(name));

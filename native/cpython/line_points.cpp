@@ -39,7 +39,7 @@ std::vector<int> find_line_points(PyCodeObject* code) {
       mark(unit, lines[unit] && opcodes[unit] != END_ASYNC_FOR ? kBeginsLine : kNotesLine);
   };
   int previous = -1, begun = -1;
-  for (auto [unit, opcode, argument, target] : instructions) {
+  for (auto [unit, opcode, argument, target, depth, entry] : instructions) {
     if (unit < code->_co_firsttraceable) continue;
     if (opcode != RESUME && opcode != END_FOR) {  // these send no instruction event
       if (lines[unit] != previous) mark(unit, kNotesLine);

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "cpython/python_reader.h"
+#include "cpython/safe_point.h"
 
 namespace proflens {
 namespace {
@@ -107,6 +108,7 @@ InterpreterReader::Reading PythonReader::read_stack(PythonThread& thread, Python
     PyThreadState state;
     if (!memory_.read(thread.address, state) || state.id != thread.id || state.interp != interpreter_)
       return Reading::kEnded;
+    if (int(state.native_thread_id) == helper_system_id) return Reading::kEnded;
     thread.system_id = state.native_thread_id;
     stack.context = uintptr_t(state.context);
     uintptr_t innermost = innermost_frame(state);

@@ -75,6 +75,10 @@ Patch patches[] = {
 
 }  // namespace
 
+const char* dtype_name(size_t scalar_type) {
+  return scalar_type < std::size(kDtypes) ? kDtypes[scalar_type] : nullptr;
+}
+
 void hook_tensor_shapes() { add_patches(patches, std::size(patches)); }
 size_t hooked_tensor_shape_slots() { return patches[0].slots; }
 

@@ -1,12 +1,12 @@
 // What the memory probe asks of the frames and the tracker. _native.pyi describes each method.
+#include <list>
+
 #include "cpython/frame_slots.h"
 #include "cpython/session.h"
 #include "inspector/inspection_scheduler.h"
 
 namespace proflens {
 namespace {
-
-constexpr int kMostFrames = 64;
 
 using Address = unsigned long long;
 using Count = long long;
@@ -42,6 +42,28 @@ PyObject* path_of(Session& session, const Function& function) {
   return PyUnicode_DecodeFSDefaultAndSize(path.data(), path.size());
 }
 
+PyObject* string_of(const Text& text) {
+  return PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogatepass");
+}
+
+PyObject* place_of(Session& session, uint32_t id) {
+  Recording& recording = *session.recording;
+  if (!id || id > recording.lines.size()) return Py_BuildValue("OO", Py_None, Py_None);
+  const Line& line = recording.lines[id - 1];
+  return Py_BuildValue("Ni", path_of(session, recording.functions[line.function - 1]), line.number);
+}
+
+PyObject* row_of(Session& session, const Owned& block) {
+  PyObject* owners = list_of(block.owners, [&](const Variable& variable) {
+    const Function& function = session.recording->functions[variable.function - 1];
+    const Text& name = session.recording->labels[function.label - 1].name;
+    return Py_BuildValue("{sN si sN si sN}", "file", path_of(session, function), "function_line",
+                         function.first_line, "function", string_of(name.substr(name.rfind('.') + 1)), "line",
+                         variable.line, "name", string_of(variable.name));
+  });
+  return Py_BuildValue("{sL sN}", "bytes", Count(block.size), "variables", owners);
+}
+
 }  // namespace
 
 PyObject* look_with(Session& session, PyObject* arguments) {
@@ -49,12 +71,28 @@ PyObject* look_with(Session& session, PyObject* arguments) {
   if (!PyArg_ParseTuple(arguments, "O", &probe)) return nullptr;
   if (probe != Py_None && !session.inspector && session.recording->tracker) {
     session.inspector = std::make_unique<InspectionScheduler>(session, probe);
-  } else if (probe == Py_None && session.inspector) {  // it stays, since another thread may be inside it
-    session.inspector->probe = Ref();
-    session.inspector->watching = false;
-    session.update_polling();
+  } else if (probe == Py_None && session.inspector) {
+    session.inspector->detach();
   }
   Py_RETURN_NONE;
+}
+
+PyObject* finish_looks(Session& session, PyObject*) {
+  std::vector<std::tuple<int, const std::vector<Owned>*, int64_t, uint32_t>> rows;
+  if (session.inspector) session.inspector->finish();
+  for (int device = 0; session.inspector && device < tracker_of(session).devices(); ++device) {
+    const Highs& highs = session.inspector->peaks.highs[device];
+    if (highs.levels.empty() || highs.levels.rbegin()->first.empty()) continue;  // nothing was ever owned
+    for (auto& [owned, high] : highs.levels) {
+      if (high.first >= highs.bound) rows.push_back({device, &owned, high.first, high.second});
+    }
+  }
+  return list_of(rows, [&](auto& row) {
+    auto [device, owned, level, line] = row;
+    return Py_BuildValue("iLNN", tracker_of(session).counters(device).gpu.get(), Count(level),
+                         place_of(session, line),
+                         list_of(*owned, [&](const Owned& block) { return row_of(session, block); }));
+  });
 }
 
 PyObject* watch_lines(Session& session, PyObject* arguments) {
@@ -66,44 +104,26 @@ PyObject* watch_lines(Session& session, PyObject* arguments) {
 }
 
 PyObject* running_frames(Session& session, PyObject*) {
-  std::vector<std::pair<RunningFrame, const Function*>> frames;
-  RunningFrame frame = RunningFrame::innermost(this_python_thread());
-  for (; frame && frames.size() < kMostFrames; frame = frame.caller()) {
-    // Never measured. From 3.13 this includes the shim below an __init__, whose code is read-only.
-    if (!frame.code()->co_extra) continue;
-    const CodeInfo& info = info_of(frame.code());
-    const Function* function =
-        session.measures_lines_of(info) ? info.uses[session.recording->slot()].function : nullptr;
-    if (function) frames.emplace_back(frame, function);
-  }
-  std::reverse(frames.begin(), frames.end());
-  return list_of(frames, [&](auto& measured) {
-    auto& [frame, function] = measured;
-    return Py_BuildValue("KONiON", Address(frame.address()), frame.code(), path_of(session, *function),
-                         frame.line(), frame.globals(), frame.variables());
+  return list_of(session.inspector->parked_frames, [&](const UserFrame& user) {
+    std::vector<std::pair<PyObject*, PyObject*>> variables;
+    RunningFrame(user.address).each_variable(true, [&](PyObject* name, Slot slot) {
+      variables.push_back({name, slot.value});
+    });
+    PyObject* rows = list_of(variables, [](auto& row) { return PyTuple_Pack(2, row.first, row.second); });
+    return Py_BuildValue("KOON", Address(user.address), RunningFrame(user.address).code(),
+                         RunningFrame(user.address).globals(), rows);
   });
 }
 
-PyObject* frame_variable(Session&, PyObject* arguments) {
+PyObject* frame_variable(Session& session, PyObject* arguments) {
   Address address;
   PyObject *code, *name;
   if (!PyArg_ParseTuple(arguments, "KOU", &address, &code, &name)) return nullptr;
-  RunningFrame frame = RunningFrame::at(this_python_thread(), reinterpret_cast<void*>(address));
+  if (!session.inspector->parked_thread) Py_RETURN_NONE;
+  RunningFrame frame = RunningFrame::at(session.inspector->parked_thread, reinterpret_cast<void*>(address));
   bool same = frame && reinterpret_cast<PyObject*>(frame.code()) == code;
   PyObject* value = same ? frame.variable(name) : nullptr;
   return Py_NewRef(value ? value : Py_None);
-}
-
-PyObject* find_blocks(Session& session, PyObject* arguments) {
-  PyObject* addresses;
-  if (!PyArg_ParseTuple(arguments, "O!", &PyList_Type, &addresses)) return nullptr;
-  std::vector<LiveBlock> found;
-  for (uintptr_t address : numbers_in<uintptr_t>(addresses)) {
-    LiveBlock block;
-    if (tracker_of(session).look_up(address, block) && block.size >= kLargeSize) found.push_back(block);
-  }
-  if (PyErr_Occurred()) return nullptr;
-  return list_of(found, [&](const LiveBlock& block) { return row_of(session, block); });
 }
 
 PyObject* blocks_born_after(Session& session, PyObject* arguments) {
@@ -133,75 +153,71 @@ PyObject* name_blocks(Session& session, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
-PyObject* turn_stretch(Session& session, PyObject* arguments) {
-  PyObject* addresses;
-  if (!PyArg_ParseTuple(arguments, "O!", &PyList_Type, &addresses)) return nullptr;
-  std::vector<uintptr_t> watched = numbers_in<uintptr_t>(addresses);
-  if (PyErr_Occurred()) return nullptr;
-  session.inspector->watches_blocks = !watched.empty();
-  AllocationTracker& tracker = tracker_of(session);
-  uint32_t line = this_thread().counters[session.recording->slot()].line;
-  return list_of(tracker.turn_stretch(watched, line), [&](const PeakInterval& stretch) {
-    return Py_BuildValue("iLIK", tracker.counters(stretch.device).gpu.get(), Count(stretch.high),
-                         stretch.line, Address(stretch.freed));
-  });
-}
-
-PyObject* bound_peak(Session& session, PyObject* arguments) {
-  int gpu;
-  Count bound;
-  if (!PyArg_ParseTuple(arguments, "iL", &gpu, &bound)) return nullptr;
-  for (int device = 0; device < tracker_of(session).devices(); ++device) {
-    if (tracker_of(session).counters(device).gpu == gpu) session.inspector->bounds[device] = bound;
-  }
-  Py_RETURN_NONE;
+PyObject* is_public_key(Session& session, PyObject* key) {
+  CollectorLock lock;
+  return PyBool_FromLong(session.inspector->peaks.keys.has(key));
 }
 
 PyObject* loop_verdict(Session& session, PyObject* arguments) {
-  unsigned line;
-  if (!PyArg_ParseTuple(arguments, "I", &line)) return nullptr;
-  auto found = session.inspector->loops.find(line);
-  if (found == session.inspector->loops.end())
-    return PyErr_Format(PyExc_KeyError, "no loop at line %u", line);
-  const LoopSamples& samples = found->second.samples;
+  unsigned number;
+  if (!PyArg_ParseTuple(arguments, "I", &number)) return nullptr;
+  PythonStateGuard no_collection_under_the_lock;
+  CollectorLock lock;
+  const Loop& loop = session.inspector->loops.loops[number];
+  const LoopSamples& samples = loop.samples;
   const char* signals[] = {"blocks", "resized", "small"};
   PyObject* rises = list_of(samples.rises(), [&](const Rise& rise) {
     return Py_BuildValue("siId", signals[int(rise.signal)],
                          tracker_of(session).counters(rise.device).gpu.get(), rise.line, rise.bytes_per_pass);
   });
-  return Py_BuildValue("LNKN", Count(found->second.line->hits), PyBool_FromLong(found->second.is_call),
-                       Address(samples.first_serial()), rises);
+  // The head of a traced loop has one more hit, on the way out.
+  Count passes = loop.traced ? loop.traced->hits - !loop.is_call : loop.passes;
+  double pace = loop.is_counted() || samples.empty() ? 0 : samples.passes_per_second();
+  PyObject* sampled = loop.traced ? Py_NewRef(Py_None)
+                                  : Py_BuildValue("LLLd", Count(loop.runs), Count(loop.left),
+                                                  Count(loop.last_ns - loop.began_ns), pace);
+  return Py_BuildValue("(Ni)NLKNN", path_of(session, *loop.function), loop.line,
+                       PyBool_FromLong(loop.is_call), passes,
+                       Address(samples.empty() ? 0 : samples.first_serial()), rises, sampled);
 }
 
 PyObject* place_of_line(Session& session, PyObject* arguments) {
   unsigned id;
-  if (!PyArg_ParseTuple(arguments, "I", &id)) return nullptr;
-  Recording& recording = *session.recording;
-  if (!id || id > recording.lines.size()) return Py_BuildValue("OO", Py_None, Py_None);
-  const Line& line = recording.lines[id - 1];
-  return Py_BuildValue("Ni", path_of(session, recording.functions[line.function - 1]), line.number);
+  return PyArg_ParseTuple(arguments, "I", &id) ? place_of(session, id) : nullptr;
 }
 
-PyObject* payload_address(PyObject*, PyObject* object) {
-  const void* address = nullptr;
-  if (PyBytes_CheckExact(object) || PyUnicode_CheckExact(object)) address = object;
-  if (PyList_Check(object)) address = reinterpret_cast<PyListObject*>(object)->ob_item;
-  if (PyDict_Check(object)) address = reinterpret_cast<PyDictObject*>(object)->ma_keys;
-  if (PyAnySet_Check(object)) address = reinterpret_cast<PySetObject*>(object)->table;
-#if PY_MINOR_VERSION >= 15
-  if (PyByteArray_Check(object)) address = reinterpret_cast<PyByteArrayObject*>(object)->ob_bytes_object;
-#else
-  if (PyByteArray_Check(object)) address = reinterpret_cast<PyByteArrayObject*>(object)->ob_bytes;
-#endif
-  return PyLong_FromVoidPtr(const_cast<void*>(address));
+PyObject* payload_address(PyObject*, PyObject* object) { return PyLong_FromSize_t(payload_of(object)); }
+
+PyObject* read_word(PyObject*, PyObject* address) {
+  auto* word = static_cast<const uintptr_t*>(PyLong_AsVoidPtr(address));
+  return word ? PyLong_FromSize_t(*word) : PyErr_Format(PyExc_TypeError, "needs an address");
 }
 
-PyObject* count_words(PyObject*, PyObject* arguments) {
-  Address address, value;
-  int count;
-  if (!PyArg_ParseTuple(arguments, "KiK", &address, &count, &value)) return nullptr;
-  auto* words = reinterpret_cast<const uintptr_t*>(address);
-  return PyLong_FromLong(std::count(words, words + count, value));
+PyObject* set_tensor_layout(PyObject*, PyObject* given) {
+  TensorLayout layout;
+  Address view_class;
+  if (given != Py_None &&
+      !PyArg_Parse(given, "(OOiiiiiiiiKii)", &layout.base_type, &layout.plain_type, &layout.implementation,
+                   &layout.storage, &layout.autograd, &layout.object, &layout.sizes, &layout.dtype,
+                   &layout.data, &layout.context, &view_class, &layout.view_base,
+                   &layout.shared_references)) {
+    return nullptr;
+  }
+  static std::list<TensorLayout>& all = *new std::list<TensorLayout>;  // a look may still be using an old one
+  if (given != Py_None) layout.view_class = view_class;
+  tensor_layout = given == Py_None ? nullptr : &all.emplace_back(layout);
+  Py_RETURN_NONE;
+}
+
+PyObject* examine_tensors(PyObject*, PyObject* tensors) {
+  std::vector<Claim> claims;
+  for (Py_ssize_t index = 0; PyList_Check(tensors) && index < PyList_GET_SIZE(tensors); ++index)
+    claims.push_back({PyList_GET_ITEM(tensors, index), 1});
+  if (claims.empty()) return PyErr_Format(PyExc_TypeError, "needs a list of tensors");
+  Shape shape = own_shape_of(claims[0].object);
+  PyObject* sizes = list_of(shape.sizes, [](int64_t size) { return PyLong_FromLongLong(size); });
+  return Py_BuildValue("KsNN", Address(block_of(claims[0].object)), shape.dtype.c_str(), sizes,
+                       PyBool_FromLong(frees_block(claims)));
 }
 
 }  // namespace proflens

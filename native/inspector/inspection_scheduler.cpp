@@ -1,133 +1,169 @@
 #include "inspector/inspection_scheduler.h"
 
-#include "cpython/bytecode.h"
-#include "cpython/frame_slots.h"
+#include "cpython/safe_point.h"
 #include "cpython/session.h"
 
 namespace proflens {
 namespace {
 
-constexpr size_t kMostLoops = 1024;
-constexpr int64_t kNever = INT64_MAX;
-constexpr int64_t kEarnedAtNewPeak = 250'000;  // nanoseconds
-constexpr double kWorthTelling = 256 << 10;    // bytes gained in all
+constexpr int kLinesAfterNewPeak = 6;
 
-int raise_error(void* error) {
-  auto* value = static_cast<PyObject*>(error);
-  PyErr_Restore(Py_NewRef(Py_TYPE(value)), value, nullptr);
-  return -1;
+void serve_sessions() {
+  if (locals.muted || locals.untracked) return;  // the recorder's own code is running
+  Session::each([](Session& session) {
+    if (session.inspector) session.inspector->serve();
+  });
 }
-
-// The probe lets out only what a signal handler raised while it ran, and that is the program's.
-void hand_error_to_program() {
-  PyObject *type, *value, *traceback;
-  PyErr_Fetch(&type, &value, &traceback);
-  PyErr_NormalizeException(&type, &value, &traceback);
-  Ref owned_type(type), owned(value), owned_traceback(traceback);
-  if (!value || type == PyExc_RecursionError || type == PyExc_MemoryError) return;
-  PyException_SetTraceback(value, Py_None);
-  if (Py_AddPendingCall(raise_error, value) == 0) owned.release();
-}
-
-_PyFrameEvalFunction frame_hook() { return _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()); }
 
 }  // namespace
 
 InspectionScheduler::InspectionScheduler(Session& session, PyObject* probe)
     : probe(Ref::borrow(probe)),
+      peaks(session),
+      loops(session),
       session_(session),
-      tracker_(*session.recording->tracker),
-      own_hook_(frame_hook()) {}
+      traced_(session.recording->traces_memory()) {
+  CollectorLock lock;
+  session.recording->inspector = this;
+}
 
-template <typename... Arguments>
-bool InspectionScheduler::call(Budget& budget, const char* method, const char* format,
-                               Arguments... arguments) {
-  // Under torch.compile's frame hook, the probe's own code would be compiled.
-  bool foreign_hook = frame_hook() != own_hook_ && frame_hook() != _PyEval_EvalFrameDefault;
-  if (busy_ || !probe || foreign_hook || !budget.has_time()) return false;
-  int64_t start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
-  busy_ = true;
+// The object stays, since another thread may be inside it.
+void InspectionScheduler::detach() {
+  {
+    CollectorLock lock;
+    session_.recording->inspector = nullptr;
+  }
+  probe = Ref();
+  watching = false;
+  session_.update_polling();
+}
+
+void InspectionScheduler::request_service() {
+  if (traced_) session_.recording->tracker->pending_inspections = kLinesAfterNewPeak;
+  if (!traced_) request_safe_point(serve_sessions);
+}
+
+void InspectionScheduler::before_large_allocation(int gpu, int64_t size) {
+  if (peaks.before_allocation(gpu, size)) wants_names_ = true, request_service();
+}
+
+void InspectionScheduler::before_large_release(int, int64_t) {
+  if (peaks.before_release()) wants_names_ = true, request_service();
+}
+
+void InspectionScheduler::before_growth(const ThreadStack& stack) {
+  bool has_crept = peaks.has_crept();
+  if (has_crept) wants_look_ = wants_names_ = true;
+  if (loops.before_growth(stack) || has_crept) request_service();
+}
+
+template <typename Call>
+bool InspectionScheduler::ask(Budget& budget, std::vector<UserFrame> frames, Call call) {
+  if (parked_thread || !probe || !budget.has_time()) return false;
+  parked_thread = this_python_thread();
+  parked_frames = std::move(frames);
   {
     CallingOut calling_out;
-    ++locals.looking;
     Ref held = Ref::borrow(probe);
-    Ref only_loaded_code = call_method(held, method, format, arguments...);
-    if (!only_loaded_code) hand_error_to_program();
-    if (only_loaded_code.get() != Py_True) budget.add(start - nanoseconds(CLOCK_THREAD_CPUTIME_ID));
-    --locals.looking;
+    budget.spend(run_on_helper_thread([&] {
+      if (!call(held)) PyErr_Clear();  // the probe reports its own errors; this one is for lack of memory
+    }));
   }
-  busy_ = false;
+  parked_thread = nullptr;
+  parked_frames.clear();
   return true;
 }
 
-// A line is shared with the comprehensions and classes on it, so the running code may not be its function's.
-void InspectionScheduler::find_loop(const Line& line) {
-  PythonStateGuard python_state;
-  RunningFrame frame = RunningFrame::innermost(this_python_thread()), caller = frame.caller();
-  uint32_t running = session_.recording->tracer().frames.top()->function->id;
-  if (!functions_.find(running)) functions_[running] = {&line, loop_lines(frame.code())};
-  const FunctionLoops* function = functions_.find(line.function);
-  if (line.hits != 2 || !function || loops.size() >= kMostLoops) return;
-  bool repeats = std::count(function->lines.begin(), function->lines.end(), line.number);
-  bool is_call = function->first == &line && caller && !session_.measures_lines_of(info_of(caller.code())) &&
-                 !starts_with(text_of(frame.code()->co_name), "<");
-  if (repeats || is_call) loops[line.id] = {{}, &line, !repeats};
+void InspectionScheduler::name_by_search(std::vector<UserFrame> frames, uint64_t settled) {
+  if (parked_thread || !naming_.has_time()) return;
+  int64_t start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  std::vector<LiveBlock> blocks;
+  {
+    CollectorLock lock;
+    blocks = peaks.take_unnamed(frames, settled);
+  }
+  auto name = [&](PyObject* held) {
+    Ref sizes(PyDict_New());
+    for (const LiveBlock& block : blocks) {
+      Ref address(PyLong_FromSize_t(block.address)), size(PyLong_FromLongLong(block.size));
+      if (!sizes || !address || !size || PyDict_SetItem(sizes, address, size) != 0) return Ref();
+    }
+    return call_method(held, "name", "(O)", sizes.get());
+  };
+  if (!blocks.empty()) ask(naming_, std::move(frames), name);
+  naming_.spend(nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start);
 }
 
-// These two return the hit at which they want the line again.
-int64_t InspectionScheduler::sample(const Line& line) {
-  auto found = loops.find(line.id);
-  if (found == loops.end()) return kNever;
-  Loop& loop = found->second;
-  if (line.hits < loop.samples.next_hit()) return loop.samples.next_hit();
-  loop.samples.sample(tracker_, line.hits);
-  double rate = 0;
-  for (const Rise& rise : loop.samples.rises()) rate += rise.bytes_per_pass;
-  // A leaked autograd graph is worth telling however small it still is.
-  bool rises = rate * line.hits >= kWorthTelling ||
-               (rate >= 500 && PyDict_GetItemString(PyImport_GetModuleDict(), "torch"));
-  if ((rises || loop.told) && call(searches_, "suspect", "I", line.id)) loop.told = rises;
-  return loop.samples.next_hit();
-}
-
-bool InspectionScheduler::could_matter(const Line& line) const {
-  for (const MemoryTotals* memory = line.memory; memory; memory = memory->next) {
-    int64_t reach = tracker_.counters(memory->device).level + memory->rise;
-    if (memory->rise >= kLargeSize && reach > bounds[memory->device] + 4 * kLargeSize) return true;
+void InspectionScheduler::serve() {
+  if (!probe || parked_thread) return;
+  CallingOut calling_out;
+  std::vector<UserFrame> frames;
+  std::vector<std::pair<int, int>> due;  // each loop, with its place among the frames
+  bool wants_names;
+  uint64_t settled;
+  {
+    CollectorLock lock;
+    frames = session_.user_frames();
+    if (frames.empty()) return;
+    if (!traced_) loops.read_loops(frames);
+    if (std::exchange(wants_look_, false)) peaks.look_if_in_budget();
+    wants_names = std::exchange(wants_names_, false);
+    settled = traced_ ? UINT64_MAX : loops.settled;
+    for (Loop& loop : loops.loops) {
+      for (size_t place = 0; loop.due_in && place < frames.size(); ++place) {
+        if (frames[place].address != loop.due_in || frames[place].function != loop.function) continue;
+        due.push_back({&loop - loops.loops.data(), place});
+        loop.due_in = nullptr, loop.told = !loop.samples.rises().empty();
+      }
+    }
   }
-  return false;
-}
-
-int64_t InspectionScheduler::look(const Line& line, bool pending_inspections) {
-  bool allocates = false;
-  for (const MemoryTotals* memory = line.memory; memory; memory = memory->next) {
-    allocates |= memory->rise >= kLargeSize && memory->allocated / line.hits >= kLargeSize / 4;
+  for (auto [loop, place] : due) {
+    if (session_.recording->stopped()) return;
+    ask(searches_, frames, [loop = loop, place = place](PyObject* held) {
+      return call_method(held, "suspect", "ii", loop, place);
+    });
   }
-  uint64_t newest = tracker_.newest_large();
-  bool has_news = watches_blocks || newest != newest_seen_;
-  bool looked = false;
-  if (has_news && (pending_inspections || line.hits == 1 || (allocates && could_matter(line)))) {
-    if (pending_inspections) looks_.add(kEarnedAtNewPeak);
-    if ((looked = call(looks_, "look", nullptr))) newest_seen_ = newest;
-  }
-  return looked || allocates ? line.hits + 1 : 2 * line.hits;
+  if (wants_names && !session_.recording->stopped()) name_by_search(std::move(frames), settled);
 }
 
 void InspectionScheduler::visit(Line& line) {
-  int pending_inspections = tracker_.pending_inspections;
-  if (pending_inspections) tracker_.pending_inspections = pending_inspections - 1;
-  if (line.hits <= 2) find_loop(line);
-  int64_t next_sample = sample(line);
-  if (!session_.recording->stopped()) line.look_at = std::min(next_sample, look(line, pending_inspections));
+  if (!probe) return void(line.look_at = INT64_MAX);
+  bool is_due;
+  {
+    CollectorLock lock;
+    bool after_peak = session_.recording->tracker->pending_inspections;
+    // Small blocks announce nothing, and a line that runs for the first time may raise the peak with them.
+    if (peaks.has_crept() || after_peak || (line.hits == 1 && peaks.is_near_bound()))
+      peaks.look_if_in_budget();
+    line.look_at = std::min(loops.visit(line), 2 * line.hits);
+    is_due = std::exchange(loops.has_due, false) || wants_names_;
+  }
+  if (is_due) serve();
 }
 
 void InspectionScheduler::watch() {
+  if (parked_thread) return;
   const OpenFrame* open = session_.recording->tracer().frames.top();
   uint32_t line = open && open->line ? open->line->id : 0;
-  if (busy_ || call(searches_, "watch", "IL", line, static_cast<long long>(tracker_.small_level()))) return;
+  long long small_level = session_.recording->tracker->small_level();
+  int64_t start = nanoseconds(CLOCK_MONOTONIC);
+  auto call = [&](PyObject* held) { return call_method(held, "watch", "IL", line, small_level); };
+  if (watches_.has_time() && ask(searches_, {}, call))
+    return watches_.spend(nanoseconds(CLOCK_MONOTONIC) - start);
   // A gap would charge a change to the wrong line; the probe starts afresh at the next sample.
   watching = false;
   session_.update_polling();
+}
+
+void InspectionScheduler::finish() {
+  wait_for_helper_threads();
+  std::vector<UserFrame> frames;
+  {
+    CollectorLock lock;
+    frames = session_.user_frames();
+    peaks.finish();
+  }
+  name_by_search(std::move(frames), UINT64_MAX);
 }
 
 void look_around(ThreadTracer& tracer, Line& line) {
@@ -135,14 +171,12 @@ void look_around(ThreadTracer& tracer, Line& line) {
   Session::each(
       [&](Session& session) { found = &session.recording->tracer() == &tracer ? &session : found; });
   if (!found) return;
-  if (!found->inspector) {
-    line.look_at = kNever;
-    found->recording->tracker->pending_inspections = 0;
-    return;
-  }
   Ticks start = now();
-  found->inspector->visit(line);
-  if (!found->recording->stopped()) found->recording->tracer().add_overhead(now() - start);
+  Shared<int>& pending = found->recording->tracker->pending_inspections;
+  found->inspector ? found->inspector->visit(line) : void(line.look_at = INT64_MAX);
+  if (found->recording->stopped()) return;
+  pending = std::max(pending - 1, 0);
+  found->recording->tracer().add_overhead(now() - start);
 }
 
 }  // namespace proflens

@@ -1,92 +1,69 @@
-// Decides when the program's variables are worth a look, and calls the memory probe to take it.
+// Looks at the program's variables for one session, and calls the memory probe for what needs Python.
 //
-// A line event only compares the line's hits with `look_at`. All else happens here, a few times for
-// each line, and the calls into Python keep to a budget.
+// Names and owners are read inside the allocator, as a large block is about to come or go. Searching for a
+// holder needs Python, so it waits for a safe point: a line event under tracing, else one that is requested.
+// There the program's thread waits while a helper thread searches. All of it keeps to budgets.
 #pragma once
 
-#include <map>
-
-#include "cpython/interpreter.h"
-#include "memory/loop_samples.h"
+#include "inspector/loop_watcher.h"
+#include "inspector/peak_inspector.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
 
-class Session;
-
-// A first allowance of processor time, and then a share of the run.
-class Budget {
+class InspectionScheduler final : public Inspector {
  public:
-  Budget(int64_t allowance_ns, double share) : left_(allowance_ns), counters_(share) {}
-  bool has_time() const {
-    if (clock_source == ClockSource::kManual) return true;  // under which nothing takes time
-    return left_ + counters_ * (nanoseconds(CLOCK_MONOTONIC) - start_) > 0;
-  }
-  void add(int64_t ns) { left_ += ns; }
-
- private:
-  int64_t left_, start_ = nanoseconds(CLOCK_MONOTONIC);
-  double counters_;
-};
-
-struct InspectionScheduler {
-  struct Loop {
-    LoopSamples samples;
-    const Line* line;
-    bool is_call;  // a function that a library calls, whose loop is out of sight
-    bool told = false;
-  };
-
   InspectionScheduler(Session& session, PyObject* probe);
-  void visit(Line& line);
-  void watch();
+  void before_large_allocation(int gpu, int64_t size) override;
+  void before_large_release(int gpu, int64_t size) override;
+  void before_growth(const ThreadStack& stack) override;
 
-  Ref probe;                         // has `look()`, `suspect(line id)` and `watch(line id, small level)`
-  bool watching = false;             // `watch` is called at every event
-  int64_t bounds[kMaxDevices] = {};  // no edit can bring the peak below these
-  bool watches_blocks = false;
-  std::map<uint32_t, Loop> loops;  // by line
+  // These need the GIL.
+  void visit(Line& line);  // the slow part of a line event
+  void serve();            // at any safe point
+  void watch();            // at every event, while `watching`
+  void finish();           // once the recording has stopped
+  void detach();
+
+  Ref probe;  // has `name(blocks)`, `suspect(loop, frame)` and `watch(line id, small level)`
+  bool watching = false;
+  PeakInspector peaks;
+  LoopWatcher loops;
+  // Those of the thread that waits for the probe.
+  const PyThreadState* parked_thread = nullptr;
+  std::vector<UserFrame> parked_frames;
 
  private:
-  struct FunctionLoops {
-    const Line* first;
-    std::vector<int> lines;
-  };
-
-  void find_loop(const Line& line);
-  int64_t sample(const Line& line);
-  int64_t look(const Line& line, bool pending_inspections);
-  bool could_matter(const Line& line) const;
-  template <typename... Arguments>
-  bool call(Budget& budget, const char* method, const char* format, Arguments... arguments);
+  void request_service();
+  void name_by_search(std::vector<UserFrame> frames, uint64_t settled);
+  template <typename Call>
+  bool ask(Budget& budget, std::vector<UserFrame> frames, Call call);
 
   Session& session_;
-  AllocationTracker& tracker_;
-  Budget looks_{40'000'000, 0.005}, searches_{400'000'000, 0.005};
-  bool busy_ = false;
-  uint64_t newest_seen_ = 0;
-  _PyFrameEvalFunction own_hook_;
-  FlatMap<FunctionLoops> functions_;
+  const bool traced_;
+  Budget naming_{15'000'000, 0.002}, searches_{400'000'000, 0.005};
+  Budget watches_{200'000'000, 0.005};  // by the wall clock, since each hands the GIL over twice
+  bool wants_look_ = false, wants_names_ = false;
 };
 
-// The slow part of a line event.
 void look_around(ThreadTracer& tracer, Line& line);
 
 // Methods of Session, described in _native.pyi.
 PyObject* look_with(Session& session, PyObject* arguments);
+PyObject* finish_looks(Session& session, PyObject* arguments);
 PyObject* watch_lines(Session& session, PyObject* arguments);
 PyObject* running_frames(Session& session, PyObject* arguments);
 PyObject* frame_variable(Session& session, PyObject* arguments);
-PyObject* find_blocks(Session& session, PyObject* arguments);
 PyObject* blocks_born_after(Session& session, PyObject* arguments);
 PyObject* name_blocks(Session& session, PyObject* arguments);
-PyObject* turn_stretch(Session& session, PyObject* arguments);
-PyObject* bound_peak(Session& session, PyObject* arguments);
+PyObject* is_public_key(Session& session, PyObject* key);
 PyObject* loop_verdict(Session& session, PyObject* arguments);
 PyObject* place_of_line(Session& session, PyObject* arguments);
 
 // Functions of the module.
 PyObject* payload_address(PyObject*, PyObject* object);
-PyObject* count_words(PyObject*, PyObject* arguments);
+PyObject* read_word(PyObject*, PyObject* address);
+PyObject* set_tensor_layout(PyObject*, PyObject* layout);
+PyObject* examine_tensors(PyObject*, PyObject* tensors);
 
 }  // namespace proflens

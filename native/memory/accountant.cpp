@@ -70,7 +70,7 @@ class Accountant::Event {
     if (kind & kLarge) site.instruction = own->stack.user_instruction();
     if (auto count = recording_->count_operations.get(); count && own_)
       own_->mark_operations(count(), site.line);
-    if (recording_->inspector) recording_->inspector->before_growth();
+    if (recording_->inspector) recording_->inspector->before_growth(own->stack);
   }
 
   Accountant& accountant_;

@@ -222,7 +222,7 @@ void AllocationTracker::list(int device, uintptr_t address, int64_t size, const 
   DeviceBook& book = books_->devices[device];
   Block& block = book.live[address] = {size, serial_, site.line, books_->uses.of_newborn()};
   book.tally(block, 1);
-  if (size >= kLargeSize) describe(device, block, site);
+  if (size >= kLargeSize) describe(block, site);
 }
 
 void AllocationTracker::retire(int device, uintptr_t address, const Block& block, const Site& site) {

@@ -197,16 +197,17 @@ class AllocationTracker {
   // allocation_tracker_info.cpp
   bool look_up(uintptr_t address, LiveBlock& found);
   void name(uintptr_t address, const Text& name, const Text& dtype, const std::vector<int64_t>& shape);
-  // Returns the stretches since the last call, and watches these blocks from now on.
-  std::vector<PeakInterval> turn_stretch(const std::vector<uintptr_t>& watched, uint32_t line);
+  // The release of a watched block ends an interval. False, and no longer watched, if its serial differs.
+  bool watch(uintptr_t address, uint64_t serial);
+  std::vector<PeakInterval> end_intervals(uint32_t line);  // those since the last call
   // The live blocks of a line; for line 0, the large ones that have no name.
   std::vector<LiveBlock> born_after(uint64_t serial, uint32_t line);
   Census census();
   int64_t small_level();
+  uint64_t newest_serial() const { return serial_; }
   uint64_t newest_large() const { return newest_large_; }
 
-  Shared<int>
-      pending_inspections;  // how many more lines deserve a look, because a large block made a new peak
+  Shared<int> pending_inspections;         // how many more line events the inspector wants to see
   Shared<int64_t> alarm_level{INT64_MAX};  // passing it on the CPU calls `on_alarm`, once
   static void (*on_alarm)();
 
@@ -222,7 +223,7 @@ class AllocationTracker {
 
     int64_t released = 0, most_released = 0;  // by the open backward pass, and by any
     std::vector<Tally> tallies;               // by line
-    int64_t listed_bytes = 0, inspected_at = 0;
+    int64_t listed_bytes = 0;
     int64_t high = 0;  // of the open stretch
     uint32_t high_line = 0;
     uint64_t peak_count_at_turn = 0;
@@ -242,7 +243,6 @@ class AllocationTracker {
     Arena<MemoryEvent, 4096> events;
     FlatMap<SourceSpan> spans;                             // by line and bytecode offset
     FlatMap<std::shared_ptr<const AllocationInfo>> infos;  // unnamed ones, by a hash of all that they say
-    std::vector<uintptr_t> watched;
     std::vector<PeakInterval> intervals;
     FailedRequest failures[3];  // a ring
     size_t failure_count = 0;
@@ -265,7 +265,7 @@ class AllocationTracker {
   void list(int device, uintptr_t address, int64_t size, const Site& site);
   void retire(int device, uintptr_t address, const Block& block, const Site& site);
   void draw(int device, Ticks time, int64_t level, uint32_t line);
-  void describe(int device, Block& block, const Site& site);
+  void describe(Block& block, const Site& site);
   void end_interval(int device, uintptr_t freed);
   Block* find(uintptr_t address, int& device);
   void log(int device, uintptr_t address, int64_t change, int64_t level, const Site& site);

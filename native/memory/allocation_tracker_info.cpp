@@ -8,7 +8,6 @@ InfoHost info_host;
 
 namespace {
 
-constexpr int kLinesAfterNewPeak = 6;
 constexpr size_t kMostInfos = 4096;
 
 // Never 0. Its 63 bits make a collision among so few stories too rare to check for.
@@ -26,7 +25,7 @@ uint64_t hash_of(uint64_t place, const TensorInMaking* tensor) {
 
 }  // namespace
 
-void AllocationTracker::describe(int device, Block& block, const Site& site) {
+void AllocationTracker::describe(Block& block, const Site& site) {
   Instruction at = site.instruction;
   const TensorInMaking* tensor = std::exchange(tensor_in_making, nullptr);
   uint64_t place = uint64_t(site.line) << 32 | uint32_t(at.code ? at.offset : -1);
@@ -50,12 +49,6 @@ void AllocationTracker::describe(int device, Block& block, const Site& site) {
   block.info = info;
   block.run = site.run;
   newest_large_ = block.serial;
-
-  // Only a peak that is clearly higher, so that slow growth stirs a bounded number of looks.
-  int64_t level = counters_[device].level + block.size, &last = books_->devices[device].inspected_at;
-  if (level < counters_[device].peak || level - last < std::max(last / 128, 8 * kLargeSize)) return;
-  last = level;
-  pending_inspections = kLinesAfterNewPeak;
 }
 
 void AllocationTracker::end_interval(int device, uintptr_t freed) {
@@ -101,23 +94,20 @@ void AllocationTracker::name(uintptr_t address, const Text& name, const Text& dt
   block->info = std::move(info);
 }
 
-std::vector<PeakInterval> AllocationTracker::turn_stretch(const std::vector<uintptr_t>& watched,
-                                                          uint32_t line) {
+bool AllocationTracker::watch(uintptr_t address, uint64_t serial) {
+  std::lock_guard guard(lock_);
+  int device;
+  Block* block = find(address, device);
+  return block && (block->watched = block->serial == serial);
+}
+
+std::vector<PeakInterval> AllocationTracker::end_intervals(uint32_t line) {
   std::lock_guard guard(lock_);
   for (int device = 0; device < devices(); ++device) {
     end_interval(device, 0);
     books_->devices[device].high = counters_[device].level;
     books_->devices[device].high_line = line;
   }
-  auto mark = [&](bool on) {
-    int device;
-    for (uintptr_t address : books_->watched) {
-      if (Block* block = find(address, device)) block->watched = on;
-    }
-  };
-  mark(false);
-  books_->watched = watched;
-  mark(true);
   return std::exchange(books_->intervals, {});
 }
 

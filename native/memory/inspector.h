@@ -8,6 +8,8 @@
 
 namespace proflens {
 
+class ThreadStack;
+
 class Inspector {
  public:
   // `gpu` is a card's index, or -1 for the CPU. The tracker has not heard of the block yet. On the CPU these
@@ -16,7 +18,7 @@ class Inspector {
   virtual void before_large_release(int gpu, int64_t size) = 0;
   // Under sampling, before the tracker hears of any growth: a large block, a tensor, an arena, or 64 KiB of
   // small blocks. Variables may be inconsistent here; only the thread's frames can be read.
-  virtual void before_growth() = 0;
+  virtual void before_growth(const ThreadStack& stack) = 0;
 
  protected:
   ~Inspector() = default;

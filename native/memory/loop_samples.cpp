@@ -27,14 +27,14 @@ template <typename Read>
 bool LoopSamples::keeps_rising(Read read) const {
   auto rate = [&](int part) {
     return double(read(edge(part + 1).census) - read(edge(part).census)) /
-           (edge(part + 1).hit - edge(part).hit);
+           (edge(part + 1).pass - edge(part).pass);
   };
   return rate(0) > 0 && rate(1) > 0 && rate(2) >= rate(0) / 2;
 }
 
 template <typename Read>
 double LoopSamples::per_pass(Read read) const {
-  return double(read(edge(3).census) - read(edge(0).census)) / (edge(3).hit - edge(0).hit);
+  return double(read(edge(3).census) - read(edge(0).census)) / (edge(3).pass - edge(0).pass);
 }
 
 // An inner loop that fills and empties can seem to rise when it is sampled out of step. Then none of
@@ -52,7 +52,7 @@ void LoopSamples::judge_line(AllocationTracker& tracker, const Census::Entry& en
   auto count = [&](const Census& census) { return tally_of(census, entry).count; };
   auto bytes = [&](const Census& census) { return tally_of(census, entry).bytes; };
   double rate = per_pass(bytes);
-  if (rate < kLeastPerPass || rate * last_hit() < kLeastInAll) return;
+  if (rate < kLeastPerPass || rate * last_pass() < kLeastInAll) return;
   if (keeps_rising(count)) {
     if (survive(tracker, entry)) rises_.push_back({Signal::kBlocks, entry.device, entry.line, rate});
     return;
@@ -64,8 +64,8 @@ void LoopSamples::judge_line(AllocationTracker& tracker, const Census::Entry& en
   rises_.push_back({Signal::kResized, entry.device, entry.line, rate});
 }
 
-void LoopSamples::sample(AllocationTracker& tracker, int64_t hit) {
-  samples_.push_back({hit, tracker.census()});
+void LoopSamples::sample(AllocationTracker& tracker, Census census, int64_t pass) {
+  samples_.push_back({pass, nanoseconds(CLOCK_MONOTONIC), std::move(census)});
   if (samples_.size() > kMostSamples) {
     for (size_t index = 2; index < samples_.size(); index += 2)
       samples_[index / 2] = std::move(samples_[index]);
@@ -80,6 +80,10 @@ void LoopSamples::sample(AllocationTracker& tracker, int64_t hit) {
   }
 }
 
+double LoopSamples::passes_per_second() const {
+  return 1e9 * (edge(3).pass - edge(0).pass) / std::max<int64_t>(edge(3).time_ns - edge(0).time_ns, 1);
+}
+
 // One garbage collection can free more than a slow leak has added, so a single fall is forgiven.
 double LoopSamples::small_per_pass() const {
   auto small = [](const Census& census) { return census.small_level; };
@@ -87,7 +91,7 @@ double LoopSamples::small_per_pass() const {
   std::vector<double> rates;
   for (size_t index = edge_index(0) + 1; index < samples_.size(); ++index) {
     const Sample &before = samples_[index - 1], &after = samples_[index];
-    rates.push_back(double(small(after.census) - small(before.census)) / (after.hit - before.hit));
+    rates.push_back(double(small(after.census) - small(before.census)) / (after.pass - before.pass));
   }
   std::sort(rates.begin(), rates.end());
   double median = rates[rates.size() / 2];

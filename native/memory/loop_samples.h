@@ -20,17 +20,19 @@ struct Rise {
 
 class LoopSamples {
  public:
-  int64_t next_hit() const { return samples_.empty() ? 0 : samples_.back().hit + stride_; }
+  int64_t next_pass() const { return samples_.empty() ? 0 : samples_.back().pass + stride_; }
   // Takes a sample and judges again. The verdict is that of the last sample, so warm-up is withdrawn.
-  void sample(AllocationTracker& tracker, int64_t hit);
+  void sample(AllocationTracker& tracker, Census census, int64_t pass);
   const std::vector<Rise>& rises() const { return rises_; }
-  int64_t last_hit() const { return samples_.back().hit; }
+  bool empty() const { return samples_.empty(); }
+  int64_t last_pass() const { return samples_.back().pass; }
+  double passes_per_second() const;
   // The blocks with higher serials were born in the part that was judged.
   uint64_t first_serial() const { return edge(0).census.serial; }
 
  private:
   struct Sample {
-    int64_t hit;
+    int64_t pass, time_ns;
     Census census;
   };
 

@@ -33,12 +33,13 @@ void SmallBatch::report() {
     if (has_key) pthread_setspecific(key, this);
     limit_ = kLargeSize;
   } else {
-    int64_t change = std::exchange(change_, 0), allocated = std::exchange(allocated_, 0);
+    int64_t change = change_, allocated = std::exchange(allocated_, 0);
     int64_t of_others = left_behind.exchange(0);
     each_accountant(collector.samples_small, [&](Accountant& accountant) {
       if (of_others) accountant.tracker.count(of_others, 0);
       if (change || allocated) accountant.count_batch(change, allocated);
     });
+    change_ = 0;  // only now, since the inspector counts it before the tracker has heard
   }
   errno = saved_errno;
 }

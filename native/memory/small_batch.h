@@ -20,6 +20,7 @@ class SmallBatch {
     if (PROFLENS_UNLIKELY(is_full())) report();
   }
 
+  int64_t unreported() const { return change_; }
   void report();  // without the collector's lock
 
  private:

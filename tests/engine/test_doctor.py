@@ -14,7 +14,7 @@ from proflens.annotations import nvtx_bridge
 from proflens.cli import checks
 from proflens.cli.checks import interpreter, process
 from proflens.recorder import _native
-from proflens.recorder.probes.memory_inspector import growth, peak
+from proflens.recorder.probes.memory_inspector import Probe, growth
 from proflens.recorder.settings import Settings
 
 
@@ -53,6 +53,14 @@ def replacing(owner, name, stand_in):
     return lambda monkeypatch: monkeypatch.setattr(owner, name, stand_in)
 
 
+def without_looks(monkeypatch):
+    def start(probe, context, whole=Probe.__init__):
+        whole(probe, context)
+        probe.abandon()
+
+    monkeypatch.setattr(Probe, "__init__", start)
+
+
 def unguarded(monkeypatch):
     monkeypatch.setattr(process, "_DIES", process._DIES.replace("(signal.SIGTERM)", "(signal.SIGKILL)"))
 
@@ -67,7 +75,7 @@ CASES = [
     ("threads, imports", replacing(threading, "_active", UserDict(threading._active)), "not found"),
     ("asyncio tasks", replacing(asyncio.Handle, "_run", lambda it: it._callback(*it._args)), "filed under"),
     ("Python objects", without("cpu_memory"), "but 0 were seen"),
-    ("variables", replacing(peak.PeakLooks, "look", lambda self: None), "lacks its variable's name"),
+    ("variables", without_looks, "lacks its variable's name"),
     ("variables", replacing(growth.GrowthTracer, "report", lambda self: None), "is not found"),
     ("clock", replacing(_native, "ticks", lambda: 0), "disagrees"),
     ("native heap", without("cpu_memory"), "but 0 were seen"),

@@ -1,15 +1,17 @@
 """The peak's blocks, savings and growth, with numpy alone: frames are read differently on every Python."""
 
+import ctypes
 import signal
+import threading
 
 import numpy as np
 import pytest
-from memory_programs import SEEDS, check_advice, printed_promise, profile, tagged, with_advice
+from memory_programs import SEEDS, check_advice, margin, printed_promise, profile, tagged, with_advice
+from memory_programs import measure as measure
 from programs import MIB, findings
 
-from proflens.analysis.memory.savings import MARGIN
 from proflens.findings.memory import saving
-from proflens.recorder.probes.memory_inspector import growth, peak
+from proflens.recorder.probes.memory_inspector import growth, names
 
 pytestmark = pytest.mark.usefixtures("unhurried")
 
@@ -115,7 +117,7 @@ def test_a_saving_is_offered_and_kept(path, body, edit, mib):
     before = profile(path, function(body))
     (finding,) = findings(before, "saving")
     assert (finding["edit"], finding["line"]) == (edit, tagged(path, "HERE"))
-    assert mib * MIB - 128 * 1024 <= finding["bytes"] + MARGIN <= mib * MIB
+    assert mib * MIB - 128 * 1024 <= finding["bytes"] + margin() <= mib * MIB
     after = profile(path.with_name("edited.py"), with_advice(function(body), finding))
     assert before["memory"]["cpu"]["peak"] - after["memory"]["cpu"]["peak"] >= finding["bytes"]
 
@@ -329,27 +331,65 @@ def test_a_capped_search_says_so(path, monkeypatch):
     assert "the search stopped after 50 objects" in finding["message"]
 
 
-def test_a_failed_look_is_a_notice_and_promises_nothing(path, monkeypatch):
-    monkeypatch.setattr(peak, "_naming", lambda *_: 1 / 0)
-    report = profile(path, function("a = big()\nspike()\nreturn 7"))
-    assert (report["result"], findings(report, "saving")) == (7, [])
+def test_a_failed_search_is_a_notice(path, monkeypatch):
+    monkeypatch.setattr(names, "_path_naming", lambda *_: 1 / 0)
+    report = profile(path, function("a = [[big()]]\nspike()\nreturn 7"))
+    assert report["result"] == 7
     assert any("ZeroDivisionError" in notice for notice in report["notices"])
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
-def test_what_a_signal_handler_raises_during_a_look_reaches_the_program(path, monkeypatch, error):
+@pytest.mark.parametrize("by", ["signal", "thread"])
+def test_what_is_raised_into_the_program_during_a_search_reaches_it(path, monkeypatch, error, by):
     def handler(*_):
         raise error
 
-    def interrupted(self):
+    def interrupted(*_):
         monkeypatch.undo()
-        signal.raise_signal(signal.SIGUSR1)
+        if by == "signal":
+            signal.pthread_kill(program, signal.SIGUSR1)
+        else:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(program), ctypes.py_object(error))
 
-    monkeypatch.setattr(peak.PeakLooks, "look", interrupted)
-    body = "try:\n    a = big()\n    for _ in range(1000):\n        abs(1)\n"
+    program = threading.get_ident()
+    monkeypatch.setattr(names, "name_by_search", interrupted)
+    body = "try:\n    a = [[big()]]\n    spike()\n    for _ in range(1000):\n        abs(1)\n"
     body += "except BaseException as e:\n    return type(e)"
     before = signal.signal(signal.SIGUSR1, handler)
     try:
         assert profile(path, function(body))["result"] is error
     finally:
         signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_search_meets_no_mock_and_no_tracer(path):
+    source = """
+        import sys, numpy as np
+        from unittest import mock
+        files, kept = set(), []
+        with mock.patch("time.monotonic") as clock, mock.patch("gc.get_referents") as referents:
+            sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+            for _ in range(20):
+                kept.append(np.ones(2**17))
+            sys.setprofile(None)
+        result = clock.called, referents.called, [file for file in files if "proflens/recorder" in file]
+        """
+    report = profile(path, source)
+    assert report["result"] == (False, False, [])
+    assert findings(report, "growth")[0]["holder"] == "kept"
+
+
+def test_keys_that_were_made_at_run_time_stay_out_of_the_profile(path):
+    source = """
+        import numpy as np
+        secret = "".join(reversed("2retnuh"))
+        near, far, kept = {secret: np.ones(2**18), "open": np.ones(2**18)}, [{secret: np.ones(2**18)}], {}
+        kept[secret] = []
+        for _ in range(12):
+            kept[secret].append(np.ones(2**17))
+        """
+    report = profile(path, source)
+    found = {block["name"] for block in report["memory"]["cpu"]["blocks"]}
+    assert found >= {"near[...]", "near['open']", "far[0][...]"}
+    assert findings(report, "growth")[0]["holder"] == "kept[...]"
+    assert "2retnuh"[::-1] not in str(report)

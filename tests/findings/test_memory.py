@@ -5,11 +5,11 @@ import textwrap
 
 import pytest
 import torch
-from memory_programs import SEEDS, check_advice, profile, tagged
+from memory_programs import SEEDS, check_advice, margin, profile, tagged
+from memory_programs import measure as measure
 from programs import MIB, WORKLOADS, findings, needs_shared
 
-from proflens.analysis.memory.savings import MARGIN
-from proflens.recorder.probes.memory_inspector import ownership
+from proflens.recorder.probes.memory_inspector import tensor_layout
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_voxel_peak_and_saving(workload, path):
     ]
     assert [block["shape"] for block in blocks] == [[128, 128, 32, 3]] * 5 + [[128, 128, 32]] * 3
     (saving,) = findings(report, "saving")
-    assert (saving["edit"], saving["bytes"]) == ("del x, y, z", 3 * unit - MARGIN)
+    assert (saving["edit"], saving["bytes"]) == ("del x, y, z", 3 * unit - margin())
     assert (saving["line"], saving["next_line"]) == (tagged(path, "STACK"), tagged(path, "PEAK"))
     (peak,) = findings(report, "peak")
     assert "float64 temporaries in float32 work" in peak["message"]
@@ -80,7 +80,7 @@ def test_savings(workload, case, mib):
         (finding["bytes"] for finding in findings(workload("savings.py", case), "saving")), default=0
     )
     assert promised <= mib * MIB
-    assert promised + MARGIN >= mib * MIB - 128 * 1024 or case == "dead_graph"
+    assert promised + margin() >= mib * MIB - 128 * 1024 or case == "dead_graph"
 
 
 @pytest.mark.parametrize("seeds", SEEDS, ids=str)
@@ -107,9 +107,10 @@ def test_borrowed_memory_is_no_saving(path, owner, borrower):
 def test_unknown_counts_give_a_notice_and_no_advice(path, monkeypatch):
     source = SPIKE.format("", "torch.ones(2**22)")
     assert findings(profile(path, source), "saving")
-    monkeypatch.setattr(torch._C, "_storage_Use_Count", lambda address: 1)
-    assert ownership.check_torch() is None
+    monkeypatch.setattr(tensor_layout, "_counts_right", lambda torch: False)
+    assert not tensor_layout.learn(torch)
     report = profile(path, source)
+    assert "a" in [block["name"] for block in report["memory"]["cpu"]["blocks"]]
     assert findings(report, "saving") == []
     assert any("No savings are offered for tensors" in notice for notice in report["notices"])
 

@@ -1,6 +1,7 @@
 """How the blocks at a peak are described."""
 
 import pytest
+from memory_programs import measure as measure
 from memory_programs import profile
 from programs import MIB
 

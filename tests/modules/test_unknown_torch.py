@@ -81,7 +81,7 @@ NO_SLOTS = replacing(_native, "hook_wrappers", lambda family: 0)
 CASES = [
     ("torch's tensors", unpatched("cpu_tensor_slots"), "cannot be patched"),
     ("tensor shapes", replacing(torch, "empty", lambda *_, **__: torch.zeros(2**22)), "has no shape"),
-    ("tensor owners", renaming(torch._C, "_storage_Use_Count"), "in an unknown way"),
+    ("tensor owners", renaming(torch._C, "_storage_address"), "in an unknown way"),
     ("tensor owners", replacing(torch._C, "_DisableTorchDispatch", object), "in an unknown way"),
     ("module calls", calling_natively, "not measured with this torch"),
     ("backward", other_nodes, "has no hook for it"),

@@ -51,3 +51,8 @@ class Growth(Row, kw_only=True):
     graph: bool = False  # held through an autograd graph
     view: bool = False  # held by views of a small part
     searched: int | None = None  # the number of objects after which a fruitless search stopped
+    # When sampled, a loop is seen only as memory grows, and `steps` counts from the first time to the last.
+    span_ns: int | None = None  # the time between those two
+    steps_left: int | None = None  # that its iterator still had then, if it says
+    runs: int | None = None  # how often the loop was seen to begin
+    bytes_per_second: int | None = None  # if set, passes were missed, and only `steps * bytes` is right

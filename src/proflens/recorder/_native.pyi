@@ -5,9 +5,12 @@ from typing import Any, Self, TypedDict, TypeVar, TypeVarTuple, final
 from proflens.base.metadata import ModuleNode
 from proflens.recorder.settings import Settings
 
-# A measured frame: its address, code, file, line, globals, and its variables as (name, value, hold). The
-# hold is 1 for a counted reference, 0 for a borrowed one, and -1 for one that is in a cell.
-_Frame = tuple[int, CodeType, str, int, dict[str, Any], list[tuple[str, Any, int]]]
+# A measured frame: its address, code, globals, and its variables with their values.
+_Frame = tuple[int, CodeType, dict[str, Any], list[tuple[str, Any]]]
+_Place = tuple[str, int] | tuple[None, None]
+# Of a sampled loop: how often it began, the passes that it had left or -1, the nanoseconds from its first
+# pass to its latest, and its passes per second if their count is not to be trusted, else 0.
+_SampledLoop = tuple[int, int, int, float]
 _Block = tuple[int, int, int, int]  # address, GPU index or -1, bytes, and serial
 _Rise = tuple[str, int, int, float]  # signal, GPU index or -1, allocating line's id, and bytes per pass
 
@@ -41,25 +44,23 @@ class Session:
     def poll_with(self, poller: Callable[[], None] | None, /) -> None:
         """Calls it at every event of a measured line."""
     def look_with(self, probe: object, /) -> None:
-        """Calls its `look()`, `suspect(loop)` and `watch(line, small level)` when due; None ends that."""
+        """Calls its `name(sizes)`, `suspect(loop, frame)` and `watch(line, small level)`; None ends that."""
+    def finish_looks(self) -> list[tuple[int, int, _Place, list[dict[str, Any]]]]:
+        """After `stop`. The highs: GPU index or -1, level, line, and the blocks that were owned."""
     def watch_lines(self, on: bool, /) -> bool: ...
     def running_frames(self) -> list[_Frame]:
-        """Of this thread, the outermost first. They are read in place, never through `f_locals`."""
+        """Of the thread that waits for the probe, the outermost first."""
     def frame_variable(self, address: int, code: CodeType, name: str, /) -> Any:
         """None if it is unbound, or that frame is not running."""
-    def find_blocks(self, addresses: list[int], /) -> list[_Block]:
-        """The large blocks that start at these addresses."""
     def blocks_born_after(self, serial: int, line: int, most: int, /) -> list[_Block]:
-        """A line's live blocks, the newest first. For line 0, the large blocks that have no name."""
+        """A line's live blocks, the newest first."""
     def name_blocks(self, rows: list[tuple[int, str, str, tuple[int, ...]]], /) -> None:
         """Address, name, dtype and shape. An empty dtype leaves the last two as they are."""
-    def turn_stretch(self, watched: list[int], /) -> list[tuple[int, int, int, int]]:
-        """GPU index or -1, highest level, its line, and the watched block whose release ended the stretch."""
-    def bound_peak(self, gpu: int, level: int, /) -> None:
-        """Lines that cannot rise above this level get no more looks."""
-    def loop_verdict(self, line: int, /) -> tuple[int, bool, int, list[_Rise]]:
-        """Its hits, whether it is a function's start, and the serial where judging began."""
-    def place_of_line(self, line: int, /) -> tuple[str, int] | tuple[None, None]: ...
+    def is_public_key(self, key: object, /) -> bool:
+        """Whether this key of a dictionary is written in the user's source."""
+    def loop_verdict(self, loop: int, /) -> tuple[_Place, bool, int, int, list[_Rise], _SampledLoop | None]:
+        """Its head, whether it is a function, its passes, and the serial where judging began."""
+    def place_of_line(self, line: int, /) -> _Place: ...
     def report_gpu(self, index: int, change: int, allocated: int, reserved: int, churn: int, /) -> None:
         """`churn` is what was also allocated and freed again, at unknown levels."""
 
@@ -211,8 +212,12 @@ def time_ns() -> int: ...
 def payload_address(value: object, /) -> int:
     """Where a string, a buffer or a built-in container keeps its contents, or 0."""
 
-def count_words(address: int, count: int, value: int, /) -> int:
-    """How many of the machine words there equal `value`."""
+def read_word(address: int, /) -> int: ...
+def set_tensor_layout(fields: tuple[Any, ...] | None, /) -> None:
+    """Those of a TensorLayout. Without one, no tensor is read in place."""
+
+def examine_tensors(tensors: list[Any], /) -> tuple[int, str, list[int], bool]:
+    """The first one's block, dtype and shape, and whether the list is all that keeps the block alive."""
 
 def use_manual_clock(on: bool, /) -> None: ...
 def advance_clock(nanoseconds: int, /) -> None: ...

@@ -1,23 +1,29 @@
 """Which of the rises that the recorder saw deserve a finding. Nested loops see the same rise many times."""
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
 
+from msgspec.structs import replace
+
+from proflens.analysis.memory.program import Block, Loop, Program, last_word, loops_around, spans
+from proflens.analysis.memory.retaining import retaining_line
 from proflens.analysis.source import scopes
 from proflens.analysis.time import hotspots
 from proflens.model.evidence import Growth
+from proflens.model.rows import Line
 from proflens.model.tables import Tables
 
 _MIB = 2**20
-_JOINS = re.compile(r"stack|cat$|concat|array$|tensor$|Dataset|DataLoader|DataFrame|Sequential|ModuleList")
+# Parts of the names of functions that join what was collected, and the ends of such names.
+_JOINS = ("stack", "concat", "Dataset", "DataLoader", "DataFrame", "Sequential", "ModuleList")
+_JOIN_ENDINGS = ("cat", "array", "tensor")
 _BUILDERS = ("__init__", "__post_init__", "forward")  # their loops make a model, or run its layers
-_LOOPS = (ast.For, ast.AsyncFor, ast.While)
 # These need none of the items.
 _GLANCES = {"len", "print", "bool", "append", "clear", "shape", "size", "numel", "nbytes"}
-_GRADIENTS = re.compile(r"\.backward\(|autograd\.grad\(")
+_EXTENDS = {"append", "extend", "write", "add", "update"}
+_IMPORTERS = {"__import__", "import_module"}
+_SAMPLING_ERROR = 50_000_000  # nanoseconds
 
 
 def total(growth: Growth) -> int:
@@ -27,8 +33,7 @@ def total(growth: Growth) -> int:
 class Judge:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        texts = {source.file: source.text for source in tables.sources}
-        self._module = cache(lambda file: scopes.parse(texts.get(file)))
+        self._program = Program(tables.sources)
         self._lines = {(line.process, line.file, line.line): line for line in tables.lines}
         self._calls = {(f.process, f.file, f.first_line, f.name): f.calls for f in tables.functions}
 
@@ -37,7 +42,8 @@ class Judge:
         worst: dict[object, Growth] = {}
         by_process = defaultdict(list)
         for growth in self._tables.growth:
-            by_process[growth.process].append(growth)
+            retained = growth.retained or retaining_line(self._program, growth)
+            by_process[growth.process].append(replace(growth, retained=retained))
         found = [growth for rows in by_process.values() for growth in self._of_process(rows)]
         for growth in sorted(found, key=total, reverse=True):
             worst.setdefault((growth.device, growth.holder, growth.retained or growth.loop), growth)
@@ -46,109 +52,179 @@ class Judge:
     def _of_process(self, rows: list[Growth]) -> Iterator[Growth]:
         traced = [row for row in rows if row.holder]
         explained = {place[:2] for row in traced for place in row.allocations}
+        # A loop that cannot run the retaining line only sees the rise from within another.
+        retained = {(row.variable, row.holder): row.retained for row in traced if row.retained}
         same = defaultdict(list)
         for row in rows:
             first = row.allocations[0][:2] if row.allocations else None
             if row.holder or not (first in explained or (row.signal == "small" and traced)):
-                same[row.device, (row.holder and row.retained) or first or row.holder].append(row)
+                line = row.retained or retained.get((row.variable, row.holder))
+                same[row.device, line or first or row.holder].append(row)
         for views in same.values():
             growth = self._by_its_own_loop([row for row in views if row.holder] or views)
-            if _matters(growth) and not self._is_meant(growth):
+            if _matters(growth) and not self._is_meant(growth) and not self._had_stopped(growth):
                 yield growth
 
     def _by_its_own_loop(self, views: list[Growth]) -> Growth:
         """The innermost loop that passes no more often than the retaining line runs; else the outermost."""
-        retained = views[0].retained
-        line = retained and self._lines.get((views[0].process, *retained))
-        around = [row for row in views if line and row.steps <= 1.25 * line.hits + 2]
+        around = [row for row in views if self._runs_retaining_line(row)]
         if around:
-            return max(around, key=lambda row: (row.loop_kind != "call", row.steps))
-        return min(views, key=lambda row: (row.steps, row.loop_kind == "call"))
+            return max(around, key=lambda row: (not row.bytes_per_second, row.loop_kind != "call", row.steps))
+        return min(views, key=lambda row: (bool(row.bytes_per_second), row.steps, row.loop_kind == "call"))
+
+    def _runs_retaining_line(self, growth: Growth) -> bool:
+        if not growth.retained:
+            return False
+        line = self._lines.get((growth.process, *growth.retained))
+        if line and line.hits is not None:
+            return growth.steps <= 1.25 * line.hits + 2
+        return True  # it was found by following this loop's syntax tree
+
+    def _reach(self, growth: Growth) -> list[Block]:
+        return self._program.reach(*growth.loop, is_call=growth.loop_kind == "call")
+
+    def _lines_of(self, growth: Growth, block: Block) -> Iterator[Line]:
+        first, last = (getattr(block.roots[0], "lineno", 0), getattr(block.roots[-1], "end_lineno", 0))
+        found = (self._lines.get((growth.process, block.file, number)) for number in range(first, last + 1))
+        return filter(None, found)
+
+    def _had_stopped(self, growth: Growth) -> bool:
+        """Sampling sees a loop only while memory grows, so a full cache seems to rise to the end."""
+        blocks = self._reach(growth)[:1] if growth.span_ns is not None else []
+        if not blocks:
+            return False
+        time = sum(line.time_ns or 0 for line in self._lines_of(growth, blocks[0]))
+        process = self._tables.process(growth.process)
+        ran_out = process.complete and not process.exit_status and _runs_to_its_end(blocks[0])
+        if ran_out and growth.steps_left is not None:
+            return growth.steps_left > growth.steps / 3
+        return time > 2 * (growth.span_ns or 0) + _SAMPLING_ERROR
 
     def _is_meant(self, growth: Growth) -> bool:
-        loop = self._lines.get((growth.process, *growth.loop))
-        function = loop.function.rpartition(".")[2] if loop else ""
-        if function in _BUILDERS[: 2 if growth.loop_kind == "call" else None]:
+        scope = self._program.scope_at(*growth.loop)
+        if getattr(scope, "name", "") in _BUILDERS[: 2 if growth.loop_kind == "call" else None]:
             return True
         if not growth.holder:
-            if self._is_of_imports(growth):
+            if growth.loop_kind != "loop" or growth.signal == "resized" or self._is_of_imports(growth):
                 return True
-            # What a caller collects, in a comprehension or in C, is in no variable yet.
-            calls = loop and self._calls.get((loop.process, loop.file, loop.function_line, loop.function))
-            return growth.loop_kind != "loop" or growth.signal == "resized" or (calls or 0) > 2
+            # What a caller collects, in a comprehension or in C, is in no variable yet. Nor are the blocks
+            # of one long call, which can pass for steps that were not counted.
+            return self._runs(growth) > 2 or bool(growth.bytes_per_second and growth.signal != "small")
         if growth.signal == "resized":
             return not self._extends_itself(growth) or self._is_working_state(growth)
         if growth.graph:
             return self._feeds_one_backward(growth)
         return not growth.view and any(_consumes(parent, use) for parent, use in self._later_uses(growth))
 
+    def _runs(self, growth: Growth) -> int:
+        line = self._lines.get((growth.process, *growth.loop))
+        calls = line and self._calls.get((line.process, line.file, line.function_line, line.function))
+        return calls or growth.runs or 0
+
     def is_a_result(self, growth: Growth) -> bool:
         """Whether the holder is read or returned after the loop, and so is probably collected on purpose."""
-        file, line = growth.loop
-        module = self._module(file)
-        if not module or growth.loop_kind == "call" or growth.graph or growth.view:
+        line, scope = growth.loop[1], self._program.scope_at(*growth.loop)
+        if not scope or growth.loop_kind == "call" or growth.graph or growth.view:
             return False
-        scope = scopes.scope_at(module, line)
-        end = min((loop.end_lineno or 0 for loop in _loops_around(scope, line)), default=line)
+        end = min((loop.end_lineno or 0 for loop in loops_around(scope, line)), default=line)
         later = (read for read in _reads(scope) if read.lineno > end)
         return growth.signal != "resized" and any(_names(read, growth.holder or "") for read in later)
 
     def _is_of_imports(self, growth: Growth) -> bool:
         """A loop that loads plug-ins gains a module with each pass."""
-        lines = (line for line in self._tables.lines if line.process == growth.process)
-        repeated = (line for line in lines if 2 * line.hits >= growth.steps and hotspots.is_import(line))
+        blocks = self._reach(growth)
+        places = {
+            (b.file, getattr(node, "lineno", 0)) for b in blocks for node in b.nodes() if _imports(node)
+        }
+        lines = {(line.file, line.line): line for block in blocks for line in self._lines_of(growth, block)}
+        repeated = (
+            line for line in lines.values() if (line.file, line.line) in places or hotspots.is_import(line)
+        )
         gained = sum(line.memory[growth.device].net for line in repeated if growth.device in line.memory)
         return gained >= total(growth) / 4
 
     def _is_working_state(self, growth: Growth) -> bool:
         """Each step computes with all of it, as attention does with its keys and values."""
         file, line, _ = growth.allocations[0]
-        if not (module := self._module(file)):
+        if not (scope := self._program.scope_at(file, line)):
             return False
-        scope = scopes.scope_at(module, line)
-        step = min(_loops_around(scope, line), key=lambda loop: -loop.lineno, default=scope)
+        step = next(iter(loops_around(scope, line)), scope)
         statements = (node for node in ast.walk(step) if isinstance(node, ast.Assign | ast.AugAssign))
-        own = {part for node in statements if _spans(node, line) for part in ast.walk(node)}
-        name = re.findall(r"\w+", growth.holder or "")[-1]
-        return any(_last_word(read) == name for read in _reads(step) if read not in own)
+        own = {part for node in statements if spans(node, line) for part in ast.walk(node)}
+        name = _last_name(growth)
+        return any(last_word(read) == name for read in _reads(step) if read not in own)
 
     def _extends_itself(self, growth: Growth) -> bool:
         """`x = cat([x, new])` does. Batches that are sorted by size only get larger."""
-        line = self._lines.get((growth.process, *growth.allocations[0][:2]))
-        words = re.findall(r"\w+", growth.holder or "")
-        text = (line and line.source) or ""
-        extends = re.search(r"\+=|\.(append|extend|write|add|update)\(", text)
-        return len(re.findall(rf"\b{words[-1]}\b", text)) >= (1 if extends else 2)
+        file, line, _ = growth.allocations[0]
+        scope, name = self._program.scope_at(file, line), _last_name(growth)
+        nodes = scopes.own_nodes(*scope.body) if scope else ()
+        simple = (node for node in nodes if isinstance(node, ast.stmt) and not hasattr(node, "body"))
+        parts = [part for node in simple if spans(node, line) for part in ast.walk(node)]
+        extends = any(isinstance(part, ast.AugAssign) or last_word(part) in _EXTENDS for part in parts)
+        mentions = sum(name in (last_word(part), getattr(part, "value", None)) for part in parts)
+        return mentions >= (1 if extends else 2)
 
     def _feeds_one_backward(self, growth: Growth) -> bool:
         """A graph that is built up over a loop, for a backward pass that comes only afterwards."""
-        lines = (line for line in self._tables.lines if line.process == growth.process)
-        passes = sum(line.hits for line in lines if _GRADIENTS.search(line.source or ""))
-        return 0 < passes <= 2
+        modules = self._program.modules.items()
+        places = {
+            (file, node.lineno) for file, module in modules for node in _backward_calls(ast.walk(module))
+        }
+        if growth.span_ns is None:
+            lines = (self._lines.get((growth.process, *place)) for place in places)
+            return 0 < sum(line.hits or 0 for line in lines if line) <= 2
+        runs = (run.backward_passes for run in self._tables.module_runs if run.process == growth.process)
+        if passes := sum(runs):
+            return passes <= 2
+        loops = (
+            (file, n.lineno) for file, module in modules for n in ast.walk(module) if isinstance(n, Loop)
+        )
+        blocks = (block for loop in loops for block in self._program.reach(*loop, is_call=False))
+        repeated = (block for found in (self._reach(growth), blocks) for block in found)
+        return bool(places) and not any(_backward_calls(block.nodes()) for block in repeated)
 
     def _later_uses(self, growth: Growth) -> Iterator[tuple[ast.AST, ast.Name]]:
         """Of the holder's variable after the loop, each with the syntax around it, from the inside out."""
-        file, line = growth.loop
-        if growth.loop_kind == "call" or not (module := self._module(file)):
+        line, scope = growth.loop[1], self._program.scope_at(*growth.loop)
+        if growth.loop_kind == "call" or not scope:
             return
-        scope = scopes.scope_at(module, line)
-        end = min((loop.end_lineno or 0 for loop in _loops_around(scope, line)), default=line)
+        end = min((loop.end_lineno or 0 for loop in loops_around(scope, line)), default=line)
         for parent in scopes.own_nodes(*scope.body):
             if getattr(parent, "lineno", 0) > end:
                 near = ast.walk(parent) if isinstance(parent, ast.For | ast.While) else _operands(parent)
                 yield from ((parent, n) for n in near if isinstance(n, ast.Name) and n.id == growth.variable)
 
 
-def _spans(statement: ast.stmt, line: int) -> bool:
-    return statement.lineno <= line <= (statement.end_lineno or 0)
+def _runs_to_its_end(block: Block) -> bool:
+    """Whether a loop is left only when its items are used up, or by an exception that ends the program."""
+    loop = block.roots[0]
+    handlers = (node for node in scopes.own_nodes(*block.scope.body) if isinstance(node, ast.Try))
+    if not isinstance(loop, ast.For) or any(node.handlers and spans(node, loop.lineno) for node in handlers):
+        return False
+    exits = (ast.Break, ast.Return, ast.Raise, ast.Yield, ast.Await)
+    return not any(isinstance(node, exits) or last_word(node) == "exit" for node in block.nodes())
 
 
-def _loops_around(scope: scopes.Scope, line: int) -> list[ast.stmt]:
-    return [node for node in scopes.own_nodes(*scope.body) if isinstance(node, _LOOPS) and _spans(node, line)]
+def _imports(node: ast.AST) -> bool:
+    is_call = isinstance(node, ast.Call) and last_word(node.func) in _IMPORTERS
+    return is_call or isinstance(node, ast.Import | ast.ImportFrom)
 
 
-def _last_word(node: ast.AST) -> str | None:
-    return getattr(node, "attr", None) or getattr(node, "id", None)
+def _backward_calls(nodes: Iterator[ast.AST]) -> list[ast.Call]:
+    methods = (node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute))
+    return [call for call in methods if last_word(call.func) in ("backward", "grad")]
+
+
+def _last_name(growth: Growth) -> object:
+    """The holder's last variable, attribute or key."""
+    holder = scopes.parse((growth.holder or "").replace("[*]", "[...]"))
+    node = getattr(holder.body[0], "value", None) if holder else None
+    while isinstance(node, ast.Subscript):
+        if isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str):
+            return node.slice.value
+        node = node.value
+    return last_word(node) if node else growth.holder
 
 
 def _names(read: ast.expr, holder: str) -> bool:
@@ -161,7 +237,7 @@ def _names(read: ast.expr, holder: str) -> bool:
 def _reads(root: ast.AST) -> Iterator[ast.expr]:
     """The expressions whose whole value is used: not only its length, or one item of it."""
     for parent in ast.walk(root):
-        if _last_word(parent.func if isinstance(parent, ast.Call) else parent) in _GLANCES:
+        if last_word(parent.func if isinstance(parent, ast.Call) else parent) in _GLANCES:
             continue
         if isinstance(parent, ast.Subscript | ast.If | ast.FormattedValue):
             continue
@@ -178,7 +254,8 @@ def _operands(node: ast.AST) -> Iterator[ast.AST]:
 def _consumes(parent: ast.AST, use: ast.Name) -> bool:
     """Whether this use shows that the items were collected on purpose: they are joined, or looped over."""
     if isinstance(parent, ast.Call):
-        return bool(_JOINS.search(_last_word(parent.func) or ""))
+        name = last_word(parent.func) or ""
+        return name.endswith(_JOIN_ENDINGS) or any(part in name for part in _JOINS)
     if not isinstance(parent, ast.For | ast.While):
         return False
     reads = (
@@ -194,5 +271,6 @@ def _matters(growth: Growth) -> bool:
         return total(growth) >= 16 * _MIB
     if growth.signal != "small":
         return total(growth) >= _MIB
+    is_steep = growth.bytes >= 1024 and not growth.bytes_per_second
     # A log of a few numbers for each step is no fault; a graph always is.
-    return growth.graph or total(growth) >= (_MIB if growth.bytes >= 1024 else 8 * _MIB)
+    return growth.graph or total(growth) >= (_MIB if is_steep else 8 * _MIB)

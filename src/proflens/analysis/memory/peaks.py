@@ -1,7 +1,13 @@
 """Where memory peaked, and what was alive then."""
 
+import ast
+from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
+from msgspec.structs import replace
+
+from proflens.analysis.source import scopes
 from proflens.model.rows import Block, Peak
 from proflens.model.tables import Tables
 
@@ -37,7 +43,36 @@ def rise_at(tables: Tables, peak: Peak) -> int | None:
 
 def blocks_at(tables: Tables, peak: Peak) -> list[Block]:
     alive = (block for block in tables.blocks if (block.process, block.device) == (peak.process, peak.device))
-    return sorted(alive, key=lambda block: -block.bytes)
+    return _named_by_source(tables, sorted(alive, key=lambda block: -block.bytes))
+
+
+def _named_by_source(tables: Tables, blocks: list[Block]) -> list[Block]:
+    """A block can die before a look sees its variable. `name = expression` tells, if it made only one."""
+    texts = {source.file: source.text for source in tables.sources}
+    made = Counter((b.file, b.line, b.expression) for b in blocks if b.name != "temporary")
+
+    def named(block: Block) -> Block:
+        if block.name or not block.expression or made[block.file, block.line, block.expression] > 1:
+            return block
+        names = _assigned_names(texts.get(block.file or "", ""))
+        return replace(block, name=names.get((block.line or 0, "".join(block.expression.split()))))
+
+    return list(map(named, blocks))
+
+
+@lru_cache(32)
+def _assigned_names(text: str) -> dict[tuple[int, str], str]:
+    """By the line and the text, without spaces, of the value."""
+    module, lines = scopes.parse(text), [line.encode(errors="replace") for line in text.split("\n")]
+    names = {}
+    for node in ast.walk(module) if module else ():
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                own = lines[value.lineno - 1 : value.end_lineno] or [b""]
+                own[-1] = own[-1][: value.end_col_offset]
+                written = b"".join(own)[value.col_offset :].decode(errors="replace")
+                names[value.lineno, "".join(written.split())] = name
+    return names
 
 
 def peak_of(tables: Tables, process: int, device: str) -> Peak | None:

@@ -15,6 +15,7 @@ from proflens.model.tables import Tables
 # interpreter's own, such as that of all classes, may be rebuilt in one run alone, which takes tens of KiB.
 # Every promise is lower by this much.
 MARGIN = 256 * 1024
+ARENA = 2**20  # when sampled, Python's small objects count by these, and one run may need one more
 _PAGE = 4096  # promises are rounded down to it
 _TIE = 16 * _PAGE
 _MOST_GAPS = 40  # that are tried in one function
@@ -40,11 +41,13 @@ def savings_at(tables: Tables, peak: Peak) -> list[Saving]:
     if top is None or top.bytes < peak.bytes:  # the evidence does not cover the peak
         return []
     texts = {source.file: source.text for source in tables.sources}
+    by_arenas = peak.device == "cpu" and "memory" not in tables.process(peak.process).measures
+    margin = MARGIN + (ARENA if by_arenas else 0)
     found = []
     for key in dict.fromkeys(_function_of(variable) for block in top.owned for variable in block.variables):
         module = scopes.parse(texts.get(key[0]))
         if scope := module and scopes.find_scope(module, key[2], key[1]):
-            options = _Options(Liveness(scope, texts[key[0]].split("\n")), key, highs, top)
+            options = _Options(Liveness(scope, texts[key[0]].split("\n")), key, highs, top, margin)
             found += sorted(options.savings(), key=_preference)[:1]
     return sorted(found, key=lambda saving: -saving.bytes)
 
@@ -58,7 +61,10 @@ def _preference(saving: Saving) -> tuple[int, bool, bool, int]:
 
 
 class _Options:
-    def __init__(self, liveness: Liveness, key: FunctionKey, highs: Sequence[High], top: High) -> None:
+    def __init__(
+        self, liveness: Liveness, key: FunctionKey, highs: Sequence[High], top: High, margin: int
+    ) -> None:
+        self._margin = margin
         self._liveness, self._key, self._highs, self._top = liveness, key, highs, top
         self._at_top = [v for block in top.owned for v in block.variables if _function_of(v) == key]
 
@@ -87,7 +93,7 @@ class _Options:
             )
 
         lowest = peak_without(names)[0]
-        if self._top.bytes - lowest <= 2 * MARGIN:
+        if self._top.bytes - lowest <= self._margin + MARGIN:
             return None
         for name in sorted(names):
             if peak_without(names - {name})[0] - lowest <= _NEGLIGIBLE * (self._top.bytes - lowest):
@@ -98,7 +104,7 @@ class _Options:
         # If the peak only sinks, a few small objects must not move it to another line.
         released = sum(block.bytes for block in self._top.owned if self._releases(gap, block, names))
         then = self._top if released - saved <= _TIE else self._highs[index]
-        promised = (saved - MARGIN) // _PAGE * _PAGE
+        promised = (saved - self._margin) // _PAGE * _PAGE
         return Saving(self._key[0], gap, tuple(sorted(names)), deletable, promised, then)
 
     def _releases(self, gap: Gap, block: Owned, names: set[str]) -> bool:

@@ -63,10 +63,9 @@ def _tensor_shapes() -> str:
 
 @check("tensor owners")
 def _tensor_owners() -> str:
-    import_torch()
-    from proflens.recorder.probes.memory_inspector import ownership
+    from proflens.recorder.probes.memory_inspector import tensor_layout
 
-    expect(ownership.check_torch() is not None, "this torch counts a tensor's users in an unknown way")
+    expect(tensor_layout.learn(import_torch()), "this torch counts a tensor's users in an unknown way")
     return "use counts are understood, so savings can be proved"
 
 

@@ -22,6 +22,7 @@ def find(tables: Tables) -> Iterator[Finding]:
         process = tables.process(growth.process)
         file, line = growth.retained or (growth.allocations[0][:2] if growth.allocations else growth.loop)
         is_result = judge.is_a_result(growth)
+        counted = not growth.bytes_per_second
         is_alone = process.role == "main" and mains == 1
         yield Finding(
             kind="growth",
@@ -34,19 +35,21 @@ def find(tables: Tables) -> Iterator[Finding]:
                 max(total(growth) / max(peaks.get((growth.process, growth.device), 0), 1), _LEAST_GAIN), 1
             ),
             alarm=not growth.bound and not is_result,
-            bytes=growth.bytes,
+            bytes=growth.bytes if counted else None,
             variables=(growth.variable,) if growth.variable else None,
             rank=process.rank,
             device=growth.device,
             details={
-                "steps": growth.steps,
+                "steps": growth.steps if counted else None,
+                "bytes_per_second": growth.bytes_per_second,
                 "holder": growth.holder,
                 "path": growth.path,
                 "bound": growth.bound,
                 "loop_file": growth.loop[0],
                 "loop_line": growth.loop[1],
                 "allocations": [
-                    dict(zip(("file", "line", "bytes"), a, strict=True)) for a in growth.allocations
+                    {"file": file, "line": line, "bytes": size if counted else None}
+                    for file, line, size in growth.allocations
                 ],
             },
         )
@@ -54,8 +57,7 @@ def find(tables: Tables) -> Iterator[Finding]:
 
 def _sentences(growth: Growth, process: str) -> Iterator[str]:
     what = labels.memory_name(growth.device) + (f" of {process}" if process else "")
-    loop = f"{'calls' if growth.loop_kind == 'call' else 'steps'} at {labels.place(*growth.loop)}"
-    pace = f"{what} grew by {units.size(growth.bytes)} per step, for all {growth.steps:,} {loop}"
+    pace = f"{what} grew by {_pace(growth)} at {labels.place(*growth.loop)}"
     yield f"{pace}, but it is bounded at {growth.bound:,} items." if growth.bound else f"{pace}."
     places = " and ".join(str(labels.place(*place[:2])) for place in growth.allocations[:_ALLOCATIONS])
     if growth.signal == "small":
@@ -73,6 +75,14 @@ def _sentences(growth: Growth, process: str) -> Iterator[str]:
         yield f"{labels.place(*growth.retained)} keeps it in {labels.quoted(growth.holder)}{way}."
     else:
         yield f"It is held by {labels.quoted(growth.holder)}{way}; the line that adds to that was not seen."
+
+
+def _pace(growth: Growth) -> str:
+    kind = "calls" if growth.loop_kind == "call" else "steps"
+    if growth.bytes_per_second:
+        return f"{units.size(growth.bytes_per_second)} per second, in the {kind}"
+    saw_all = growth.span_ns is None or growth.steps_left == 0
+    return f"{units.size(growth.bytes)} per step, {'for all' if saw_all else 'over'} {growth.steps:,} {kind}"
 
 
 def _advice(growth: Growth) -> str:

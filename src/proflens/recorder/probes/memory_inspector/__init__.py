@@ -1,88 +1,64 @@
-"""Looks at the program's variables, to name the blocks at the peak, prove savings and trace growth.
+"""The part of looking at the program's variables that needs Python: searching for what holds a block.
 
-The native Lookout decides when. Nothing of the program's is kept from one call to the next, only text
-and numbers, and the code that looks is loaded only once a program has large blocks or grows.
+The native InspectionScheduler decides when, and calls `name`, `suspect` and `watch` on a helper thread. They
+may import nothing there, and keep nothing of the program's from one call to the next, only text and numbers.
 """
 
 from __future__ import annotations
 
-import sys
-
 from proflens.base import notices
-from proflens.recorder.probes import BaseProbe
+from proflens.recorder import imports
+from proflens.recorder.probes import BaseProbe, device_name
+from proflens.recorder.probes.memory_inspector import growth, names, tensor_layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     from proflens.recorder.context import Context
-    from proflens.recorder.probes.memory_inspector.growth import GrowthTracer
-    from proflens.recorder.probes.memory_inspector.peak import PeakLooks
 
 
 class Probe(BaseProbe):
-    """The Lookout calls `look`, `suspect` and `watch`. True says that the time went into loading code."""
-
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._peak: PeakLooks | None = None
-        self._growth: GrowthTracer | None = None
+        self._growth: growth.GrowthTracer | None = growth.GrowthTracer(context)
         context.session.look_with(self)
+        imports.when_imported("torch", self._learn_torch)
 
-    def look(self) -> bool:
-        loads = self._peak is None
-        self._guarded(lambda: self._peak_looks().look())
-        return loads
+    def _learn_torch(self, torch: Any) -> None:
+        if hasattr(torch, "_C") and not (tensor_layout.is_understood or tensor_layout.learn(torch)):
+            self.context.notice(notices.NO_TENSOR_SAVINGS())
 
-    def suspect(self, loop: int) -> bool:
-        loads = self._growth is None
-        self._guarded(lambda: self._growth_tracer().suspect(loop))
-        return loads
+    def name(self, sizes: dict[int, int]) -> None:
+        self._guarded(lambda _: names.name_by_search(self.context.session, sizes))
+
+    def suspect(self, loop: int, frame: int) -> None:
+        self._guarded(lambda tracer: tracer.suspect(loop, frame))
 
     def watch(self, line: int, small_level: int) -> None:
-        self._guarded(lambda: self._growth_tracer().watch(line, small_level))
+        self._guarded(lambda tracer: tracer.watch(line, small_level))
 
-    def _peak_looks(self) -> PeakLooks:
-        if self._peak is None:
-            from proflens.recorder.probes.memory_inspector.peak import PeakLooks
-
-            self._peak = PeakLooks(self.context)
-        return self._peak
-
-    def _growth_tracer(self) -> GrowthTracer:
-        if self._growth is None:
-            from proflens.recorder.probes.memory_inspector.growth import GrowthTracer
-
-            self._growth = GrowthTracer(self.context)
-        return self._growth
-
-    def _guarded(self, action: Callable[[], None]) -> None:
+    def _guarded(self, action: Callable[[growth.GrowthTracer], None]) -> None:
         try:
-            action()
-        except (RecursionError, MemoryError):  # the program is at a limit; the next look may succeed
+            if self._growth:
+                action(self._growth)
+        except (RecursionError, MemoryError):  # the program is at a limit; the next search may succeed
             return
         except Exception as error:
-            if _came_from_signal_handler(error):
-                raise
-            self.context.session.look_with(None)
-            self._peak = self._growth = None
+            self._growth = None
             self.context.notice(notices.INSPECTION_FAILED(error=error))
 
     def stop(self) -> None:
+        highs = [
+            {"device": device_name(gpu), "bytes": level, "file": file, "line": line, "owned": owned}
+            for gpu, level, (file, line), owned in self.context.session.finish_looks()
+        ]
         self.abandon()
-        for part in (self._peak, self._growth):
-            if part:
-                self._guarded(part.report)
+        self.context.add_rows("highs", highs)
+        if self._growth:
+            self._growth.report()
 
     def abandon(self) -> None:
+        imports.stop_waiting("torch", self._learn_torch)
         self.context.session.look_with(None)
-
-
-def _came_from_signal_handler(error: Exception) -> bool:
-    signals = sys.modules["_signal"]
-    handlers = (signals.getsignal(number) for number in range(1, signals.NSIG))
-    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
-    traceback = error.__traceback__
-    while traceback and traceback.tb_frame.f_code not in codes:
-        traceback = traceback.tb_next
-    return traceback is not None

@@ -31,8 +31,8 @@ class _Search:
     def __init__(self) -> None:
         self.holder: Holder | None = None
         self.capped = self.thorough = False
-        self.next_hit = 0
-        self.sizes: tuple[int, Sizes] | None = None  # with the hit at which they were taken
+        self.next_pass = 0
+        self.sizes: tuple[int, Sizes] | None = None  # with the pass at which they were taken
 
 
 class _Trail:
@@ -61,10 +61,11 @@ class _Loop:
         self.in_generator = in_generator
         self.searches: dict[int, _Search] = {}  # by allocating line; 0 for small objects
         self.rises_in_small = False
+        self.verdicts = 0
         self._selves: list[int] = []
 
-    def note_call(self, variables: list[tuple[str, Any, int]]) -> None:
-        self._selves += [id(value) for name, value, _ in variables[:1] if name == "self"]
+    def note_call(self, variables: list[tuple[str, Any]]) -> None:
+        self._selves += [id(value) for name, value in variables[:1] if name == "self"]
 
     def is_of_layers(self) -> bool:
         """A method that is called on ever new objects runs the layers of one step, not the steps."""
@@ -81,26 +82,28 @@ class GrowthTracer:
         self._small_level = 0
         self._arrays = Arrays()
 
-    def suspect(self, line: int) -> None:
-        hit, is_call, serial, rises = self._session.loop_verdict(line)
-        _, code, *_, variables = self._session.running_frames()[-1]
-        loop = self._loops.setdefault(line, _Loop(bool(code.co_flags & _GENERATOR)))
+    def suspect(self, number: int, frame: int) -> None:
+        _, is_call, passes, serial, rises, sampled = self._session.loop_verdict(number)
+        _, code, _, variables = self._session.running_frames()[frame]
+        loop = self._loops.setdefault(number, _Loop(bool(code.co_flags & _GENERATOR)))
+        loop.verdicts += 1
         if is_call:
             loop.note_call(variables)
         rises = _telling(rises)
         loop.rises_in_small = any(signal == "small" for signal, *_ in rises)
         with Arrays() as self._arrays:
             if not loop.rises_in_small:
-                if sum(rate for *_, rate in rises) * hit >= _WORTH_A_SEARCH:
+                if sum(rate for *_, rate in rises) * passes >= _WORTH_A_SEARCH:
                     self._search_blocks(loop, rises, serial)
             elif not is_call or sum(other.rises_in_small for other in self._loops.values()) == 1:
-                self._search_objects(loop.searches.setdefault(0, _Search()), hit, rises[0][3])
-            self._arm(loop, rises)
-        if hit & (hit - 1) == 0 or not rises:  # often enough for a run that gets killed
+                self._search_objects(loop.searches.setdefault(0, _Search()), passes, rises[0][3])
+            if not sampled:  # else there are no line events, and the source must tell
+                self._arm(loop, rises)
+        if loop.verdicts & (loop.verdicts - 1) == 0 or not rises:  # often enough for a run that gets killed
             self.report()
 
     def _walk(self, limit: int, *, graphs: bool) -> heap.Walk:
-        return heap.Walk(self._arrays, heap.roots_of(self._session.running_frames()), limit, graphs=graphs)
+        return heap.Walk(self._session, self._arrays, limit, graphs=graphs)
 
     def _search_blocks(self, loop: _Loop, rises: list[_Rise], serial: int) -> None:
         sought = {}
@@ -139,20 +142,24 @@ class GrowthTracer:
             return trail.agreeing < _FRUITLESS_SEARCHES
         return trail.agreeing < 2 or trail.holder.state(self._session, self._arrays) is None
 
-    def _search_objects(self, search: _Search, hit: int, rate: float) -> None:
+    def _search_objects(self, search: _Search, passes: int, rate: float) -> None:
         """Small objects are not listed, so two looks are compared to see what has grown."""
-        thorough = rate * hit >= _WORTH_A_SEARCH
-        if search.holder or not (search.sizes or hit >= search.next_hit or thorough > search.thorough):
+        thorough = rate * passes >= _WORTH_A_SEARCH
+        if search.holder or not (search.sizes or passes >= search.next_pass or thorough > search.thorough):
             return
         if not search.sizes:
             search.thorough = thorough
         walk = self._walk(SEARCHED_OBJECTS if search.thorough else _GLANCED_OBJECTS, graphs=False)
         if not search.sizes:
-            search.sizes = hit, holders.sizes_in(walk)[0]
+            search.sizes = passes, holders.sizes_in(walk)[0]
             return
         (earlier, sizes), search.sizes = search.sizes, None
-        holder = holders.holder_of_objects(walk, sizes, hit - earlier, rate * (hit - earlier))
-        search.holder, search.capped, search.next_hit = holder and self._known(holder), walk.capped, 2 * hit
+        holder = holders.holder_of_objects(walk, sizes, passes - earlier, rate * (passes - earlier))
+        search.holder, search.capped, search.next_pass = (
+            holder and self._known(holder),
+            walk.capped,
+            2 * passes,
+        )
 
     def _known(self, holder: Holder) -> Holder:
         return self._holders.setdefault((holder.origin, holder.text), holder)
@@ -196,11 +203,11 @@ class GrowthTracer:
         watch.fired_on, watch.small_changes = line, {}
 
     def report(self) -> None:
-        self._context.add_rows("growth", [row for line in list(self._loops) for row in self._rows(line)])
+        self._context.add_rows("growth", [row for loop in list(self._loops) for row in self._rows(loop)])
 
-    def _rows(self, line: int) -> Iterator[dict[str, Any]]:
-        hit, is_call, _, rises = self._session.loop_verdict(line)
-        loop, place = self._loops[line], self._session.place_of_line
+    def _rows(self, number: int) -> Iterator[dict[str, Any]]:
+        head, is_call, passes, _, rises, sampled = self._session.loop_verdict(number)
+        loop, place = self._loops[number], self._session.place_of_line
         if loop.is_of_layers():
             return
         groups: dict[tuple[int, Holder | None], list[_Rise]] = {}
@@ -212,13 +219,17 @@ class GrowthTracer:
             row: dict[str, Any] = {
                 "device": device_name(device),
                 "signal": signal,
-                "loop": place(line),
+                "loop": head,
                 "loop_kind": "call" if is_call else "generator" if loop.in_generator else "loop",
-                "steps": hit if is_call else hit - 1,
+                "steps": passes,
                 "bytes": round(sum(rate for *_, rate in group)),
                 "allocations": [(*place(line), round(rate)) for _, _, line, rate in group if line],
                 "searched": SEARCHED_OBJECTS if loop.searches[largest].capped and not holder else None,
             }
+            if sampled:
+                runs, left, span, pace = sampled
+                row |= {"runs": runs, "steps_left": left if left >= 0 else None, "span_ns": span}
+                row["bytes_per_second"] = round(row["bytes"] * pace) if pace else None
             if not holder:
                 yield row
             elif not holder.of_model:

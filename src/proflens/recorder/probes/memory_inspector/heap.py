@@ -6,8 +6,13 @@ import sys
 from itertools import pairwise
 
 from proflens.recorder.probes.memory_inspector.arrays import Arrays
-from proflens.recorder.probes.memory_inspector.ownership import item_text
-from proflens.recorder.probes.memory_inspector.references import Children, attributes_of, is_node, length_of
+from proflens.recorder.probes.memory_inspector.references import (
+    Children,
+    attributes_of,
+    container_type,
+    is_node,
+    length_of,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +20,7 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
-    from proflens.recorder._native import _Frame
+    from proflens.recorder._native import Session, _Frame
     from proflens.recorder.probes.memory_inspector.references import Step
 
     # A frame's address, or 0 for a global; its code or its module's name; and the variable.
@@ -33,13 +38,13 @@ _LEAVES = {
 }
 
 
-def roots_of(frames: list[_Frame]) -> list[tuple[Origin, Any]]:
+def _roots_of(frames: list[_Frame]) -> list[tuple[Origin, Any]]:
     roots: list[tuple[Origin, Any]] = [
-        ((address, code, name), value)
-        for address, code, *_, variables in frames
-        for name, value, _ in variables
+        ((address, code, name), value) for address, code, _, variables in frames for name, value in variables
     ]
-    for names in {id(frame[4]): frame[4] for frame in frames}.values():
+    # A script that has ended leaves only its globals.
+    modules = [frame[2] for frame in frames] or [attributes_of(sys.modules.get("__main__"))]
+    for names in {id(names): names for names in modules}.values():
         roots += [((0, names.get("__name__", ""), name), value) for name, value in list(names.items())]
     return [root for root in roots if type(root[0][2]) is str and not root[0][2].startswith("__")]
 
@@ -47,7 +52,8 @@ def roots_of(frames: list[_Frame]) -> list[tuple[Origin, Any]]:
 class Walk:
     """`values` are the objects met so far, and `parents` the position of the one that led to each."""
 
-    def __init__(self, arrays: Arrays, roots: list[tuple[Origin, Any]], limit: int, *, graphs: bool) -> None:
+    def __init__(self, session: Session, arrays: Arrays, limit: int, *, graphs: bool) -> None:
+        self._session = session
         self.arrays, self.children, self._limit = arrays, Children(arrays, graphs=graphs), limit
         self.values: list[Any] = []
         self.parents: list[int] = []
@@ -55,7 +61,7 @@ class Walk:
         self.capped = False
         self._seen: set[int] = set()
         self._steps: dict[int, dict[int, Step]] = {}
-        for origin, value in roots:
+        for origin, value in _roots_of(session.running_frames()):
             if self._meet(value, -1):
                 self.origins.append(origin)
 
@@ -130,9 +136,13 @@ class Walk:
             elif how == "attribute":
                 text += f".{key}"
             elif length_of(self.values[parent]) is not None:
-                text += item_text(key if how == "item" else None)
+                text += self._item_text(self.values[parent], key) if how == "item" else "[...]"
             in_attributes = False
         return text
+
+    def _item_text(self, container: object, key: object) -> str:
+        is_public = container_type(container) is not dict or self._session.is_public_key(key)
+        return f"[{key!r}]" if is_public else "[...]"
 
     def _graph_text(self, path: list[int]) -> str:
         last = max(position for position, index in enumerate(path[:-1]) if is_node(self.values[index]))

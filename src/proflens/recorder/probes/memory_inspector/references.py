@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from _collections import deque  # type: ignore[import-not-found]
+from gc import get_referents
 from itertools import islice
 
 from proflens.recorder.probes.memory_inspector.arrays import TENSOR, Arrays
@@ -106,7 +106,7 @@ class Children:
             return _of_function
         if self._arrays.torch and is_node(value):
             return self._of_node if self._graphs else lambda node: []
-        return gc.get_referents
+        return get_referents
 
     def _of_tensor(self, tensor: Any) -> list[Any]:
         return [self._arrays.gradient_of(tensor), self._arrays.node_of(tensor) if self._graphs else None]

@@ -1,0 +1,22 @@
+// The interpreter's lock, seen from native code that may or may not hold it.
+#pragma once
+
+#include "cpython/interpreter.h"
+
+namespace proflens {
+
+// Keeps other threads from running Python code while it lives, if that takes no waiting: either this thread
+// has the GIL, or nobody has and nobody can take it. It does not make the C API usable.
+class PythonPause {
+ public:
+  explicit PythonPause(const PyThreadState* thread);
+  ~PythonPause();
+  PythonPause(const PythonPause&) = delete;
+  bool holds() const { return has_gil_ || mutex_; }
+
+ private:
+  bool has_gil_;
+  pthread_mutex_t* mutex_ = nullptr;
+};
+
+}  // namespace proflens

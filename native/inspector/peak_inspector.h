@@ -1,0 +1,86 @@
+// Names the large blocks around a peak, and keeps the evidence for savings: how high memory rose while which
+// variables were the sole owners of which blocks. Whether those variables were dead is for the reader.
+//
+// A proof stays true for the rest of its block's life: had the variables been released by then, the block
+// would be gone. So a look that is skipped can lose a saving, but never adds to one.
+// Everything here needs the collector's lock.
+#pragma once
+
+#include <set>
+
+#include "inspector/budget.h"
+#include "inspector/holdings.h"
+
+namespace proflens {
+
+class Session;
+
+struct Owned {
+  int64_t size;
+  std::vector<Variable> owners;
+
+  bool operator<(const Owned& other) const {
+    return std::tie(size, owners) < std::tie(other.size, other.owners);
+  }
+};
+
+// One device's highest level for each set of owned blocks, with the line that reached it.
+struct Highs {
+  void add(std::vector<Owned> owned, int64_t level, uint32_t line);
+
+  std::map<std::vector<Owned>, std::pair<int64_t, uint32_t>> levels;
+  int64_t bound = 0;  // releasing every owned block would still leave a peak this high
+};
+
+class PeakInspector {
+ public:
+  explicit PeakInspector(Session& session);
+
+  // These look if the event can matter to the peak. They return whether it has risen clearly since the last
+  // search for names, which is then worth a safe point.
+  bool before_allocation(int gpu, int64_t size);
+  bool before_release();
+  // Whether small blocks have raised the peak since the last look, which then needs a safe point.
+  bool has_crept();
+  bool is_near_bound() const;  // whether the present level could be the peak of an edited program
+  void look_if_in_budget();    // at a safe point
+  void finish();
+
+  // The large blocks that no variable names and no search has sought, if they are worth one. Of those that
+  // the running lines have made, only the ones up to `settled` can be expected to have a holder yet.
+  std::vector<LiveBlock> take_unnamed(const std::vector<UserFrame>& frames, uint64_t settled);
+
+  PublicKeys keys;
+  Highs highs[kMaxDevices];
+
+ private:
+  struct Named {
+    uint64_t serial;
+    const Thread* thread;  // whose variable it was
+  };
+
+  struct Proof {
+    int device;
+    Owned owned;
+  };
+
+  // A release can come in the middle of an assignment, when the line no longer says what a variable holds.
+  enum class Purpose { kNames, kNamesAndOwners };
+
+  bool look(Purpose purpose, Budget* budget);
+  void name(const std::vector<Holdings::Block>& blocks, bool saw_all);
+  void turn(const std::vector<Holdings::Block>& blocks, uint32_t line);
+
+  Session& session_;
+  AllocationTracker& tracker_;
+  Budget at_new_peaks_{5'000'000, 0.002}, near_peaks_{5'000'000, 0.002};
+  int64_t clear_peaks_[kMaxDevices] = {};  // the last ones that were clearly higher than those before
+  int64_t peak_at_look_ = 0;               // on the CPU
+  int follow_ups_ = 0;                     // the newest block of a peak gets its name only afterwards
+  bool has_risen_ = false;
+  std::map<uintptr_t, Named> named_;
+  std::map<uintptr_t, Proof> proofs_;
+  std::set<uint64_t> sought_;  // by serial
+};
+
+}  // namespace proflens
