@@ -106,7 +106,7 @@ def test_looking_keeps_nothing_alive_and_runs_no_code_of_the_program(path):
         ("a = big()\nb = big()\n(a[0] +\n b[0])  # HERE\nspike(32)", "del a, b", 16),
         ("parts = [big(), big()]  # HERE\nspike(32)", "del parts", 16),
         ("raw = bytes(2**23)  # HERE\nspike()", "del raw", 8),
-        ("spike(22)\na = big()  # HERE\nspike()", "del a", 2),
+        ("spike(21)\na = big()  # HERE\nspike()", "del a", 3),
         ("for _ in range(3):\n    out = big()\n    out.sum()  # HERE", "del out", 8),
         ("a = big()\nif not a[0]:\n    return a\nspike()  # HERE", "del a", 8),
         ("a = big()  # HERE\nspike()\ndel a", "a = None", 8),
@@ -172,7 +172,7 @@ def test_advice_on_random_programs_saves_what_it_promises(tmp_path, seeds):
     check_advice(tmp_path, seeds, "numpy")
 
 
-def test_a_promise_holds_when_only_the_second_run_rebuilds_a_table_of_the_interpreter(path):
+def test_a_promise_holds_when_only_the_second_run_rebuilds_a_table_of_the_interpreter(path, measure):
     """Each class takes a place in its base's table, which is rebuilt once all have been taken."""
     source = function("kept.append(type('Box', (Base,), {}))\na = big()\nspike()")
     base = type("Base", (), {})
@@ -181,7 +181,8 @@ def test_a_promise_holds_when_only_the_second_run_rebuilds_a_table_of_the_interp
     (finding,) = findings(before, "saving")
     after = profile(path.with_name("edited.py"), with_advice(source, finding), Base=base, kept=kept)
     saved = before["memory"]["cpu"]["peak"] - after["memory"]["cpu"]["peak"]
-    assert finding["bytes"] <= saved < 8 * MIB - 16 * 1024
+    assert finding["bytes"] <= saved
+    assert saved < 8 * MIB - 16 * 1024 or measure == "samples"  # which does not see so little
 
 
 @pytest.mark.parametrize("unit", [MIB // 100, MIB // 10, MIB, 10 * MIB])
@@ -223,19 +224,25 @@ def test_growth_is_traced_to_its_holder_and_line(path, setup, body, holder):
     assert finding["alarm"]
 
 
-def test_growth_in_plain_objects(path):
-    body = "scratch = [str(n) for n in range(50)]\nrecord = [f'{n}{step}' * 9 for n in range(100)]  # ALLOC\n"
-    source = loop("seen, times = {}, []", body + "times.append(step / 2)\nseen[step] = record  # LEAK", 300)
+def test_growth_in_plain_objects(path, measure):
+    steps = 4000 if measure == "samples" else 300  # they count by the arena, and fill those in use first
+    body = "scratch = [str(n) for n in range(50)]\nrecord = [f'{n}{step:03x}' * 9 for n in range(100)]  # ALLOC\n"
+    source = loop("seen, times = {}, []", body + "times.append(step / 2)\nseen[step] = record  # LEAK", steps)
     (finding,) = findings(profile(path, source), "growth")
     assert (finding["holder"], finding["line"]) == ("seen", tagged(path, "LEAK"))
-    assert finding["allocations"][0]["line"] == tagged(path, "ALLOC")
+    assert [place["line"] for place in finding["allocations"]] == [tagged(path, "ALLOC")] * (
+        measure == "memory"
+    )
     assert 8_000 < finding["bytes"] < 14_000
 
 
-def test_one_large_release_does_not_hide_growth_in_plain_objects(path):
-    setup = "seen, junk = [], [str(n) for n in range(100_000)]"
-    body = "seen.append([f'{n}{step}' * 9 for n in range(400)])  # LEAK\nif step == 33:\n    junk = None"
-    (finding,) = findings(profile(path, loop(setup, body)), "growth")
+def test_one_large_release_does_not_hide_growth_in_plain_objects(path, measure):
+    each = 15_000 if measure == "samples" else 400
+    setup = f"seen, junk = [], [str(n) for n in range({each * 20 + 90_000})]"
+    body = (
+        f"seen.append([[f'{{n}}{{step}}' * 9 for n in range(100)] for _ in range({each // 100})])  # LEAK\n"
+    )
+    (finding,) = findings(profile(path, loop(setup, body + "if step == 33:\n    junk = None")), "growth")
     assert (finding["holder"], finding["line"]) == ("seen", tagged(path, "LEAK"))
 
 
@@ -296,12 +303,12 @@ def test_what_is_read_after_the_loop_is_no_alarm(path, use, alarm):
     assert [finding["alarm"] for finding in findings(profile(path, function(body)), "growth")] == [alarm]
 
 
-def test_a_loop_of_imports_is_no_growth(path, monkeypatch):
+def test_a_loop_of_imports_is_no_growth(path, monkeypatch, measure):
     for number in range(20):
-        (path.parent / f"plug_in_{number}.py").write_text("table = [str(n) for n in range(20_000)]")
+        (path.parent / f"{measure}_plug_in_{number}.py").write_text("table = [str(n) for n in range(20_000)]")
     monkeypatch.syspath_prepend(path.parent)
     # Kept where no search looks, as a library's modules are.
-    body = "sys.tables.append(vars(__import__(f'plug_in_{step}')).pop('table'))"
+    body = f"sys.tables.append(vars(__import__(f'{measure}_plug_in_{{step}}')).pop('table'))"
     monkeypatch.setattr("sys.tables", [], raising=False)
     assert findings(profile(path, loop("import sys", body, 20)), "growth") == []
 
