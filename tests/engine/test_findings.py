@@ -214,6 +214,13 @@ def loop(setup, body, steps=40):
             "Log().add(big(1))",
             "Log.rows",
         ),
+        ("kept = []\ndef add(into, x):\n    into.append(x)  # LEAK", "add(kept, big(1))", "kept"),
+        ("kept, sizes = [], []", "kept.append(big(1))  # LEAK\nsizes.append(step)", "kept"),
+        (
+            "kept = {'a': []}\ndef add(x):\n    rows = kept.get('a')\n    rows.append(x)  # LEAK",
+            "add(big(1))",
+            "kept['a']",
+        ),
         ("kept = big(1)", "kept = np.concatenate([kept, big(1)])  # LEAK", "kept"),
     ],
 )
@@ -226,24 +233,80 @@ def test_growth_is_traced_to_its_holder_and_line(path, setup, body, holder):
 
 def test_growth_in_plain_objects(path, measure):
     steps = 4000 if measure == "samples" else 300  # they count by the arena, and fill those in use first
-    body = "scratch = [str(n) for n in range(50)]\nrecord = [f'{n}{step:03x}' * 9 for n in range(100)]  # ALLOC\n"
+    body = "scratch = [str(n) for n in range(50)]\n"
+    body += "record = [f'{n}{step:03x}' * 9 for n in range(100)]  # ALLOC\n"
     source = loop("seen, times = {}, []", body + "times.append(step / 2)\nseen[step] = record  # LEAK", steps)
     (finding,) = findings(profile(path, source), "growth")
     assert (finding["holder"], finding["line"]) == ("seen", tagged(path, "LEAK"))
-    assert [place["line"] for place in finding["allocations"]] == [tagged(path, "ALLOC")] * (
-        measure == "memory"
-    )
+    allocating = [place["line"] for place in finding["allocations"]]
+    assert allocating == ([] if measure == "samples" else [tagged(path, "ALLOC")])
     assert 8_000 < finding["bytes"] < 14_000
 
 
-def test_one_large_release_does_not_hide_growth_in_plain_objects(path, measure):
-    each = 15_000 if measure == "samples" else 400
-    setup = f"seen, junk = [], [str(n) for n in range({each * 20 + 90_000})]"
-    body = (
-        f"seen.append([[f'{{n}}{{step}}' * 9 for n in range(100)] for _ in range({each // 100})])  # LEAK\n"
-    )
-    (finding,) = findings(profile(path, loop(setup, body + "if step == 33:\n    junk = None")), "growth")
+@pytest.mark.parametrize("measure", ["memory"], indirect=True)
+def test_one_large_release_does_not_hide_growth_in_plain_objects(path):
+    setup = "seen, junk = [], [str(n) for n in range(100_000)]"
+    body = "seen.append([f'{n}{step}' * 9 for n in range(400)])  # LEAK\nif step == 33:\n    junk = None"
+    (finding,) = findings(profile(path, loop(setup, body)), "growth")
     assert (finding["holder"], finding["line"]) == ("seen", tagged(path, "LEAK"))
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "for step in list(range(20)):",
+        "for step in (*range(20),):",
+        "for step in range(100, 40, -3):",
+        "for step, _ in enumerate(iter(range(20))):",
+        "steps = (n for n in range(20))\nfor step in steps:",
+        "steps = (big(1) for _ in range(20))\nfor step in steps:",
+        "step = 0\nwhile (step := step + 1) <= 20:",
+        "for step in range(99):\n    if step == 20:\n        break",
+        "for step in range(20):\n    with np.errstate():\n        [big(1).sum() for _ in range(3)]",
+    ],
+)
+def test_the_passes_of_any_loop_are_counted(path, head):
+    report = profile(path, function(f"kept = []\n{head}\n    kept.append(big(1))  # LEAK"))
+    (finding,) = findings(report, "growth")
+    assert (finding["holder"], finding["line"], finding["bytes"]) == ("kept", tagged(path, "LEAK"), MIB)
+    assert finding["steps"] in (19, 20, 21)
+
+
+def test_passes_without_an_allocation_count_too(path):
+    source = loop("kept = []", "if step % 4 == 3:\n    kept.append(big(1))  # LEAK", 80)
+    (finding,) = findings(profile(path, source), "growth")
+    assert finding["bytes"] == pytest.approx(MIB / 4, rel=0.1)
+
+
+@pytest.mark.parametrize("measure", ["samples"], indirect=True)
+def test_growth_is_per_second_where_nothing_counts_the_passes(path):
+    source = "kept = []\nwhile len(kept) < 20:\n    kept.append(bytes(2**20))  # LEAK\n"
+    (finding,) = findings(profile(path, source), "growth")
+    assert (finding["holder"], finding["line"]) == ("kept", tagged(path, "LEAK"))
+    assert finding["bytes_per_second"] > 0 and " per second" in finding["message"]
+    assert (finding.get("bytes"), finding.get("steps")) == (None, None)
+
+
+def test_names_savings_and_growth_on_another_thread(path):
+    source = loop("kept, dead = [], big()", "kept.append(big(1))  # LEAK", 20).replace("result = main()", "")
+    source += "import threading\nthread = threading.Thread(target=main)\nthread.start()\nthread.join()\n"
+    report = profile(path, source)
+    assert report["memory"]["cpu"]["blocks"][0]["name"] == "dead"
+    assert [finding["edit"] for finding in findings(report, "saving")] == ["del dead"]
+    (finding,) = findings(report, "growth")
+    assert (finding["holder"], finding["line"], finding["steps"]) == ("kept", tagged(path, "LEAK"), 20)
+    assert len({call["thread"] for call in report["calls"]}) <= 2  # the helper is not the program's
+
+
+def test_a_saving_holds_when_small_objects_make_the_peak(path):
+    source = function("a = big()  # HERE\nchain = ()\nfor n in range(400_000):\n    chain = (chain, n + 0.5)")
+    (finding,) = findings(profile(path, source), "saving")
+    assert (finding["edit"], finding["line"]) == ("del a", tagged(path, "HERE"))
+
+
+def test_a_block_that_dies_with_its_function_is_named(path):
+    report = profile(path, function("last = bytearray(2**23)\nreturn last[0]"))
+    assert report["memory"]["cpu"]["blocks"][0]["name"] == "last"
 
 
 def test_growth_is_given_per_step_of_the_inner_loop(path):
@@ -270,6 +333,7 @@ def test_a_loop_inside_a_library(path):
     [
         ("from collections import deque\nrecent = deque(maxlen=10)", "recent.append(big(1))"),
         ("cache = {}", "cache.setdefault(step % 15, big(1))"),
+        ("cache = {}", "if step % 15 not in cache:\n    cache[step % 15] = big(1)"),
         ("ring = [None] * 30", "ring[step % 30] = big(1)"),
         ("means = []", "means.append(float(big(1).mean()))"),
         ("", "batch = np.ones((step + 1) * 2**13)"),

@@ -138,7 +138,7 @@ def _call_owners(calls: list[Call], events: MemoryEvents) -> _Owners:
         outermost[rows[name[ancestors] == name[rows]]] = NONE
     counts = Counter[str]()
     for call in calls:
-        counts[call.name] += call.count
+        counts[call.name] += call.count or 0
     ids, of_event = np.unique(events.call, return_inverse=True)
     node = np.array([row_of.get(id, NONE) for id in ids.tolist()], np.int32)[of_event]
     return _Owners(node, parent, name, list(numbers), counts, outermost)
