@@ -214,6 +214,8 @@ std::optional<Code> ObjectReader::code(uintptr_t object, bool instructions) cons
   code.runs_event_loop =
       code.qualified_name == "BaseEventLoop._run_once" || code.qualified_name == "Runner.run";
   code.runs_event_loop &= code.file.find("/asyncio/") != Text::npos;
+  code.applies_autograd_function =
+      code.qualified_name == "Function.apply" && code.file.find("/torch/autograd/") != Text::npos;
   std::vector<uint16_t> copy(units);
   ProcessMemory::Piece pieces[] = {{code.instructions, copy.data(), 2 * units}, {object, &again, kHead}};
   if (!memory.read(pieces, 2)) return {};

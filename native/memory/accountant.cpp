@@ -69,7 +69,7 @@ class Accountant::Event {
     if (!(kind & kGrows)) return;
     if (kind & kLarge) site.instruction = own->stack.user_instruction();
     if (auto count = recording_->count_operations.get(); count && own_)
-      own_->mark_operations(count(), site.line);
+      own_->mark_operations(count(), own->stack.operation_line());
     if (recording_->inspector) recording_->inspector->before_growth(own->stack);
   }
 

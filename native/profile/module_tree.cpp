@@ -71,7 +71,7 @@ void ModuleTree::mark_by_stack(ModuleThreadState& own) {
   auto& lines = own.tracer->counters_.operation_lines;
   for (auto [made, line] : lines) mark(own, line, made);
   lines.clear();
-  if (uint64_t made = operations_made(); made > own.last_marked) mark(own, recording_.locate().line, made);
+  if (uint64_t made = operations_made(); made > own.last_marked) mark(own, recording_.operation_line(), made);
 }
 
 void ModuleTree::mark(ModuleThreadState& own, uint32_t line, uint64_t made) {

@@ -116,10 +116,10 @@ const Node* Recording::traced_call_of(int system_id) {
   return depth ? (*tracer)->calls[depth - 1].node.get() : nullptr;
 }
 
-Site Recording::locate() {
+uint32_t Recording::operation_line() {
   CollectorLock lock;
   StackProfile::Followed* own = stacks && collector.slots[slot_].recording ? stacks->locate_own() : nullptr;
-  return own ? own->site() : Site();
+  return own ? own->stack.operation_line() : 0;
 }
 
 void Recording::open_range(ThreadTracer& own, uint64_t range, uint32_t label, MetricSet metrics,

@@ -62,8 +62,8 @@ class Recording {
   }
   ThreadTracer& latest_tracer() const { return *running_; }  // of the thread that had the last event
   const Node* traced_call_of(int system_id);                 // that thread's innermost, for the sampler
-  // The calling thread's innermost line and call, however they are known. Nothing outside Python code.
-  Site locate();
+  // The calling thread's; see ThreadStack. 0 outside Python code.
+  uint32_t operation_line();
 
   // On the calling thread. A range may be closed on another.
   void open_range(ThreadTracer& own, uint64_t range, uint32_t label, MetricSet metrics, const void* task,

@@ -72,6 +72,7 @@ bool ThreadStack::add_frame(size_t level, const RawFrame& frame, bool was_runnin
                      int(frame.instruction - code->instructions),
                      position->stack != above.stack,
                      code->runs_event_loop,
+                     code->applies_autograd_function,
                      *position});
   return true;
 }
@@ -80,8 +81,14 @@ void ThreadStack::add_range(size_t level, const Range& range) {
   if (level < levels_.size() && !levels_[level].key.code && levels_[level].key.address == range.identity)
     return;
   levels_.resize(level);
-  levels_.push_back(
-      {{range.identity}, 0, 0, 0, true, false, table_.step_into_range(position_above(level), range.label)});
+  levels_.push_back({{range.identity},
+                     0,
+                     0,
+                     0,
+                     true,
+                     false,
+                     false,
+                     table_.step_into_range(position_above(level), range.label)});
 }
 
 Instruction ThreadStack::user_instruction() const {
@@ -90,6 +97,13 @@ Instruction ThreadStack::user_instruction() const {
       return {reinterpret_cast<const void*>(level->key.code), level->offset};
   }
   return {};
+}
+
+uint32_t ThreadStack::operation_line() const {
+  auto applying = std::find_if(levels_.begin(), levels_.end(),
+                               [](const Level& level) { return level.is_autograd_function; });
+  const Line* line = table_[(applying == levels_.end() ? position_ : applying->position).stack].user_line;
+  return line ? line->id : 0;
 }
 
 void ThreadStack::user_frames(std::vector<UserFrame>& found) const {

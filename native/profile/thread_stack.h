@@ -25,6 +25,9 @@ class ThreadStack {
   StackTable::Position position() const { return position_; }
   const StackEntry& entry() const { return table_[position_.stack]; }
   Instruction user_instruction() const;  // of the innermost user frame
+  // The id of the line that made autograd's newest operation, or 0. A custom function's operation is made by
+  // the line that applies it, before its own lines run.
+  uint32_t operation_line() const;
   void user_frames(std::vector<UserFrame>& found) const;
   // Where this thread's event loop calls its tasks, if it runs one.
   std::optional<StackTable::Position> event_loop() const;
@@ -59,7 +62,7 @@ class ThreadStack {
     uintptr_t first_local;  // counts only for an import, which it names
     uint32_t generation;
     int offset;
-    bool adds_entry, is_event_loop;
+    bool adds_entry, is_event_loop, is_autograd_function;
     StackTable::Position position;
   };
 

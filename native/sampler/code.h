@@ -30,7 +30,8 @@ struct Code {
   uintptr_t instructions = 0;  // their address
   int first_offset = 0;        // before it, a frame is still being set up
   bool runs_event_loop = false;
-  std::vector<bool> returns;  // for each unit of two bytes, whether it is a return instruction
+  bool applies_autograd_function = false;  // torch.autograd.Function.apply
+  std::vector<bool> returns;               // for each unit of two bytes, whether it is a return instruction
 };
 
 }  // namespace proflens
