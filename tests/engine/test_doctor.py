@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections import UserDict
+from types import SimpleNamespace
 
 import pytest
 from doctoring import expect_broken, verdict_of
@@ -12,7 +13,7 @@ from doctoring import expect_broken, verdict_of
 from proflens import cli
 from proflens.annotations import nvtx_bridge
 from proflens.cli import checks
-from proflens.cli.checks import interpreter, process
+from proflens.cli.checks import interpreter, process, sampler
 from proflens.recorder import _native
 from proflens.recorder.probes.memory_inspector import Probe, growth
 from proflens.recorder.settings import Settings
@@ -65,7 +66,25 @@ def unguarded(monkeypatch):
     monkeypatch.setattr(process, "_DIES", process._DIES.replace("(signal.SIGTERM)", "(signal.SIGKILL)"))
 
 
+async def blocking_sleep(seconds):
+    time.sleep(seconds)
+
+
+SLOW_WITHOUT_NUMPY = SimpleNamespace(accumulate=lambda count: sum(range(int(count))))
+
 CASES = [
+    ("sampled stacks", without("sampled", "sampled_calls", "sampled_memory"), "no sample fell"),
+    (
+        "thread states",
+        replacing(time, "sleep", lambda seconds: threading.Event().wait(seconds)),
+        "state sleep",
+    ),
+    (
+        "native frames",
+        replacing(sampler, "np", SimpleNamespace(arange=float, add=SLOW_WITHOUT_NUMPY)),
+        "numpy",
+    ),
+    ("sampled tasks", replacing(asyncio, "sleep", blocking_sleep), "wait is not seen"),
     ("lines and calls", without("lines"), "hits are wrong"),
     ("lines and calls", without("calls"), "calls are missed"),
     ("code objects", without("calls"), "not seen"),
@@ -89,6 +108,23 @@ CASES = [
 @pytest.mark.parametrize("subject", dict.fromkeys(case[0] for case in CASES))
 def test_a_check_passes(subject):
     assert verdict_of(subject)[0] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("key", "subject", "words"),
+    [
+        ("sampler_thread", "sampled stacks", "thread could not start"),
+        ("sampler_reads", "sampled tasks", "refuses both process_vm_readv"),
+        ("thread_states", "thread states", "kinds of waiting are estimated"),
+        ("native_frames", "native frames", "no CPU-time signal"),
+    ],
+)
+def test_what_the_system_forbids_the_sampler_is_absent_with_its_reason(monkeypatch, key, subject, words):
+    status = _native.status
+    monkeypatch.setattr(_native, "status", lambda: status() | {key: False})
+    verdict, detail, _ = verdict_of(subject)
+    assert verdict == "absent" and words in detail
+    assert [words in notice for notice in checks.report_of(lambda: None)["notices"]] == [True]
 
 
 @pytest.mark.parametrize(("subject", "sabotage", "words"), CASES)

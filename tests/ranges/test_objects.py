@@ -73,17 +73,16 @@ def test_annotating_twice_gives_one_range_and_leaves_other_instances(recorded):
     assert counts == {"second": 1, "undo": 1}
 
 
-def test_automatic_names_and_method_names(recorded):
-    class Numbered(Scale):
-        pass
-
+def test_automatic_names_and_method_names(recorded, request):
+    name = f"Numbered_{request.node.callspec.id}"  # the numbers of a name last as long as the process
+    Numbered = type(name, (Scale,), {})
     unnamed = Range()
     first, second = unnamed(Numbered()), unnamed(unnamed(Numbered()))
     both = Range("both", ("__call__", "undo"))(Scale())
     suffixed = Range("one", "undo", append_method_name=True)(Scale())
     with recorded() as counts:
         first(1), second(1), both(1), both.undo(1), suffixed.undo(1), suffixed(1)
-    assert list(counts) == ["Numbered", "Numbered_2", "both.__call__", "both.undo", "one.undo"]
+    assert list(counts) == [name, f"{name}_2", "both.__call__", "both.undo", "one.undo"]
 
 
 def test_an_object_keeps_its_variables_and_its_equality():

@@ -122,7 +122,7 @@ def test_compiled_code_is_not_recompiled_and_lines_are_measured_after_it():
         return x * 2
 
     for _ in range(3):
-        with proflens.record() as run:
+        with proflens.record("exact") as run:
             result = double(torch.ones(2))
             for _ in range(4):
                 result += 1

@@ -47,12 +47,12 @@ def run(context: Context, settings: Settings, before: _native._Status) -> Iterat
 
 
 def _sampler_limits(status: _native._Status) -> Iterator[notices.Sentence]:
-    if status.get("sampler_thread") is False:
+    if not status["sampler_thread"]:
         yield notices.SAMPLER_NOT_STARTED()
-    elif status.get("sampler_reads") is False:
+    elif not status["sampler_reads"]:
         yield notices.SAMPLER_CANNOT_READ()
     else:
-        if status.get("thread_states") is False:
+        if not status["thread_states"]:
             yield notices.THREAD_STATES_ESTIMATED()
-        if status.get("native_frames") is False:
+        if not status["native_frames"]:
             yield notices.NO_NATIVE_FRAMES()

@@ -14,7 +14,7 @@ Report = dict[str, Any]
 
 SIZE = 8 << 20  # of what the tests allocate
 
-_GROUPS = ("interpreter", "process", "pytorch", "gpu", "libraries")
+_GROUPS = ("sampler", "interpreter", "process", "pytorch", "gpu", "libraries")
 _checks: dict[str, Check] = {}
 
 
