@@ -66,6 +66,18 @@ PyObject* instances_of(PyObject*, PyObject* kind) {
   return PyErr_Occurred() ? nullptr : found.release();
 }
 
+PyObject* is_users_module(PyObject*, PyObject* arguments) {
+  PyObject *name, *file;
+  if (!PyArg_ParseTuple(arguments, "UU", &name, &file)) return nullptr;
+  RecursionGuard recursion_guard;
+  Text module = text_of(name), path = file_system_text_of(file);
+  bool found = false;
+  CollectorLock lock;
+  Session::each(
+      [&](Session& session) { found |= session.recording->selection.is_users_module(module, path); });
+  return PyBool_FromLong(found);
+}
+
 PyObject* status(PyObject*, PyObject*) {
   patch_new_libraries();
   const char* clocks[] = {"time-stamp counter", "CLOCK_MONOTONIC", "manual"};
@@ -135,6 +147,7 @@ PyMethodDef functions[] = {
     {"hook_wrappers", hook_wrappers, METH_O},
     {"mpi_is_unknown", mpi_is_unknown, METH_NOARGS},
     {"run_collective", reinterpret_cast<PyCFunction>(run_collective), METH_FASTCALL},
+    {"is_users_module", is_users_module, METH_VARARGS},
     {"instances_of", instances_of, METH_O},
     {"status", status, METH_NOARGS},
     {"ticks", ticks, METH_NOARGS},

@@ -106,6 +106,14 @@ bool Selection::is_generated_by_a_library(const RunningCode& running, const Modu
   return code.file == "<string>" || module.has_spec;  // namedtuple, or a module that a hook made up
 }
 
+bool Selection::is_users_module(const Text& name, const Text& file_name) {
+  const File& file = file_named(file_name);
+  if (lies_in(file.path, rules_.own_folder, '/')) return false;
+  return !file.library || any_holds(rules_.include.modules, name, '.') ||
+         any_holds(rules_.include.paths, file.path, '/') ||
+         any_holds(rules_.include.paths, file.real_path, '/');
+}
+
 Origin Selection::origin_by_rules(const RunningCode& running, const File& file) {
   if (lies_in(file.path, rules_.own_folder, '/'))
     return lies_in(file.path, rules_.own_folder + "/recorder", '/') ? Origin::kRecorder : Origin::kHidden;

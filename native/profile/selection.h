@@ -55,6 +55,7 @@ class Selection {
   uint64_t choices_made() const { return choices_made_; }
 
   Origin origin_of(const RunningCode& running, Choice choice);
+  bool is_users_module(const Text& name, const Text& file);  // whatever is excluded from measurement
   uint32_t label_of(const RunningCode& running, Origin origin);
   uint32_t label_of_import(const Text& module);
   // A module's body has just been compiled, perhaps from a new text: `just_compiled` reads that.

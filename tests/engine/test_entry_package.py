@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from programs import line
+from programs import findings, line
 
 from proflens.recorder import entry_package
 
@@ -77,3 +77,14 @@ def test_an_installed_package_has_lines_also_in_its_workers(sandbox, command):
     assert line(report, "pool.apply(task)")["hits"] == line(report, "in a worker", "worker")["hits"] == 1
     assert not [row for row in report["lines"] if row["file"].endswith("helper.py")]
     assert report["notices"] == []
+
+
+def test_an_installed_package_holds_its_leak_by_name(sandbox):
+    sandbox.write("site-packages/myetl/__init__.py", "")
+    sandbox.write("site-packages/myetl/store.py", "CACHE = []")
+    source = "from myetl import store\nfor step in range(40):\n    store.CACHE.append(bytes(2 << 20))"
+    sandbox.write("site-packages/myetl/__main__.py", source)
+    path = {"PYTHONPATH": str(sandbox.folder / "site-packages")}
+    sandbox.proflens("run", "-q", "--measure", "exact", "-o", "out.proflens", "-m", "myetl", env=path)
+    (growth,) = findings(sandbox.report("out.proflens"), "growth")
+    assert growth["holder"] == "store.CACHE"

@@ -1,4 +1,4 @@
-"""On the manual clock, so that every figure is exact."""
+"""On the manual clock, so that every figure is exact. Each stretch of time ends with a sample."""
 
 import contextlib
 import threading
@@ -14,7 +14,7 @@ from proflens.recorder import _native
 
 
 def spend(ms):
-    _native.advance_clock(round(ms * MS))
+    _native.advance_clock(round(ms * MS)), _native.tick()
 
 
 class Spend(torch.autograd.Function):
@@ -26,7 +26,7 @@ class Spend(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, grad):
-        _native.advance_clock(round(ctx.ms * MS))  # IN BACKWARD
+        _native.advance_clock(round(ctx.ms * MS)), _native.tick()  # IN BACKWARD
         return grad, None, None
 
 
@@ -49,7 +49,7 @@ class Samples(torch.utils.data.Dataset):
         return self.count
 
     def __getitem__(self, index):
-        _native.advance_clock(self.ms * MS)  # IN DATASET
+        _native.advance_clock(self.ms * MS), _native.tick()  # IN DATASET
         return self.transform(torch.ones(4))
 
 

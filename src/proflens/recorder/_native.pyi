@@ -187,6 +187,9 @@ def call_unrecorded(function: Callable[[*_Arguments], _T], /, *arguments: *_Argu
     """No session sees its lines, calls or allocations, and its time counts as overhead."""
 
 def call_recorded(function: Callable[[*_Arguments], _T], /, *arguments: *_Arguments) -> _T: ...
+def is_users_module(name: str, file: str, /) -> bool:
+    """By the rules of any running session."""
+
 def instances_of(kind: type[_T], /) -> list[_T]:
     """Among the objects that the garbage collector tracks. No other thread runs meanwhile."""
 

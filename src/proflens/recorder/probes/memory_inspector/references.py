@@ -7,6 +7,7 @@ from _collections import deque  # type: ignore[import-not-found]
 from gc import get_referents
 from itertools import islice
 
+from proflens.recorder import _native
 from proflens.recorder.probes.memory_inspector.arrays import TENSOR, Arrays
 
 TYPE_CHECKING = False
@@ -52,11 +53,10 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 
 def _is_users(module: object) -> bool:
-    file = attributes_of(module).get("__file__")
-    if type(file) is not str:
-        return module is sys.modules.get("__main__")
-    library = attributes_of(sys.modules["os"])["__file__"].removesuffix("os.py")
-    return not (file.startswith(library) or "-packages/" in file or "/proflens/__init__" in file)
+    if module is sys.modules.get("__main__"):
+        return True
+    name, file = map(attributes_of(module).get, ("__name__", "__file__"))
+    return type(name) is str and type(file) is str and _native.is_users_module(name, file)
 
 
 class Children:
