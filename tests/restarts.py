@@ -12,6 +12,7 @@ from pathlib import Path
 from running import FULL, until
 
 import proflens
+from proflens.recorder import _native
 
 COUNT = 10_000 if FULL else 200
 WARM_UP = 40
@@ -46,8 +47,10 @@ def nested():
 def logged():
     """With a log, and so with a checkpoint thread. The profile is read too."""
     os.environ["PROFLENS_SAVE_FILE"] = os.path.join(tempfile.gettempdir(), "saved.proflens")
+    _native.use_manual_clock(True)  # or the reader's caches fill with whatever the samples fall on
     proflens.enable()
     work()
+    _native.advance_clock(10**6), _native.tick()
     proflens.disable()
 
 
