@@ -1,4 +1,4 @@
-"""Targets 12 and 16: a run ten times as long, and the logs of a thousand processes."""
+"""Targets 12, 16 and 25: a run ten times as long, and the logs of a thousand processes."""
 
 import os
 import shutil
@@ -31,6 +31,22 @@ else:
     train()
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
+# Buckets take minutes to fill. So the clock is scripted, with a sample at each call of the real loop.
+_SAMPLED = (
+    _TRAINING.partition("if sys.argv[2:]")[0]
+    + """
+import proflens
+from proflens.recorder import _native, active
+_native.use_manual_clock(True)
+with proflens.record() as run:
+    sys.setprofile(lambda frame, event, _: event == "call" and (_native.advance_clock(5_000_000), _native.tick()))
+    train()
+    sys.setprofile(None)
+    rss, log = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, len(active.running[0].session.snapshot())
+run.profile.save("sampled.proflens")
+print(rss, log, os.path.getsize("sampled.proflens"), _native.ticks() / 60e9)
+"""
+).replace("import resource,", "import os, resource,")
 _MERGE = """
 import resource, sys, time
 from proflens.storage.job_logs import read_job
@@ -53,7 +69,7 @@ def _ours(folder: Path, steps: int) -> tuple[float, int, int]:
     """Peak RSS, and the sizes of the log and the file. As one rank of two, it keeps its log."""
     output = folder / f"{steps}.proflens"
     env = os.environ | {"RANK": "0", "WORLD_SIZE": "2"}
-    (rss,) = _python(folder, "-m", "proflens", "run", "-q", "-o", output, "train.py", steps, env=env)
+    (rss,) = _python(folder, "-m", "proflens", "run", "--measure=exact", "-q", "-o", output, "train.py", steps, env=env)
     return rss, _log_of(folder, steps).stat().st_size, output.stat().st_size
 
 
@@ -73,12 +89,19 @@ def _longer_run(folder: Path) -> Row:
     peer = [long / short for short, long in zip(_peer(folder, 20), _peer(folder, 200), strict=True)]
     return Row(
         12,
-        "A run ten times as long",
+        "A traced run ten times as long",
         "memory {:.2f}x, log {:.2f}x, file {:.2f}x".format(*ours),
         "torch.profiler: memory {:.1f}x, file {:.1f}x".format(*peer),
         "within 10%",
         max(ours) <= 1.1,
     )
+
+
+def _longer_sampled_run(folder: Path) -> Row:
+    short, long = (_python(folder, "-c", _SAMPLED, steps) for steps in (2 * _STEPS, 20 * _STEPS))
+    ours = [after / before for before, after in zip(short[:3], long[:3], strict=True)]
+    work = f"A sampled run of {long[3]:.0f} minutes against one of {short[3]:.0f}"
+    return Row(25, work, "memory {:.2f}x, log {:.2f}x, file {:.2f}x".format(*ours), "", "within 10%", max(ours) <= 1.1)
 
 
 def _merge(folder: Path, count: int) -> list[float]:
@@ -102,4 +125,4 @@ def rows() -> list[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "train.py").write_text(_TRAINING)
-        return [_longer_run(folder), _many_logs(folder)]
+        return [_longer_run(folder), _longer_sampled_run(folder), _many_logs(folder)]

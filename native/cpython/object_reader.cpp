@@ -203,7 +203,7 @@ std::optional<Code> ObjectReader::code(uintptr_t object, bool instructions) cons
   code.first_line = head.co_firstlineno;
   code.is_function = head.co_flags & CO_OPTIMIZED;
   code.locations = bytes(uintptr_t(head.co_linetable));
-  if (code.name.empty()) code.name = "?";
+  if (code.name.empty()) code.name.push_back('?');
   if (code.qualified_name.empty()) code.qualified_name = code.name;
   if (!instructions) return code;
 

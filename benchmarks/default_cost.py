@@ -1,0 +1,98 @@
+"""Targets 17 and 18: what the default recording costs plain Python, and what its sampler costs."""
+
+import math
+import statistics
+import tempfile
+from pathlib import Path
+
+import commands
+from harness import Row
+from python_work import KINDS
+
+_WORK = Path(__file__).with_name("python_work.py")
+_ROUNDS, _PEER_ROUNDS = 9, 2
+_PATIENCE = 6  # times a plain run
+
+_SAMPLER_TIME = """
+import glob, os, sys, threading, time
+sys.path.insert(0, sys.argv[1])
+from python_work import KINDS
+
+def sampler_seconds():
+    own = [task for task in glob.glob("/proc/self/task/*") if "proflens-sample" in open(task + "/comm").read()]
+    tasks = own or glob.glob(f"/proc/{os.getppid()}/task/*")  # a peer samples from the parent process
+    return sum(int(open(task + "/schedstat").read().split()[0]) for task in tasks) / 1e9
+
+def watch():
+    time.sleep(1)
+    before = sampler_seconds()
+    time.sleep(3)
+    print("share", (sampler_seconds() - before) / 3, flush=True)
+    os._exit(0)
+
+threading.Thread(target=watch).start()
+if sys.argv[2] == "symbols":
+    import sympy
+KINDS[sys.argv[2]]()
+while True:
+    sympy.core.cache.clear_cache() if sys.argv[2] == "symbols" else None
+    KINDS["calls" if sys.argv[2] == "threads" else sys.argv[2]]()
+"""
+
+
+def _slowdowns(folder: Path, kind: str) -> dict[str, float]:
+    """The best time of each tool over the best plain one. Infinite for a peer that ran out of time."""
+    best = dict.fromkeys(commands.TOOLS, math.inf)
+    limit = None
+    for number in range(_ROUNDS):
+        for tool in commands.TOOLS:
+            if tool in commands.PEERS and (number >= _PEER_ROUNDS or (number and best[tool] == math.inf)):
+                continue
+            run = commands.run(tool, folder, _WORK, kind, limit=limit if tool in commands.PEERS else None)
+            if run and (seconds := run.figures("seconds")):
+                best[tool] = min(best[tool], seconds[0])
+                limit = limit or _PATIENCE * run.seconds + 1
+    return {tool: seconds / best["plain"] for tool, seconds in best.items()}
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio < math.inf else "did not finish"
+
+
+def _sampler_row(folder: Path) -> Row:
+    (folder / "watched.py").write_text(_SAMPLER_TIME)
+
+    def shares(tool: str) -> list[float]:
+        kinds = ("calls", "threads", "symbols")
+        runs = (commands.run(tool, folder, "watched.py", _WORK.parent, kind, limit=60) for kind in kinds)
+        return [figures[0] for run in runs if run and (figures := run.figures("share"))]
+
+    def text(found: list[float]) -> str:
+        return ", ".join(f"{share:.1%}" for share in found) or "did not finish"
+
+    ours, outside = shares("proflens"), [tool for tool in commands.PEERS if tool in ("py-spy", "profiling.sampling")]
+    peers = "; ".join(f"{tool}: {text(shares(tool))}" for tool in outside)
+    work = "The sampler's CPU after the first second: `calls`, `threads`, `symbols`"
+    return Row(18, work, text(ours), peers, "2% of a core", max(ours) <= 0.02)
+
+
+def rows() -> list[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        found = {kind: _slowdowns(Path(name), kind) for kind in KINDS}
+        sampler = _sampler_row(Path(name))
+    mean = statistics.geometric_mean(ratios["proflens"] for ratios in found.values())
+    return [
+        *(
+            Row(
+                17,
+                f"`{kind}`",
+                _times(ratios["proflens"]),
+                "; ".join(f"{tool}: {_times(ratios[tool])}" for tool in commands.PEERS),
+                "1.08x",
+                ratios["proflens"] <= 1.08,
+            )
+            for kind, ratios in found.items()
+        ),
+        Row(17, "Their geometric mean", _times(mean), "", "1.03x", mean <= 1.03),
+        sampler,
+    ]
