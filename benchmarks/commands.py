@@ -22,7 +22,15 @@ if importlib.util.find_spec("pyinstrument"):
 if importlib.util.find_spec("memray"):
     TOOLS["memray"] = [*_PYTHON, "-m", "memray", "run", "--quiet", "--force", "-o", "profile"]
 if sys.version_info >= (3, 15):
-    TOOLS["profiling.sampling"] = [*_PYTHON, "-m", "profiling.sampling", "run", "--collapsed", "-o", "profile"]
+    TOOLS["profiling.sampling"] = [
+        *_PYTHON,
+        "-m",
+        "profiling.sampling",
+        "run",
+        "--collapsed",
+        "-o",
+        "profile",
+    ]
 PEERS = list(TOOLS)[2:]
 
 

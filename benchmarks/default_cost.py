@@ -19,7 +19,7 @@ sys.path.insert(0, sys.argv[1])
 from python_work import KINDS
 
 def sampler_seconds():
-    own = [task for task in glob.glob("/proc/self/task/*") if "proflens-sample" in open(task + "/comm").read()]
+    own = [task for task in glob.glob("/proc/self/task/*") if "-sample" in open(task + "/comm").read()]
     tasks = own or glob.glob(f"/proc/{os.getppid()}/task/*")  # a peer samples from the parent process
     return sum(int(open(task + "/schedstat").read().split()[0]) for task in tasks) / 1e9
 
@@ -70,7 +70,10 @@ def _sampler_row(folder: Path) -> Row:
     def text(found: list[float]) -> str:
         return ", ".join(f"{share:.1%}" for share in found) or "did not finish"
 
-    ours, outside = shares("proflens"), [tool for tool in commands.PEERS if tool in ("py-spy", "profiling.sampling")]
+    ours, outside = (
+        shares("proflens"),
+        [tool for tool in commands.PEERS if tool in ("py-spy", "profiling.sampling")],
+    )
     peers = "; ".join(f"{tool}: {text(shares(tool))}" for tool in outside)
     work = "The sampler's CPU after the first second: `calls`, `threads`, `symbols`"
     return Row(18, work, text(ours), peers, "2% of a core", max(ours) <= 0.02)

@@ -75,13 +75,22 @@ def _row(folder: Path, work: str, cores: list[int]) -> Row:
         plain = commands.run("plain", folder, "program.py", *cores)
         truth = _shares((plain and plain.figures("spent")) or [])
         for tool, found in errors.items():
-            times = _times(tool, folder / "profile") if commands.run(tool, folder, "program.py", *cores, limit=60) else None
+            times = (
+                _times(tool, folder / "profile")
+                if commands.run(tool, folder, "program.py", *cores, limit=60)
+                else None
+            )
             if times and any(times[part] for part in _PARTS):
                 shares = _shares([times[part] for part in _PARTS])
                 found.append(max(abs(share - true) for share, true in zip(shares, truth, strict=True)))
-    text = {tool: f"{statistics.median(found):.1f}" if found else "did not finish" for tool, found in errors.items()}
+    text = {
+        tool: f"{statistics.median(found):.1f}" if found else "did not finish"
+        for tool, found in errors.items()
+    }
     peers = "; ".join(f"{tool}: {error}" for tool, error in text.items() if tool != "proflens")
-    return Row(21, work, f"{text['proflens']} points", peers, "4 points", statistics.median(errors["proflens"]) <= 4)
+    return Row(
+        21, work, f"{text['proflens']} points", peers, "4 points", statistics.median(errors["proflens"]) <= 4
+    )
 
 
 def rows() -> list[Row]:

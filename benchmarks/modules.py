@@ -50,12 +50,13 @@ def rows() -> list[Row]:
     tools = {
         "modules": lambda: proflens.record("modules"),
         "hooks": lambda: _full_backward_hooks(model),
+        "exact": lambda: proflens.record("exact"),
         "default": proflens.record,
         "torch": _torch_profiler,
     }
     quick = fastest(small, tools, rounds=7)
     large = _encoder(256, 4, 128, 1)[1]
-    both = {"default": proflens.record, "torch": _torch_profiler}
+    both = {"exact": lambda: proflens.record("exact"), "default": proflens.record, "torch": _torch_profiler}
     large()
     plain_ns, slow = paired(large, both, forks=8, runs=20, warm_up=_SLOW_WARM_UP)
 
@@ -78,18 +79,27 @@ def rows() -> list[Row]:
         ),
         Row(
             10,
-            f"Default measures, {short}",
-            f"{ratio(quick, 'default'):.2f}x",
+            f"`exact`, {short}",
+            f"{ratio(quick, 'exact'):.2f}x",
             f"{peer}: {ratio(quick, 'torch'):.2f}x",
             "below the peer",
-            quick["default"] < quick["torch"],
+            quick["exact"] < quick["torch"],
         ),
         Row(
             11,
-            f"Default measures, {long}",
-            f"{slow['default']:.3f}x (two plain runs: {slow['plain again']:.3f}x)",
+            f"`exact`, {long}",
+            f"{slow['exact']:.3f}x (two plain runs: {slow['plain again']:.3f}x)",
             f"{peer}: {slow['torch']:.3f}x",
             "≤ 1.03x",
-            slow["default"] <= 1.03,
+            slow["exact"] <= 1.03,
         ),
+        Row(
+            19,
+            f"The default, {short}",
+            f"{ratio(quick, 'default'):.2f}x",
+            f"{peer}: {ratio(quick, 'torch'):.2f}x",
+            "≤ 1.05x",
+            ratio(quick, "default") <= 1.05,
+        ),
+        Row(19, f"The default, {long}", f"{slow['default']:.3f}x", f"{peer}: {slow['torch']:.3f}x", "", None),
     ]

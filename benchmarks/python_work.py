@@ -40,7 +40,9 @@ def strings() -> None:
 
 
 def parsing() -> None:
-    text = json.dumps([{"id": number, "name": f"row-{number}", "tags": ["a", "b"]} for number in range(2_000)])
+    text = json.dumps(
+        [{"id": number, "name": f"row-{number}", "tags": ["a", "b"]} for number in range(2_000)]
+    )
     for _ in range(600):
         json.loads(text)
 

@@ -37,12 +37,14 @@ _SAMPLED = (
     + """
 import proflens
 from proflens.recorder import _native, active
+advance_clock, tick = _native.advance_clock, _native.tick
 _native.use_manual_clock(True)
 with proflens.record() as run:
-    sys.setprofile(lambda frame, event, _: event == "call" and (_native.advance_clock(5_000_000), _native.tick()))
+    sys.setprofile(lambda _, event, __: event == "call" and (advance_clock(5_000_000), tick()))
     train()
     sys.setprofile(None)
-    rss, log = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, len(active.running[0].session.snapshot())
+    rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    log = len(active.running[0].session.snapshot())
 run.profile.save("sampled.proflens")
 print(rss, log, os.path.getsize("sampled.proflens"), _native.ticks() / 60e9)
 """
@@ -69,7 +71,9 @@ def _ours(folder: Path, steps: int) -> tuple[float, int, int]:
     """Peak RSS, and the sizes of the log and the file. As one rank of two, it keeps its log."""
     output = folder / f"{steps}.proflens"
     env = os.environ | {"RANK": "0", "WORLD_SIZE": "2"}
-    (rss,) = _python(folder, "-m", "proflens", "run", "--measure=exact", "-q", "-o", output, "train.py", steps, env=env)
+    (rss,) = _python(
+        folder, "-m", "proflens", "run", "--measure=exact", "-q", "-o", output, "train.py", steps, env=env
+    )
     return rss, _log_of(folder, steps).stat().st_size, output.stat().st_size
 
 
@@ -101,7 +105,14 @@ def _longer_sampled_run(folder: Path) -> Row:
     short, long = (_python(folder, "-c", _SAMPLED, steps) for steps in (2 * _STEPS, 20 * _STEPS))
     ours = [after / before for before, after in zip(short[:3], long[:3], strict=True)]
     work = f"A sampled run of {long[3]:.0f} minutes against one of {short[3]:.0f}"
-    return Row(25, work, "memory {:.2f}x, log {:.2f}x, file {:.2f}x".format(*ours), "", "within 10%", max(ours) <= 1.1)
+    return Row(
+        25,
+        work,
+        "memory {:.2f}x, log {:.2f}x, file {:.2f}x".format(*ours),
+        "",
+        "within 10%",
+        max(ours) <= 1.1,
+    )
 
 
 def _merge(folder: Path, count: int) -> list[float]:

@@ -34,7 +34,9 @@ def rows() -> list[Row]:
             for tool in commands.TOOLS:
                 if first and (tool not in commands.PEERS or number < _PEER_ROUNDS):
                     limit = _PATIENCE * first.seconds
-                    run = commands.run(tool, folder, "job.py", limit=limit, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+                    run = commands.run(
+                        tool, folder, "job.py", limit=limit, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1"
+                    )
                     best[tool] = min(best[tool], run.seconds if run else math.inf)
     slower = {
         tool: f"{spent / best['plain']:.2f}x" if spent < math.inf else "did not finish"

@@ -38,7 +38,7 @@ bool is_in_interpreter(const void* code) {
 bool holds_gil() { return Py_IsInitialized() && PyGILState_GetThisThreadState() && PyGILState_Check(); }
 
 bool holds_main_gil() {
-  PyThreadState* thread = holds_gil() ? _PyThreadState_UncheckedGet() : nullptr;
+  PyThreadState* thread = holds_gil() ? this_python_thread() : nullptr;
   return thread && thread->interp == PyInterpreterState_Main();
 }
 

@@ -11,7 +11,8 @@ namespace proflens {
 namespace {
 
 constexpr size_t kMostBytes = 16 << 20;  // more is taken for a torn size
-constexpr int kDeadCode = INT_MIN;       // as a code object's first line
+constexpr int kMostModules = 1 << 15;
+constexpr int kDeadCode = INT_MIN;  // as a code object's first line
 
 destructor real_code_dealloc = nullptr;
 uintptr_t loaded_modules = 0;
@@ -59,7 +60,8 @@ bool ObjectReader::is_a(uintptr_t object, const void* type) const {
 
 std::vector<uint32_t> ObjectReader::characters(uintptr_t string) const {
   PyASCIIObject head;
-  if (!memory.read(string, head) || size_t(head.length) > kMostBytes) return {};
+  if (string == uintptr_t(Py_None) || !memory.read(string, head) || size_t(head.length) > kMostBytes)
+    return {};
   PyTypeObject* type = head.ob_base.ob_type;
   if (type != &PyUnicode_Type &&
       !(memory.word(PROFLENS_FIELD(type, PyTypeObject, tp_flags)) & Py_TPFLAGS_UNICODE_SUBCLASS))
@@ -135,26 +137,33 @@ std::vector<uintptr_t> ObjectReader::members(uintptr_t set) const {
   return found;
 }
 
-// Instances of one class share their keys, and then `values` is apart from them.
-uintptr_t ObjectReader::find(uintptr_t keys, uintptr_t values, std::string_view key, int most_keys) const {
+ObjectReader::Entries ObjectReader::entries(uintptr_t keys, int most) const {
   PyDictKeysObject head;
   if (!memory.read(keys, &head, offsetof(PyDictKeysObject, dk_indices)) || head.dk_log2_index_bytes > 32)
-    return 0;
+    return {};
   size_t words = head.dk_kind == DICT_KEYS_GENERAL ? 3 : 2;  // a hash, if any, then the key and the value
-  size_t count = std::min<size_t>(head.dk_nentries, std::abs(most_keys)),
-         first = most_keys < 0 ? head.dk_nentries - count : 0;
-  uintptr_t entries =
+  size_t count = std::min<size_t>(head.dk_nentries, std::abs(most));
+  Entries found{most < 0 ? head.dk_nentries - count : 0};
+  uintptr_t start =
       PROFLENS_FIELD(keys, PyDictKeysObject, dk_indices) + (size_t{1} << head.dk_log2_index_bytes);
   std::vector<uintptr_t> copy(count * words);
-  if (!count || !memory.read(entries + first * words * 8, copy.data(), copy.size() * 8)) return 0;
-  for (size_t step = 0; step < count; ++step) {
-    size_t index = most_keys < 0 ? count - 1 - step : step;
-    const uintptr_t* entry = &copy[index * words + words - 2];
-    PyASCIIObject name;
-    if (!entry[0] || !is_a(entry[0], &PyUnicode_Type) || !memory.read(entry[0], name)) continue;
-    if ((name.state.ascii && size_t(name.length) != key.size()) || path(entry[0]) != key) continue;
-    return values ? memory.word(PROFLENS_FIELD(values, PyDictValues, values) + (first + index) * 8)
-                  : entry[1];
+  if (!count || !memory.read(start + found.first * words * 8, copy.data(), copy.size() * 8)) return {};
+  for (size_t end = words; end <= copy.size(); end += words)
+    found.pairs.emplace_back(copy[end - 2], copy[end - 1]);
+  return found;
+}
+
+// Instances of one class share their keys, and then `values` is apart from them.
+uintptr_t ObjectReader::find(uintptr_t keys, uintptr_t values, std::string_view key, int most_keys) const {
+  auto [first, pairs] = entries(keys, most_keys);
+  for (size_t step = 0; step < pairs.size(); ++step) {
+    size_t index = most_keys < 0 ? pairs.size() - 1 - step : step;
+    auto [name, value] = pairs[index];
+    PyASCIIObject head;
+    // A plain copy of a smaller object could run off its end.
+    if (!name || (memory.is_trusted() && !is_a(name, &PyUnicode_Type)) || !memory.read(name, head)) continue;
+    if ((head.state.ascii && size_t(head.length) != key.size()) || path(name) != key) continue;
+    return values ? memory.word(PROFLENS_FIELD(values, PyDictValues, values) + (first + index) * 8) : value;
   }
   return 0;
 }
@@ -184,11 +193,19 @@ uintptr_t ObjectReader::attribute(uintptr_t instance, std::string_view name) con
               kMostAttributes);
 }
 
+std::vector<uintptr_t> ObjectReader::modules() const {
+  std::vector<uintptr_t> found;
+  uintptr_t keys = memory.word(PROFLENS_FIELD(loaded_modules, PyDictObject, ma_keys));
+  for (auto [name, module] : entries(keys, -kMostModules).pairs) found.push_back(module);
+  return found;
+}
+
+uintptr_t ObjectReader::globals_of(uintptr_t module) const {
+  return is_a(module, &PyModule_Type) ? memory.word(PROFLENS_FIELD(module, PyModuleObject, md_dict)) : 0;
+}
+
 uintptr_t ObjectReader::global(std::string_view module, std::string_view name) const {
-  uintptr_t found = item(loaded_modules, module, 1 << 15);
-  return is_a(found, &PyModule_Type)
-             ? item(memory.word(PROFLENS_FIELD(found, PyModuleObject, md_dict)), name, 1024)
-             : 0;
+  return item(globals_of(item(loaded_modules, module, kMostModules)), name, 1024);
 }
 
 std::optional<Code> ObjectReader::code(uintptr_t object, bool instructions) const {
@@ -210,6 +227,8 @@ std::optional<Code> ObjectReader::code(uintptr_t object, bool instructions) cons
   size_t units = head.ob_base.ob_size;
   if (code.first_line == kDeadCode || !units || units > kMostBytes / 2) return {};
   code.instructions = object + kHead;
+  code.frame_size =
+      offsetof(_PyInterpreterFrame, localsplus) + 8 * size_t(head.co_nlocalsplus + head.co_stacksize);
   code.first_offset = 2 * head._co_firsttraceable;
   code.runs_event_loop =
       code.qualified_name == "BaseEventLoop._run_once" || code.qualified_name == "Runner.run";

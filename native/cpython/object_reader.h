@@ -24,6 +24,8 @@ class ObjectReader {
   // Keys are searched one by one, and only so many: the oldest, or with a negative number the newest.
   uintptr_t item(uintptr_t dict, std::string_view key, int most_keys) const;
   uintptr_t attribute(uintptr_t instance, std::string_view name) const;  // of the instance itself
+  std::vector<uintptr_t> modules() const;  // the values of sys.modules, and zeros
+  uintptr_t globals_of(uintptr_t module) const;
   uintptr_t global(std::string_view module, std::string_view name) const;
 
   // With `instructions`, also what is needed to follow a frame that runs it.
@@ -32,6 +34,12 @@ class ObjectReader {
   const ProcessMemory memory;
 
  private:
+  struct Entries {
+    size_t first;  // the position of the first one
+    std::vector<std::pair<uintptr_t, uintptr_t>> pairs;
+  };
+
+  Entries entries(uintptr_t keys, int most) const;
   std::vector<uint32_t> characters(uintptr_t string) const;
   uintptr_t find(uintptr_t keys, uintptr_t values, std::string_view key, int most_keys) const;
 };

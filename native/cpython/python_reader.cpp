@@ -129,6 +129,18 @@ Text PythonReader::text_in_linecache(const Text& file) const {
   return text;
 }
 
+// The first call only notes what is there.
+std::vector<Text> PythonReader::newly_imported_files() {
+  std::vector<Text> files;
+  bool is_first = !modules_seen_.size();
+  if (modules_seen_.size() > kMostCodes) modules_seen_ = {};
+  for (uintptr_t module : objects_.modules()) {
+    if (!module || std::exchange(modules_seen_[module], true) || is_first) continue;
+    files.push_back(objects_.path(objects_.item(objects_.globals_of(module), "__file__", kModuleKeys)));
+  }
+  return files;
+}
+
 // A thread of `threading` begins in Thread._bootstrap(self).
 ThreadInfo PythonReader::thread_started_by(const RawFrame& outermost) const {
   uintptr_t name = memory_.word(PROFLENS_FIELD(outermost.code, PyCodeObject, co_qualname));

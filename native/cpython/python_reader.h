@@ -34,6 +34,7 @@ class PythonReader final : public InterpreterReader {
   Text text_in_linecache(const Text& file) const override;
   ThreadInfo thread_started_by(const RawFrame& outermost) const override;
   uintptr_t context_around(uintptr_t context) const override;
+  std::vector<Text> newly_imported_files() override;
 
   // python_reader_stacks.cpp
   Reading read_stack(PythonThread& thread, PythonStack& stack) override;
@@ -61,7 +62,9 @@ class PythonReader final : public InterpreterReader {
   static bool is_entry_marker(const _PyInterpreterFrame& frame);
   uintptr_t innermost_frame(const PyThreadState& state) const;
   bool copy_frame(uintptr_t address, const PyThreadState& state, _PyInterpreterFrame& frame);
-  Walk walk(uintptr_t innermost, const PyThreadState& state, bool trust_returns, PythonStack& stack);
+  bool is_called_by(const RawFrame& generator, const RawFrame& caller) const;
+  Walk walk(uintptr_t innermost, const PyThreadState& state, bool is_last_try, bool trust_returns,
+            PythonStack& stack);
   uintptr_t coroutine_of(uintptr_t task);
 
   const ObjectReader objects_;
@@ -73,6 +76,7 @@ class PythonReader final : public InterpreterReader {
   FlatMap<std::unique_ptr<Code>> codes_;  // by address
   uint64_t last_serial_ = 0;
   Window chunk_, page_;
+  FlatMap<bool> modules_seen_;
   mutable uintptr_t linecache_ = 0;
   uintptr_t task_set_ = 0, task_runner_ = 0;
   std::optional<ptrdiff_t> coroutine_offset_;

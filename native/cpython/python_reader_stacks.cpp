@@ -78,23 +78,56 @@ bool PythonReader::copy_frame(uintptr_t address, const PyThreadState& state, _Py
   return true;
 }
 
-PythonReader::Walk PythonReader::walk(uintptr_t address, const PyThreadState& state, bool trust_returns,
-                                      PythonStack& stack) {
+// A generator's frame lies apart from its caller's, so the two are copied at different moments. It is read
+// once more, between many readings of the caller, which must be the same call in all of them.
+bool PythonReader::is_called_by(const RawFrame& generator, const RawFrame& caller) const {
+  constexpr size_t kCount = ProcessMemory::kMostPieces, kMiddle = kCount / 2;
+  _PyInterpreterFrame frames[kCount] = {};
+  ProcessMemory::Piece pieces[kCount];
+  for (size_t i = 0; i < kCount; ++i)
+    pieces[i] = {(i == kMiddle ? generator : caller).address, &frames[i],
+                 offsetof(_PyInterpreterFrame, localsplus)};
+  if (!memory_.read(pieces, kCount) || !frames[kMiddle].previous) return false;
+  for (size_t i = 0; i < kCount; ++i) {
+    if (raw_frame(0, frames[i]).code != (i == kMiddle ? generator : caller).code) return false;
+  }
+  return true;
+}
+
+PythonReader::Walk PythonReader::walk(uintptr_t address, const PyThreadState& state, bool is_last_try,
+                                      bool trust_returns, PythonStack& stack) {
   chunk_.size = page_.size = 0;
   stack.frames.clear();
   _PyInterpreterFrame frame{};
+  bool callee_is_generator = false;
+  uintptr_t callee_in_chunk = 0;
   for (size_t steps = 0; address && stack.frames.size() < PythonStack::kMostFrames;
        address = uintptr_t(frame.previous)) {
     if (address % 8 || ++steps > 3 * PythonStack::kMostFrames || !copy_frame(address, state, frame))
       return Walk::kTorn;
     if (is_entry_marker(frame)) continue;
     RawFrame raw = raw_frame(address, frame);
-    if (!raw.function || raw.function == uintptr_t(Py_None)) continue;  // the shim below a warmed-up __init__
+    if (!raw.function || raw.function == uintptr_t(Py_None)) {  // the shim below a warmed-up __init__
+      callee_in_chunk = 0;
+      continue;
+    }
     const Code* code = code_of(raw);
     if (!code) return Walk::kHasReturned;
     ptrdiff_t offset = raw.instruction - code->instructions;
     if (offset >= 0 && code->returns[offset / 2] && !trust_returns) return Walk::kHasReturned;
-    if (offset >= code->first_offset || frame.owner == FRAME_OWNED_BY_GENERATOR) stack.frames.push_back(raw);
+    bool is_generator = frame.owner == FRAME_OWNED_BY_GENERATOR;
+    if (callee_is_generator && !is_generator && !is_called_by(stack.frames.back(), raw))
+      return Walk::kHasReturned;
+    if (!is_generator) {
+      // A stale entry marker would skip frames. A gap is also real while a finalizer runs, so it is let
+      // through in the end.
+      bool has_gap = callee_in_chunk > address + code->frame_size && address >= chunk_.start;
+      if (PROFLENS_MONITORING && has_gap && !is_last_try) return Walk::kHasReturned;
+      callee_in_chunk = address - chunk_.start < chunk_.size ? address : 0;
+    }
+    if (offset < code->first_offset && !is_generator) continue;
+    stack.frames.push_back(raw);
+    callee_is_generator = is_generator;
   }
   // A generator that has yielded has no caller any more.
   if (!address && frame.owner == FRAME_OWNED_BY_GENERATOR && !trust_returns) return Walk::kHasReturned;
@@ -115,7 +148,7 @@ InterpreterReader::Reading PythonReader::read_stack(PythonThread& thread, Python
     bool stays = true;
     for (int reading = 0; reading <= kRereadings; ++reading) {
       // A frame that stays the innermost all this time is live, whatever it points at.
-      Walk result = walk(innermost, state, reading == kRereadings && stays, stack);
+      Walk result = walk(innermost, state, reading == kRereadings, reading == kRereadings && stays, stack);
       // Before 3.13 the pointer lies on the C stack, which may have been overwritten with zero.
       if (result == Walk::kDone && (innermost || !state.datastack_chunk || start + 1 == kFreshStarts))
         return Reading::kDone;

@@ -33,15 +33,14 @@ bool ProcessMemory::read(const Piece* pieces, size_t count) const {
     return true;
   }
   if (way_ == Way::kSystemCall) {
-    iovec here[4], there[4];
+    iovec here[kMostPieces], there[kMostPieces];
     size_t size = 0;
-    for (size_t i = 0; i < count && i < 4; size += pieces[i++].size) {
+    for (size_t i = 0; i < count; size += pieces[i++].size) {
       here[i] = {pieces[i].copy, pieces[i].size};
       there[i] = {reinterpret_cast<void*>(pieces[i].address), pieces[i].size};
     }
     pid_t reached_through = process_ ? process_ : this_system_id();  // the first thread may have ended
-    return count <= 4 &&
-           syscall(SYS_process_vm_readv, reached_through, here, count, there, count, 0) == long(size);
+    return syscall(SYS_process_vm_readv, reached_through, here, count, there, count, 0) == long(size);
   }
   long file = way_ == Way::kProcFile ? syscall(SYS_openat, AT_FDCWD, path_, O_RDONLY | O_CLOEXEC) : -1;
   if (file < 0) return false;

@@ -16,6 +16,8 @@ class ProcessMemory {
     size_t size;
   };
 
+  static constexpr size_t kMostPieces = 15;
+
   explicit ProcessMemory(pid_t process);
   // Plain copies, for a caller that knows its addresses to be good.
   static ProcessMemory trusted() { return ProcessMemory(); }
@@ -23,7 +25,7 @@ class ProcessMemory {
   bool is_readable() const { return way_ != Way::kRefused; }
   bool is_trusted() const { return way_ == Way::kTrusted; }
 
-  // These are safe in a signal handler. The pieces of one call are read within a microsecond or so.
+  // These are safe in a signal handler. The pieces of one call are read in order, and close together.
   bool read(const Piece* pieces, size_t count) const;
   bool read(uintptr_t address, void* copy, size_t size) const {
     Piece piece{address, copy, size};

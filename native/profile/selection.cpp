@@ -173,6 +173,12 @@ Function& Selection::function_of(const RunningCode& running, bool just_compiled)
   return recording_.function(label, source, code.first_line, code.last_line(), is_def);
 }
 
+void Selection::note_import(const Text& name, const InterpreterReader& reader) {
+  if (!ends_with(name, ".py") || contains(name, "/site-packages/")) return;
+  File& file = file_named(name);
+  if (!file.library && !lies_in(file.path, rules_.own_folder, '/')) source_of(file, reader, false);
+}
+
 uint32_t Selection::source_of(File& file, const InterpreterReader& reader, bool anew) {
   if (file.source && !anew) return file.source;
   Text text;

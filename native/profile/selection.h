@@ -60,6 +60,8 @@ class Selection {
   uint32_t label_of_import(const Text& module);
   // A module's body has just been compiled, perhaps from a new text: `just_compiled` reads that.
   Function& function_of(const RunningCode& running, bool just_compiled);
+  // Keeps the text of a file of the user's now, since it may be edited before its code is first seen.
+  void note_import(const Text& name, const InterpreterReader& reader);
 
  private:
   struct File {

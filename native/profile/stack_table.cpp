@@ -86,6 +86,11 @@ std::optional<StackTable::Position> StackTable::step(Position from, const RawFra
   int flags = from.hides_libraries | from.is_own_work << 1 | from.is_past_cap << 2 | was_running << 3;
   uint64_t key = hash_of({uint64_t(from.stack) << 4 | flags, code->serial, frame.instruction});
   if (Position* known = steps_.find(key)) return *known;
+  // Where lines are traced, only the tracer makes them. A frame can be seen just before its first event.
+  if (const Function* function = recording_.traces_lines ? symbol_of(*code, frame).function : nullptr) {
+    size_t index = code->line_at(frame.instruction - code->instructions) - function->first_line;
+    if (index >= function->lines.size() || !function->lines[index]) return from;
+  }
   Position to = take_step(from, *code, frame, was_running);
   if (steps_.size() >= kMostCached) steps_ = {};
   // An import is named by its argument, which the key lacks.

@@ -28,7 +28,8 @@ struct Code {
   uint64_t serial = 0;
   uint32_t generation = 0;
   uintptr_t instructions = 0;  // their address
-  int first_offset = 0;        // before it, a frame is still being set up
+  size_t frame_size = 0;
+  int first_offset = 0;  // before it, a frame is still being set up
   bool runs_event_loop = false;
   bool applies_autograd_function = false;  // torch.autograd.Function.apply
   std::vector<bool> returns;               // for each unit of two bytes, whether it is a return instruction

@@ -169,7 +169,18 @@ bool Sampler::tick(std::optional<State> own_state) {
     });
   }
   if (runs_event_loop && (own_state || time >= next_task_sweep_)) sample_tasks();
+  if (own_state || time >= next_import_check_) note_imports();
   return !threads_.empty();
+}
+
+void Sampler::note_imports() {
+  next_import_check_ = last_tick_ + 100 * kMillisecond;
+  std::vector<Text> files = reader_->newly_imported_files();
+  CollectorLock lock;
+  collector.each_recording([&](Recording& recording) {
+    if (!recording.stacks || recording.traces_lines) return;
+    for (const Text& file : files) recording.selection.note_import(file, *reader_);
+  });
 }
 
 void Sampler::update_threads() {

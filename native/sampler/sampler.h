@@ -64,6 +64,7 @@ class Sampler {
   void read_stack(Followed& thread);
   void take_native_sample(const Followed& thread);
   void sample_tasks();
+  void note_imports();
 
   InterpreterReader* reader_ = nullptr;
   uintptr_t interpreter_code_ = 0;  // any address in it
@@ -79,7 +80,8 @@ class Sampler {
   std::mutex ticking_;  // guards the rest
   std::vector<Followed> threads_;
   uint64_t threads_version_ = 0, ticks_ = 0;
-  int64_t process_cpu_time_ = 0, last_tick_ = 0, next_task_sweep_ = 0, last_sweep_cost_ = 0;
+  int64_t process_cpu_time_ = 0, last_tick_ = 0, next_task_sweep_ = 0, last_sweep_cost_ = 0,
+          next_import_check_ = 0;
   PythonStack stack_;
   std::vector<ThreadSample> samples_;
   CodeMappings mappings_;

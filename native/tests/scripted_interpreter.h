@@ -56,6 +56,7 @@ class ScriptedInterpreter : public InterpreterReader {
   std::vector<uintptr_t> read_tasks(const std::vector<PythonThread>&) override { return {}; }
   bool read_awaits(uintptr_t, std::vector<RawFrame>&) override { return false; }
   bool task_runner(RawFrame&) override { return false; }
+  std::vector<Text> newly_imported_files() override { return {}; }
 
  private:
   // Each has 50 instructions, one to a line.

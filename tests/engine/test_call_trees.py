@@ -130,7 +130,7 @@ def test_generated_code_is_the_users_only_when_the_user_ran_it():
 
 
 def test_a_command_line_program_is_the_users(sandbox):
-    program = "import proflens\nwith proflens.record() as run:\n  x = 1\nrun.profile.save('c.proflens')"
+    program = "import proflens\nwith proflens.record('lines') as r:\n  x = 1\nr.profile.save('c.proflens')"
     sandbox.python("-c", program)
     assert [row["hits"] for row in sandbox.report("c.proflens")["lines"] if row["line"] == 3] == [1]
 

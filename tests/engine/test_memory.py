@@ -223,7 +223,8 @@ def test_tracemalloc_may_start_and_stop_across_a_recording():
 
 
 def test_constructors_in_a_warmed_up_loop(sandbox):
-    report = sandbox.run("""
+    report = sandbox.run(
+        """
         import proflens
 
         class Point:
@@ -236,7 +237,9 @@ def test_constructors_in_a_warmed_up_loop(sandbox):
         build()
         with proflens.record():
             build()
-    """)
+    """,
+        "--measure=exact",
+    )
     assert line(report, "self.data =")["hits"] == 200
 
 

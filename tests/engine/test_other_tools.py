@@ -53,7 +53,7 @@ def test_coverage_sees_the_same_lines(sandbox, core):
     alone = covered()
     assert covered(**SAVED) == alone
     assert line(sandbox.report("saved.proflens"), "total +=")["hits"] == 3
-    assert covered("-m", "proflens", "run", "-q", "-o", "outer.proflens") == alone
+    assert covered("-m", "proflens", "run", "--measure=exact", "-q", "-o", "outer.proflens") == alone
     assert line(sandbox.report("outer.proflens"), "total +=")["hits"] == 3
 
 

@@ -34,6 +34,7 @@ def test_the_program_sees_a_plain_interpreter(sandbox, how):
     words = [*how, "-o", "--help", "--", "a b"]
     plain = sandbox.python(*words, input="typed")
     assert sandbox.proflens("run", EXACT, *words, input="typed").stdout == plain.stdout
+    assert sandbox.proflens("run", "--measure=exact", *words, input="typed").stdout == plain.stdout
     assert line(sandbox.report("tool.proflens"), "pickle.loads")["hits"] == 1
 
 
@@ -86,6 +87,19 @@ def test_the_report_shows_what_ran_whatever_happens_to_folder_and_files(sandbox)
     report = sandbox.run(source, EXACT)
     assert line(report, "as it ran")["file"] == str(sandbox.folder / "helper.py")
     assert line(report, "helper.work()")["hits"] == 1
+
+
+def test_a_sampled_file_has_the_text_that_it_was_imported_with(sandbox, monkeypatch, advance, tick):
+    helper = sandbox.write("edited_later.py", "def work(sample):\n    sample(), 'as it ran'")
+    monkeypatch.syspath_prepend(sandbox.folder)
+    with proflens.record() as run:
+        tick()
+        work = __import__("edited_later").work
+        tick()
+        helper.write_text("edited")
+        advance(1), work(tick)
+    del sys.modules["edited_later"]
+    assert line(run.profile.to_dict(), "as it ran")["self_ns"] == 1
 
 
 @pytest.mark.parametrize(

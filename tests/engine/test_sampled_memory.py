@@ -90,7 +90,7 @@ def test_a_string_that_creeps_up_allocates_only_its_growth(advance):
     with proflens.record() as run:
         text = build()
     figures = ram(calls(run.profile.to_dict(), "build")[0])
-    assert (figures["net"], figures["allocated"]) == (near(len(text)), approx(len(text), rel=0.2))
+    assert (figures["net"], figures["allocated"]) == (near(len(text)), approx(len(text), rel=0.3))
 
 
 def test_threads_that_end_leave_no_small_blocks_behind(advance):

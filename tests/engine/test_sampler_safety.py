@@ -14,7 +14,8 @@ def test_the_interpreter_has_no_hook(sandbox):
         if hasattr(sys, "monitoring"):
             assert not any(map(sys.monitoring.get_tool, range(6)))
         api = ctypes.pythonapi
-        api.PyInterpreterState_Get.restype = api._PyInterpreterState_GetEvalFrameFunc.restype = ctypes.c_void_p
+        api.PyInterpreterState_Get.restype = ctypes.c_void_p
+        api._PyInterpreterState_GetEvalFrameFunc.restype = ctypes.c_void_p
         hook = api._PyInterpreterState_GetEvalFrameFunc(ctypes.c_void_p(api.PyInterpreterState_Get()))
         assert hook == ctypes.cast(api._PyEval_EvalFrameDefault, ctypes.c_void_p).value
         def grow():
@@ -79,6 +80,7 @@ def test_greenlets_that_switch_inside_the_allocator_crash_nothing(sandbox):
 
 BUSY = """
 import signal, time
+ALL = signal.valid_signals()
 def busy():
     end = time.thread_time() + 0.05
     while time.thread_time() < end: pass
@@ -89,9 +91,9 @@ busy()
 @pytest.mark.parametrize(
     "rest",
     [
-        "got = []; assert signal.signal(signal.SIGURG, lambda *_: got.append(1)) == signal.SIG_DFL; busy(); assert not got",
+        "assert signal.signal(signal.SIGURG, lambda *_: 1 / 0) == signal.SIG_DFL; busy()",
         "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG]); busy(); assert not signal.sigpending()",
-        "all = signal.valid_signals(); signal.pthread_sigmask(signal.SIG_BLOCK, all); busy(); assert not signal.sigtimedwait(all, 0)",
+        "signal.pthread_sigmask(signal.SIG_BLOCK, ALL); busy(); assert not signal.sigtimedwait(ALL, 0)",
         "signal.signal(signal.SIGURG, signal.SIG_DFL); busy()",
     ],
     ids=["handler", "pending", "wait", "reset"],
@@ -120,7 +122,8 @@ code = b"".join(struct.pack("HBBI", *rule) for rule in [*rules, (0x06, 0, 0, 0x7
 buffer, libc = ctypes.create_string_buffer(code), ctypes.CDLL(None)
 program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
 zero = ctypes.c_ulong(0)
-assert libc.prctl(38, ctypes.c_ulong(1), zero, zero, zero) == 0 and libc.prctl(22, ctypes.c_ulong(2), program) == 0
+assert libc.prctl(38, ctypes.c_ulong(1), zero, zero, zero) == 0
+assert libc.prctl(22, ctypes.c_ulong(2), program) == 0
 os.execv(sys.executable, [sys.executable, *sys.argv[2:]])
 """
 NAP = "import time\nkept = bytes(8 << 20)\ntime.sleep(0.3)\n"
@@ -145,10 +148,11 @@ def test_where_memory_cannot_be_read_a_notice_says_so_and_allocations_keep_their
     script = "import proflens.recorder.session, proflens.api.profile, proflens.storage.job_logs\n" + script
     script += "if os.fork(): sys.exit(os.wait()[1] > 0)\n"
     script += "with proflens.record() as run:\n    kept = bytes(8 << 20)\n"
-    script += "report = run.profile.to_dict()\nprint(report['notices'], report['lines'][-1]['memory']['cpu']['net'] >> 20)"
+    script += "report = run.profile.to_dict()\nprint(report['notices'])\n"
+    script += "print(report['lines'][-1]['memory']['cpu']['net'] >> 20)"
     sandbox.write("program.py", script)
     output = sandbox.python("program.py").stdout
-    assert "process_vm_readv" in output and output.endswith(" 8\n")
+    assert "process_vm_readv" in output and output.endswith("\n8\n")
 
 
 def test_functions_that_reach_a_worker_through_cloudpickle_have_their_file(sandbox):

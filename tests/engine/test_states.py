@@ -1,4 +1,4 @@
-"""What threads are doing, against calls whose nature is known, and which of it the run's length depends on."""
+"""What threads are doing, and which of it the run's length depends on."""
 
 import os
 import queue
@@ -145,7 +145,8 @@ def test_the_sampler_itself_tells_the_states_apart(sandbox):
 SHARED_CORE = """
 import os, subprocess, sys, time
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-rival = subprocess.Popen([sys.executable, "-I", "-c", "print(flush=True)\\nwhile True: pass"], stdout=subprocess.PIPE)
+spin = "print(flush=True)\\nwhile True: pass"
+rival = subprocess.Popen([sys.executable, "-I", "-c", spin], stdout=subprocess.PIPE)
 rival.stdout.readline()
 wall, cpu = time.monotonic_ns(), time.thread_time_ns()
 while time.thread_time_ns() - cpu < 300e6: sum(range(10_000))

@@ -132,7 +132,8 @@ def test_a_subinterpreter_runs_the_library_while_the_main_one_is_recorded(sandbo
         library.work()
         """,
     )
-    assert sandbox.proflens("run", "-q", "program.py").stdout == "by hand\n" * 3
+    for measure in ("samples", "exact"):
+        assert sandbox.proflens("run", "-q", "--measure", measure, "program.py").stdout == "by hand\n" * 3
     report = sandbox.report("program.proflens")
     assert len(report["processes"]) == 1 and line(report, "by_hand.stop()")["hits"] == 2
     assert sum("subinterpreter" in notice for notice in report["notices"]) == 1

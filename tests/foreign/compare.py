@@ -1,6 +1,7 @@
 """Usage: compare.py [SUITE...]
 
 Runs other projects' tests plainly and under `proflens run`, and fails unless each test ends the same way.
+MEASURE names what is recorded, if not the default.
 """
 
 import os
@@ -19,6 +20,7 @@ import suites
 import proflens
 
 PROFILE = "suite.proflens"
+MEASURE = os.environ.get("MEASURE", "samples")
 STATUS = "the exit status"
 PATIENCE = 1800  # seconds for one run
 # Some of these tests reach for other hosts, so they get a network that has only a loopback interface.
@@ -61,9 +63,9 @@ def outcomes_of(suite: suites.Suite, folder: Path, profiler: list[str]) -> dict[
 
 
 def measured_lines(profile: Path, modules: list[str]) -> dict[str, int]:
-    """How many lines of each module or package were hit, apart from those of its `tests` folders."""
+    """How many lines of each module or package were seen, apart from those of its `tests` folders."""
     rows = proflens.load(profile).to_dict()["lines"] if profile.exists() else []
-    files = Counter(row["file"] for row in rows if row["hits"] and row["function"] != "<module>")
+    files = Counter(row["file"] for row in rows if row["hits"] != 0 and row["function"] != "<module>")
 
     def count(module: str) -> int:
         path = "/" + module.replace(".", "/")
@@ -78,7 +80,8 @@ def measured_lines(profile: Path, modules: list[str]) -> dict[str, int]:
 
 def compare(name: str, suite: suites.Suite) -> bool:
     folder = sources.CACHE / "runs" / name
-    profiler = ["-m", "proflens", "run", "-o", PROFILE, *(f"--include={module}" for module in suite.measured)]
+    profiler = ["-m", "proflens", "run", "--measure", MEASURE, "-o", PROFILE]
+    profiler += [f"--include={module}" for module in suite.measured]
     plain = outcomes_of(suite, folder / "plain", [])
     profiled = outcomes_of(suite, folder / "profiled", profiler)
     lines = measured_lines(folder / "profiled" / PROFILE, suite.measured)
@@ -87,12 +90,14 @@ def compare(name: str, suite: suites.Suite) -> bool:
     measured = ", ".join(f"{count} of {module}" for module, count in lines.items())
     print(f"{name}: {len(plain) - 1} tests, of which {passed} pass plainly; lines measured: {measured}")
     faults = [f"no line of {module} was measured" for module, count in lines.items() if not count]
+    if MEASURE == "samples" and any(lines.values()):  # a quick module may get none
+        faults = []
     if not passed:
         faults.append("no test passes, so the comparison shows nothing")
     known = False
     for test in [*sorted((plain | profiled).keys() - {STATUS}), STATUS]:
         before, after = plain.get(test, "absent"), profiled.get(test, "absent")
-        reason = suites.KNOWN_DIFFERENCES.get(test.rpartition(".")[2])
+        reason = MEASURE != "samples" and suites.KNOWN_DIFFERENCES.get(test.rpartition(".")[2])
         if before == after or (test == STATUS and known and (before, after) == ("0", "1")):
             continue
         if reason and after != "absent":

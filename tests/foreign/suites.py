@@ -11,7 +11,7 @@ import sources
 
 REPORT = "junit.xml"
 
-# By the test's own name.
+# Under tracing, by the test's own name. The default may change nothing.
 KNOWN_DIFFERENCES = {
     "test_sneaky_frame_object": "any tracer makes the frame object whose creation this test intercepts",
 }
