@@ -20,7 +20,7 @@ import pytest
 import torch
 from kept_profiles import FOLDER, content, expectation_of
 from modules.test_gpu_time import gpu, kineto, queues  # noqa: F401
-from processes.test_ranks import GLOO, torchrun
+from processes.test_ranks import GLOO, torchrun  # noqa: F401
 from torch_memory.test_gpu_without_a_card import Statistics, allocator  # noqa: F401
 from traces.test_snapshots import SNAPSHOT
 from tracing import EVENTS, annotation, launch, load, memory, span, text_of
@@ -54,12 +54,13 @@ def keep(request, tmp_path):
         Path(os.__file__).parent: "/env/lib",
         FOLDER.parent: "/tests",
         Path(sys.prefix): "/env",
+        Path(sys.base_prefix): "/env",
     }
 
     def anonymous(text):
         for folder, name in folders.items():
             text = text.replace(str(folder), name)
-        assert not re.search(r"(?<![\w.])/(?!job|env|tests|home/me)\w+/", text), text
+        assert not re.search(r"(?<![\w.])/(?!job|env|tests|home/me|usr/lib)\w+/", text), text
         return text
 
     def keep(profile):
@@ -103,6 +104,23 @@ def test_lines(sandbox, keep):
             pass
     """
     keep(run(sandbox, source, "--max-depth", 2))
+
+
+def test_sampled(sandbox, keep):
+    source = """
+        import queue, threading, time, zlib
+        import proflens
+
+        def squeeze(data):
+            with proflens.Range("squeeze"):
+                return [zlib.compress(data, level) for level in (1, 6)]
+
+        threading.Thread(target=queue.Queue().get, name="parked", daemon=True).start()
+        text = " ".join(str(n * n) for n in range(400_000)).encode()
+        packed = squeeze(text)
+        time.sleep(0.2)
+    """
+    keep(run(sandbox, source))
 
 
 def test_timeline(sandbox, keep):
@@ -160,7 +178,7 @@ def test_model(keep):
     keep(proflens.profile_model(model, torch.ones(4, 8)).css("Linear"))
 
 
-def test_ranks(sandbox, keep):
+def test_ranks(sandbox, keep, torchrun):  # noqa: F811
     source = """
         import os, time, torch, torch.distributed as dist
 

@@ -157,11 +157,29 @@ def test_any_samples_nest_and_keep_their_time(export):
     assert {name: sum(row[3] for row in slices if row[1] == name) for name in expected} == expected
 
 
+def test_a_real_recording_exports_its_waits(sandbox, export):
+    sandbox.run("import time\ndef nap():\n    time.sleep(0.3)\nnap()")
+    profile = proflens.load(sandbox.folder / "program.proflens")
+    (line,) = (row for row in profile.to_dict()["lines"] if row["line"] == 3)
+    rows = [row for row in pprof(export(profile, "pprof"))[1] if row["stack"][0][::2] == ("nap", 3)]
+    asleep = sum(row["wall/nanoseconds"] for row in rows if row["state"] == "sleep")
+    assert asleep == line["states"]["sleep"] > 0
+    slices = perfetto(export(profile, "perfetto"))
+    assert sum(row[3] for row in slices if row[1] == "nap") == pytest.approx(line["time_ns"] / MS, abs=1)
+
+
 def test_threads_of_one_name_stay_within_the_run(export):
     tables = sampled()
     doubled = dataclasses.replace(tables.samples[0], time_ns=np.int64(2) * tables.samples[0].time_ns)
     found = perfetto(export(dataclasses.replace(tables, samples=(doubled,)), "perfetto"))
     assert found == perfetto(export(tables, "perfetto"))
+
+
+def test_rounding_splits_no_frame(export):
+    tables = sampled()
+    short = dataclasses.replace(tables.samples[0], time_ns=tables.samples[0].time_ns - 1)
+    found = perfetto(export(dataclasses.replace(tables, samples=(short,)), "perfetto"))
+    assert [row[2:] for row in found if row[1] == "Queue.get"] == [(0, 1000)]
 
 
 def test_speedscope_has_totals_and_a_timeline(export):

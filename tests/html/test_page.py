@@ -53,7 +53,7 @@ def test_a_page_that_cannot_be_written_costs_neither_the_profile_nor_the_status(
     sandbox.write("program.py", "raise SystemExit(3)")
     result = sandbox.proflens("run", "-q", "--html", "/dev/full", "program.py", status=3)
     assert result.stderr == "proflens: cannot write /dev/full: no space left on device\n"
-    assert sandbox.report("program.proflens")["lines"]
+    assert sandbox.report("program.proflens")["processes"][0]["exit_status"] == 3
 
 
 def test_a_failed_write_leaves_the_old_page_whole(sandbox):

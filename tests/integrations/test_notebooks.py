@@ -71,9 +71,10 @@ def test_a_cell_is_profiled_with_the_source_of_earlier_cells(notebook):
     assert report["text/html"].startswith("<iframe") and f"In[{defined}]:2" in report["text/plain"]
     saved = proflens.load(notebook.folder / "my cell.proflens").to_dict()
     inner, outer = line(saved, "return bytearray"), line(saved, "kept = grow()")
-    assert (inner["file"], inner["line"], inner["hits"]) == (f"In[{defined}]", 2, 3)
-    assert (outer["file"], outer["line"], outer["hits"]) == (f"In[{notebook.number}]", 4, 3)
-    assert 48 * MIB <= inner["memory"]["cpu"]["allocated"] < 49 * MIB
+    assert (inner["file"], inner["line"], inner["hits"]) == (f"In[{defined}]", 2, None)
+    assert (outer["file"], outer["line"], outer["hits"]) == (f"In[{notebook.number}]", 4, None)
+    assert 48 * MIB <= inner["memory"]["cpu"]["allocated"] < 50 * MIB
+    assert "samples" in saved["processes"][0]["measures"]
     assert saved["memory"]["cpu"]["file"] == inner["file"] and "ipykernel_" not in str(saved["findings"])
     assert (notebook.folder / "page.html").stat().st_size > 0
     assert notebook.value("len(kept), '_proflens_value' in globals()") == (16 * MIB, False)
@@ -103,8 +104,8 @@ def test_locals_other_magics_and_quiet(notebook):
 
 @pytest.mark.parametrize("error", ["ValueError", "KeyboardInterrupt"])
 def test_a_failing_cell_shows_its_profile_and_its_error(notebook, error):
-    notebook.run(f"%%proflens\nwork = sum(range(10**5))\nraise {error}('mine')")
-    assert "work = sum" in notebook.outputs[0]["text/plain"]
+    notebook.run(f"%%proflens\nwork = bytearray(2**24)\nraise {error}('mine')")
+    assert "work = bytearray" in notebook.outputs[0]["text/plain"]
     assert f"{error}: mine" in notebook.errors[0] and f"In[{notebook.number}], line 3" in notebook.errors[0]
 
 
@@ -112,7 +113,7 @@ def test_record_and_decorated_functions_in_cells(notebook):
     notebook.run("import proflens\n@proflens.profile\ndef marked():\n    return [0] * 1000")
     notebook.run("proflens.enable('time', 'memory')\nmarked()\nproflens.disable()")
     assert "return [0] * 1000" in notebook.outputs[0]["text/plain"]
-    notebook.run("import asyncio\nwith proflens.record() as run:\n    await asyncio.sleep(0.01)\nrun.profile")
+    notebook.run("import asyncio\nwith proflens.record('exact') as run:\n    await asyncio.sleep(0.01)\nrun.profile")
     assert "await asyncio.sleep(0.01)" in notebook.outputs[0]["text/plain"]
 
 

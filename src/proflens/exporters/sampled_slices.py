@@ -10,6 +10,7 @@ from proflens.model.samples import Samples, Stacks
 
 _Path = tuple[int, ...]  # indices of frames, the outermost first
 _Buckets = dict[tuple[int, int], Counter[_Path]]  # by start and end, the time of each path
+_ROUNDING_NS = 1000  # each row is rounded on its own, so a full bucket can fall just short
 _OWN = -1
 _RUNNING = ("python", "native")  # any other state is a slice of its own, below the stack
 
@@ -40,7 +41,7 @@ def _in_sequence(buckets: _Buckets) -> Iterator[tuple[int, int, _Path]]:
         following = buckets[bounds[number + 1]] if number + 1 < len(bounds) else ()
         total, done = times.total(), 0
         # Threads of one name share a root, so together they can have more time than the bucket.
-        width = min(total, end - start)
+        width = total if total < end - start - _ROUNDING_NS else end - start
         if not number and following:  # the thread began in this bucket
             start = end - width
         for path in _ordered(list(times), last, list(following)):
