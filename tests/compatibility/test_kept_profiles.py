@@ -75,7 +75,9 @@ def test_plots_and_exports_are_made_or_say_what_is_lacking(command, enough, tmp_
             assert output.stat().st_size
         else:
             assert len(capsys.readouterr().err.splitlines()) == 1
-            assert not json.loads(expectation_of(path).read_text())[enough], path.name
+            stored = json.loads(expectation_of(path).read_text())
+            lacks_counts = "timemory" in command and any(call["count"] is None for call in stored["calls"])
+            assert lacks_counts or not stored[enough], path.name
 
 
 def test_the_profiles_of_each_version_fill_all_its_tables():

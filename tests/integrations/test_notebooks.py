@@ -113,7 +113,9 @@ def test_record_and_decorated_functions_in_cells(notebook):
     notebook.run("import proflens\n@proflens.profile\ndef marked():\n    return [0] * 1000")
     notebook.run("proflens.enable('time', 'memory')\nmarked()\nproflens.disable()")
     assert "return [0] * 1000" in notebook.outputs[0]["text/plain"]
-    notebook.run("import asyncio\nwith proflens.record('exact') as run:\n    await asyncio.sleep(0.01)\nrun.profile")
+    notebook.run(
+        "import asyncio\nwith proflens.record('exact') as run:\n    await asyncio.sleep(0.01)\nrun.profile"
+    )
     assert "await asyncio.sleep(0.01)" in notebook.outputs[0]["text/plain"]
 
 

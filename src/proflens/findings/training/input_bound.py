@@ -47,6 +47,7 @@ def find(tables: Tables) -> Iterator[Finding]:
         message += " The workers load quickly; the time goes to starting them and to passing batches on."
         advice = "Set `persistent_workers=True`, or load in the main process with `num_workers=0`."
     else:
+        loading = loading or waited  # `max_depth` can cut the loader's calls off, but not its samples
         if cause := _cause(tables, [node for node, _ in found], loading):
             name, file, line, ns = cause
             whose = "the workers' loading" if in_workers else "loading"
