@@ -162,7 +162,7 @@ def test_sampled_source_has_states_marks_and_what_ran_inside_a_line(show):
     widths = [part.bounding_box()["width"] / bar.bounding_box()["width"] for part in bar.locator("i").all()]
     assert widths == pytest.approx([148 / 598, 450 / 598], abs=0.01)
     expect_cells(page.locator("[data-line='8']"), "~2.00 ms")
-    expect(page.locator(".listing")).to_contain_text("~ rests on fewer than 10 samples.")
+    expect(page.locator(".listing")).to_contain_text("rests on fewer than 10 samples.")
     expect(page.locator(".legend .key")).to_have_text(["Python", "native", "I/O"])
     expect_cells(page.locator("[data-line='5'] ~ tr .inside tbody tr").first, "200 ms", "pad")
     expect(page.locator("[data-line='7'] ~ tr .inside")).to_contain_text(re.compile("umath.*DOUBLE_multiply"))

@@ -24,7 +24,7 @@ class Estimate(NamedTuple):
     verdict: Verdict
 
 
-def of_amounts(before: Sequence[int], after: Sequence[int], noise: float, doubt: float = 0) -> Estimate:
+def of_amounts(before: Sequence[int], after: Sequence[int], noise: float, doubt: int = 0) -> Estimate:
     """For what repeats exactly, but for `noise`. A change must show in every pair of runs.
 
     Up to `doubt` of a larger difference may come from how it was measured.
