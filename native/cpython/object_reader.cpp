@@ -193,11 +193,8 @@ uintptr_t ObjectReader::attribute(uintptr_t instance, std::string_view name) con
               kMostAttributes);
 }
 
-std::vector<uintptr_t> ObjectReader::modules() const {
-  std::vector<uintptr_t> found;
-  uintptr_t keys = memory.word(PROFLENS_FIELD(loaded_modules, PyDictObject, ma_keys));
-  for (auto [name, module] : entries(keys, -kMostModules).pairs) found.push_back(module);
-  return found;
+std::vector<std::pair<uintptr_t, uintptr_t>> ObjectReader::modules() const {
+  return entries(memory.word(PROFLENS_FIELD(loaded_modules, PyDictObject, ma_keys)), -kMostModules).pairs;
 }
 
 uintptr_t ObjectReader::globals_of(uintptr_t module) const {

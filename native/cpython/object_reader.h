@@ -24,7 +24,7 @@ class ObjectReader {
   // Keys are searched one by one, and only so many: the oldest, or with a negative number the newest.
   uintptr_t item(uintptr_t dict, std::string_view key, int most_keys) const;
   uintptr_t attribute(uintptr_t instance, std::string_view name) const;  // of the instance itself
-  std::vector<uintptr_t> modules() const;  // the values of sys.modules, and zeros
+  std::vector<std::pair<uintptr_t, uintptr_t>> modules() const;  // the items of sys.modules, and zeros
   uintptr_t globals_of(uintptr_t module) const;
   uintptr_t global(std::string_view module, std::string_view name) const;
 

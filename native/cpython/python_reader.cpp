@@ -45,7 +45,7 @@ GilState PythonReader::read_gil() const {
   ProcessMemory::Piece pieces[] = {{uintptr_t(&gil_->last_holder), &holder, sizeof holder},
                                    {uintptr_t(&gil_->locked), &locked, sizeof locked},
                                    {uintptr_t(&interpreter_->gc.collecting), &collecting, sizeof collecting}};
-  return memory_.read(pieces, 3) && locked > 0 ? GilState{holder, collecting != 0} : GilState{};
+  return static_memory_.read(pieces, 3) && locked > 0 ? GilState{holder, collecting != 0} : GilState{};
 }
 
 bool PythonReader::is_part_of_gil(uintptr_t address) const {
@@ -57,7 +57,7 @@ uint64_t PythonReader::threads_version() const {
   uintptr_t words[2] = {};
   static_assert(offsetof(PyInterpreterState, threads.head) ==
                 offsetof(PyInterpreterState, threads.next_unique_id) + 8);
-  memory_.read(uintptr_t(&interpreter_->threads.next_unique_id), words);
+  static_memory_.read(uintptr_t(&interpreter_->threads.next_unique_id), words);
   return words[0] << 40 ^ words[1];
 }
 
@@ -134,9 +134,14 @@ std::vector<Text> PythonReader::newly_imported_files() {
   std::vector<Text> files;
   bool is_first = !modules_seen_.size();
   if (modules_seen_.size() > kMostCodes) modules_seen_ = {};
-  for (uintptr_t module : objects_.modules()) {
+  for (auto [name, module] : objects_.modules()) {
     if (!module || std::exchange(modules_seen_[module], true) || is_first) continue;
-    files.push_back(objects_.path(objects_.item(objects_.globals_of(module), "__file__", kModuleKeys)));
+    Text package = objects_.text(name);
+    package.resize(std::min(package.find('.'), package.size()));
+    if (installed_packages_.count(package)) continue;  // torch alone has thousands of modules
+    Text file = objects_.path(objects_.item(objects_.globals_of(module), "__file__", kModuleKeys));
+    file.find("/site-packages/") != Text::npos ? void(installed_packages_.insert(package))
+                                               : files.push_back(file);
   }
   return files;
 }

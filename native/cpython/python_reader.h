@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "cpython/internals.h"
 #include "cpython/object_reader.h"
@@ -69,6 +70,8 @@ class PythonReader final : public InterpreterReader {
 
   const ObjectReader objects_;
   const ProcessMemory& memory_ = objects_.memory;
+  const ProcessMemory static_memory_ =
+      ProcessMemory::trusted();  // for the runtime's struct, which never goes
   const PyInterpreterState* const interpreter_;
   const _gil_runtime_state* const gil_;
   const pid_t process_;
@@ -77,6 +80,7 @@ class PythonReader final : public InterpreterReader {
   uint64_t last_serial_ = 0;
   Window chunk_, page_;
   FlatMap<bool> modules_seen_;
+  std::set<Text, std::less<>> installed_packages_;
   mutable uintptr_t linecache_ = 0;
   uintptr_t task_set_ = 0, task_runner_ = 0;
   std::optional<ptrdiff_t> coroutine_offset_;

@@ -174,7 +174,7 @@ Function& Selection::function_of(const RunningCode& running, bool just_compiled)
 }
 
 void Selection::note_import(const Text& name, const InterpreterReader& reader) {
-  if (!ends_with(name, ".py") || contains(name, "/site-packages/")) return;
+  if (!ends_with(name, ".py")) return;
   File& file = file_named(name);
   if (!file.library && !lies_in(file.path, rules_.own_folder, '/')) source_of(file, reader, false);
 }

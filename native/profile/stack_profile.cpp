@@ -83,8 +83,8 @@ void StackProfile::add_samples(const std::vector<ThreadSample>& seen, bool cores
   activities_.clear();
   for (const ThreadSample& sample : seen) {
     Followed& followed = thread(sample.system_id);
-    activities_.push_back({sample.state, sample.system_id == owner_.system_id, followed.info.is_daemon,
-                           followed.stack.entry().user_line != nullptr});
+    activities_.push_back({sample.woke_from.value_or(sample.state), sample.system_id == owner_.system_id,
+                           followed.info.is_daemon, followed.stack.entry().user_line != nullptr});
   }
   weigh(activities_, cores_busy);
 

@@ -75,7 +75,8 @@ class InterpreterReader {
   virtual ThreadInfo thread_started_by(const RawFrame& outermost) const = 0;
   virtual uintptr_t context_around(uintptr_t context) const = 0;
 
-  // The files of the modules that were imported since the last call. Only the sampler asks, with no lock.
+  // The files of the modules that were imported since the last call, outside site-packages. Only the sampler
+  // asks, with no lock.
   virtual std::vector<Text> newly_imported_files() = 0;
 
   // asyncio's tasks, in no order, and the frames of one that is suspended at an await.

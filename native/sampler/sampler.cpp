@@ -24,8 +24,8 @@ constexpr size_t kTasksInSweep = 32;
 // `age` is that of the newest recording, and `cost` the CPU time of a tick.
 int64_t interval_at(int64_t age, int64_t cost) {
   if (age < kSecond / 5) return std::max(kMillisecond / 2, 8 * cost);
-  if (age < kSecond) return std::max(kMillisecond, 25 * cost);
-  return std::max(age < 30 * kSecond ? 2 * kMillisecond : 5 * kMillisecond, 80 * cost);
+  if (age < kSecond) return std::max(kMillisecond, 16 * cost);
+  return std::max(age < 30 * kSecond ? 2 * kMillisecond : 5 * kMillisecond, 64 * cost);
 }
 
 // Ticks are jittered, so that they never fall in step with a loop. The program's generators are left alone.
@@ -108,7 +108,8 @@ void Sampler::run() {
     if (clock_source != ClockSource::kManual && !tick()) break;
     ++rounds_;
     int64_t before = std::exchange(spent, nanoseconds(CLOCK_THREAD_CPUTIME_ID));
-    cost += (spent - before - cost) / 16;
+    // A tick that met much new code is no reason to leave a gap after it.
+    cost += (std::min(spent - before, 2 * cost + 50'000) - cost) / 16;
   }
   is_running_ = false;
   std::lock_guard guard(ticking_);
@@ -135,7 +136,7 @@ void Sampler::tick_by_hand(State own_state) {
 bool Sampler::tick(std::optional<State> own_state) {
   std::lock_guard guard(ticking_);
   update_threads();
-  if (!own_state) cpu_signal::check_handler();
+  if (!own_state && ticks_ % 8 == 0) cpu_signal::check_handler();
   size_t parked = std::count_if(threads_.begin(), threads_.end(),
                                 [](const Followed& thread) { return thread.still_for >= kStillLooks; });
   size_t turns = own_state ? 1 : parked / kParkedLooks + 1, position = 0;
@@ -222,8 +223,10 @@ int64_t Sampler::look_at(Followed& thread, std::optional<State> own_state) {
   if (used == 0 && !is_news && !is_running(thread.sample.state)) return ++thread.still_for, 0;
   thread.still_for = 0;
   bool is_own = own_state && system_id == this_system_id();
+  if (!is_running(thread.sample.state)) thread.sample.woke_from = thread.sample.state;
   thread.sample.state = is_own ? *own_state : state_of(thread, elapsed, used);
   if (own_state) thread.sample.descheduled = 0;
+  if (thread.sample.descheduled < 0.9) thread.sample.woke_from.reset();
   read_stack(thread);
   if (!own_state && is_running(thread.sample.state) && !std::exchange(thread.has_timer, true))
     cpu_signal::follow(system_id);
@@ -236,17 +239,18 @@ State Sampler::state_of(Followed& thread, int64_t elapsed, int64_t cpu_time) {
   ThreadSample& sample = thread.sample;
   sample.descheduled = 0;
   if (waits_for_gpu(sample.system_id)) return State::kGpu;
+  GilState gil = reader_->read_gil();
+  bool holds_gil = gil.holder == thread.python.address, kept_its_core = cpu_time >= elapsed - elapsed / 16;
+  if (holds_gil && kept_its_core) return gil.collecting ? State::kGc : State::kPython;
   std::optional<SystemCall> call = system_call_of(sample.system_id);
   if (call && call->number != SystemCall::kRunning) {
     bool for_gil = call->number == SYS_futex && reader_->is_part_of_gil(call->arguments[0]);
     return for_gil ? State::kGil : state_in(*call);
   }
-  GilState gil = reader_->read_gil();
-  bool holds_gil = gil.holder == thread.python.address;
   if (!call && cpu_time_of(sample.system_id)) troubles.no_states = true;
   if (!call && !holds_gil && 2 * cpu_time < elapsed)
     return thread.is_in_lock_code ? State::kLock : State::kIo;
-  if (cpu_time >= 0 && cpu_time < elapsed - elapsed / 16) {
+  if (cpu_time >= 0 && !kept_its_core) {
     int64_t waited =
         thread.run_queue.waited(elapsed, cpu_time, run_delay_of(sample.system_id), is_running(sample.state));
     sample.descheduled = double(waited) / elapsed;

@@ -18,6 +18,8 @@ struct ThreadSample {
   int system_id;
   State state;
   double descheduled;  // the share of the tick for which a running thread had no core
+  // It has hardly run since it was last blocked, so its wait for a core matters only as much as that did.
+  std::optional<State> woke_from = {};
 };
 
 struct SamplerTroubles {

@@ -61,7 +61,8 @@ def read_waits(context: LogContext, sampled: LogSamples) -> Waits:
     held_up = (line > 0) & ~(blocked & in_pool)
     busy = np.where(running, rows.time_ns, rows.critical_ns * held_up)
 
-    may_wait = rows.in_state(State.LOCK, State.CHILD) | blocked & (in_pool | in_subprocess)
+    waiting = blocked | rows.in_state(State.DESCHEDULED)  # a loop that polls its workers competes with them
+    may_wait = rows.in_state(State.LOCK, State.CHILD) | waiting & (in_pool | in_subprocess)
     chosen = np.flatnonzero(may_wait & (rows.critical_ns > 0))
     worked_for = (line * sampled.is_work)[chosen]
     return Waits(
