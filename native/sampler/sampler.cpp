@@ -97,9 +97,9 @@ void Sampler::join() {
 
 void Sampler::run() {
   prepare_thread();
-  int64_t cost = 0, spent = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  int64_t cost = 0, mean_cost = 0, spent = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
   while (true) {
-    int64_t interval = interval_at(nanoseconds(CLOCK_MONOTONIC) - newest_start_, cost);
+    int64_t interval = interval_at(nanoseconds(CLOCK_MONOTONIC) - newest_start_, std::max(cost, mean_cost));
     int64_t pause = interval / 2 + next_random() % interval;
     timespec timeout{pause / kSecond, pause % kSecond};
     syscall(SYS_futex, &stopping_, FUTEX_WAIT_PRIVATE, 0, &timeout);
@@ -108,7 +108,8 @@ void Sampler::run() {
     if (clock_source != ClockSource::kManual && !tick()) break;
     ++rounds_;
     int64_t before = std::exchange(spent, nanoseconds(CLOCK_THREAD_CPUTIME_ID));
-    // A tick that met much new code is no reason to leave a gap after it.
+    // A tick that met much new code is paid for over the next few hundred, not by a gap after it.
+    mean_cost += (spent - before - mean_cost) / 256;
     cost += (std::min(spent - before, 2 * cost + 50'000) - cost) / 16;
   }
   is_running_ = false;

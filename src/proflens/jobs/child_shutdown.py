@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import time
+from time import monotonic, sleep  # bound now, since the program may patch them
 
 from proflens.jobs import directory
 from proflens.jobs.processes import is_alive
@@ -17,10 +17,10 @@ _PATIENCE = 5.0  # seconds; it takes a twentieth of one unless the process is st
 
 def close_job(job: Job) -> None:
     """Each living process finds the manifest gone, writes a last checkpoint, and runs on unrecorded."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = monotonic() + _PATIENCE
     removed = [directory.remove_file(manifest) for manifest in job.manifests]
-    while all(removed) and _has_living_writer(job) and time.monotonic() < deadline:
-        time.sleep(0.005)
+    while all(removed) and _has_living_writer(job) and monotonic() < deadline:
+        sleep(0.005)
 
 
 def _has_living_writer(job: Job) -> bool:
