@@ -64,7 +64,7 @@ bool PublicKeys::has(PyObject* key) {
   return answer.found;
 }
 
-void Holdings::add(const UserFrame& user, bool paused, bool settled) {
+void Holdings::add(const UserFrame& user, bool paused) {
   RunningFrame frame(user.address);
   bool is_function = frame.code()->co_flags & CO_OPTIMIZED;
   if (!is_function && !paused) return;
@@ -74,7 +74,7 @@ void Holdings::add(const UserFrame& user, bool paused, bool settled) {
     add_value({{}, slot.value, &user, name, slot.hold});
     if (paused) add_items({{}, slot.value, &user, name, slot.hold});
   });
-  if (first == references_.size() || (settled && (is_function || is_script(frame)))) return;
+  if (first == references_.size() || is_function || is_script(frame)) return;
   for (; first < references_.size(); ++first) references_[first].hold = -1;
 }
 
@@ -107,13 +107,13 @@ Text Holdings::name_of(const Reference& reference) {
   return name + "']";
 }
 
-std::vector<Variable> Holdings::owners_of(const Reference* first, const Reference* end) {
+std::vector<Variable> Holdings::owners_of(const Reference* first, const Reference* end) const {
   std::map<PyObject*, int> values, containers;  // how many references to each are explained
   std::set<std::pair<PyObject*, Py_ssize_t>> items;
   std::set<Variable> owners;
   for (const Reference* at = first; at != end; ++at) {
     if (at->hold < 0) return {};
-    Variable variable{at->frame->function->id, at->frame->line->number};
+    Variable variable{at->frame->function->id, at->frame->line->number, settled_};
     append_utf8(variable.name, at->name);
     // Recursion can give two frames the same variable on the same line, but one edit releases both.
     bool is_new = owners.insert(variable).second;

@@ -13,10 +13,11 @@ namespace proflens {
 
 struct Variable {
   uint32_t function;
-  int line;  // the one that its frame was running
+  int line;      // the one that its frame was running
+  bool settled;  // else that line may have assigned it already
   Text name;
 
-  auto key() const { return std::tie(function, line, name); }
+  auto key() const { return std::tie(function, line, settled, name); }
   bool operator<(const Variable& other) const { return key() < other.key(); }
 };
 
@@ -45,9 +46,10 @@ class Holdings {
     std::vector<Variable> owners;  // the variables whose release frees it; none if there is any doubt
   };
 
-  Holdings(AllocationTracker& tracker, PublicKeys& keys) : tracker_(tracker), keys_(keys) {}
+  Holdings(AllocationTracker& tracker, PublicKeys& keys, bool settled)
+      : tracker_(tracker), keys_(keys), settled_(settled) {}
   // While other threads may run, only the variables of functions can be read.
-  void add(const UserFrame& frame, bool paused, bool settled);
+  void add(const UserFrame& frame, bool paused);
   std::vector<Block> blocks();  // the largest first
 
  private:
@@ -65,10 +67,11 @@ class Holdings {
   void add_value(Reference reference);
   void add_items(Reference variable);
   Text name_of(const Reference& reference);
-  static std::vector<Variable> owners_of(const Reference* first, const Reference* end);
+  std::vector<Variable> owners_of(const Reference* first, const Reference* end) const;
 
   AllocationTracker& tracker_;
   PublicKeys& keys_;
+  const bool settled_;
   std::vector<Reference> references_;
 };
 

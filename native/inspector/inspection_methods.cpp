@@ -57,9 +57,10 @@ PyObject* row_of(Session& session, const Owned& block) {
   PyObject* owners = list_of(block.owners, [&](const Variable& variable) {
     const Function& function = session.recording->functions[variable.function - 1];
     const Text& name = session.recording->labels[function.label - 1].name;
-    return Py_BuildValue("{sN si sN si sN}", "file", path_of(session, function), "function_line",
+    return Py_BuildValue("{sN si sN si sN sN}", "file", path_of(session, function), "function_line",
                          function.first_line, "function", string_of(name.substr(name.rfind('.') + 1)), "line",
-                         variable.line, "name", string_of(variable.name));
+                         variable.line, "name", string_of(variable.name), "settled",
+                         PyBool_FromLong(variable.settled));
   });
   return Py_BuildValue("{sL sN}", "bytes", Count(block.size), "variables", owners);
 }
@@ -99,6 +100,7 @@ PyObject* watch_lines(Session& session, PyObject* arguments) {
   int on;
   if (!PyArg_ParseTuple(arguments, "p", &on)) return nullptr;
   bool before = std::exchange(session.inspector->watching, on);
+  session.inspector->watched_thread = session.inspector->parked_thread;
   session.update_polling();
   return PyBool_FromLong(before);
 }

@@ -106,7 +106,7 @@ void InspectionScheduler::serve() {
     frames = session_.user_frames();
     if (frames.empty()) return;
     if (!traced_) loops.read_loops(frames);
-    if (std::exchange(wants_look_, false)) peaks.look_if_in_budget();
+    if (std::exchange(wants_look_, false)) peaks.look_if_in_budget(false);
     wants_names = std::exchange(wants_names_, false);
     settled = traced_ ? UINT64_MAX : loops.settled;
     for (Loop& loop : loops.loops) {
@@ -134,7 +134,7 @@ void InspectionScheduler::visit(Line& line) {
     bool after_peak = session_.recording->tracker->pending_inspections;
     // Small blocks announce nothing, and a line that runs for the first time may raise the peak with them.
     if (peaks.has_crept() || after_peak || (line.hits == 1 && peaks.is_near_bound()))
-      peaks.look_if_in_budget();
+      peaks.look_if_in_budget(true);
     line.look_at = std::min(loops.visit(line), 2 * line.hits);
     is_due = std::exchange(loops.has_due, false) || wants_names_;
   }
@@ -142,15 +142,16 @@ void InspectionScheduler::visit(Line& line) {
 }
 
 void InspectionScheduler::watch() {
-  if (parked_thread) return;
+  bool is_alone = !parked_thread && watched_thread == this_python_thread();
   const OpenFrame* open = session_.recording->tracer().frames.top();
   uint32_t line = open && open->line ? open->line->id : 0;
   long long small_level = session_.recording->tracker->small_level();
   int64_t start = nanoseconds(CLOCK_MONOTONIC);
   auto call = [&](PyObject* held) { return call_method(held, "watch", "IL", line, small_level); };
-  if (watches_.has_time() && ask(searches_, {}, call))
+  if (is_alone && watches_.has_time() && ask(searches_, {}, call))
     return watches_.spend(nanoseconds(CLOCK_MONOTONIC) - start);
-  // A gap would charge a change to the wrong line; the probe starts afresh at the next sample.
+  // A gap, or another thread's line, would charge a change to the wrong one. The probe starts afresh at the
+  // next sample.
   watching = false;
   session_.update_polling();
 }

@@ -27,6 +27,7 @@ class InspectionScheduler final : public Inspector {
 
   Ref probe;  // has `name(blocks)`, `suspect(loop, frame)` and `watch(line id, small level)`
   bool watching = false;
+  const PyThreadState* watched_thread = nullptr;
   PeakInspector peaks;
   LoopWatcher loops;
   // Those of the thread that waits for the probe.

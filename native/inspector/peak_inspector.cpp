@@ -18,6 +18,13 @@ bool is_clearly_above(int64_t level, int64_t last) {
   return level - last >= std::max(last / 128, 8 * kLargeSize);
 }
 
+// It runs in the middle of an assignment, which has released the old value.
+bool is_in_finalizer() {
+  RunningFrame frame = RunningFrame::innermost(PyGILState_GetThisThreadState());
+  while (frame && !is_named(frame.code()->co_name, "__del__")) frame = frame.caller();
+  return bool(frame);
+}
+
 }  // namespace
 
 void Highs::add(std::vector<Owned> owned, int64_t level, uint32_t line) {
@@ -51,10 +58,11 @@ bool PeakInspector::before_allocation(int gpu, int64_t size) {
     // Only what the allocator then grants counts.
     if (is_clear) clear_peaks_[device] = counters.peak;
     has_risen_ |= is_clear;
-    if (look(Purpose::kNamesAndOwners, is_clear ? nullptr : &at_new_peaks_)) follow_ups_ = kFollowUps;
+    if (device == kCpu) peak_at_look_ = level;
+    if (look(Moment::kBeforeAssignment, is_clear ? nullptr : &at_new_peaks_)) follow_ups_ = kFollowUps;
     return is_clear;
   }
-  if (level + kNear > highs[device].bound && look(Purpose::kNamesAndOwners, &near_peaks_)) {
+  if (level + kNear > highs[device].bound && look(Moment::kBeforeAssignment, &near_peaks_)) {
     if (level + kNear > counters.peak) follow_ups_ = std::max(follow_ups_, 1);
     return false;
   }
@@ -65,7 +73,7 @@ bool PeakInspector::before_release() {
   // 3.11.0 clears a frame's variables while it still counts as running.
   if (!follow_ups_ || Py_Version < 0x030B0100) return false;
   follow_ups_ -= 1;
-  bool looked = look(Purpose::kNames, has_risen_ ? nullptr : &at_new_peaks_);
+  bool looked = look(Moment::kForNames, has_risen_ ? nullptr : &at_new_peaks_);
   return looked && std::exchange(has_risen_, false);
 }
 
@@ -80,11 +88,12 @@ bool PeakInspector::is_near_bound() const {
   return tracker_.counters(kCpu).level + kNear > highs[kCpu].bound;
 }
 
-void PeakInspector::look_if_in_budget() {
-  if (tracker_.newest_large()) look(Purpose::kNamesAndOwners, &at_new_peaks_);
+void PeakInspector::look_if_in_budget(bool at_line_event) {
+  if (tracker_.newest_large())
+    look(at_line_event ? Moment::kBeforeAssignment : Moment::kAnywhere, &at_new_peaks_);
 }
 
-bool PeakInspector::look(Purpose purpose, Budget* budget) {
+bool PeakInspector::look(Moment moment, Budget* budget) {
   if (budget && !budget->has_time()) return false;
   std::vector<UserFrame> frames = session_.user_frames();
   if (frames.empty()) return false;
@@ -94,18 +103,12 @@ bool PeakInspector::look(Purpose purpose, Budget* budget) {
   {
     PythonPause pause(PyGILState_GetThisThreadState());
     paused = pause.holds();
-    // A finalizer, too, runs in the middle of an assignment.
-    auto is_finalizer = [](const UserFrame& user) {
-      return is_named(RunningFrame(user.address).code()->co_name, "__del__");
-    };
-    bool settled =
-        purpose == Purpose::kNamesAndOwners && std::none_of(frames.begin(), frames.end(), is_finalizer);
-    Holdings holdings(tracker_, keys);
-    for (const UserFrame& frame : frames) holdings.add(frame, paused, settled);
+    Holdings holdings(tracker_, keys, moment == Moment::kBeforeAssignment && !is_in_finalizer());
+    for (const UserFrame& frame : frames) holdings.add(frame, paused);
     blocks = holdings.blocks();
   }
   name(blocks, paused);
-  if (purpose == Purpose::kNamesAndOwners) turn(blocks, frames.back().line->id);
+  if (moment != Moment::kForNames) turn(blocks, frames.back().line->id);
   if (budget) budget->spend(nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start);
   return true;
 }
@@ -142,7 +145,11 @@ void PeakInspector::turn(const std::vector<Holdings::Block>& blocks, uint32_t li
   }
   for (const Holdings::Block& block : blocks) {
     if (block.owners.empty()) continue;
-    if (proofs_.size() >= kMostOwned && !proofs_.count(block.address)) {
+    auto known = proofs_.find(block.address);
+    const Variable& owner = block.owners[0];
+    if (!owner.settled && known != proofs_.end() && known->second.owned.owners[0].line == owner.line)
+      continue;  // the earlier proof on this line says at least as much
+    if (proofs_.size() >= kMostOwned && known == proofs_.end()) {
       auto least = std::min_element(proofs_.begin(), proofs_.end(), [](auto& one, auto& other) {
         return one.second.owned.size < other.second.owned.size;
       });

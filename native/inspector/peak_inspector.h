@@ -43,7 +43,7 @@ class PeakInspector {
   // Whether small blocks have raised the peak since the last look, which then needs a safe point.
   bool has_crept();
   bool is_near_bound() const;  // whether the present level could be the peak of an edited program
-  void look_if_in_budget();    // at a safe point
+  void look_if_in_budget(bool at_line_event);  // at a safe point
   void finish();
 
   // The large blocks that no variable names and no search has sought, if they are worth one. Of those that
@@ -64,10 +64,13 @@ class PeakInspector {
     Owned owned;
   };
 
-  // A release can come in the middle of an assignment, when the line no longer says what a variable holds.
-  enum class Purpose { kNames, kNamesAndOwners };
+  enum class Moment {
+    kBeforeAssignment,  // at an allocation or a line event: the running line has not stored its result yet
+    kAnywhere,          // a safe point also comes after that, as a loop jumps back or a function returns
+    kForNames,          // it proves nothing, and so leaves the proofs alone
+  };
 
-  bool look(Purpose purpose, Budget* budget);
+  bool look(Moment moment, Budget* budget);
   void name(const std::vector<Holdings::Block>& blocks, bool saw_all);
   void turn(const std::vector<Holdings::Block>& blocks, uint32_t line);
 

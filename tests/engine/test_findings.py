@@ -139,6 +139,7 @@ def test_a_saving_is_offered_and_kept(path, body, edit, mib):
         "global kept\nkept = a = big()\nspike()",
         "a = big()\nfor row in a.reshape(2, -1):\n    spike()",
         "a = big(); spike()",
+        "class Noisy:\n    def __del__(self):\n        spike()\na = Noisy()\na = big()",
         "spike(40)\na = big()\nspike()",
     ],
 )
@@ -400,6 +401,17 @@ def test_a_capped_search_says_so(path, monkeypatch):
     (finding,) = findings(profile(path, loop(setup, "end(chain).append(big(1))", 20)), "growth")
     assert "holder" not in finding
     assert "the search stopped after 50 objects" in finding["message"]
+
+
+def test_a_container_that_changes_under_a_search_ends_only_that_search(path, monkeypatch):
+    def disturbed(*_):
+        monkeypatch.undo()
+        for key in (table := {0: 0}):
+            table[key + 1] = 0
+
+    monkeypatch.setattr(growth.GrowthTracer, "suspect", disturbed)
+    report = profile(path, loop("kept = []", "kept.append(big(1))", 20))
+    assert (findings(report, "growth")[0]["holder"], report["notices"]) == ("kept", [])
 
 
 def test_a_failed_search_is_a_notice(path, monkeypatch):

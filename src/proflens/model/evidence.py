@@ -11,6 +11,7 @@ class Variable(Row):
     function: str
     line: int  # the one that its frame was running
     name: str
+    settled: bool = True  # else that line may have assigned it already
 
 
 class Owned(Row):

@@ -111,6 +111,6 @@ class _Options:
         return all(
             _function_of(v) == self._key
             and v.name in names
-            and self._liveness.has_released(gap, v.name, v.line)
+            and self._liveness.has_released(gap, v.name, v.line, settled=v.settled)
             for v in block.variables
         )

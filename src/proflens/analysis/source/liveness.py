@@ -30,10 +30,13 @@ class Liveness:
         starts += [later for node in self._nodes if name in node.deletes for later in _successors(node)]
         return gap.node not in self._with_same_value(starts + gap.node.next, name)
 
-    def has_released(self, gap: Gap, name: str, line: int) -> bool:
-        """Whether, while that line runs, the gap has always been passed since the variable got its value."""
+    def has_released(self, gap: Gap, name: str, line: int, *, settled: bool) -> bool:
+        """Whether, while that line runs, the gap has always been passed since the variable got its value.
+
+        `settled` says that the line has not yet stored its result.
+        """
         running = [node for node in self._nodes if line in node.lines]
-        if any(name in node.binds - node.sets for node in running):
+        if any(name in (node.binds - node.sets if settled else node.binds) for node in running):
             return False
         if (gap.node, name) not in self._held:
             starts = [self._entry] if name in self._parameters else []

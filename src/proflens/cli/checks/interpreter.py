@@ -98,9 +98,13 @@ def _variables() -> str:
             kept.append(bytes(SIZE // 8))
         return bytes(table)
 
-    report = report_of(grow, "memory")
-    names = [block["name"] for block in report["memory"]["cpu"]["blocks"]]
-    expect("table" in names, "a block at the peak lacks its variable's name", report)
-    holders = [finding["holder"] for finding in report["findings"] if finding["kind"] == "growth"]
-    expect(holders == ["kept"], "a list that grows in a loop is not found", report)
+    for measure in ("samples", "memory"):
+        report = report_of(grow, measure)
+        names = [block["name"] for block in report["memory"]["cpu"]["blocks"]]
+        expect("table" in names, "a block at the peak lacks its variable's name", report)
+        growth = [(row["holder"], row["steps"]) for row in report["findings"] if row["kind"] == "growth"]
+        expect(
+            [holder for holder, _ in growth] == ["kept"], "a list that grows in a loop is not found", report
+        )
+        expect(growth[0][1] == 20, "the passes of a loop are counted wrongly", report)
     return "read in place, to name blocks and trace growth"

@@ -46,6 +46,8 @@ class Probe(BaseProbe):
         except (RecursionError, MemoryError):  # the program is at a limit; the next search may succeed
             return
         except Exception as error:
+            if type(error) is RuntimeError and str(error).endswith("during iteration"):
+                return  # another thread has changed a container
             self._growth = None
             self.context.notice(notices.INSPECTION_FAILED(error=error))
 

@@ -171,9 +171,10 @@ class GrowthTracer:
             if not holder.retaining_line and watch.rounds < _MOST_WATCHES:
                 watch.events_left, watch.rounds = _FIRST_WATCH * 4**watch.rounds, watch.rounds + 1
         watching = {holder: watch for holder, watch in self._watches.items() if watch.events_left}
-        self._session.watch_lines(bool(watching))
+        was_watching = self._session.watch_lines(bool(watching))
         for holder, watch in watching.items():
             watch.state = holder.state(self._session, self._arrays)
+            watch.fired_on = watch.fired_on if was_watching else 0
 
     def watch(self, line: int, small_level: int) -> None:
         """`line` is the one that has been running since the last event."""
@@ -235,13 +236,11 @@ class GrowthTracer:
             elif not holder.of_model:
                 if signal == "small" and holder.allocating_line and not holder.graph:
                     row["allocations"] = [(*place(holder.allocating_line), row["bytes"])]
-                watch = self._watches.get(holder)
-                retaining = holder.retaining_line or (watch.fired_on if watch else 0)
                 yield row | {
                     **{name: getattr(holder, name) for name in ("path", "bound", "graph", "view")},
                     "holder": holder.text,
                     "variable": holder.origin[2],
-                    "retained": place(retaining) if retaining else None,
+                    "retained": place(holder.retaining_line) if holder.retaining_line else None,
                 }
 
 
