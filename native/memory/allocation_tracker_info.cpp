@@ -1,5 +1,6 @@
-// The tracker's part in explaining memory: the stories of large blocks, and the highs between looks.
+// The tracker's part in explaining memory: what is known of large blocks, and the highs between looks.
 #include "memory/allocation_tracker.h"
+#include "support/hash.h"
 
 namespace proflens {
 
@@ -10,17 +11,10 @@ namespace {
 
 constexpr size_t kMostInfos = 4096;
 
-// Never 0. Its 63 bits make a collision among so few stories too rare to check for.
-uint64_t hash_of(uint64_t place, const TensorInMaking* tensor) {
-  uint64_t hash = 0;
-  auto add = [&](uint64_t word) {
-    __uint128_t product = __uint128_t(hash ^ word ^ 0x2d358dccaa6c78a5u) * 0x9e3779b97f4a7c15u;
-    hash = uint64_t(product) ^ uint64_t(product >> 64);
-  };
-  add(place);
-  if (tensor) add(uintptr_t(tensor->dtype));
-  for (size_t i = 0; tensor && i < tensor->dimensions; ++i) add(tensor->sizes[i]);
-  return hash | 1;
+uint64_t key_of(uint64_t place, const TensorInMaking* tensor) {
+  uint64_t hash = mixed(0, place);
+  for (size_t i = 0; tensor && i < tensor->dimensions; ++i) hash = mixed(hash, tensor->sizes[i]);
+  return hash_of({hash, tensor ? uintptr_t(tensor->dtype) : 0});
 }
 
 }  // namespace
@@ -30,9 +24,9 @@ void AllocationTracker::describe(Block& block, const Site& site) {
   const TensorInMaking* tensor = std::exchange(tensor_in_making, nullptr);
   uint64_t place = uint64_t(site.line) << 32 | uint32_t(at.code ? at.offset : -1);
 
-  // A loop's blocks share their stories. New ones would cost time, and fragment the program's heap.
+  // A loop's blocks share these. New ones would cost time, and fragment the program's heap.
   if (books_->infos.size() >= kMostInfos) books_->infos = {};
-  std::shared_ptr<const AllocationInfo>& info = books_->infos[hash_of(place, tensor)];
+  std::shared_ptr<const AllocationInfo>& info = books_->infos[key_of(place, tensor)];
   if (!info) {
     auto made = std::make_shared<AllocationInfo>();
     if (at.code) {

@@ -73,7 +73,7 @@ class ThreadTracer {
   void discount(int64_t size);
   void restore(int64_t size) { counters_.accounts[kCpu].net += size; }
 
-  // Greenlets share a thread; `strand` names the one that is running.
+  // Greenlets share a thread; `greenlet` names the one that is running.
   PROFLENS_INLINE void follow(const void* greenlet) {
     if (PROFLENS_UNLIKELY(greenlet != greenlet_)) switch_greenlet(greenlet);
   }

@@ -1,4 +1,4 @@
-"""The ledger and the checkpoint thread, while threads allocate without the GIL."""
+"""The tracker and the checkpoint thread, while threads allocate without the GIL."""
 
 from programs import MIB, line
 from running import profiled, until

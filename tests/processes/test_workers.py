@@ -58,7 +58,7 @@ def test_workers_that_are_terminated_at_work_lose_nothing(sandbox):
                 counted = 1
             ready.send(None)
             while True:
-                block = bytearray(5000)  # so that the signal often finds the ledger locked
+                block = bytearray(5000)  # so that the signal often finds the tracker locked
         for _ in range(20):
             ours, theirs = multiprocessing.Pipe()
             worker = multiprocessing.get_context("fork").Process(target=churn, args=[theirs])

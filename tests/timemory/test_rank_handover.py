@@ -36,7 +36,9 @@ def test_the_last_output_is_whole_wherever_one_rank_overtakes_another(order, tmp
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(_ranks, name, stand_in)
-    monkeypatch.setattr(_ranks.launchers, "seat_of_rank", lambda _: _ranks.launchers.Seat(0, 3, "job", True))
+    monkeypatch.setattr(
+        _ranks.launchers, "identity_of_rank", lambda _: _ranks.launchers.RankIdentity(0, 3, "job", True)
+    )
     monkeypatch.setattr(settings, "output_path", str(tmp_path / "output"))
     monkeypatch.setattr(settings, "auto_output", True)
     for moment in itertools.count():

@@ -41,9 +41,11 @@ class JobFolder:
         if not self.job.folders or not self.job.save():
             self.remove()
             raise ProflensError(f"cannot write the logs for {output}: is the disk full?")
-        if seat := launchers.seat_of_rank(os.environ):
+        if identity := launchers.identity_of_rank(os.environ):
             is_by_rank = (launchers.rank_in(os.environ) or [""])[0] == "RANK"
-            self.job.take_seat(directory.RANK_SEAT if is_by_rank else directory.LAUNCHER_SEAT, seat)
+            self.job.set_identity(
+                directory.RANK_IDENTITY if is_by_rank else directory.LAUNCHER_IDENTITY, identity
+            )
 
     def _make_shared(self) -> str:
         try:
@@ -84,7 +86,7 @@ class JobFolder:
     def _move_to_shared(self, temporary: str, shared: str) -> None:
         """Where other hosts and `report` look. If there is no room, only this process will read them."""
         for name in sorted(directory.names_in(temporary)):
-            if name.endswith((*directory.READ_SUFFIXES, directory.SEAT_SUFFIX)):
+            if name.endswith((*directory.READ_SUFFIXES, directory.IDENTITY_SUFFIX)):
                 if not directory.write_file(shared, name, directory.read_file(temporary, name)):
                     return
                 directory.remove_file(os.path.join(shared, f"{name}.open"))
@@ -93,7 +95,7 @@ class JobFolder:
     def claim_merge(self) -> list[str]:
         """The folders of the whole job for the last to finish, and none for the others."""
         own = JobParts.of(Part(self.job.folders[0]))
-        if not self.is_shared or not own.seat or own.is_whole:
+        if not self.is_shared or not own.identity or own.is_whole:
             return self._merged + self._temporary
         while time.monotonic() - self._started < _GRACE and not self._own_job().is_whole:
             time.sleep(0.05)
@@ -101,7 +103,7 @@ class JobFolder:
         Path(self.job.folders[0] + _DONE_SUFFIX).touch()
         done = sum(name.endswith(_DONE_SUFFIX) for name in directory.names_in(self._parts))
         # One listing spares most ranks of a large job the reading of every folder.
-        if own.parts[0].is_one_seat and done < min(len(self._list_neighbours()), own.seat.count):
+        if own.parts[0].has_one_identity and done < min(len(self._list_neighbours()), own.identity.count):
             return []
         job = self._own_job()
         if not all(os.path.exists(folder + _DONE_SUFFIX) for folder in job.folders):

@@ -33,13 +33,13 @@ MANIFEST = "manifest"  # the job takes data while any of its folders has one
 REPLACES = "replaces"  # the `version_of` the output when the job began
 MET = "met"  # the folders that appeared beside this one while its `proflens run` lived
 
-# A seat says which larger job a folder is a part of. Of these kinds, the first that it has holds. Without
-# any, the seats of a process group's members hold, which are named after their ranks.
-SEAT_SUFFIX = ".seat"
-LAUNCHER_SEAT = "launcher"  # of the `proflens run` itself, under srun or mpiexec
-NODE_SEAT = "node"  # of the torchrun below it
-RANK_SEAT = "rank"  # of the `proflens run` by RANK, which a pod may have from its cluster
-SEAT_KINDS = (LAUNCHER_SEAT, NODE_SEAT, RANK_SEAT)
+# An identity says which larger job a folder is a part of. Of these kinds, the first that it has holds.
+# Without any, the identities of a process group's members hold, which are named after their ranks.
+IDENTITY_SUFFIX = ".identity"
+LAUNCHER_IDENTITY = "launcher"  # of the `proflens run` itself, under srun or mpiexec
+NODE_IDENTITY = "node"  # of the torchrun below it
+RANK_IDENTITY = "rank"  # of the `proflens run` by RANK, which a pod may have from its cluster
+IDENTITY_KINDS = (LAUNCHER_IDENTITY, NODE_IDENTITY, RANK_IDENTITY)
 
 
 class LogPlan:

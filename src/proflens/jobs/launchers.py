@@ -25,7 +25,7 @@ _PROCESS_GROUP = ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT")
 _SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "SLURM_JOB_START_TIME")
 
 
-class Seat:
+class RankIdentity:
     """One of the `count` places in a job whose parts share `key`. Unless `is_unique`, other jobs may too."""
 
     def __init__(self, index: int, count: int, key: str, is_unique: bool) -> None:
@@ -35,7 +35,7 @@ class Seat:
         return os.fsencode(f"{self.index} {self.count} {self.is_unique:d} {self.key}")
 
     @classmethod
-    def decode(cls, content: bytes) -> Seat | None:
+    def decode(cls, content: bytes) -> RankIdentity | None:
         try:
             index, count, is_unique, key = os.fsdecode(content).split(" ", 3)
             return cls(int(index), int(count), key, is_unique == "1")
@@ -71,23 +71,23 @@ def launch_in(environment: Mapping[str, str]) -> str:
     return f"{rank} {_values(environment, 'LOCAL_RANK', 'TORCHELASTIC_RUN_ID')}" if rank else ""
 
 
-def seat_of_rank(environment: Mapping[str, str]) -> Seat | None:
+def identity_of_rank(environment: Mapping[str, str]) -> RankIdentity | None:
     """Where a `proflens run` that a launcher started belongs."""
     rank = rank_in(environment)
-    return rank and Seat(rank[1], rank[2], *_identity(environment, rank[0]))
+    return rank and RankIdentity(rank[1], rank[2], *_identity(environment, rank[0]))
 
 
-def seat_of_node(environment: Mapping[str, str]) -> Seat | None:
+def identity_of_node(environment: Mapping[str, str]) -> RankIdentity | None:
     """The same for a `proflens run -- torchrun`, as told by one of its ranks."""
     node, nodes = environment.get("GROUP_RANK", ""), environment.get("GROUP_WORLD_SIZE", "")
     if not (node.isdecimal() and nodes.isdecimal()):
         return None
-    return Seat(int(node), int(nodes), *_identity(environment, "RANK"))
+    return RankIdentity(int(node), int(nodes), *_identity(environment, "RANK"))
 
 
-def seat_in_group(rank: int, size: int, environment: Mapping[str, str]) -> Seat:
+def identity_in_group(rank: int, size: int, environment: Mapping[str, str]) -> RankIdentity:
     """For a program that starts its ranks itself, as Lightning does on each node."""
-    return Seat(rank, size, *_identity(environment, "RANK"))
+    return RankIdentity(rank, size, *_identity(environment, "RANK"))
 
 
 def _identity(environment: Mapping[str, str], variable: str) -> tuple[str, bool]:

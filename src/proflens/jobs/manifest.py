@@ -64,12 +64,12 @@ class Job:
         """For a process that keeps no log."""
         self.leave_file(directory.new_name(directory.NOTICE_SUFFIX), sentence.encode(errors="replace"))
 
-    def take_seat(self, kind: str, seat: launchers.Seat) -> None:
+    def set_identity(self, kind: str, identity: launchers.RankIdentity) -> None:
         """The first of each kind holds."""
-        name = kind + directory.SEAT_SUFFIX
+        name = kind + directory.IDENTITY_SUFFIX
         for folder in self.folders if self.supervisor else ():
             if not os.path.exists(os.path.join(folder, name)):
-                directory.write_file(folder, name, seat.encode())
+                directory.write_file(folder, name, identity.encode())
 
 
 class OwnJob(Job):
@@ -157,7 +157,7 @@ def publish_lineage(environment: Environment) -> None:
 
 def note_process_group(rank: int, size: int) -> None:
     for job in inherited(os.environ) if size > 1 else ():
-        job.take_seat(str(rank), launchers.seat_in_group(rank, size, os.environ))
+        job.set_identity(str(rank), launchers.identity_in_group(rank, size, os.environ))
 
 
 def add_bootstrap_to_path() -> None:

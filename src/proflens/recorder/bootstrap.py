@@ -37,8 +37,8 @@ def join(job: Job, chosen: code_objects.CodeSet = code_objects.decorated) -> Non
     own, launch = processes.own_lineage(), launchers.launch_in(os.environ)
     # A program may set RANK for itself, and its workers then inherit it.
     is_new_rank = launch not in ("", own.parents_launch) and not started_by_multiprocessing()
-    if is_new_rank and (seat := launchers.seat_of_node(os.environ)):
-        job.take_seat(directory.NODE_SEAT, seat)
+    if is_new_rank and (identity := launchers.identity_of_node(os.environ)):
+        job.set_identity(directory.NODE_IDENTITY, identity)
     request = Request.from_portable(job.request)
     role = "main" if is_new_rank or own.parent == job.supervisor else "worker"
     run_untracked(lambda: Recorder(request, job, chosen, role=role, logs=True))

@@ -1,8 +1,8 @@
 """`FILE.parts`: a folder of logs for each `proflens run`, and which of those folders make one job.
 
-Where each rank or node has its own `proflens run`, every folder has seats. Successive jobs can share a key,
-so folders belong together only if their runs were alive at the same time: one has met the other. That needs
-no clock, and nothing is agreed at run time: whoever reads the folders comes to the same jobs.
+Where each rank or node has its own `proflens run`, every folder has identities. Successive jobs can share a
+key, so folders belong together only if their runs were alive at the same time: one has met the other. That
+needs no clock, and nothing is agreed at run time: whoever reads the folders comes to the same jobs.
 """
 
 import os
@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Self
 
 from proflens.jobs import directory
-from proflens.jobs.launchers import Seat
+from proflens.jobs.launchers import RankIdentity
 
 
 @dataclass(frozen=True)
@@ -20,21 +20,27 @@ class Part:
 
     @cached_property
     def _kinds(self) -> list[str]:
-        names = (name for name in directory.names_in(self.folder) if name.endswith(directory.SEAT_SUFFIX))
-        kinds = sorted(name.removesuffix(directory.SEAT_SUFFIX) for name in names)
-        return [kind for kind in directory.SEAT_KINDS if kind in kinds][:1] or kinds
+        names = (name for name in directory.names_in(self.folder) if name.endswith(directory.IDENTITY_SUFFIX))
+        kinds = sorted(name.removesuffix(directory.IDENTITY_SUFFIX) for name in names)
+        return [kind for kind in directory.IDENTITY_KINDS if kind in kinds][:1] or kinds
 
     @property
-    def is_one_seat(self) -> bool:
-        """So its job has as many folders as seats."""
-        return any(kind in directory.SEAT_KINDS for kind in self._kinds)
+    def has_one_identity(self) -> bool:
+        """So its job has as many folders as identities."""
+        return any(kind in directory.IDENTITY_KINDS for kind in self._kinds)
 
     @cached_property
-    def seats(self) -> list[Seat]:
+    def identities(self) -> list[RankIdentity]:
         """All with the same key and count."""
-        contents = (directory.read_file(self.folder, kind + directory.SEAT_SUFFIX) for kind in self._kinds)
-        seats = [seat for seat in map(Seat.decode, contents) if seat]
-        return [seat for seat in seats if (seat.key, seat.count) == (seats[0].key, seats[0].count)]
+        contents = (
+            directory.read_file(self.folder, kind + directory.IDENTITY_SUFFIX) for kind in self._kinds
+        )
+        identities = [identity for identity in map(RankIdentity.decode, contents) if identity]
+        return [
+            identity
+            for identity in identities
+            if (identity.key, identity.count) == (identities[0].key, identities[0].count)
+        ]
 
     @property
     def has_logs(self) -> bool:
@@ -48,26 +54,31 @@ class Part:
 @dataclass
 class JobParts:
     parts: list[Part]
-    indices: set[int]  # of their seats
+    indices: set[int]  # of their identities
     names: set[str]
     met: set[str]
 
     @classmethod
     def of(cls, part: Part) -> Self:
         met = os.fsdecode(directory.read_file(part.folder, directory.MET)).split()
-        return cls([part], {seat.index for seat in part.seats}, {os.path.basename(part.folder)}, set(met))
+        return cls(
+            [part],
+            {identity.index for identity in part.identities},
+            {os.path.basename(part.folder)},
+            set(met),
+        )
 
     @property
     def folders(self) -> list[str]:
         return sorted(part.folder for part in self.parts)
 
     @property
-    def seat(self) -> Seat | None:
-        return next(iter(self.parts[0].seats), None)
+    def identity(self) -> RankIdentity | None:
+        return next(iter(self.parts[0].identities), None)
 
     @property
     def is_whole(self) -> bool:
-        return not self.seat or len(self.indices) >= self.seat.count
+        return not self.identity or len(self.indices) >= self.identity.count
 
     def has_met(self, other: Self) -> bool:
         return not (self.met.isdisjoint(other.names) and other.met.isdisjoint(self.names))
@@ -89,10 +100,10 @@ def _joined(pieces: list[JobParts], *, by_key_alone: bool) -> list[JobParts]:
     jobs: list[JobParts] = []
     by_key: dict[tuple[str, int], list[JobParts]] = {}
     for piece in pieces:
-        seat = piece.seat
-        earlier = by_key.setdefault((seat.key, seat.count), []) if seat else []
+        identity = piece.identity
+        earlier = by_key.setdefault((identity.key, identity.count), []) if identity else []
         for job in reversed(earlier):
-            belongs = job.has_met(piece) or (by_key_alone and seat and seat.is_unique)
+            belongs = job.has_met(piece) or (by_key_alone and identity and identity.is_unique)
             if belongs and job.indices.isdisjoint(piece.indices):
                 job.add(piece)
                 break

@@ -52,11 +52,11 @@ def gathered(graphs: Graphs) -> Graphs:
 def for_output(graphs: Graphs) -> Iterator[Graphs]:
     """Yields on the rank that is to write: rank 0, and the last rank if rank 0 did not wait for it."""
     rank, size = own_place()
-    seat = launchers.seat_of_rank(os.environ)
-    if size == 1 or not seat or not settings.auto_output:
+    identity = launchers.identity_of_rank(os.environ)
+    if size == 1 or not identity or not settings.auto_output:
         yield graphs
         return
-    job = hashlib.blake2b(ascii([seat.key, size, next(_outputs)]).encode(), digest_size=8).hexdigest()
+    job = hashlib.blake2b(ascii([identity.key, size, next(_outputs)]).encode(), digest_size=8).hexdigest()
     folder = os.path.join(settings.output_path, f".ranks-{job}")
     try:
         _leave(folder, str(rank), _plain(graphs))
