@@ -131,7 +131,11 @@ void count_arena(int64_t change, bool has_line) {
     each_accountant(collector.traces_small, [=](Accountant& accountant) { accountant.count(change); });
 }
 
-bool has_one_gil() { return !PyInterpreterState_Next(PyInterpreterState_Head()); }
+// A library's destructors may free objects at exit, when no interpreter is left.
+bool has_one_gil() {
+  PyInterpreterState* first = PyInterpreterState_Head();
+  return !first || !PyInterpreterState_Next(first);
+}
 
 void* on_new_arena(void* context, size_t size) {
   bool is_ours = locals.untracked;

@@ -5,6 +5,7 @@
 // and take no lock for small blocks, so what they touch lives here, in slots that are never freed.
 #pragma once
 
+#include <cerrno>
 #include <mutex>
 
 #include "memory/accountant.h"
@@ -59,6 +60,7 @@ struct Collector {
 
   // Guards stacks, samples, and the events of large blocks. Its holder never waits for the GIL.
   std::mutex lock;
+  int holders_errno = 0;
   SlotSet counts_cpu, counts_gpu;
   SlotSet traces_small, samples_small;  // the two ways in which `counts_cpu` takes small blocks
   SlotSet wraps[kFamilies];
@@ -69,11 +71,12 @@ extern Collector collector;
 // Apart from it only because it must never be destroyed: its thread may run while the process exits.
 extern Sampler& sampler;
 
-// Takes the collector's lock. What its holder allocates must not come back to the hooks.
+// Takes the collector's lock. What its holder allocates must not come back to the hooks, and what fails for
+// it must not show in the program's errno.
 class CollectorLock {
  public:
-  CollectorLock() { collector.lock.lock(); }
-  ~CollectorLock() { collector.lock.unlock(); }
+  CollectorLock() { collector.lock.lock(), collector.holders_errno = errno; }
+  ~CollectorLock() { errno = collector.holders_errno, collector.lock.unlock(); }
 
  private:
   RecursionGuard recursion_guard_;

@@ -168,7 +168,15 @@ uint32_t Selection::label_of_import(const Text& module) {
 Function& Selection::function_of(const RunningCode& running, bool just_compiled) {
   const Code& code = running.code;
   uint32_t label = label_of(running, Origin::kUser);
-  uint32_t source = source_of(file_of(running), running.reader, just_compiled && code.name == "<module>");
+  File& file = file_of(running);
+  bool is_new_body = just_compiled && code.name == "<module>";
+  // The sampler's cache can lose a body and meet it again, long after its file was edited. Looking for the
+  // text of each `eval` would be dear, and find none.
+  if (is_new_body && code.serial) {
+    std::pair body(code.instructions, code.locations);
+    is_new_body = file.name != "<string>" && std::exchange(file.body, body) != body;
+  }
+  uint32_t source = source_of(file, running.reader, is_new_body);
   bool is_def = code.is_function && code.qualified_name.back() != '>';
   return recording_.function(label, source, code.first_line, code.last_line(), is_def);
 }

@@ -68,6 +68,7 @@ class Selection {
     Text name, path, real_path;
     bool library;
     uint32_t source = 0;
+    std::pair<uintptr_t, Text> body = {};  // the last one sampled: its instructions' address and locations
   };
 
   File& file_named(const Text& name);

@@ -71,10 +71,21 @@ void Sampler::start(InterpreterReader& reader, uintptr_t interpreter_code) {
 void Sampler::stop() {
   wanted_ = false;
   join();
+  next_tick_ = 0;
 }
 
 void Sampler::pause() { ++pauses_, join(); }
-void Sampler::resume() { pauses_ -= pauses_ > 0, launch(); }
+
+// A tick that fell due meanwhile is made up here. Otherwise a later line would get the time of every fork.
+void Sampler::resume() {
+  pauses_ -= pauses_ > 0;
+  if (pauses_ || launched_) return;
+  if (next_tick_ && next_tick_ <= nanoseconds(CLOCK_MONOTONIC) && clock_source != ClockSource::kManual) {
+    next_tick_ = 0;
+    tick_by_hand(State::kNative);
+  }
+  launch();
+}
 
 void Sampler::launch() {
   if (launched_ || !wanted_ || pauses_ || !reader_->is_readable()) return;
@@ -99,11 +110,14 @@ void Sampler::run() {
   prepare_thread();
   int64_t cost = 0, mean_cost = 0, spent = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
   while (true) {
-    int64_t interval = interval_at(nanoseconds(CLOCK_MONOTONIC) - newest_start_, std::max(cost, mean_cost));
-    int64_t pause = interval / 2 + next_random() % interval;
+    int64_t time = nanoseconds(CLOCK_MONOTONIC);
+    int64_t interval = interval_at(time - newest_start_, std::max(cost, mean_cost));
+    if (!next_tick_) next_tick_ = time + interval / 2 + next_random() % interval;
+    int64_t pause = std::max<int64_t>(next_tick_ - time, 0);
     timespec timeout{pause / kSecond, pause % kSecond};
     syscall(SYS_futex, &stopping_, FUTEX_WAIT_PRIVATE, 0, &timeout);
     if (stopping_) break;
+    next_tick_ = 0;
     // A child that was forked from a thread ends with its last thread, which must not be this one.
     if (clock_source != ClockSource::kManual && !tick()) break;
     ++rounds_;
@@ -172,7 +186,7 @@ bool Sampler::tick(std::optional<State> own_state) {
   }
   if (runs_event_loop && (own_state || time >= next_task_sweep_)) sample_tasks();
   if (own_state || time >= next_import_check_) note_imports();
-  return !threads_.empty();
+  return !threads_.empty() || !threads_version_;  // the first reading of the list can be torn
 }
 
 void Sampler::note_imports() {

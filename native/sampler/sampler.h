@@ -33,7 +33,7 @@ class Sampler {
   void stop();
   void pause();  // the thread ends, and starts again; pauses nest
   void resume();
-  // For tests: under the manual clock, nothing else ticks. The calling thread is taken to be in this state.
+  // The calling thread is taken to be in this state. Under the tests' manual clock, nothing else ticks.
   void tick_by_hand(State own_state);
 
   // Waits for a whole tick, so that a process that is ending is seen where it ends. Safe in a signal
@@ -73,6 +73,7 @@ class Sampler {
   bool wanted_ = false, launched_ = false;
   int pauses_ = 0;
   OwnThread thread_;
+  int64_t next_tick_ = 0;  // it outlasts a pause; the thread owns it while it runs
   std::atomic<int> stopping_{0};
   std::atomic<bool> is_running_{false};
   std::atomic<uint64_t> rounds_{0};  // of the thread's loop

@@ -1,9 +1,11 @@
 """The sampler beside a hostile program or system: it changes nothing, never crashes and invents no stack."""
 
 import platform
+import sys
 
 import pytest
 from programs import MIB, calls, findings, line, path_of
+from running import started
 
 
 def test_the_interpreter_has_no_hook(sandbox):
@@ -182,3 +184,63 @@ def test_a_forked_worker_is_not_charged_to_the_line_that_forked_it(sandbox):
     assert [row["source"].strip() for row in report["lines"] if row["role"] == "worker"] == [
         "time.sleep(0.3)"
     ]
+
+
+def test_the_time_for_which_a_fork_stops_the_sampler_goes_to_its_line(sandbox):
+    sandbox.write(
+        "forks.py",
+        """
+        import os, time
+        os.register_at_fork(before=lambda: time.sleep(0.3))  # the oldest hook runs last
+        import proflens
+        with proflens.record() as run:
+            if not os.fork():
+                os._exit(0)
+            time.sleep(0.05)
+        os.wait()
+        (row,) = [row for row in run.profile.to_dict()["lines"] if "os.fork()" in row["source"]]
+        print(row["time_ns"])
+        """,
+    )
+    with started(sandbox, "forks.py") as process:
+        output, errors = process.communicate(timeout=60)
+    assert process.returncode == 0, errors
+    assert int(output) > 290_000_000
+
+
+def test_a_script_that_is_edited_while_it_runs_keeps_its_text(sandbox):
+    report = sandbox.run("""
+        def late():
+            return bytes(1 << 22), "as it ran"
+        kept = bytes(1 << 20)
+        with open(__file__, "w") as file:
+            file.write("# edited\\n" * 9)
+        # The deaths of so many code objects make the sampler read every other one again.
+        len([late.__code__.replace() for _ in range(60_000)])
+        late()
+    """)
+    assert line(report, "as it ran")["memory"]["cpu"]["rise"] >= 4 * MIB
+    assert not [row for row in report["lines"] if row["source"] == "# edited"]
+
+
+def test_free_keeps_errno(sandbox):
+    sandbox.run("""
+        import ctypes
+        api = ctypes.PyDLL(None, use_errno=True)
+        api.PyMem_RawMalloc.restype = ctypes.c_void_p
+        for number in range(5):
+            block = ctypes.c_void_p(api.PyMem_RawMalloc(ctypes.c_size_t(1 << 20)))
+            exec(compile("ctypes.set_errno(77); api.PyMem_RawFree(block)", f"missing{number}.py", "exec"))
+            assert ctypes.get_errno() == 77
+    """)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="later versions crash by themselves")
+def test_a_library_can_free_objects_after_the_interpreter_has_gone(sandbox):
+    sandbox.run("""
+        import ctypes
+        api = ctypes.pythonapi
+        api.PyObject_Malloc.restype = ctypes.c_void_p
+        for block in [api.PyObject_Malloc(ctypes.c_size_t(512)) for _ in range(10_000)]:
+            api.__cxa_atexit(api.PyObject_Free, ctypes.c_void_p(block), None)
+    """)
