@@ -239,8 +239,13 @@ PyObject* report_gpu(Session& session, PyObject* arguments) {
   int gpu;
   long long change, level, reserved, churn;
   if (!PyArg_ParseTuple(arguments, "iLLLL", &gpu, &change, &level, &reserved, &churn)) return nullptr;
-  if (session.recording->tracker)
+  if (!session.recording->tracker) return Py_NewRef(Py_None);
+  if (session.recording->options.sampled_memory) {
+    // The line that runs now is not the one that made the change.
+    session.recording->tracker->report(gpu, 0, change, level, reserved, Site());
+  } else {
     session.recording->accountant().report(gpu, nullptr, change, level, reserved, churn);
+  }
   return Py_NewRef(Py_None);
 }
 

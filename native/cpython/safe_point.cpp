@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "platform/own_thread.h"
+#include "sampler/paused_thread.h"
 
 #if PROFLENS_MONITORING
 // Unlike Py_AddPendingCall, any thread runs these.
@@ -82,14 +83,18 @@ void request_safe_point(void (*on_safe_point)()) {
 
 int64_t run_on_helper_thread(const std::function<void()>& work) {
   RecursionGuard recursion_guard;
-  [[maybe_unused]] static int registered = pthread_atfork(nullptr, nullptr, [] { helpers = 0; });
+  [[maybe_unused]] static int registered =
+      pthread_atfork(nullptr, nullptr, [] { helpers = 0, paused_system_id = -1; });
   Helper helper{work};
   pthread_t id;
-  if (SignalsBlocked inherited; pthread_create(&id, nullptr, help, &helper) != 0) return 0;
+  paused_system_id = this_system_id();
+  if (SignalsBlocked inherited; pthread_create(&id, nullptr, help, &helper) != 0)
+    return paused_system_id = -1, 0;
   helpers += 1;
   PyThreadState* thread = PyEval_SaveThread();
   pthread_join(id, nullptr);
   PyEval_RestoreThread(thread);
+  paused_system_id = -1;
   helpers -= 1;
   return helper.time;
 }

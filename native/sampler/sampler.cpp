@@ -10,6 +10,7 @@
 #include "profile/recording.h"
 #include "profile/stack_profile.h"
 #include "sampler/cpu_signal.h"
+#include "sampler/paused_thread.h"
 
 namespace proflens {
 namespace {
@@ -159,6 +160,7 @@ bool Sampler::tick(std::optional<State> own_state) {
   int64_t python_cpu_time = 0;
   samples_.clear();
   for (Followed& thread : threads_) {
+    if (thread.python.system_id == paused_system_id) continue;
     bool is_due = thread.still_for < kStillLooks || position++ % turns == ticks_ % turns ||
                   thread.python.address == holder || thread.recordings_seen != recordings_started_;
     if (is_due) python_cpu_time += look_at(thread, own_state);

@@ -9,6 +9,7 @@ from programs import MIB, calls, line
 from pytest import approx
 
 import proflens
+from proflens.recorder.probes import memory_inspector
 
 BATCH = 2 * 64 * 1024  # what one thread may have left unreported, at either end of a line
 
@@ -123,3 +124,13 @@ def test_a_new_library_s_own_thread_is_charged_to_the_waiting_line(sandbox):
         library = ctypes.CDLL(str(sandbox.folder / "helper.so"))
         library.keep_in_thread(ctypes.c_size_t(4 * MIB))
     assert ram(line(run.profile.to_dict(), "library.keep_in_thread"))["net"] == near(4 * MIB)
+
+
+def test_the_wait_for_a_search_is_not_the_time_of_a_line(advance, tick, monkeypatch):
+    searches, kept = [], []
+    monkeypatch.setattr(memory_inspector.Probe, "suspect", lambda *_: searches.append((advance(100), tick())))
+    with proflens.record() as run:
+        for _ in range(20):
+            kept.append(bytes(MIB)), advance(5), tick()
+    assert searches
+    assert line(run.profile.to_dict(), "kept.append")["time_ns"] == 20 * 5

@@ -246,6 +246,25 @@ def test_leaks_in_training(path, last, holder):
     assert (finding["holder"], finding["line"], finding["steps"]) == (holder, tagged(path, "LEAK"), 20)
 
 
+def test_a_leak_is_traced_though_the_first_step_looked_like_many(path):
+    source = """
+        import torch
+        class Samples:
+            def __getitem__(self, index):
+                return torch.ones(16, 64)
+        def batches():
+            for _ in range(20):
+                yield torch.stack([Samples()[index] for index in range(32)])
+        weight, total = torch.ones(64, requires_grad=True), 0.0
+        for batch in batches():
+            loss = torch.stack([row / row.norm() for row in (batch * weight).flatten(0, 1)[:256]]).mean()
+            loss.backward()
+            total += loss  # LEAK
+    """
+    (finding,) = findings(profile(path, source), "growth")
+    assert (finding["holder"], finding["line"]) == ("total", tagged(path, "LEAK"))
+
+
 def test_a_loss_from_one_line_is_traced_through_its_graph(path):
     source = """
         import torch

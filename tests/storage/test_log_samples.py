@@ -318,6 +318,7 @@ def worker(stack="task:9", state="python", during=(0, 1000), **lineage):
         ("main:1 /subprocess.communicate:1", "io", 0),
         ("main:1 site-packages/joblib/parallel.retrieve:1", "sleep", 0),
         ("main:1 site-packages/torch/utils/data/dataloader.next:1", "io", 0),
+        ("main:1 site-packages/torch/distributed/elastic/api.run:1", "sleep", 0),
         ("main:1 site-packages/torch/distributed/c10d.barrier:1", "io", 1000),
         ("main:1 multiprocessing/reduction.dumps:1", "python", 1000),
         ("concurrent/futures/thread.run:1 main:1", "sleep", 1000),

@@ -143,6 +143,22 @@ def test_polling_gives_sums_and_record_peaks_and_the_report_ends_with_the_summar
     assert "42.0 MiB" in summary and "Allocated" in summary
 
 
+@pytest.mark.parametrize("measures", [(), ("samples", "lines")])
+def test_without_events_samples_give_the_peak_and_blame_no_line(monkeypatch, tmp_path, measures):
+    card = Statistics(monkeypatch)
+    with proflens.record(*measures) as run:
+        card.change(10, 30, -30)
+        card.change(4, -4, 1)
+    report = run.profile.to_dict()
+    peak = report["memory"]["cuda:1"]
+    assert (peak["peak"], peak["line"], peak["at_ns"]) == (42 * MIB, None, None)
+    assert [row for row in report["lines"] + report["calls"] if "cuda:1" in row["memory"]] == []
+    assert any("GPU memory has no lines" in notice for notice in report["notices"])
+    assert "42.0 MiB" in str(run.profile)
+    run.profile.save(tmp_path / "page.html")
+    assert "cuda:1" in (tmp_path / "page.html").read_text()
+
+
 def test_what_cuda_malloc_async_does_not_count_is_absent(monkeypatch):
     card = Statistics(monkeypatch)
     card.bytes["allocated"] = 0

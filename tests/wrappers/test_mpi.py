@@ -28,7 +28,7 @@ def doubles(count): return np.full(count, rank + 1.0)
 found = {{}}
 for name, case in list(globals().items()):
     if name.startswith("case_"):
-        with proflens.record("ranges", wrap="mpi") as run:
+        with proflens.record(wrap="mpi") as run:
             case()
         rows = run.profile.to_dict()["communication"]
         assert all(row["time_ns"] > 0 for row in rows)

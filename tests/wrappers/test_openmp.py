@@ -98,8 +98,8 @@ def regions(report):
     return {path_of(report, row)[-2]: row for row in calls(report, "omp parallel")}
 
 
-@pytest.mark.parametrize("runtime", ["gcc", "llvm"])
-def test_regions_threads_and_imbalance(sandbox, build, runtime):
+@pytest.mark.parametrize(("runtime", "measure"), [("gcc", "samples"), ("gcc", "exact"), ("llvm", "samples")])
+def test_regions_threads_and_imbalance(sandbox, build, runtime, measure):
     library = with_runtime(build, runtime, *([llvm_runtime()] if runtime == "llvm" else []))
     report = sandbox.run(
         f"""
@@ -113,6 +113,7 @@ def test_regions_threads_and_imbalance(sandbox, build, runtime):
         assert [members(), members(), every_kind()] == [7, 7, 3 * 4950 + 2 + 20]
         assert ("libomp" in open("/proc/self/maps").read()) == {runtime == "llvm"}
         """,
+        f"--measure={measure}",
         "--wrap=openmp",
     )
     found = regions(report)

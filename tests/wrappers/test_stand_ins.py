@@ -81,8 +81,9 @@ def communication(run):
     return {row["name"]: (row["count"], row["bytes"]) for row in run.profile.to_dict()["communication"]}
 
 
-def test_nccl_has_counts_and_bytes_but_no_time(library):
-    with proflens.record("time", wrap="nccl") as run:
+@pytest.mark.parametrize("measure", ["time", "samples"])
+def test_nccl_has_counts_and_bytes_but_no_time(library, measure):
+    with proflens.record(measure, wrap="nccl") as run:
         results = library.every_kind(), library.fail()
     assert results == (0, 4)
     assert communication(run) == {
@@ -159,7 +160,7 @@ def allocations(report, under):
     }
 
 
-@pytest.mark.parametrize("measure", ["ranges", "memory"])
+@pytest.mark.parametrize("measure", ["ranges", "memory", "samples"])
 def test_malloc_counts_calls_and_requested_bytes(library, measure):
     allocate, times = library.allocate, ctypes.c_long(1000)
     with proflens.record(measure, wrap="malloc") as run, Range("block"):
@@ -173,8 +174,9 @@ def test_malloc_counts_calls_and_requested_bytes(library, measure):
     }
 
 
-def test_what_native_threads_allocate_belongs_to_the_call_that_started_them(library):
-    with proflens.record("ranges", wrap="malloc") as run, Range("block"):
+@pytest.mark.parametrize("measure", ["ranges", "samples"])
+def test_what_native_threads_allocate_belongs_to_the_call_that_started_them(library, measure):
+    with proflens.record(measure, wrap="malloc") as run, Range("block"):
         library.allocate_on_threads(ctypes.c_long(20_000))
     assert allocations(run.profile.to_dict(), "block")["posix_memalign"] == (80_000, 400_000_000)
 
@@ -182,7 +184,7 @@ def test_what_native_threads_allocate_belongs_to_the_call_that_started_them(libr
 def test_a_tensor_counts_once_whether_or_not_memory_is_measured():
     import torch
 
-    for measure in ("ranges", "memory"):
+    for measure in ("ranges", "memory", "samples"):
         with proflens.record(measure, wrap="malloc") as run, Range("block"):
             torch.empty(1_000_000, dtype=torch.uint8)
         found = allocations(run.profile.to_dict(), "block")

@@ -32,7 +32,7 @@ def hold_back(case):
     time.sleep(0.25)
 
 def recorded(case):
-    with proflens.record("time") as run:
+    with proflens.record(sys.argv[3]) as run:
         result = case()
     (process,) = run.profile._tables.processes
     found[case.__name__] = run.profile.to_dict() | {"result": result, "waiting_ns": process.waiting_ns}
@@ -127,13 +127,15 @@ dist.destroy_process_group()
 '''
 
 
-@pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
+@pytest.fixture(scope="module", params=["time", "samples"])
+def ranks(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("gloo")
     (folder / "program.py").write_text(PROGRAM)
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     running = [
-        subprocess.Popen([sys.executable, "program.py", rank, folder / "store"], cwd=folder, env=environment)
+        subprocess.Popen(
+            [sys.executable, "program.py", rank, folder / "store", request.param], cwd=folder, env=environment
+        )
         for rank in "01"
     ]
     try:

@@ -64,6 +64,7 @@ class Metadata(TypedDict, total=False):
     components: list[tuple[str, str]]  # name and unit, by position
     wrap: list[str]
     without_gpu: str  # a notice, unless the log has a GPU after all
+    gpu_peak_only: bool  # its allocator was read once, at the end, so no line or moment is known
 
     lineage: Lineage
     group: tuple[int, int]  # its rank in torch.distributed, and how many there are

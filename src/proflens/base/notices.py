@@ -236,6 +236,11 @@ GPU_MEMORY_POLLED = _GPUS.add(
     "seen only when it is the highest so far.",
     "Remove `backend:cudaMallocAsync` from torch's allocator settings while you profile.",
 )
+GPU_MEMORY_WITHOUT_LINES = _GPUS.add(
+    "GPU memory has no lines, because this allocator reports no events. Its peak is torch's own, read at the "
+    "end: it is too low if torch's was higher before the recording, or was reset.",
+    "Record with `exact`, or remove `backend:cudaMallocAsync` from torch's allocator settings.",
+)
 GPU_STATISTICS_UNREADABLE = _GPUS.add(
     "torch's GPU memory statistics could not be read: {error!r}.",
     "After a CUDA error, fix that first. A custom allocator may have no statistics.",

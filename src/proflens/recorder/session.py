@@ -31,6 +31,7 @@ class RecordingSession(Context):
             self.settings.include_modules = [*self.settings.include_modules, package]
         if started_by_multiprocessing():  # its `python -c` line is not the user's code
             self.settings.exclude_modules = [*self.settings.exclude_modules, "__main__.<module>"]
+        kinds = probes.load(request.measures)
         self._status_at_start = _native.status()
         try:
             self.settings.costs = calibration.costs_of(self.settings, inherited)
@@ -42,7 +43,7 @@ class RecordingSession(Context):
         self.session.choose(request.include.codes + chosen.alive(), True)
         self.session.adopt_running_frames()
         self._describe_process()
-        self.probes = probes.start_all(self)
+        self.probes = [kind(self) for kind in kinds]
 
     def snapshot(self) -> bytearray:
         """A whole log of all that has been recorded so far."""
@@ -51,6 +52,8 @@ class RecordingSession(Context):
 
     def stop_measuring(self) -> None:
         metadata.writers.remove(self)
+        for probe in self.probes:
+            probe.before_stop()
         self.session.stop()
         for probe in self.probes:
             probe.stop()

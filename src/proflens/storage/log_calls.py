@@ -163,7 +163,7 @@ def read_timeline(context: LogContext) -> Iterator[CallEvents | CallMemory | Cal
     )
 
     memory = context.log["call_memory"]
-    for place, device in context.devices.items():
+    for place, device in context.followed_devices.items():
         rows = memory[memory["device"] == place]
         names = ("serial", "allocated", "net", "peak", "rise")
         columns = {name: rows[name].astype(np.int64) for name in names}

@@ -39,9 +39,15 @@ class LogContext:
             for place, device in enumerate(log.rows("devices"))
             if device.gpu >= 0 or "memory" in self.measures or "samples" in self.measures
         }
+        # Those whose changes were seen as they came. Of the others only the peak is known.
+        self.followed_devices = {
+            place: name
+            for place, name in self.devices.items()
+            if name == "cpu" or not log.metadata.get("gpu_peak_only")
+        }
         self._memory: dict[tuple[int, int], dict[str, Memory]] = defaultdict(dict)
         for row in log.rows("memory"):
-            if device := self.devices.get(row.device):
+            if device := self.followed_devices.get(row.device):
                 allocated, net, peak, rise = row.allocated, row.net, row.peak, row.rise
                 reserved = row.reserved_peak
                 if closed := self._memory[row.owner, row.id].get(device):  # and it is running again

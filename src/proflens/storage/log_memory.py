@@ -21,17 +21,19 @@ def read_memory(context: LogContext) -> Iterator[Peak | Block | MemoryBuckets | 
     log = context.log
     devices, blocks = log.rows("devices"), log.rows("peak_blocks")
     for place, device in context.devices.items():
-        totals = devices[place]
+        totals, followed = devices[place], place in context.followed_devices
         file, line = context.place(totals.peak_line)
         yield Peak(
             process=context.process,
             device=device,
             bytes=totals.peak,
             reserved_peak=totals.reserved_peak if place else None,
-            at_ns=context.ns(totals.peak_time - context.summary.start),
+            at_ns=context.ns(totals.peak_time - context.summary.start) if followed else None,
             file=file,
             line=line,
         )
+        if not followed:
+            continue
         for block in (block for block in blocks if block.device == place):
             file, line = context.place(block.line)
             yield Block(

@@ -118,7 +118,7 @@ class _Reader:
 
     def _memory(self, totals: list[PassTotals]) -> dict[str, Memory]:
         found = {}
-        for index, device in self._context.devices.items():
+        for index, device in self._context.followed_devices.items():
             if figures := [entry[1][index] for entry in totals if entry and index < len(entry[1])]:
                 allocated, net, peak, rise, reserved = zip(*figures, strict=True)
                 found[device] = Memory(

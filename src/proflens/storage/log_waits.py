@@ -20,7 +20,8 @@ from proflens.storage.log_trees import Mask, sums
 
 _POOLS = re.compile(
     r"(/python[\d.]+t?|/Lib|-packages)/"
-    r"(multiprocessing|concurrent/futures|joblib|loky|dask|distributed|torch/utils/data)/"
+    r"(multiprocessing|concurrent/futures|joblib|loky|dask|distributed|torch/utils/data"
+    r"|torch/distributed/elastic|deepspeed/launcher)/"
 )
 _SUBPROCESS = "/subprocess.py"
 

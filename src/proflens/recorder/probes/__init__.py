@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from proflens.base.measures import PROBES
 
 TYPE_CHECKING = False
@@ -15,6 +17,9 @@ class BaseProbe:
     def __init__(self, context: Context) -> None:
         self.context = context
 
+    def before_stop(self) -> None:
+        """Tells the native session what it must hear while it still measures. Must not raise."""
+
     def stop(self) -> None:
         """Removes its hooks and hands its rows to the recorder. Must not raise."""
         self.abandon()
@@ -23,10 +28,12 @@ class BaseProbe:
         """Only removes its hooks, as in a forked child, where the parent's recording is gone."""
 
 
-def start_all(context: Context) -> list[BaseProbe]:
-    asked = context.request.measures
+def load(asked: frozenset[str]) -> list[type[BaseProbe]]:
+    """Imports the probes of these measures. Done before the clock starts, it is no part of a short block."""
     names = dict.fromkeys(name for measure, names in PROBES.items() if measure in asked for name in names)
-    return [__import__(f"{__name__}.{name}", fromlist=["Probe"]).Probe(context) for name in names]
+    if "pytorch" in names and "torch" in sys.modules:  # that probe imports these as it attaches
+        __import__(f"{__name__}.pytorch", fromlist=["modules", "training"])
+    return [__import__(f"{__name__}.{name}", fromlist=["Probe"]).Probe for name in names]
 
 
 def device_name(gpu: int) -> str:

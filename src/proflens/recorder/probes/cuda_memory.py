@@ -8,6 +8,7 @@ from __future__ import annotations
 from proflens.base import notices
 from proflens.recorder import _native, imports, interruptions
 from proflens.recorder.probes import BaseProbe, device_name
+from proflens.recorder.settings import Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Probe(BaseProbe):
         super().__init__(context)
         self._torch: Any = None
         self._polls = False
+        self._sampled = Settings(context.request).sampled_memory  # then no event comes between lines
         self._events_before = 0
         self._last: dict[int, dict[str, int]] = {}  # each device's `allocated_bytes` at the last poll
         imports.when_imported("torch", self._attach)
@@ -46,7 +48,9 @@ class Probe(BaseProbe):
         except Exception as error:
             interruptions.pass_on(error)
             self._give_up(error)
-        if self._polls:
+        if self._polls and self._sampled:
+            self.context.set_metadata(gpu_peak_only=True)
+        elif self._polls:
             self.context.session.poll_with(self._poll)
 
     def _statistics(self) -> dict[int, dict[str, Any]]:
@@ -86,6 +90,10 @@ class Probe(BaseProbe):
         self.context.session.poll_with(None)
         self.context.notice(notices.GPU_STATISTICS_UNREADABLE(error=error))
 
+    def before_stop(self) -> None:
+        if self._polls and self._sampled:
+            self._poll()
+
     def stop(self) -> None:
         self.abandon()
         try:
@@ -98,7 +106,9 @@ class Probe(BaseProbe):
             self._give_up(error)
             return
         if statistics and self._polls:
-            self.context.notice(notices.GPU_MEMORY_POLLED())
+            self.context.notice(
+                notices.GPU_MEMORY_WITHOUT_LINES() if self._sampled else notices.GPU_MEMORY_POLLED()
+            )
         if not self._polls and self._missed_events(statistics):
             self.context.notice(notices.GPU_ALLOCATOR_SILENT())
         if not statistics and "gpu_memory" in self.context.request.asked:

@@ -28,8 +28,8 @@ _STATEMENT = 60  # characters
 
 
 def busy_roles(tables: Tables) -> list[Work]:
-    """Without launchers and workers that did next to nothing."""
-    found = list(work_of(tables).values())
+    """Without launchers and workers that did next to nothing, and launchers with no line of the user's."""
+    found = [work for work in work_of(tables).values() if work.role != "launcher" or work.lines]
     timed = any(work.work_ns for work in found)
     return [
         work

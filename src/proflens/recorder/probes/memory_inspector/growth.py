@@ -61,7 +61,7 @@ class _Loop:
         self.in_generator = in_generator
         self.searches: dict[int, _Search] = {}  # by allocating line; 0 for small objects
         self.rises_in_small = False
-        self.verdicts = 0
+        self.verdicts = self.passes = 0
         self._selves: list[int] = []
 
     def note_call(self, variables: list[tuple[str, Any]]) -> None:
@@ -87,6 +87,9 @@ class GrowthTracer:
         _, code, _, variables = self._session.running_frames()[frame]
         loop = self._loops.setdefault(number, _Loop(bool(code.co_flags & _GENERATOR)))
         loop.verdicts += 1
+        if passes < loop.passes:  # what were taken for passes all lay within the first
+            loop.searches.clear()
+        loop.passes = passes
         if is_call:
             loop.note_call(variables)
         rises = _telling(rises)
