@@ -1,24 +1,38 @@
-"""The answers in a profile, ranked. A kind is a module below here whose `find(tables)` yields `Finding`s."""
+"""The answers in a profile, ranked. Each comes from a module below here that defines a `RULE`."""
 
 import importlib
+from typing import Any
 
+from proflens.analysis.caching import once_per_profile
+from proflens.findings import engine
+from proflens.findings.rule import Rule
 from proflens.model.findings import Finding
 from proflens.model.tables import Tables
 
-KINDS = (
+RULES = (
     "killed",
+    # Time
     "time.straggler",
+    "time.hot_line",
+    # Training
     "training.input_bound",
     "training.slow_module",
-    "time.hot_line",
+    # Memory
     "memory.growth",
     "memory.saving",
     "memory.peak",
 )
 
 
+def rules() -> list[Rule[Any]]:
+    return [importlib.import_module(f"{__name__}.{name}").RULE for name in RULES]
+
+
+@once_per_profile
 def ranked(tables: Tables) -> list[Finding]:
-    """Alarms first, and then by what can be gained; ties keep the order of KINDS."""
-    modules = (importlib.import_module(f"{__name__}.{kind}") for kind in KINDS)
-    found: list[Finding] = [finding for module in modules for finding in module.find(tables)]
-    return sorted(found, key=lambda finding: (not finding.alarm, -finding.gain))
+    return engine.diagnose(rules(), tables)
+
+
+def checked(tables: Tables) -> list[str]:
+    """The topics of the rules that this profile has the data for."""
+    return list(dict.fromkeys(rule.checks for rule in engine.applicable(rules(), tables) if rule.checks))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from proflens.model.findings import Finding
+from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
 from proflens.wording import endings, units
@@ -11,25 +11,24 @@ from proflens.wording import endings, units
 _MOST = 8  # a job that loses one rank soon loses all
 
 
-def find(tables: Tables) -> Iterator[Finding]:
+class Killed(Evidence, kw_only=True):
+    process: Process
+    how: str
+
+
+def detect(tables: Tables) -> Iterator[Killed]:
     """Launchers stop the survivors with SIGTERM, so any other ending is likelier the cause."""
     stopped = [process for process in tables.processes if _was_stopped(process)]
     stopped.sort(key=lambda p: (p.ending == "SIGTERM", (p.started_ns or 0) + (p.wall_ns or 0)))
     for process in stopped[:_MOST]:
         peaks = (peak.bytes for peak in tables.peaks if (peak.process, peak.device) == (process.id, "cpu"))
-        peak = next(peaks, None)
-        message = endings.unfinished(tables, process)
-        if process.wall_ns:
-            message += f" It had run for {units.duration(process.wall_ns)}"
-            message += f", and its RAM had reached {units.size(peak)}." if peak else "."
-        yield Finding(
-            kind="killed",
-            message=message,
-            advice=_advice(process),
+        yield Killed(
+            process=process,
+            how=endings.unfinished(tables, process),
             file=process.last_file,
             line=process.last_line,
             gain=math.inf,
-            bytes=peak,
+            bytes=next(peaks, None),
             time_ns=process.wall_ns,
             rank=process.rank,
         )
@@ -42,6 +41,14 @@ def _was_stopped(process: Process) -> bool:
     return process.origin == "recording" and (signalled or not process.complete)
 
 
+def describe(killed: Killed) -> Words:
+    message = killed.how
+    if killed.time_ns:
+        message += f" It had run for {units.duration(killed.time_ns)}"
+        message += f", and its RAM had reached {units.size(killed.bytes)}." if killed.bytes else "."
+    return Words(message, _advice(killed.process))
+
+
 def _advice(process: Process) -> str | None:
     if process.ending in (None, "SIGKILL"):
         return (
@@ -51,3 +58,6 @@ def _advice(process: Process) -> str | None:
     if process.ending in endings.CRASHES:
         return "Native code failed below that line; `python -X faulthandler` prints the whole stack."
     return None
+
+
+RULE = Rule(id="killed", needs=("processes",), detect=detect, describe=describe)

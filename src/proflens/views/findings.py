@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from proflens.findings import ranked
+from proflens.model.findings import Finding
 from proflens.model.tables import Tables
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record, record
@@ -19,9 +20,19 @@ def records(tables: Tables) -> list[Record]:
     return [
         {name: value for name, value in fields.items() if value is not None or name in _ALWAYS_THERE}
         for fields in (
-            record(finding, "details", "gain", "quotes") | finding.details for finding in ranked(tables)
+            dict.fromkeys(_ALWAYS_THERE) | record(finding, "details", "gain", "quotes") | finding.details
+            for finding in ranked(tables)
         )
     ]
+
+
+def next_step(finding: Finding) -> str | None:
+    """The advice, and the most that following it can win."""
+    if finding.saves_ns:
+        return f"{finding.advice} That can save up to {units.duration(finding.saves_ns)}."
+    if finding.saves_bytes:
+        return f"{finding.advice} That can take up to {units.size(finding.saves_bytes)} off the peak."
+    return finding.advice
 
 
 def parts(tables: Tables) -> Iterator[Part]:
@@ -29,7 +40,9 @@ def parts(tables: Tables) -> Iterator[Part]:
     alarms = [
         finding
         for finding in ranked(tables)
-        if (finding.alarm or finding.advice) and finding.kind not in ("killed", "hot_line")
+        if (finding.alarm or finding.advice)
+        and not finding.caused_by
+        and finding.kind not in ("killed", "hot_line")
     ]
     if not alarms:
         return
@@ -42,8 +55,8 @@ def parts(tables: Tables) -> Iterator[Part]:
         if text := sources.line(finding.file, finding.line):
             place = sources.place(finding.file, finding.line)
             yield Paragraph(f"{place}  {text.strip()}", "faint", indent=3, quotes=())
-        if finding.advice:
-            yield Paragraph(finding.advice, indent=3)
+        if step := next_step(finding):
+            yield Paragraph(step, indent=3)
     if more := len(alarms[_SHOWN:]):
         yield Paragraph(
             f"{units.counted(more, 'more finding')}: `proflens report FILE --format json`", "faint"

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from proflens.analysis.memory.growth import Judge, total
+from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.evidence import Growth
-from proflens.model.findings import Finding
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
 
@@ -12,7 +12,30 @@ _ALLOCATIONS = 2  # that the message names
 _LEAST_GAIN = 0.05  # a run is often a short trial of one that will be far longer
 
 
-def find(tables: Tables) -> Iterator[Finding]:
+class Growing(Evidence, kw_only=True):
+    growth: Growth
+    process: str  # its name, if there are others
+    is_result: bool
+
+    def details(self) -> dict[str, object]:
+        growth = self.growth
+        counted = not growth.bytes_per_second
+        return {
+            "steps": growth.steps if counted else None,
+            "bytes_per_second": growth.bytes_per_second,
+            "holder": growth.holder,
+            "path": growth.path,
+            "bound": growth.bound,
+            "loop_file": growth.loop[0],
+            "loop_line": growth.loop[1],
+            "allocations": [
+                {"file": file, "line": line, "bytes": size if counted else None}
+                for file, line, size in growth.allocations
+            ],
+        }
+
+
+def detect(tables: Tables) -> Iterator[Growing]:
     if not tables.growth:
         return
     judge = Judge(tables)
@@ -22,37 +45,31 @@ def find(tables: Tables) -> Iterator[Finding]:
         process = tables.process(growth.process)
         file, line = growth.retained or (growth.allocations[0][:2] if growth.allocations else growth.loop)
         is_result = judge.is_a_result(growth)
-        counted = not growth.bytes_per_second
         is_alone = process.role == "main" and mains == 1
-        yield Finding(
-            kind="growth",
-            message=" ".join(_sentences(growth, "" if is_alone else labels.process_name(tables, process))),
-            quotes=tuple(filter(None, (growth.holder, growth.path))),
-            advice=None if is_result else _advice(growth),
+        yield Growing(
+            growth=growth,
+            process="" if is_alone else labels.process_name(tables, process),
+            is_result=is_result,
             file=file,
             line=line,
             gain=min(
                 max(total(growth) / max(peaks.get((growth.process, growth.device), 0), 1), _LEAST_GAIN), 1
             ),
             alarm=not growth.bound and not is_result,
-            bytes=growth.bytes if counted else None,
+            bytes=None if growth.bytes_per_second else growth.bytes,
             variables=(growth.variable,) if growth.variable else None,
             rank=process.rank,
             device=growth.device,
-            details={
-                "steps": growth.steps if counted else None,
-                "bytes_per_second": growth.bytes_per_second,
-                "holder": growth.holder,
-                "path": growth.path,
-                "bound": growth.bound,
-                "loop_file": growth.loop[0],
-                "loop_line": growth.loop[1],
-                "allocations": [
-                    {"file": file, "line": line, "bytes": size if counted else None}
-                    for file, line, size in growth.allocations
-                ],
-            },
         )
+
+
+def describe(growing: Growing) -> Words:
+    growth = growing.growth
+    return Words(
+        " ".join(_sentences(growth, growing.process)),
+        None if growing.is_result else _advice(growth),
+        tuple(filter(None, (growth.holder, growth.path))),
+    )
 
 
 def _sentences(growth: Growth, process: str) -> Iterator[str]:
@@ -97,3 +114,6 @@ def _advice(growth: Growth) -> str:
     if growth.signal == "resized":
         return "Each step copies all that came before: collect the parts and join them once, or keep fewer."
     return "If not all of it is needed later, keep a summary, bound the container, or write it to disk."
+
+
+RULE = Rule(id="growth", needs=("peaks",), detect=detect, describe=describe, checks="memory growth")

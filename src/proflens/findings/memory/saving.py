@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from proflens.analysis.memory.peaks import highest_peaks
 from proflens.analysis.memory.savings import Saving, savings_at
-from proflens.model.findings import Finding
+from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.rows import Peak
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
@@ -14,16 +14,38 @@ _LEAST_BYTES, _LEAST_SHARE = 2**20, 0.01
 _ALARMING_SHARE = 0.05
 
 
-def find(tables: Tables) -> Iterator[Finding]:
+class DeadVariables(Evidence, kw_only=True):
+    saving: Saving
+    peak: Peak
+    edit: str
+
+    def details(self) -> dict[str, object]:
+        gap, then = self.saving.gap, self.saving.next_peak
+        return {"edit": self.edit, "side": gap.side, "next_file": then.file, "next_line": then.line}
+
+
+def detect(tables: Tables) -> Iterator[DeadVariables]:
     for peak in highest_peaks(tables.peaks).values():
         for saving in savings_at(tables, peak):
             if saving.bytes >= max(_LEAST_BYTES, _LEAST_SHARE * peak.bytes):
-                yield _finding(saving, peak)
+                names, share = saving.variables, saving.bytes / peak.bytes
+                yield DeadVariables(
+                    saving=saving,
+                    peak=peak,
+                    edit=f"del {', '.join(names)}" if saving.deletable else " = ".join([*names, "None"]),
+                    file=saving.file,
+                    line=saving.gap.line,
+                    gain=share,
+                    alarm=share >= _ALARMING_SHARE,
+                    bytes=saving.bytes,
+                    variables=names,
+                    device=peak.device,
+                )
 
 
-def _finding(saving: Saving, peak: Peak) -> Finding:
-    names, gap, then = saving.variables, saving.gap, saving.next_peak
-    edit = f"del {', '.join(names)}" if saving.deletable else " = ".join([*names, "None"])
+def describe(dead: DeadVariables) -> Words:
+    saving, peak, edit = dead.saving, dead.peak, dead.edit
+    gap, then = saving.gap, saving.next_peak
     which = "the peak" if peak.device == "cpu" else f"the peak on {peak.device}"
     message = f"`{edit}` {gap.side} line {gap.line} lowers {which} by at least {_rounded_down(saving.bytes)}"
     if then.file:
@@ -31,21 +53,11 @@ def _finding(saving: Saving, peak: Peak) -> Finding:
             f"on line {then.line}" if then.file == saving.file else f"in {labels.place(then.file, then.line)}"
         )
         message += f"; the next peak is {where}"
-    share = saving.bytes / peak.bytes
-    return Finding(
-        kind="saving",
-        message=f"{message}.",
-        quotes=(edit,),
-        advice=f"Nothing reads {'these values' if names[1:] else 'this value'} again. "
-        f"That is {units.share(share)} of the {units.size(peak.bytes)} peak.",
-        file=saving.file,
-        line=gap.line,
-        gain=share,
-        alarm=share >= _ALARMING_SHARE,
-        bytes=saving.bytes,
-        variables=names,
-        device=peak.device,
-        details={"edit": edit, "side": gap.side, "next_file": then.file, "next_line": then.line},
+    return Words(
+        f"{message}.",
+        f"Nothing reads {'these values' if saving.variables[1:] else 'this value'} again. "
+        f"That is {units.share(dead.gain)} of the {units.size(peak.bytes)} peak.",
+        (edit,),
     )
 
 
@@ -53,3 +65,6 @@ def _rounded_down(size: int) -> str:
     unit = 1024 ** math.floor(math.log(size / 999.5, 1024) + 1)
     step = unit * 10.0 ** max(math.floor(math.log10(size / unit)) - 2, -2)
     return units.size(math.floor(size / step + 1e-9) * step)
+
+
+RULE = Rule(id="saving", needs=("peaks",), detect=detect, describe=describe, checks="dead variables")

@@ -6,9 +6,9 @@ from proflens.analysis.time.hotspots import work_time
 from proflens.analysis.time.libraries import Inside, LibraryFunction, by_library, libraries_of
 from proflens.analysis.time.precision import FEW_SAMPLES, has_large_overhead
 from proflens.analysis.time.states import dominant
-from proflens.analysis.time.work import Work, work_of
-from proflens.model.findings import Finding
-from proflens.model.rows import Line
+from proflens.analysis.time.work import work_of
+from proflens.findings.rule import Evidence, Rule, Words
+from proflens.model.rows import Line, Role
 from proflens.model.tables import Tables
 from proflens.wording import labels, states, units
 
@@ -32,36 +32,44 @@ _ADVICE = {
 }
 
 
-def find(tables: Tables) -> Iterator[Finding]:
+class HotLine(Evidence, kw_only=True):
+    row: Line
+    role: Role
+    share: float  # of that role's work
+    inside: Inside | None
+
+
+def detect(tables: Tables) -> Iterator[HotLine]:
     for role, work in work_of(tables).items():
         least = max(_HOT_SHARE * work.work_ns, _LEAST_SHARE * work.time_ns)
         for line in work.hottest()[:_MOST]:
-            if work_time(line) >= least:
-                yield _finding(line, work, libraries_of(tables)[role].inside((line.file, line.line)))
+            if (ns := work_time(line)) >= least:
+                yield HotLine(
+                    row=line,
+                    role=role,
+                    share=ns / work.work_ns,
+                    inside=libraries_of(tables)[role].inside((line.file, line.line)),
+                    file=line.file,
+                    line=line.line,
+                    gain=ns / work.run_ns,
+                    alarm=False,
+                    time_ns=ns,
+                )
 
 
-def _finding(line: Line, work: Work, inside: Inside | None) -> Finding:
-    ns = work_time(line)
-    whose = "the" if work.role == "main" else f"the {work.role}s'"
+def describe(hot: HotLine) -> Words:
+    line, inside = hot.row, hot.inside
+    whose = "the" if hot.role == "main" else f"the {hot.role}s'"
     message = labels.joined(
-        f"{labels.place(line.file, line.line)} takes {units.duration(ns)}",
-        f"{units.share(ns / work.work_ns)} of {whose} work",
+        f"{labels.place(line.file, line.line)} takes {units.duration(work_time(line))}",
+        f"{units.share(hot.share)} of {whose} work",
         f"in {units.counted(line.hits, 'hit')}" if line.hits else None,
         _activity(inside) if inside else None,
     )
     named = _functions(inside) if inside else []
     sentences = [f"{message}.", *(_within(inside) if inside else ()), *_caveats(line, inside)]
-    return Finding(
-        kind="hot_line",
-        message=" ".join(sentences),
-        quotes=tuple(labels.function_name(function.frame.name) for function, *_ in named),
-        advice=_advice(line, inside),
-        file=line.file,
-        line=line.line,
-        gain=ns / work.run_ns,
-        alarm=False,
-        time_ns=ns,
-    )
+    quotes = tuple(labels.function_name(function.frame.name) for function, *_ in named)
+    return Words(" ".join(sentences), _advice(line, inside), quotes)
 
 
 def _activity(inside: Inside) -> str:
@@ -111,3 +119,6 @@ def _advice(line: Line, inside: Inside | None) -> str:
     if state == "python" and inside and 2 * sum(found.self_ns for found in inside.functions) > inside.time_ns:
         return "It is a library's Python code: call it less often, or use a function for whole arrays."
     return _ADVICE[state]
+
+
+RULE = Rule(id="hot_line", needs=("lines",), detect=detect, describe=describe)

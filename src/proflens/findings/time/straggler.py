@@ -8,7 +8,7 @@ from proflens.analysis.time import hotspots
 from proflens.analysis.time.ranks import ranks_of, waiting_times
 from proflens.analysis.time.stacks import Place, is_sampled, stacks_of
 from proflens.analysis.time.work import lines_with_work
-from proflens.model.findings import Finding
+from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.rows import Line
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
@@ -19,7 +19,16 @@ _CAUSE_SHARE = 0.4  # of that wait, which one line must explain
 _PROOF_SHARE = 0.8  # of that line's time, which the others must not spend there if all ranks wait long
 
 
-def find(tables: Tables) -> Iterator[Finding]:
+class Straggler(Evidence, kw_only=True):
+    function: str | None
+    waiting_ranks: tuple[int, ...]
+    step_ns: int | None
+
+    def details(self) -> dict[str, object]:
+        return {"step_ns": self.step_ns}
+
+
+def detect(tables: Tables) -> Iterator[Straggler]:
     waits, measured, whole, steps = _waiting(tables)
     if len(waits) < 2:
         return
@@ -41,25 +50,18 @@ def find(tables: Tables) -> Iterator[Finding]:
             return
         line = None
     lost = max(lost, lost_in_all)  # which is less if a stall elsewhere made this rank wait too
-
-    who = f"Rank {victims[0]} waits" if len(victims) == 1 else f"{len(victims):,} ranks wait"
-    amount = f"{units.duration(lost / steps)} a step" if steps else units.duration(lost)
-    message = f"Rank {rank} holds up the job"
-    if line:
-        message += f" in {labels.function_name(line.function)} ({labels.place(line.file, line.line)})"
-    message += f". {who} {amount} for it, {units.share(min(lost / whole, 1))} of the time"
-    if place := _waiting_line(tables):
-        message += f", which makes {labels.place(*place)} look slow"
-    yield Finding(
-        kind="straggler",
-        message=f"{message}.",
-        advice=f"Even out the work, or check the data and host of rank {rank}; `--view ranks` compares them.",
+    waiting_line = _waiting_line(tables)
+    yield Straggler(
+        function=line.function if line else None,
+        waiting_ranks=tuple(victims),
+        step_ns=round(lost / steps) if steps else None,
+        victims=(waiting_line,) if waiting_line else (),
         file=line.file if line else None,
         line=line.line if line else None,
         gain=lost / whole,
+        saves_ns=round(lost),
         time_ns=round(lost),
         rank=rank,
-        details={"step_ns": round(lost / steps) if steps else None},
     )
 
 
@@ -124,3 +126,22 @@ def _lines_of_steps(tables: Tables, rank: int, steps_ns: float) -> set[Place]:
 def _waiting_line(tables: Tables) -> Place | None:
     waiting = waiting_times(tables)
     return max(waiting, key=lambda place: sum(waiting[place].values()), default=None)
+
+
+def describe(slow: Straggler) -> Words:
+    waiting = slow.waiting_ranks
+    who = f"Rank {waiting[0]} waits" if len(waiting) == 1 else f"{len(waiting):,} ranks wait"
+    amount = f"{units.duration(slow.step_ns)} a step" if slow.step_ns else units.duration(slow.time_ns or 0)
+    message = f"Rank {slow.rank} holds up the job"
+    if slow.function:
+        message += f" in {labels.function_name(slow.function)} ({labels.place(slow.file, slow.line)})"
+    message += f". {who} {amount} for it, {units.share(min(slow.gain, 1))} of the time"
+    if slow.victims:
+        message += f", which makes {labels.place(*slow.victims[0])} look slow"
+    return Words(
+        f"{message}.",
+        f"Even out the work, or check the data and host of rank {slow.rank}; `--view ranks` compares them.",
+    )
+
+
+RULE = Rule(id="straggler", needs=("processes",), detect=detect, describe=describe)

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from proflens.analysis.time.causes import below, hottest_line_under
 from proflens.analysis.time.trees import Node
 from proflens.analysis.torch.activity import merged_steps
+from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.activity import Steps
-from proflens.model.findings import Finding
 from proflens.model.rows import Call
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
@@ -20,7 +22,17 @@ _MOST_OVERHEAD = 0.5  # of loading; the estimate is too high for code that polls
 _CAUSE_SHARE = 0.25  # of the time spent loading
 
 
-def find(tables: Tables) -> Iterator[Finding]:
+class InputBound(Evidence, kw_only=True):
+    step_ns: float  # the wait in one step
+    in_workers: bool
+    is_transfer: bool = False  # the workers load quickly, but their batches are slow to arrive
+    cause: str | None = None
+    cause_share: float = 0  # of the loading
+    saw_loading: bool = False
+    has_no_workers: bool = False
+
+
+def detect(tables: Tables) -> Iterator[InputBound]:
     steps = merged_steps(tables)
     if not steps or not steps.time_ns:
         return
@@ -38,24 +50,23 @@ def find(tables: Tables) -> Iterator[Finding]:
     overhead = min(sum(node.call.overhead_ns or 0 for node in tops) / max(loading, 1), _MOST_OVERHEAD)
     if not _is_bound(steps, len(tables.steps), usual * (1 - overhead)):
         return
-    share, each = waited / steps.time_ns, waited / steps.count
-    message = f"A step waits {units.duration(each)} for input, {units.share(share)} of its time."
-    file, line = None, None
-    if in_workers and loading < waited / 2:
-        if not _is_bound(steps, len(tables.steps), usual, _THRESHOLDS[1:]):  # a busy machine does this too
-            return
-        message += " The workers load quickly; the time goes to starting them and to passing batches on."
-        advice = "Set `persistent_workers=True`, or load in the main process with `num_workers=0`."
-    else:
-        loading = loading or waited  # `max_depth` can cut the loader's calls off, but not its samples
-        if cause := _cause(tables, [node for node, _ in found], loading):
-            name, file, line, ns = cause
-            whose = "the workers' loading" if in_workers else "loading"
-            message += f" {units.share(min(ns / loading, 1))} of {whose} is in {name}."
-        advice = _advice(tables, named=cause is not None, in_workers=in_workers, seen=bool(tops))
-    yield Finding(
-        kind="input_bound", message=message, advice=advice, file=file, line=line, gain=share, time_ns=waited
+    bound = InputBound(
+        step_ns=waited / steps.count,
+        in_workers=in_workers,
+        gain=waited / steps.time_ns,
+        saves_ns=waited // len(tables.steps),
+        time_ns=waited,
     )
+    if in_workers and loading < waited / 2:
+        if _is_bound(steps, len(tables.steps), usual, _THRESHOLDS[1:]):  # a busy machine does this too
+            yield replace(bound, is_transfer=True)
+        return
+    loading = loading or waited  # `max_depth` can cut the loader's calls off, but not its samples
+    if cause := _cause(tables, [node for node, _ in found], loading):
+        name, file, line, ns = cause
+        bound = replace(bound, cause=name, cause_share=min(ns / loading, 1), file=file, line=line)
+    alone = bool(tops) or any("_SingleProcessDataLoaderIter" in call.name for call in tables.calls)
+    yield replace(bound, saw_loading=bool(tops), has_no_workers=alone and not in_workers)
 
 
 def _is_fetch(name: str) -> bool:
@@ -97,10 +108,24 @@ def _slowest_transform(nodes: list[Node]) -> Call | None:
     return max(links, key=lambda call: call.time_ns or 0, default=None)
 
 
-def _advice(tables: Tables, *, named: bool, in_workers: bool, seen: bool) -> str:
-    alone = seen or any("_SingleProcessDataLoaderIter" in call.name for call in tables.calls)
-    more = "load in parallel with `num_workers`" if alone and not in_workers else "raise `num_workers`"
-    if named:
-        return f"Speed that up, cache its result, or {more}."
-    unseen = "" if seen else " `proflens run` with its default measures names the slow line."
-    return f"{more[0].upper()}{more[1:]}, or prepare the data beforehand.{unseen}"
+def describe(bound: InputBound) -> Words:
+    message = (
+        f"A step waits {units.duration(bound.step_ns)} for input, {units.share(bound.gain)} of its time."
+    )
+    if bound.is_transfer:
+        return Words(
+            f"{message} The workers load quickly; the time goes to starting them and to passing batches on.",
+            "Set `persistent_workers=True`, or load in the main process with `num_workers=0`.",
+        )
+    more = "load in parallel with `num_workers`" if bound.has_no_workers else "raise `num_workers`"
+    if bound.cause:
+        whose = "the workers' loading" if bound.in_workers else "loading"
+        return Words(
+            f"{message} {units.share(bound.cause_share)} of {whose} is in {bound.cause}.",
+            f"Speed that up, cache its result, or {more}.",
+        )
+    unseen = "" if bound.saw_loading else " `proflens run` with its default measures names the slow line."
+    return Words(message, f"{more[0].upper()}{more[1:]}, or prepare the data beforehand.{unseen}")
+
+
+RULE = Rule(id="input_bound", needs=("steps",), detect=detect, describe=describe, checks="data loading")

@@ -4,11 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from statistics import median_low
+from typing import NamedTuple
 
 from proflens.analysis.time.causes import hottest_line_under
 from proflens.analysis.time.hotspots import wall_time
 from proflens.analysis.torch.modules import ModuleNode, all_nodes, host_time, module_trees
-from proflens.model.findings import Finding
+from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.modules import Module
 from proflens.model.rows import Line
 from proflens.model.tables import Tables
@@ -23,7 +24,22 @@ _LEAST_NS, _LEAST_NS_PER_CALL = 50e6, 2e6  # a busy machine takes a few millisec
 _MOST = 3
 
 
-def find(tables: Tables) -> Iterator[Finding]:
+class Twins(NamedTuple):
+    number: int
+    call_ns: float
+
+
+class SlowModule(Evidence, kw_only=True):
+    row: Module
+    phase: str
+    measure: Twins | int  # what it is slow beside: modules like it, or the elements that it touches
+    function: str | None
+
+    def details(self) -> dict[str, object]:
+        return {"phase": self.phase}
+
+
+def detect(tables: Tables) -> Iterator[SlowModule]:
     found = []
     for root in module_trees(tables):
         # On a GPU the host's time falls to whichever module happens to wait for the device.
@@ -31,24 +47,21 @@ def find(tables: Tables) -> Iterator[Finding]:
         if root.role == "main" and all(node.module.device in (None, "cpu") for node in nodes):
             least = max(_LEAST_SHARE * (host_time(root.module) or 0), _LEAST_NS)
             found += [slow for phase in _PASSES for slow in _slow(nodes, phase) if slow[0] >= least]
-    for excess, module, phase, why, has_twins in sorted(found, key=lambda slow: -slow[0])[:_MOST]:
+    for excess, module, phase, measure in sorted(found, key=lambda slow: -slow[0])[:_MOST]:
         line = _cause(tables, module, phase, excess)
-        if not (line or has_twins):  # torch's own small operations crawl when its threads lack cores
+        if not (line or isinstance(measure, Twins)):  # torch's small operations crawl when cores are short
             continue
-        name = f"{module.path} ({module.class_name})" if module.path else module.class_name
-        message = f"{name} takes {units.duration(_per_call(module, phase))} a call in {phase}, {why}."
-        if line:
-            message += f" The time goes to {labels.function_name(line.function)}."
-        yield Finding(
-            kind="slow_module",
-            message=message,
-            advice="Look for Python loops, copies or waits in it; `--view modules` shows it in its model.",
+        yield SlowModule(
+            row=module,
+            phase=phase,
+            measure=measure,
+            function=line.function if line else None,
             file=line.file if line else None,
             line=line.line if line else None,
             gain=excess / max(sum(row.time_ns for row in tables.steps) or wall_time(tables, "main"), excess),
+            saves_ns=round(excess / sum(process.role == "main" for process in tables.processes)),
             time_ns=getattr(module, f"{phase}_self_ns"),
             module=module.path,
-            details={"phase": phase},
         )
 
 
@@ -58,7 +71,7 @@ def _per_call(module: Module, phase: str) -> float:
     return float(max(own - longest, 0) / (module.calls - 1))
 
 
-def _slow(nodes: list[ModuleNode], phase: str) -> Iterator[tuple[float, Module, str, str, bool]]:
+def _slow(nodes: list[ModuleNode], phase: str) -> Iterator[tuple[float, Module, str, Twins | int]]:
     groups: dict[Hashable, list[ModuleNode]] = defaultdict(list)
     for node in nodes:
         m = node.module
@@ -74,12 +87,9 @@ def _slow(nodes: list[ModuleNode], phase: str) -> Iterator[tuple[float, Module, 
             if each < _LEAST_NS_PER_CALL:
                 continue
             if each >= _FACTOR * usual:
-                twins = units.counted(len(group) - 1, f"other {module.class_name}")
-                why = f"against {units.duration(usual)} for {twins} of the same size"
-                yield (each - usual) * (module.calls - 1), module, phase, why, True
+                yield (each - usual) * (module.calls - 1), module, phase, Twins(len(group) - 1, usual)
             elif (elements := _elements(node, phase)) and each >= _NS_PER_ELEMENT * elements:
-                why = f"to read and write only {units.count(elements)} elements"
-                yield each * (module.calls - 1), module, phase, why, False
+                yield each * (module.calls - 1), module, phase, elements
 
 
 def _elements(node: ModuleNode, phase: str) -> int | None:
@@ -96,3 +106,22 @@ def _cause(tables: Tables, module: Module, phase: str, excess: float) -> Line | 
     top = "_engine_run_backward" if phase == "backward" else f"{module.class_name}.forward"
     hottest = hottest_line_under(tables, lambda name: name == top or name.endswith(f".{top}"))
     return hottest[0] if hottest and excess / 4 <= hottest[1] else None
+
+
+def describe(slow: SlowModule) -> Words:
+    module, measure = slow.row, slow.measure
+    if isinstance(measure, Twins):
+        twins = units.counted(measure.number, f"other {module.class_name}")
+        why = f"against {units.duration(measure.call_ns)} for {twins} of the same size"
+    else:
+        why = f"to read and write only {units.count(measure)} elements"
+    name = f"{module.path} ({module.class_name})" if module.path else module.class_name
+    message = f"{name} takes {units.duration(_per_call(module, slow.phase))} a call in {slow.phase}, {why}."
+    if slow.function:
+        message += f" The time goes to {labels.function_name(slow.function)}."
+    return Words(
+        message, "Look for Python loops, copies or waits in it; `--view modules` shows it in its model."
+    )
+
+
+RULE = Rule(id="slow_module", needs=("modules",), detect=detect, describe=describe, checks="slow layers")

@@ -69,7 +69,7 @@ def _finding(sources: Sources, finding: Finding) -> Record:
         "alarm": finding.alarm,
         "ofMemory": finding.device is not None,
         "message": pieces(finding.message, finding.quotes),
-        "advice": finding.advice,
+        "advice": findings.next_step(finding),
         "place": sources.place(finding.file, finding.line),
         "source": (sources.line(finding.file, finding.line) or "").strip(),
     }
