@@ -188,6 +188,8 @@ int fill_module(PyObject* module) {
   }
   static PyObject *session = make_session_type(), *torch_watch = make_torch_watch_type(),
                   *range = make_range_type(), *adapter = make_adapter_type();
+  static PyObject* attachment = make_attachment_type();
+  if (!add_type(module, "Attachment", attachment)) return -1;
   bool made = add_type(module, "Session", session) && add_type(module, "TorchWatch", torch_watch) &&
               add_type(module, "Range", range) && add_type(module, "Adapter", adapter);
   return made ? 0 : -1;

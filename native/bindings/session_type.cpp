@@ -1,6 +1,7 @@
 // Session, as Python sees it. src/proflens/recorder/_native.pyi describes each method.
 #include <unistd.h>
 
+#include "bindings/settings.h"
 #include "bindings/types.h"
 #include "cpython/calling_line.h"
 #include "cpython/engine.h"
@@ -17,31 +18,6 @@ struct SessionObject {
   pid_t process;  // a forked child inherits the object, but not the recording
 };
 
-// Reads the attributes of a Python object, and remembers whether any was wrong.
-class Fields {
- public:
-  explicit Fields(PyObject* object) : object_(object) {}
-  bool failed() const { return PyErr_Occurred(); }
-
-  Ref get(const char* name) { return Ref(failed() ? nullptr : PyObject_GetAttrString(object_, name)); }
-  Text text(const char* name) { return file_system_text_of(get(name)); }
-
-  uint64_t number(const char* name) {
-    Ref value = get(name);
-    return value ? PyLong_AsUnsignedLongLong(value) : 0;
-  }
-
-  std::vector<Text> texts(const char* name) {
-    std::vector<Text> texts;
-    Ref value = get(name), items(value ? PyObject_GetIter(value) : nullptr);
-    while (Ref item{items ? PyIter_Next(items) : nullptr}) texts.push_back(file_system_text_of(item));
-    return texts;
-  }
-
- private:
-  PyObject* object_;
-};
-
 void apply(Session& session, Fields& settings) {
   session.measures = {bool(settings.number("lines")), bool(settings.number("calls")),
                       bool(settings.number("c_calls")), bool(settings.number("only_chosen")),
@@ -52,31 +28,6 @@ void apply(Session& session, Fields& settings) {
       (settings.number("flat") ? kFlat : kMerged) | (settings.number("timeline") ? kTimeline : kMerged);
   session.recording->metrics = settings.number("metrics");
   session.wrap(settings.number("wrapped"));
-}
-
-Options options_from(Fields& settings) {
-  Options options{bool(settings.number("cpu_memory")), bool(settings.number("gpu_memory")),
-                  bool(settings.number("timeline")),   settings.number("max_nodes"),
-                  settings.number("max_events"),       settings.number("max_depth")};
-  options.sampled = settings.number("sampled");
-  options.sampled_calls = settings.number("sampled_calls");
-  options.sampled_memory = settings.number("sampled_memory");
-  Ref costs_object = settings.get("costs");
-  if (!costs_object) return options;
-  Fields costs(costs_object);
-  auto cost = [&](const char* name) { return Ticks(costs.number(name)); };
-  options.costs = {cost("line"),         cost("call"),  cost("lined_call"),
-                   cost("skipped_call"), cost("range"), cost("allocation")};
-  return options;
-}
-
-Rules rules_from(Fields& settings) {
-  return {settings.text("own_folder"),
-          settings.text("starting_folder"),
-          settings.texts("library_folders"),
-          {settings.texts("include_modules"), settings.texts("include_paths")},
-          {settings.texts("exclude_modules"), settings.texts("exclude_paths")},
-          bool(settings.number("only_chosen"))};
 }
 
 // Discarded sessions, which are kept while an event that has called into Python may still use them.
@@ -201,20 +152,7 @@ PyObject* finish_log(Session& session, PyObject*) {
   return PyLong_FromLong(std::exchange(session.log, nullptr)->error());
 }
 
-PyObject* snapshot(Session& session, PyObject*) {
-  struct : Sink {
-    void write(std::string_view more) override {
-      if (!bytes) return;
-      Py_ssize_t size = PyByteArray_GET_SIZE(bytes.get());
-      if (PyByteArray_Resize(bytes, size + more.size()) != 0) return void(bytes = Ref());
-      memcpy(PyByteArray_AS_STRING(bytes.get()) + size, more.data(), more.size());
-    }
-    Ref bytes{PyByteArray_FromStringAndSize("", 0)};
-  } sink;
-  LogCursor cursor;
-  write_checkpoint(*session.recording, cursor, sink);
-  return sink.bytes.release();
-}
+PyObject* snapshot(Session& session, PyObject*) { return snapshot_of(*session.recording); }
 
 PyObject* ranges_left_open(Session& session, PyObject*) {
   Recording& recording = *session.recording;

@@ -8,6 +8,7 @@ namespace proflens {
 
 PyObject* make_session_type();
 PyObject* make_adapter_type();
+PyObject* make_attachment_type();
 PyObject* make_range_type();
 PyObject* make_torch_watch_type();
 

@@ -15,7 +15,6 @@ constexpr int kMostModules = 1 << 15;
 constexpr int kDeadCode = INT_MIN;  // as a code object's first line
 
 destructor real_code_dealloc = nullptr;
-uintptr_t loaded_modules = 0;
 bool paths_are_utf8 = true;
 
 // A freed code object looks alive until its memory is reused, so it is marked.
@@ -49,21 +48,18 @@ void watch_code_deaths() {
 }
 
 void note_interpreter() {
-  if (loaded_modules) return;
-  loaded_modules = uintptr_t(PyImport_GetModuleDict());
   paths_are_utf8 = wcscmp(PyInterpreterState_Get()->config.filesystem_encoding, L"utf-8") == 0;
 }
 
 bool ObjectReader::is_a(uintptr_t object, const void* type) const {
-  return object && memory.word(PROFLENS_FIELD(object, PyObject, ob_type)) == uintptr_t(type);
+  return object && memory.word(PROFLENS_FIELD(object, PyObject, ob_type)) == at(type);
 }
 
 std::vector<uint32_t> ObjectReader::characters(uintptr_t string) const {
   PyASCIIObject head;
-  if (string == uintptr_t(Py_None) || !memory.read(string, head) || size_t(head.length) > kMostBytes)
-    return {};
+  if (string == at(Py_None) || !memory.read(string, head) || size_t(head.length) > kMostBytes) return {};
   PyTypeObject* type = head.ob_base.ob_type;
-  if (type != &PyUnicode_Type &&
+  if (uintptr_t(type) != at(&PyUnicode_Type) &&
       !(memory.word(PROFLENS_FIELD(type, PyTypeObject, tp_flags)) & Py_TPFLAGS_UNICODE_SUBCLASS))
     return {};
   uintptr_t data = !head.state.compact
@@ -104,7 +100,7 @@ Text ObjectReader::path(uintptr_t string) const {
 
 Text ObjectReader::bytes(uintptr_t object) const {
   PyVarObject head;
-  if (!memory.read(object, head) || head.ob_base.ob_type != &PyBytes_Type ||
+  if (!memory.read(object, head) || uintptr_t(head.ob_base.ob_type) != at(&PyBytes_Type) ||
       size_t(head.ob_size) > kMostBytes)
     return {};
   Text copy(head.ob_size, '\0');
@@ -115,8 +111,10 @@ Text ObjectReader::bytes(uintptr_t object) const {
 std::vector<uintptr_t> ObjectReader::items(uintptr_t sequence) const {
   PyVarObject head;
   if (!memory.read(sequence, head)) return {};
-  bool is_list = head.ob_base.ob_type == &PyList_Type;
-  if ((!is_list && head.ob_base.ob_type != &PyTuple_Type) || size_t(head.ob_size) > kMostBytes / 8) return {};
+  bool is_list = uintptr_t(head.ob_base.ob_type) == at(&PyList_Type);
+  if ((!is_list && uintptr_t(head.ob_base.ob_type) != at(&PyTuple_Type)) ||
+      size_t(head.ob_size) > kMostBytes / 8)
+    return {};
   uintptr_t first = is_list ? memory.word(PROFLENS_FIELD(sequence, PyListObject, ob_item))
                             : PROFLENS_FIELD(sequence, PyTupleObject, ob_item);
   std::vector<uintptr_t> found(head.ob_size);
@@ -194,7 +192,7 @@ uintptr_t ObjectReader::attribute(uintptr_t instance, std::string_view name) con
 }
 
 std::vector<std::pair<uintptr_t, uintptr_t>> ObjectReader::modules() const {
-  return entries(memory.word(PROFLENS_FIELD(loaded_modules, PyDictObject, ma_keys)), -kMostModules).pairs;
+  return entries(memory.word(PROFLENS_FIELD(at.modules, PyDictObject, ma_keys)), -kMostModules).pairs;
 }
 
 uintptr_t ObjectReader::globals_of(uintptr_t module) const {
@@ -202,7 +200,7 @@ uintptr_t ObjectReader::globals_of(uintptr_t module) const {
 }
 
 uintptr_t ObjectReader::global(std::string_view module, std::string_view name) const {
-  return item(globals_of(item(loaded_modules, module, kMostModules)), name, 1024);
+  return item(globals_of(item(at.modules, module, kMostModules)), name, 1024);
 }
 
 std::optional<Code> ObjectReader::code(uintptr_t object, bool instructions) const {
@@ -210,7 +208,8 @@ std::optional<Code> ObjectReader::code(uintptr_t object, bool instructions) cons
   Code code;
   code.generation = generation_of(object).load();
   PyCodeObject head, again;
-  if (!memory.read(object, &head, kHead) || head.ob_base.ob_base.ob_type != &PyCode_Type) return {};
+  if (!memory.read(object, &head, kHead) || uintptr_t(head.ob_base.ob_base.ob_type) != at(&PyCode_Type))
+    return {};
   code.name = text(uintptr_t(head.co_name));
   code.qualified_name = text(uintptr_t(head.co_qualname));
   code.file = path(uintptr_t(head.co_filename));

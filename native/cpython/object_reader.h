@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "cpython/interpreter_addresses.h"
 #include "platform/process_memory.h"
 #include "sampler/code.h"
 
@@ -12,7 +13,9 @@ namespace proflens {
 
 class ObjectReader {
  public:
-  explicit ObjectReader(const ProcessMemory& memory) : memory(memory) {}
+  explicit ObjectReader(const ProcessMemory& memory,
+                        const InterpreterAddresses& at = InterpreterAddresses::own())
+      : memory(memory), at(at) {}
 
   bool is_a(uintptr_t object, const void* type) const;  // exactly
   Text text(uintptr_t string) const;                    // UTF-8, with lone surrogates passed through
@@ -32,6 +35,7 @@ class ObjectReader {
   std::optional<Code> code(uintptr_t object, bool instructions) const;
 
   const ProcessMemory memory;
+  const InterpreterAddresses& at;
 
  private:
   struct Entries {

@@ -8,29 +8,21 @@ namespace {
 constexpr size_t kMostCodes = 20'000, kMostThreads = 100'000;
 constexpr int kModuleKeys = 24;  // a module's own names come first among its globals
 
-const _gil_runtime_state* gil_of([[maybe_unused]] const PyInterpreterState* interpreter) {
-#if PROFLENS_MONITORING
-  return interpreter->ceval.gil;
-#else
-  return &_PyRuntime.ceval.gil;
-#endif
-}
-
 }  // namespace
 
 PythonReader::PythonReader(const ProcessMemory& memory)
-    : objects_(memory),
-      interpreter_(PyInterpreterState_Main()),
-      gil_(gil_of(interpreter_)),
-      process_(getpid()) {
+    : objects_(memory), static_memory_(ProcessMemory::trusted()), made_in_(getpid()) {
   note_interpreter();
 }
+
+PythonReader::PythonReader(const ProcessMemory& memory, const InterpreterAddresses& at)
+    : objects_(memory, at), static_memory_(memory), made_in_(getpid()) {}
 
 // Never destroyed, since a signal may still arrive. A forked child leaves its parent's alone.
 PythonReader& PythonReader::of_this_process() {
   static PythonReader* reader = nullptr;
   watch_code_deaths();
-  if (!reader || reader->process_ != getpid()) reader = new PythonReader(ProcessMemory(getpid()));
+  if (!reader || reader->made_in_ != getpid()) reader = new PythonReader(ProcessMemory(getpid()));
   return *reader;
 }
 
@@ -42,14 +34,15 @@ const PythonReader& PythonReader::under_gil() {
 GilState PythonReader::read_gil() const {
   uintptr_t holder;
   int locked, collecting;
-  ProcessMemory::Piece pieces[] = {{uintptr_t(&gil_->last_holder), &holder, sizeof holder},
-                                   {uintptr_t(&gil_->locked), &locked, sizeof locked},
-                                   {uintptr_t(&interpreter_->gc.collecting), &collecting, sizeof collecting}};
+  ProcessMemory::Piece pieces[] = {
+      {PROFLENS_FIELD(at_.gil, _gil_runtime_state, last_holder), &holder, sizeof holder},
+      {PROFLENS_FIELD(at_.gil, _gil_runtime_state, locked), &locked, sizeof locked},
+      {at_.collecting, &collecting, sizeof collecting}};
   return static_memory_.read(pieces, 3) && locked > 0 ? GilState{holder, collecting != 0} : GilState{};
 }
 
 bool PythonReader::is_part_of_gil(uintptr_t address) const {
-  return address - uintptr_t(gil_) < sizeof *gil_;
+  return address - at_.gil < sizeof(_gil_runtime_state);
 }
 
 // An id is taken a moment before its thread is linked in.
@@ -57,15 +50,15 @@ uint64_t PythonReader::threads_version() const {
   uintptr_t words[2] = {};
   static_assert(offsetof(PyInterpreterState, threads.head) ==
                 offsetof(PyInterpreterState, threads.next_unique_id) + 8);
-  static_memory_.read(uintptr_t(&interpreter_->threads.next_unique_id), words);
+  static_memory_.read(at_.first_thread - 8, words);
   return words[0] << 40 ^ words[1];
 }
 
 bool PythonReader::read_threads(std::vector<PythonThread>& threads) const {
-  uintptr_t address = memory_.word(uintptr_t(&interpreter_->threads.head));
+  uintptr_t address = memory_.word(at_.first_thread);
   for (PyThreadState state; address; address = uintptr_t(state.next)) {
     if (threads.size() >= kMostThreads || !memory_.read(address, state)) return false;
-    if (state.interp != interpreter_ || !state.id) return false;
+    if (uintptr_t(state.interp) != at_.interpreter || !state.id) return false;
     threads.push_back({address, state.id, int(state.native_thread_id)});
   }
   return true;
@@ -97,7 +90,7 @@ ModuleNames PythonReader::module_of(const RawFrame& frame) const {
   ModuleNames module{objects_.text(objects_.item(frame.globals, "__name__", kModuleKeys)),
                      objects_.path(objects_.item(frame.globals, "__file__", kModuleKeys))};
   uintptr_t spec = objects_.item(frame.globals, "__spec__", kModuleKeys);
-  module.has_spec = spec && spec != uintptr_t(Py_None);
+  module.has_spec = spec && spec != at_(Py_None);
   // A spawned worker has its parent's main module under the second name.
   if (module.has_spec && (module.name == "__main__" || module.name == "__mp_main__"))
     module.imported_as = objects_.text(objects_.attribute(spec, "name"));
@@ -151,7 +144,7 @@ ThreadInfo PythonReader::thread_started_by(const RawFrame& outermost) const {
   uintptr_t name = memory_.word(PROFLENS_FIELD(outermost.code, PyCodeObject, co_qualname));
   if (objects_.text(name) != "Thread._bootstrap") return {};
   return {objects_.text(objects_.attribute(outermost.first_local, "_name")),
-          objects_.attribute(outermost.first_local, "_daemonic") == uintptr_t(Py_True)};
+          objects_.attribute(outermost.first_local, "_daemonic") == at_(Py_True)};
 }
 
 uintptr_t PythonReader::context_around(uintptr_t context) const {

@@ -11,7 +11,7 @@
 
 namespace proflens {
 
-class PythonReader final : public InterpreterReader {
+class PythonReader : public InterpreterReader {
  public:
   // These need the GIL. The first is for any later use; the second copies plainly, and only serves
   // questions about what is running while the caller keeps the GIL.
@@ -48,6 +48,10 @@ class PythonReader final : public InterpreterReader {
   bool read_awaits(uintptr_t task, std::vector<RawFrame>& frames) override;
   bool task_runner(RawFrame& frame) override;
 
+ protected:
+  PythonReader(const ProcessMemory& memory, const InterpreterAddresses& at);
+  static RawFrame raw_frame(uintptr_t address, const _PyInterpreterFrame& frame);
+
  private:
   // A stretch of memory as it was at one moment.
   struct Window {
@@ -59,7 +63,6 @@ class PythonReader final : public InterpreterReader {
   enum class Walk { kDone, kHasReturned, kTorn };
 
   explicit PythonReader(const ProcessMemory& memory);
-  static RawFrame raw_frame(uintptr_t address, const _PyInterpreterFrame& frame);
   static bool is_entry_marker(const _PyInterpreterFrame& frame);
   uintptr_t innermost_frame(const PyThreadState& state) const;
   bool copy_frame(uintptr_t address, const PyThreadState& state, _PyInterpreterFrame& frame);
@@ -70,11 +73,9 @@ class PythonReader final : public InterpreterReader {
 
   const ObjectReader objects_;
   const ProcessMemory& memory_ = objects_.memory;
-  const ProcessMemory static_memory_ =
-      ProcessMemory::trusted();  // for the runtime's struct, which never goes
-  const PyInterpreterState* const interpreter_;
-  const _gil_runtime_state* const gil_;
-  const pid_t process_;
+  const InterpreterAddresses& at_ = objects_.at;
+  const ProcessMemory static_memory_;  // for the runtime's struct, which never goes in this process
+  const pid_t made_in_;
 
   FlatMap<std::unique_ptr<Code>> codes_;  // by address
   uint64_t last_serial_ = 0;

@@ -107,7 +107,7 @@ PythonReader::Walk PythonReader::walk(uintptr_t address, const PyThreadState& st
       return Walk::kTorn;
     if (is_entry_marker(frame)) continue;
     RawFrame raw = raw_frame(address, frame);
-    if (!raw.function || raw.function == uintptr_t(Py_None)) {  // the shim below a warmed-up __init__
+    if (!raw.function || raw.function == at_(Py_None)) {  // the shim below a warmed-up __init__
       callee_in_chunk = 0;
       continue;
     }
@@ -139,7 +139,8 @@ PythonReader::Walk PythonReader::walk(uintptr_t address, const PyThreadState& st
 InterpreterReader::Reading PythonReader::read_stack(PythonThread& thread, PythonStack& stack) {
   for (int start = 0; start < kFreshStarts; ++start) {
     PyThreadState state;
-    if (!memory_.read(thread.address, state) || state.id != thread.id || state.interp != interpreter_)
+    if (!memory_.read(thread.address, state) || state.id != thread.id ||
+        uintptr_t(state.interp) != at_.interpreter)
       return Reading::kEnded;
     if (int(state.native_thread_id) == helper_system_id) return Reading::kEnded;
     thread.system_id = state.native_thread_id;
@@ -166,7 +167,7 @@ void PythonReader::read_own_stack(PythonStack& stack) {
   stack.frames.clear();
   stack.is_cut = false;
   const PyThreadState* state = PyGILState_GetThisThreadState();
-  if (!state || state->interp != interpreter_) return;
+  if (!state || uintptr_t(state->interp) != at_.interpreter) return;
   stack.context = uintptr_t(state->context);
   const _PyStackChunk* chunk = state->datastack_chunk;
   uintptr_t address = uintptr_t(running_frame(state)), here = uintptr_t(__builtin_frame_address(0));
@@ -188,7 +189,7 @@ void PythonReader::read_own_stack(PythonStack& stack) {
     }
     if (is_entry_marker(frame)) continue;
     RawFrame raw = raw_frame(address, frame);
-    if (raw.function && raw.function != uintptr_t(Py_None)) stack.frames.push_back(raw);
+    if (raw.function && raw.function != at_(Py_None)) stack.frames.push_back(raw);
   }
   std::reverse(stack.frames.begin(), stack.frames.end());
 }

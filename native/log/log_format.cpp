@@ -65,6 +65,7 @@ void write_events(LogWriter& log, Recording& recording) {
 }
 
 void write_native_calls(LogWriter& log, Recording& recording) {
+  if (recording.other_process) return;
   NativeCalls::Contents calls = recording.native_calls().contents();
   if (calls.rows.empty()) return;
   log.replace("native_calls", calls.rows,
@@ -126,12 +127,12 @@ void write_summary(LogWriter& log, Recording& recording) {
               COLUMN(ns_per_tick, double, nanoseconds_per_tick()),
               COLUMN(overhead, Ticks, overhead),
               COLUMN(cpu_ns, int64_t, recording.cpu_time()),
-              COLUMN(cores, int32_t, usable_cores()),
+              COLUMN(cores, int32_t, usable_cores(recording.other_process)),
               COLUMN(ticks, int64_t, ticks),
               COLUMN(last_line, Id, last_line),
               COLUMN(traces_lines, bool, recording.traces_lines),
               COLUMN(traces_calls, bool, recording.traces_calls),
-              COLUMN(peak_rss, int64_t, usage.ru_maxrss * 1024),
+              COLUMN(peak_rss, int64_t, recording.other_process ? 0 : usage.ru_maxrss * 1024),
               COLUMN(arena_refills, int64_t, recording.tracker ? recording.accountant().arena_refills() : 0),
               COLUMN(calls_past_node_cap, int64_t, recording.calls_past_node_cap),
               COLUMN(calls_past_event_cap, int64_t, recording.calls_past_event_cap),
@@ -272,6 +273,30 @@ void write_devices(LogWriter& log, AllocationTracker& tracker) {
   write_curves(log, states);
 }
 
+void write_positions(LogWriter& log, StackProfile& profile) {
+  std::optional<CollectorLock> lock(std::in_place);
+  std::vector<ThreadPosition> current = profile.positions.current(), earlier = profile.positions.earlier_waits();
+  std::vector<PendingTasks> tasks = profile.positions.tasks;
+  lock.reset();
+  for (auto [name, rows] : {std::pair{"positions", &current}, {"earlier_waits", &earlier}}) {
+    log.replace(name, *rows,
+                COLUMN(system_id, int32_t, row.system_id),
+                COLUMN(stack, Id, row.stack),
+                COLUMN(state, uint8_t, row.state),
+                COLUMN(wait, uint8_t, row.wait),
+                COLUMN(lock, int64_t, row.lock),
+                COLUMN(is_main, bool, row.is_main),
+                COLUMN(is_daemon, bool, row.is_daemon),
+                COLUMN(line_since, Ticks, row.line_since),
+                COLUMN(since, Ticks, row.since),
+                COLUMN(until, Ticks, row.until));
+  }
+  log.replace("tasks", tasks,
+              COLUMN(stack, Id, row.stack),
+              COLUMN(weight, float, row.count),
+              COLUMN(is_estimate, bool, row.is_estimate));
+}
+
 // They are copied first, since allocations wait for the lock.
 void write_samples(LogWriter& log, StackProfile& profile) {
   std::optional<CollectorLock> lock(std::in_place);
@@ -387,6 +412,7 @@ size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink) {
   write_threads(log, recording);
   write_memory(log, recording);
   if (recording.tracker) write_devices(log, *recording.tracker);
+  if (recording.stacks) write_positions(log, *recording.stacks);
   if (recording.stacks) write_samples(log, *recording.stacks);
   write_totals(log, recording);
   write_names(log, recording);

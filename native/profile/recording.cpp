@@ -19,8 +19,14 @@ std::unique_ptr<Recording> Recording::start(const Options& options, Rules rules,
                                              : new Recording(options, std::move(rules), reader, slot));
 }
 
+std::unique_ptr<Recording> Recording::of_another_process(const Options& options, Rules rules,
+                                                         InterpreterReader& reader) {
+  return std::unique_ptr<Recording>(new Recording(options, std::move(rules), &reader, -1));
+}
+
 Recording::Recording(const Options& options, Rules rules, InterpreterReader* reader, int slot)
     : options(options),
+      other_process(reader ? reader->other_process() : 0),
       selection(std::move(rules), *this),
       slot_(slot),
       epoch_(++last_epoch),
@@ -30,6 +36,11 @@ Recording::Recording(const Options& options, Rules rules, InterpreterReader* rea
   labels[overflow_label - 1].library = false;
   small_batch.report();  // what it holds is older
   started_at = now();
+  if (other_process) {
+    CollectorLock lock;
+    stacks = std::make_unique<StackProfile>(*this, *reader);
+    return;
+  }
   if (options.cpu_memory || options.gpu_memory) {
     tracker = &accountant().tracker;
     accountant().open(*this);
@@ -42,6 +53,7 @@ Recording::Recording(const Options& options, Rules rules, InterpreterReader* rea
 
 Recording::~Recording() {
   stop();
+  if (other_process) return;
   if (tracker) tracker->discard();
   native_calls().discard();
   collector.slots[slot_].taken = false;
@@ -49,6 +61,12 @@ Recording::~Recording() {
 
 void Recording::stop() {
   if (stopped()) return;
+  if (other_process) {
+    CollectorLock lock;
+    stacks->stop();
+    stopped_at = now();
+    return;
+  }
   native_calls().stop();
   small_batch.report();
   Ticks end = now();
@@ -97,9 +115,13 @@ void Recording::share_highs() {
   }
 }
 
+void Recording::note_cpu_time() {
+  if (std::optional<int64_t> time = cpu_time_of_process(other_process)) cpu_time_at_stop_ = *time;
+}
+
 int64_t Recording::cpu_time() const {
   int64_t at_stop = cpu_time_at_stop_;
-  return (at_stop ? at_stop : nanoseconds(CLOCK_PROCESS_CPUTIME_ID)) - cpu_time_at_start_;
+  return (at_stop || other_process ? at_stop : nanoseconds(CLOCK_PROCESS_CPUTIME_ID)) - cpu_time_at_start_;
 }
 
 bool Recording::is_locked() {

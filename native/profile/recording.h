@@ -42,6 +42,9 @@ class Recording {
   // Null when kMaxRecordings are running. A recording that is `sampled` needs the reader.
   static std::unique_ptr<Recording> start(const Options& options, Rules rules = {},
                                           InterpreterReader* reader = nullptr);
+  // It takes no place among those, and has only samples.
+  static std::unique_ptr<Recording> of_another_process(const Options& options, Rules rules,
+                                                       InterpreterReader& reader);
   ~Recording();
 
   void stop();
@@ -103,6 +106,7 @@ class Recording {
   };
 
   const Options options;
+  const pid_t other_process;             // 0 for a recording of this one
   Selection selection;                   // guarded by the collector's lock
   std::unique_ptr<StackProfile> stacks;  // the same; null unless it is `sampled`
   Shared<bool> traces_lines, traces_calls;
@@ -119,6 +123,7 @@ class Recording {
   Ticks started_at = 0;
   Shared<Ticks> stopped_at;
   int64_t cpu_time() const;  // of the process while it ran, in nanoseconds
+  void note_cpu_time();      // another process's clock goes when it does
   Shared<int64_t> calls_past_node_cap, calls_past_event_cap;
   std::vector<uint32_t> ranges_left_open;  // their labels; filled by stop()
 
@@ -156,7 +161,7 @@ class Recording {
   const bool traces_memory_;
   ThreadTracer* running_ = nullptr;
   FlatMap<ThreadTracer*> tracer_of_thread_;  // by system id; guarded by `structure`
-  const int64_t cpu_time_at_start_ = nanoseconds(CLOCK_PROCESS_CPUTIME_ID);
+  const int64_t cpu_time_at_start_ = cpu_time_of_process(other_process).value_or(0);
   Shared<int64_t> cpu_time_at_stop_;
 
   std::recursive_mutex naming_;  // guards what follows, and adding to the arenas of names and nodes

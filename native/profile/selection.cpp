@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "platform/other_process.h"
 #include "profile/recording.h"
 
 namespace proflens {
@@ -28,17 +29,6 @@ bool contains(const Text& text, const char* part) { return text.find(part) != Te
 
 bool is_generated(const Text& path) { return starts_with(path, "<") && !starts_with(path, "<frozen "); }
 
-Text real_path_of(const Text& path) {
-  char resolved[PATH_MAX];
-  return realpath(path.c_str(), resolved) ? Text(resolved) : Text();
-}
-
-bool read_source(const Text& path, Text& text) {
-  struct stat status;  // reading a pipe, such as /dev/stdin, would take the program's input
-  return path[0] == '/' && stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-         read_file(path.c_str(), text);
-}
-
 // Code that was made by `exec` has the globals of a file that it is not written in.
 bool is_written_in(const Code& code, std::string_view text) {
   if (starts_with(code.qualified_name, "__create_fn__")) return false;
@@ -55,6 +45,19 @@ bool is_written_in(const Code& code, std::string_view text) {
 }
 
 }  // namespace
+
+Text Selection::real_path_of(const Text& path) const {
+  if (!rules_.root_folder.empty()) return path;
+  char resolved[PATH_MAX];
+  return realpath(path.c_str(), resolved) ? Text(resolved) : Text();
+}
+
+bool Selection::read_source(const Text& path, Text& text) const {
+  if (!rules_.root_folder.empty()) return path[0] == '/' && read_file_under(rules_.root_folder, path, text);
+  struct stat status;  // reading a pipe, such as /dev/stdin, would take the program's input
+  return path[0] == '/' && stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+         read_file(path.c_str(), text);
+}
 
 void Selection::choose(const Code& code, Choice choice) {
   Choice& known = choices_[{code.first_line, code.qualified_name, code.file}];

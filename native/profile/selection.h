@@ -25,6 +25,7 @@ struct Rules {
   std::vector<Text> library_folders;
   Names include, exclude;
   bool only_chosen = false;  // nothing but the code that was chosen one by one
+  Text root_folder;          // under which another mount namespace has its files, or empty
 };
 
 enum class Choice : uint8_t { kByRules, kIncluded, kExcluded };
@@ -71,6 +72,8 @@ class Selection {
     std::pair<uintptr_t, Text> body = {};  // the last one sampled: its instructions' address and locations
   };
 
+  Text real_path_of(const Text& path) const;
+  bool read_source(const Text& path, Text& text) const;
   File& file_named(const Text& name);
   File& file_of(const RunningCode& running);
   uint32_t source_of(File& file, const InterpreterReader& reader, bool anew);

@@ -49,7 +49,8 @@ StackProfile::Followed& StackProfile::move(int system_id, const PythonStack& sta
   int64_t moves = ++followed.moves;
   if (((moves & (moves - 1)) == 0 || moves % 4096 == 0) && !stack.frames.empty() && !stack.is_cut) {
     followed.info = reader_.thread_started_by(stack.frames.front());
-    if (system_id == getpid() && followed.info.name.empty() && moves == 1) followed.info.name = "MainThread";
+    pid_t process = reader_.other_process() ? reader_.other_process() : getpid();
+    if (system_id == process && followed.info.name.empty() && moves == 1) followed.info.name = "MainThread";
     if (!followed.info.name.empty() && recording_.options.sampled_calls)
       recording_.name_thread(recording_.root_of(system_id), followed.info.name);
   }
@@ -79,6 +80,7 @@ StackProfile::Followed* StackProfile::locate_owner() {
 
 void StackProfile::add_samples(const std::vector<ThreadSample>& seen, bool cores_busy) {
   Ticks elapsed = samples.advance(now());
+  positions.begin_tick(samples.buckets().back().end);
   if (++ticks % kTicksToForget == 0) forget_ended_threads();
   activities_.clear();
   for (const ThreadSample& sample : seen) {
@@ -92,6 +94,7 @@ void StackProfile::add_samples(const std::vector<ThreadSample>& seen, bool cores
     const Followed& followed = thread(seen[i].system_id);
     if (!followed.is_placed) continue;
     const StackEntry& entry = followed.stack.entry();
+    positions.note(seen[i], entry, activities_[i].is_main, activities_[i].is_daemon);
     const Node* node =
         recording_.options.sampled_calls ? entry.node : recording_.traced_call_of(seen[i].system_id);
     double critical = followed.stack.position().is_own_work ? 0 : activities_[i].critical;
@@ -151,7 +154,7 @@ std::optional<StackTable::Position> StackProfile::event_loop() {
 
 bool StackProfile::wants_tasks() {
   bool wanted = !recording_.traces_lines && recording_.options.sampled_calls && event_loop();
-  if (!wanted) last_task_sweep_ = now();
+  if (!wanted) last_task_sweep_ = now(), positions.tasks.clear();
   return wanted;
 }
 
@@ -161,6 +164,7 @@ void StackProfile::add_awaits(const std::vector<std::vector<RawFrame>>& tasks, d
   StackTable::Position loop = *event_loop();
   if (RawFrame runner; reader_.task_runner(runner)) loop = stacks.step(loop, runner).value_or(loop);
   std::vector<Line*> lines;
+  positions.tasks.clear();
   for (const std::vector<RawFrame>& frames : tasks) {
     StackTable::Position position = loop;
     lines.clear();
@@ -174,6 +178,7 @@ void StackProfile::add_awaits(const std::vector<std::vector<RawFrame>>& tasks, d
       lines.push_back(entry.line);
       entry.line->wait += elapsed * weight;
     }
+    positions.tasks.push_back({position.stack, weight, weight > 1});
   }
   threads_.each([&](uint64_t, std::unique_ptr<Followed>& thread) {
     thread->stack.each_suspended_range([&](Node& node) { node.wait += elapsed; });

@@ -6,6 +6,7 @@
 
 #include "memory/allocation_tracker.h"
 #include "memory/stack_memory.h"
+#include "profile/thread_positions.h"
 #include "profile/thread_stack.h"
 #include "sampler/sample_buckets.h"
 #include "sampler/sampler.h"
@@ -61,6 +62,7 @@ class StackProfile {
 
   StackTable stacks;
   SampleBuckets samples;
+  ThreadPositions positions;
   std::vector<NativeCount> native_counts;
   Arena<Text, 16> libraries;
   int64_t ticks = 0;

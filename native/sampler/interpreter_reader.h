@@ -3,6 +3,8 @@
 // Addresses here are never followed directly: the program may free or change anything at any moment.
 #pragma once
 
+#include <sys/types.h>
+
 #include <vector>
 
 #include "sampler/code.h"
@@ -49,6 +51,7 @@ class InterpreterReader {
  public:
   virtual ~InterpreterReader() = default;
 
+  virtual pid_t other_process() const { return 0; }  // 0 if the interpreter is this process's
   virtual bool is_readable() const = 0;
   virtual GilState read_gil() const = 0;
   virtual bool is_part_of_gil(uintptr_t address) const = 0;
@@ -65,6 +68,9 @@ class InterpreterReader {
 
   // Null if the frame's code is gone, or its instruction lies elsewhere. Good until the next call.
   virtual const Code* code_of(const RawFrame& frame) = 0;
+
+  // An estimate, for a running thread of another process, whose instruction pointer cannot be had.
+  virtual bool is_in_native_call(const RawFrame&) const { return false; }
 
   // Each is empty where it is unknown.
   virtual ModuleNames module_of(const RawFrame& frame) const = 0;

@@ -1,7 +1,6 @@
 #include "sampler/sampler.h"
 
 #include <linux/futex.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include "profile/recording.h"
 #include "profile/stack_profile.h"
 #include "sampler/cpu_signal.h"
+#include "sampler/pacing.h"
 #include "sampler/paused_thread.h"
 
 namespace proflens {
@@ -20,7 +20,7 @@ constexpr int64_t kMillisecond = 1'000'000, kSecond = 1000 * kMillisecond;
 // tick. The GIL's holder always gets one, so a thread that wakes to run Python code is not missed.
 constexpr int kStillLooks = 8;
 constexpr size_t kParkedLooks = 8;
-constexpr size_t kTasksInSweep = 32;
+constexpr size_t kTasksInSweep = 32, kTasksInIdleSweep = 4096;
 
 // `age` is that of the newest recording, and `cost` the CPU time of a tick.
 int64_t interval_at(int64_t age, int64_t cost) {
@@ -29,37 +29,26 @@ int64_t interval_at(int64_t age, int64_t cost) {
   return std::max(age < 30 * kSecond ? 2 * kMillisecond : 5 * kMillisecond, 64 * cost);
 }
 
-// Ticks are jittered, so that they never fall in step with a loop. The program's generators are left alone.
-uint64_t next_random() {
-  static PROFLENS_THREAD_LOCAL uint64_t state;
-  state = state * 6364136223846793005u + 1442695040888963407u;
-  return state >> 33;
-}
-
-void prepare_thread() {
-  prctl(PR_SET_TIMERSLACK, 1);
-  // With a short slice it gets a busy core at once. Otherwise samples would gather where the program blocks.
-  struct {
-    uint32_t size, policy;
-    uint64_t flags;
-    int32_t nice;
-    uint32_t priority;
-    uint64_t runtime, deadline, period;
-  } schedule{};
-  if (syscall(SYS_sched_getattr, 0, &schedule, sizeof schedule, 0) != 0 || schedule.policy != SCHED_OTHER)
-    return;
-  schedule.runtime = kMillisecond / 10;
-  syscall(SYS_sched_setattr, 0, &schedule, 0);
-}
+}  // namespace
 
 template <typename Visit>
-void each_profile(Visit visit) {
+void Sampler::each_profile(Visit visit) {
+  if (attached_) return visit(*attached_->stacks);
   collector.each_recording([&](Recording& recording) {
     if (recording.stacks) visit(*recording.stacks);
   });
 }
 
-}  // namespace
+void Sampler::attach(InterpreterReader& reader, Recording& recording) {
+  reader_ = &reader, attached_ = &recording, process_ = reader.other_process();
+  newest_start_ = nanoseconds(CLOCK_MONOTONIC);
+}
+
+bool Sampler::tick_from_outside() {
+  if (!reader_->is_readable()) return false;
+  attached_->note_cpu_time();
+  return tick();
+}
 
 void Sampler::start(InterpreterReader& reader, uintptr_t interpreter_code) {
   if (!reader_) reader_ = &reader, interpreter_code_ = interpreter_code;
@@ -108,7 +97,7 @@ void Sampler::join() {
 }
 
 void Sampler::run() {
-  prepare_thread();
+  prepare_sampling_thread();
   int64_t cost = 0, mean_cost = 0, spent = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
   while (true) {
     int64_t time = nanoseconds(CLOCK_MONOTONIC);
@@ -152,7 +141,7 @@ void Sampler::tick_by_hand(State own_state) {
 bool Sampler::tick(std::optional<State> own_state) {
   std::lock_guard guard(ticking_);
   update_threads();
-  if (!own_state && ticks_ % 8 == 0) cpu_signal::check_handler();
+  if (!own_state && !process_ && ticks_ % 8 == 0) cpu_signal::check_handler();
   size_t parked = std::count_if(threads_.begin(), threads_.end(),
                                 [](const Followed& thread) { return thread.still_for >= kStillLooks; });
   size_t turns = own_state ? 1 : parked / kParkedLooks + 1, position = 0;
@@ -163,6 +152,7 @@ bool Sampler::tick(std::optional<State> own_state) {
     if (thread.python.system_id == paused_system_id) continue;
     bool is_due = thread.still_for < kStillLooks || position++ % turns == ticks_ % turns ||
                   thread.python.address == holder || thread.recordings_seen != recordings_started_;
+    thread.sample.has_run = false;
     if (is_due) python_cpu_time += look_at(thread, own_state);
     if (thread.has_stack) samples_.push_back(thread.sample);
   }
@@ -172,12 +162,13 @@ bool Sampler::tick(std::optional<State> own_state) {
   bool cores_busy = false;
   if (!own_state &&
       std::none_of(samples_.begin(), samples_.end(), [](auto& one) { return is_running(one.state); })) {
-    int64_t before = std::exchange(process_cpu_time_, nanoseconds(CLOCK_PROCESS_CPUTIME_ID));
+    int64_t before = std::exchange(process_cpu_time_, cpu_time_of_process(process_).value_or(0));
     cores_busy = before && process_cpu_time_ - before - python_cpu_time > elapsed / 2;
   } else {
     process_cpu_time_ = 0;
   }
 
+  if (python_cpu_time) last_work_ = time;
   bool runs_event_loop = false;
   {
     CollectorLock lock;
@@ -229,7 +220,7 @@ int64_t Sampler::look_at(Followed& thread, std::optional<State> own_state) {
     thread.cpu_time = -1;
   }
   int system_id = thread.sample.system_id = thread.python.system_id;
-  std::optional<int64_t> cpu_time = cpu_time_of(system_id);
+  std::optional<int64_t> cpu_time = cpu_time_of(system_id, process_);
   if (!cpu_time) return thread.has_stack = false, thread.has_ended = true, 0;
   int64_t time = nanoseconds(CLOCK_MONOTONIC), elapsed = time - std::exchange(thread.looked_at, time);
   int64_t used = thread.cpu_time < 0 ? -1 : *cpu_time - thread.cpu_time;
@@ -239,13 +230,17 @@ int64_t Sampler::look_at(Followed& thread, std::optional<State> own_state) {
   bool is_news = std::exchange(thread.recordings_seen, recordings_started_) != recordings_started_;
   if (used == 0 && !is_news && !is_running(thread.sample.state)) return ++thread.still_for, 0;
   thread.still_for = 0;
+  thread.sample.has_run = used != 0;
   bool is_own = own_state && system_id == this_system_id();
   if (!is_running(thread.sample.state)) thread.sample.woke_from = thread.sample.state;
   thread.sample.state = is_own ? *own_state : state_of(thread, elapsed, used);
   if (own_state) thread.sample.descheduled = 0;
   if (thread.sample.descheduled < 0.9) thread.sample.woke_from.reset();
   read_stack(thread);
-  if (!own_state && is_running(thread.sample.state) && !std::exchange(thread.has_timer, true))
+  if (process_ && thread.sample.state == State::kPython && !stack_.frames.empty() &&
+      reader_->is_in_native_call(stack_.frames.back()))
+    thread.sample.state = State::kNative;
+  if (!own_state && !process_ && is_running(thread.sample.state) && !std::exchange(thread.has_timer, true))
     cpu_signal::follow(system_id);
   if (thread.has_timer) take_native_sample(thread);
   return std::max<int64_t>(used, 0);
@@ -255,19 +250,24 @@ int64_t Sampler::look_at(Followed& thread, std::optional<State> own_state) {
 State Sampler::state_of(Followed& thread, int64_t elapsed, int64_t cpu_time) {
   ThreadSample& sample = thread.sample;
   sample.descheduled = 0;
+  sample.call = {SystemCall::kRunning};
   if (waits_for_gpu(sample.system_id)) return State::kGpu;
   GilState gil = reader_->read_gil();
   bool holds_gil = gil.holder == thread.python.address, kept_its_core = cpu_time >= elapsed - elapsed / 16;
-  if (holds_gil && kept_its_core) return gil.collecting ? State::kGc : State::kPython;
-  std::optional<SystemCall> call = system_call_of(sample.system_id);
+  if (holds_gil && kept_its_core && !process_) return gil.collecting ? State::kGc : State::kPython;
+  std::optional<SystemCall> call = system_call_of(sample.system_id, process_);
   if (call && call->number != SystemCall::kRunning) {
+    sample.call = *call;
     bool for_gil = call->number == SYS_futex && reader_->is_part_of_gil(call->arguments[0]);
     return for_gil ? State::kGil : state_in(*call);
   }
-  if (!call && cpu_time_of(sample.system_id)) troubles.no_states = true;
+  if (!call && cpu_time_of(sample.system_id, process_)) troubles.no_states = true;
   if (!call && !holds_gil && 2 * cpu_time < elapsed)
     return thread.is_in_lock_code ? State::kLock : State::kIo;
-  if (cpu_time >= 0 && !kept_its_core) {
+  if (process_) {
+    int64_t waited = thread.run_queue.waited_by_delay(elapsed, run_delay_of(sample.system_id, process_));
+    sample.descheduled = double(waited) / elapsed;
+  } else if (cpu_time >= 0 && !kept_its_core) {
     int64_t waited =
         thread.run_queue.waited(elapsed, cpu_time, run_delay_of(sample.system_id), is_running(sample.state));
     sample.descheduled = double(waited) / elapsed;
@@ -298,7 +298,7 @@ void Sampler::take_native_sample(const Followed& thread) {
   };
   if (interpreter_file_.empty()) {
     interpreter_file_ = file_at(interpreter_code_);
-    own_file_ = file_at(reinterpret_cast<uintptr_t>(prepare_thread));
+    own_file_ = file_at(reinterpret_cast<uintptr_t>(interval_at));
   }
   const CodeMappings::Mapping* mapping = mappings_.find(sample.instruction);
   if (!mapping || mapping->path == own_file_) return;
@@ -318,7 +318,9 @@ void Sampler::sample_tasks() {
     if (thread.has_stack) threads.push_back(thread.python);
   }
   std::vector<uintptr_t> tasks = reader_->read_tasks(threads);
-  size_t count = std::min(tasks.size(), kTasksInSweep);
+  // Once a loop has fallen idle all are read, since the one that it hangs for may be the odd one out.
+  bool is_idle = last_tick_ - last_work_ > kSecond / 4;
+  size_t count = std::min(tasks.size(), is_idle ? kTasksInIdleSweep : kTasksInSweep);
   std::vector<std::vector<RawFrame>> awaits;
   CollectorLock lock;
   for (size_t i = 0; i < count; ++i) {

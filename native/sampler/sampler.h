@@ -13,6 +13,8 @@
 
 namespace proflens {
 
+class Recording;
+
 // One thread at one tick.
 struct ThreadSample {
   int system_id;
@@ -20,6 +22,8 @@ struct ThreadSample {
   double descheduled;  // the share of the tick for which a running thread had no core
   // It has hardly run since it was last blocked, so its wait for a core matters only as much as that did.
   std::optional<State> woke_from = {};
+  bool has_run = true;                    // since the last tick
+  SystemCall call{SystemCall::kRunning};  // that it is blocked in
 };
 
 struct SamplerTroubles {
@@ -35,6 +39,10 @@ class Sampler {
   void resume();
   // The calling thread is taken to be in this state. Under the tests' manual clock, nothing else ticks.
   void tick_by_hand(State own_state);
+
+  // In place of all those: it serves one recording of another process, whose owner makes it tick.
+  void attach(InterpreterReader& reader, Recording& recording);
+  bool tick_from_outside();  // false once that process has gone
 
   // Waits for a whole tick, so that a process that is ending is seen where it ends. Safe in a signal
   // handler.
@@ -56,6 +64,8 @@ class Sampler {
     RunQueueAccount run_queue;
   };
 
+  template <typename Visit>
+  void each_profile(Visit visit);
   void launch();
   void join();
   void run();
@@ -69,6 +79,8 @@ class Sampler {
   void note_imports();
 
   InterpreterReader* reader_ = nullptr;
+  Recording* attached_ = nullptr;
+  pid_t process_ = 0;               // the attached one
   uintptr_t interpreter_code_ = 0;  // any address in it
   bool wanted_ = false, launched_ = false;
   int pauses_ = 0;
@@ -85,6 +97,7 @@ class Sampler {
   uint64_t threads_version_ = 0, ticks_ = 0;
   int64_t process_cpu_time_ = 0, last_tick_ = 0, next_task_sweep_ = 0, last_sweep_cost_ = 0,
           next_import_check_ = 0;
+  int64_t last_work_ = 0;  // when a thread last ran
   PythonStack stack_;
   std::vector<ThreadSample> samples_;
   CodeMappings mappings_;

@@ -1,5 +1,6 @@
 #include "sampler/states.h"
 
+#include <linux/futex.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -35,6 +36,36 @@ State state_in(const SystemCall& call) {
     case SYS_epoll_pwait: return State::kPoll;
     default: return State::kIo;
   }
+}
+
+Wait wait_in(const SystemCall& call) {
+  switch (call.number) {
+    case SYS_futex:
+      if (call.arguments[3]) return Wait::kTimeout;
+      return call.arguments[1] & FUTEX_PRIVATE_FLAG ? Wait::kThread : Wait::kProcess;
+    case SYS_accept:
+    case SYS_accept4: return Wait::kConnection;
+    case SYS_read:
+    case SYS_readv:
+    case SYS_recvfrom:
+    case SYS_recvmsg: return Wait::kRead;
+    case SYS_write:
+    case SYS_writev:
+    case SYS_sendto:
+    case SYS_sendmsg: return Wait::kWrite;
+  }
+  State state = state_in(call);
+  return state == State::kPoll ? Wait::kConnection : state == State::kChild ? Wait::kChild : Wait::kNone;
+}
+
+int64_t RunQueueAccount::waited_by_delay(int64_t elapsed, std::optional<int64_t> delay) {
+  constexpr int64_t kMostUnclaimed = 200'000'000;
+  if (last_delay_ && delay)
+    unclaimed_ = std::min(unclaimed_ + *delay - *last_delay_, kMostUnclaimed + elapsed);
+  last_delay_ = delay;
+  int64_t claimed = std::clamp<int64_t>(unclaimed_, 0, elapsed);
+  unclaimed_ -= claimed;
+  return claimed;
 }
 
 int64_t RunQueueAccount::waited(int64_t elapsed, int64_t cpu_time, std::optional<int64_t> delay,

@@ -61,6 +61,7 @@ class Metadata(TypedDict, total=False):
     """Each field is one payload of JSON text, which replaces the one before."""
 
     process: ProcessInfo
+    peak_rss: int  # of a process that is recorded from outside
     components: list[tuple[str, str]]  # name and unit, by position
     wrap: list[str]
     without_gpu: str  # a notice, unless the log has a GPU after all

@@ -413,6 +413,46 @@ SNAPSHOT_INCONSISTENT = _FILES.add(
     "Start the history earlier, and take the snapshot while no other thread allocates.",
 )
 
+_ATTACHED = Section("Attached processes")
+SEEN_FROM_OUTSIDE = _ATTACHED.add(
+    "Sampled from outside: native time is estimated, and allocations, modules, steps and GPUs are not seen.",
+    "Start the job with `proflens run` to get those.",
+)
+PROCESS_UNREADABLE = _ATTACHED.add(
+    "Process {pid} is left out: {reason}.",
+    "Attach to that process by itself, as the notice says.",
+)
+PROCESS_STOPPED = _ATTACHED.add(
+    "Process {pid} was stopped, by a signal or a debugger, when proflens attached to it.",
+    "`kill -CONT PID` lets it go on.",
+)
+PROCESSES_FORGOTTEN = _ATTACHED.add(
+    "Only the first {kept:,} workers that ended are in the profile; {count:,} more are left out.",
+    "Attach for a shorter time.",
+)
+RANKS_ELSEWHERE = _ATTACHED.add(
+    "Only {seen:,} of the job's {size:,} ranks are below this process.",
+    "Attach to the launcher on each host, and give all the profiles to one `proflens report`.",
+)
+SOURCE_EDITED = _ATTACHED.add(
+    "The source may not be what runs, since it was changed after the process started: {files}.",
+    "The names of functions and the numbers of lines are those that run. Look them up in the older version.",
+)
+
+_STRETCHES = Section("Stretches", "Of `--last` and `--between`.")
+STRETCH_IS_COARSE = _STRETCHES.add(
+    "The resolution here is {width}: the figures are those of whole buckets of time that wide.",
+    "Buckets merge as a run grows, the oldest first. Ask for a longer stretch, or for a more recent one.",
+)
+STRETCH_LEAVES_OUT = _STRETCHES.add(
+    "Left out, since they were kept only for the whole run: {what}.",
+    "Leave out `--last` or `--between` to see them. `run --steps` records just a window of training steps.",
+)
+STRETCH_OF_TRACED_RUN = _STRETCHES.add(
+    "The run was traced. These times come from its samples, and include the cost of tracing.",
+    "Record without `--measure` for undisturbed times.",
+)
+
 _COMPARISONS = Section("Comparisons")
 FLAWED_SIDE = _COMPARISONS.add(
     "Take care with {side}: {flaw}.",

@@ -10,6 +10,12 @@ from proflens.model.findings import Finding
 from proflens.model.tables import Tables
 
 RULES = (
+    # Stuck. A job's hang comes before the kill that ended it.
+    "stuck.deadlock",
+    "stuck.forked",
+    "stuck.loader",
+    "stuck.ranks",
+    "stuck.waiting",
     "killed",
     # Time
     "time.straggler",

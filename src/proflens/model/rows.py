@@ -22,8 +22,11 @@ class Row(Struct, frozen=True, gc=False):
 class Process(Row, kw_only=True):
     id: int
     pid: int | None = None
+    parent_pid: int | None = None  # of the nearest recorded process above it
+    forked: bool = False  # it is a copy of that one, and has not started a program of its own
     host: str | None = None
     rank: int | None = None
+    world_size: int | None = None
     role: Role = "main"
     origin: str = "recording"  # or the name of an importer: trace, snapshot
     command: str | None = None
@@ -31,6 +34,7 @@ class Process(Row, kw_only=True):
     measures: tuple[str, ...] = ()
     started_ns: int | None = None  # since the Unix epoch; the times in streams count from here
     clock_base_ns: int = 0  # started_ns, less this, is the start on the clock of an imported trace
+    stretch_ns: tuple[int, int] | None = None  # where its figures are of a part of the run: from and to
     wall_ns: int | None = None
     overhead_ns: int | None = None  # the profiler's estimated part of wall_ns
     waiting_ns: int | None = None  # the part of wall_ns that its first thread was blocked in communication
@@ -41,12 +45,18 @@ class Process(Row, kw_only=True):
     # How often Python's arenas grew again after shrinking, if they were counted in place of its objects.
     arena_refills: int = 0
     complete: bool = True
-    # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None if unknown
+    # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None if unknown.
+    # From outside: detached (it ran on), or gone (in a way that only its parent knows).
     ending: str | None = None
     exit_status: int | None = None
     exception: str | None = None  # the type of an uncaught one
     last_file: str | None = None  # the line that was running, unless it ran to its end
     last_line: int | None = None
+
+    @property
+    def is_running(self) -> bool:
+        """When its recording was last written."""
+        return self.ending in ("running", "detached")
 
 
 class Memory(Row):

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from proflens.model import activity, evidence, rows, spans, streams
 from proflens.model.modules import Module, ModuleRun
+from proflens.model.positions import PendingTasks, Position
 from proflens.model.samples import NativeTime, Samples, Stacks
 
 
@@ -33,6 +34,8 @@ class Tables:
     stacks: tuple[Stacks, ...] = ()
     samples: tuple[Samples, ...] = ()
     native_times: tuple[NativeTime, ...] = ()
+    positions: tuple[Position, ...] = ()
+    pending_tasks: tuple[PendingTasks, ...] = ()
     call_events: tuple[streams.CallEvents, ...] = ()
     call_memory: tuple[streams.CallMemory, ...] = ()
     call_metrics: tuple[streams.CallMetric, ...] = ()

@@ -65,6 +65,27 @@ class Session:
         """`churn` is what was also allocated and freed again, at unknown levels."""
 
 @final
+class Attachment:
+    """The recording of another process, which has a Python of this minor version."""
+
+    def __new__(
+        cls, pid: int, random_bytes: int, find_symbol: Callable[[str], int], native_calls: bytes, /
+    ) -> Self:
+        """`random_bytes` is its AT_RANDOM, and `native_calls` are the opcodes that may call compiled code.
+
+        Raises ValueError if its interpreter has not started, or is laid out otherwise than ours.
+        """
+    def read_path(self, module: str, name: str, /) -> str:
+        """A global of one of its modules, or an empty text. Only before `start`."""
+    def start(self, settings: Settings, /) -> None: ...
+    def stop(self) -> None: ...
+    def has_stopped(self) -> bool:
+        """It stops by itself when the process exits or execs."""
+    def reads_states(self) -> bool: ...
+    def set_metadata(self, key: str, value: str, /) -> None: ...
+    def snapshot(self) -> bytearray: ...
+
+@final
 class Adapter:
     """How another tool's API steers one session. Where that does nothing, so does this."""
 

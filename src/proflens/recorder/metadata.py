@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
     from proflens.base.metadata import Metadata
     from proflens.base.notices import Sentence
-    from proflens.recorder._native import Session
+    from proflens.recorder._native import Attachment, Session
 
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), *b'"\\')}
 _CONSTANTS = {
@@ -22,7 +22,7 @@ _CONSTANTS = {
 
 
 class MetadataWriter:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session | Attachment) -> None:
         self.session = session
 
     def set_metadata(self, **payloads: Unpack[Metadata]) -> None:

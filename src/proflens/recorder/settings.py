@@ -48,6 +48,7 @@ class Settings:
 
         self.own_folder = OWN_FOLDER
         self.starting_folder = current_folder()
+        self.root_folder = ""
         self.library_folders = _library_folders()
         self.include_modules = request.include.names
         self.include_paths = request.include.paths

@@ -70,7 +70,7 @@ def settle_ending(log: Logged, status: int | None, is_running: bool) -> None:
         # This is how a pool ends its workers.
         dismissed = number == signal.SIGTERM and log.process.role == "worker"
         log.change(ending=signal_name(number), complete=finished or dismissed)
-    elif kind in ("exec", "outlived"):
+    elif kind in ("exec", "outlived", "detached", "gone"):
         log.change(ending=kind, complete=True)
     elif status is not None and status < 0:
         log.change(ending=signal_name(-status))
@@ -132,8 +132,11 @@ def settle_roles(logs: list[Logged]) -> None:
     ranks = [log for log in logs if is_rank(log)]
     launchers = {id(above) for log in ranks for above in ancestors(log) if not above.group}
     for log in ranks:
-        log.change(role="main", rank=log.rank_and_size and log.rank_and_size[0])
+        rank, size = log.rank_and_size or (None, None)
+        log.change(role="main", rank=rank, world_size=size)
     for log in logs:
+        parent = next(ancestors(log), None)
+        log.change(parent_pid=parent and parent.process.pid, forked=log.lineage["forked"])
         if id(log) in launchers:
             log.change(role="launcher", rank=None)
     ranked = {id(log) for log in ranks} | launchers

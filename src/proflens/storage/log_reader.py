@@ -12,6 +12,7 @@ from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.tables import Tables
 from proflens.storage import log_calls, log_format, log_lines, log_memory, log_modules, log_native
 from proflens.storage.log_context import LogContext
+from proflens.storage.log_positions import read_positions
 from proflens.storage.log_processes import Logged
 from proflens.storage.log_samples import LogSamples
 from proflens.storage.log_waits import read_waits
@@ -51,6 +52,7 @@ def _tables(context: LogContext, sampled: LogSamples) -> Tables:
     if log.count("samples"):
         builder.extend([sampled.stacks.stream([call.id for call in calls]), sampled.stream()])
         builder.extend(sampled.native_times)
+        builder.extend(read_positions(context, sampled.stacks, native))
     builder.extend(log_native.read_collectives(context, native))
     builder.extend(log_calls.read_timeline(context))
     builder.extend(log_memory.read_memory(context))
@@ -75,7 +77,7 @@ def _process_fields(context: LogContext) -> dict[str, Any]:
         "cpu_ns": summary.cpu_ns,
         "cores": summary.cores or None,
         "samples": summary.ticks if context.has_sampler else None,
-        "peak_rss": summary.peak_rss,
+        "peak_rss": summary.peak_rss or context.log.metadata.get("peak_rss"),
         "arena_refills": getattr(summary, "arena_refills", 0),
         "complete": bool(summary.stopped),
         "last_file": last_file,

@@ -19,6 +19,7 @@ from proflens.model.tables import Tables
 _ADDED = ("notices", "sources", "functions", "lines", "modules", "module_runs", "communication", "growth")
 # Each stretch counts live bytes from its own start, so a device has those of the one that peaked highest.
 _OF_THE_PEAK = ("peaks", "blocks", "highs", "memory_splits", "memory_buckets")
+_POSITION_TIMES = ("line_since_ns", "since_ns", "until_ns")
 
 
 def joined(earlier: Tables, later: Tables) -> Tables:
@@ -70,6 +71,10 @@ def _delayed(tables: Tables, delay_ns: int, first_id: int) -> Tables:
             )
             for samples in tables.samples
         ),
+        positions=tuple(
+            structs.replace(row, **{name: getattr(row, name) + delay_ns for name in _POSITION_TIMES})
+            for row in tables.positions
+        ),
         peaks=tuple(map(moved, tables.peaks)),
         out_of_memory=tuple(map(moved, tables.out_of_memory)),
         memory_buckets=tuple(
@@ -87,11 +92,16 @@ def _samples(earlier: Tables, later: Tables) -> dict[str, Any]:
         parent=np.where(second.parent < 0, -1, second.parent + count),
         function=second.function + len(first.functions),
     )
-    moved = (structs.replace(row, stack=row.stack + count) for row in later.native_times)
+
+    def moved(rows: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(structs.replace(row, stack=row.stack + count) for row in rows)
+
     return {
         "stacks": (_chained(first, second, functions=first.functions + second.functions),),
         "samples": (_chained(earlier.samples[0], dataclasses.replace(samples, stack=samples.stack + count)),),
-        "native_times": (*earlier.native_times, *moved),
+        "native_times": (*earlier.native_times, *moved(later.native_times)),
+        "positions": moved(later.positions),
+        "pending_tasks": moved(later.pending_tasks),
     }
 
 

@@ -21,8 +21,16 @@ VIEWS = {
     "memory": "memory over time, and what was alive at the peak",
     "operators": "steps, operators, kernels and collectives",
     "ranks": "the ranks of a job side by side: who works and who waits",
+    "stacks": "where each thread and task was at the end, or is now in a running job",
 }
-_FOLDERS = {"lines": "time.", "calls": "time.", "ranks": "time.", "modules": "torch.", "operators": "torch."}
+_FOLDERS = {
+    "lines": "time.",
+    "calls": "time.",
+    "ranks": "time.",
+    "stacks": "time.",
+    "modules": "torch.",
+    "operators": "torch.",
+}
 
 
 class View(Protocol):

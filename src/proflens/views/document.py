@@ -6,6 +6,7 @@ from typing import Any
 from proflens.model.tables import Tables
 from proflens.views import findings, records
 from proflens.views.memory import failures
+from proflens.views.time import stacks
 from proflens.views.torch import activity, modules
 
 SCHEMA = 2
@@ -27,6 +28,7 @@ SECTIONS: dict[str, Callable[[Tables], Any]] = {
     "operators": activity.operator_records,
     "gpus": activity.gpu_records,
     "communication": activity.collective_records,
+    "stacks": stacks.records,
     "findings": findings.records,
 }
 

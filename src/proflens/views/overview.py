@@ -70,7 +70,7 @@ def facts(tables: Tables) -> str:
     longest = max(_mains(tables), key=lambda process: process.wall_ns or 0)
     rss = max(process.peak_rss or 0 for process in tables.processes)
     totals = labels.joined(
-        None if longest.wall_ns is None else f"{units.duration(longest.wall_ns)} in all",
+        _length(tables, longest),
         _cpu_use(tables, longest),
         _processes(tables),
         f"peak RSS {units.size(rss)}" if rss else None,
@@ -78,10 +78,19 @@ def facts(tables: Tables) -> str:
     return " ".join(filter(None, [totals and f"{totals}.", _method(tables, longest)]))
 
 
+def _length(tables: Tables, longest: Process) -> str | None:
+    if edges := [ns for process in tables.processes for ns in process.stretch_ns or ()]:
+        start, end = (
+            f"{ns / 1e9:,.{3 if max(edges) - min(edges) < 1e9 else 1}f} s" for ns in (min(edges), max(edges))
+        )
+        return f"Only the {units.duration(max(edges) - min(edges))} from {start} to {end} of the run"
+    return None if longest.wall_ns is None else f"{units.duration(longest.wall_ns)} in all"
+
+
 def warnings(tables: Tables) -> Iterator[Part]:
     yield from _unfinished(tables)
     # Nothing of these was lost, but their figures are those of a shorter run.
-    stopped = [p for p in _mains(tables) if p.complete and p.ending not in (None, "exec", "outlived")]
+    stopped = [p for p in _mains(tables) if p.complete and p.ending not in (None, *endings.UNREMARKABLE)]
     for process in [p for p in stopped if p.ending != "exit" or p.last_file or p.exception][:_UNFINISHED]:
         yield Paragraph(endings.unfinished(tables, process), "warning", quotes=())
 

@@ -5,6 +5,7 @@ from proflens.model.tables import Tables
 from proflens.wording.labels import place, process_name
 
 CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
+UNREMARKABLE = ("exec", "outlived", "detached", "gone")
 
 
 def unfinished(tables: Tables, process: Process) -> str:
