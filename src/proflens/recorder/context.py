@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Context(MetadataWriter):
+    session: Session
+
     def __init__(self, session: Session, request: Request, role: str, forked: bool) -> None:
         super().__init__(session)
         self.request, self.role, self.forked = request, role, forked

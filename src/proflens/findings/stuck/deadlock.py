@@ -30,7 +30,7 @@ def detect(tables: Tables) -> Iterator[Deadlock]:
             members = [thread for thread, _ in cycle]
             yield Deadlock(
                 **about(members, still_ns(members), stalls.in_job),
-                wanted=tuple((stalls.takes(thread) or [None])[-1] for thread in members),
+                wanted=tuple(next(reversed(stalls.takes(thread)), None) for thread in members),
                 held=tuple(held for _, held in cycle),
             )
 
@@ -68,7 +68,7 @@ def _holders(
 
     def lock_of(n: int) -> int | None:
         position = threads[n].position
-        return position and position.lock
+        return position.lock if position else None
 
     others = [n for n in range(len(threads)) if n != waiter and lock_of(n) != lock_of(waiter)]
     by_name = {n: one for n in others for one in held[n] if any(map(one.lock.may_be, wanted))}
