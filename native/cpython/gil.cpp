@@ -3,14 +3,23 @@
 #include "cpython/internals.h"
 
 namespace proflens {
+namespace {
 
-PythonPause::PythonPause(const PyThreadState* thread) : has_gil_(thread == this_python_thread()) {
-  if (has_gil_) return;
+_gil_runtime_state& gil_of(const PyInterpreterState& interpreter) {
 #if PY_MINOR_VERSION >= 12
-  _gil_runtime_state& gil = *thread->interp->ceval.gil;
+  return *interpreter.ceval.gil;
 #else
-  _gil_runtime_state& gil = thread->interp->runtime->ceval.gil;
+  return interpreter.runtime->ceval.gil;
 #endif
+}
+
+}  // namespace
+
+PythonPause::PythonPause(const PyThreadState* thread) : has_gil_(thread && thread == this_python_thread()) {
+  if (has_gil_) return;
+  PyInterpreterState* interpreter = thread ? thread->interp : PyInterpreterState_Main();
+  if (!interpreter) return;
+  _gil_runtime_state& gil = gil_of(*interpreter);
   // Taking the GIL means setting `locked` under this mutex.
   if (pthread_mutex_trylock(&gil.mutex) != 0) return;
   if (*reinterpret_cast<const int*>(&gil.locked)) {
@@ -22,6 +31,22 @@ PythonPause::PythonPause(const PyThreadState* thread) : has_gil_(thread == this_
 
 PythonPause::~PythonPause() {
   if (mutex_) pthread_mutex_unlock(mutex_);
+}
+
+// A thread asks for the GIL once it has waited for the switch interval, so the interval is made long.
+GilKeeper::GilKeeper() {
+  _gil_runtime_state& gil = gil_of(*this_python_thread()->interp);
+  pthread_mutex_lock(&gil.mutex);
+  interval_ = std::exchange(gil.interval, kLongInterval);
+  pthread_mutex_unlock(&gil.mutex);
+}
+
+GilKeeper::~GilKeeper() {
+  _gil_runtime_state& gil = gil_of(*this_python_thread()->interp);
+  pthread_mutex_lock(&gil.mutex);
+  if (gil.interval == kLongInterval) gil.interval = interval_;
+  pthread_cond_broadcast(&gil.cond);  // those that wait take up the usual interval again
+  pthread_mutex_unlock(&gil.mutex);
 }
 
 }  // namespace proflens

@@ -9,7 +9,7 @@ namespace proflens {
 // has the GIL, or nobody has and nobody can take it. It does not make the C API usable.
 class PythonPause {
  public:
-  explicit PythonPause(const PyThreadState* thread);
+  explicit PythonPause(const PyThreadState* thread);  // the caller's; null if it runs no Python code
   ~PythonPause();
   PythonPause(const PythonPause&) = delete;
   bool holds() const { return has_gil_ || mutex_; }
@@ -17,6 +17,18 @@ class PythonPause {
  private:
   bool has_gil_;
   pthread_mutex_t* mutex_ = nullptr;
+};
+
+// While it lives, other threads do not make this one hand over the GIL, which it must hold.
+class GilKeeper {
+ public:
+  GilKeeper();
+  ~GilKeeper();
+  GilKeeper(const GilKeeper&) = delete;
+
+ private:
+  static constexpr unsigned long kLongInterval = 500'001;  // microseconds
+  unsigned long interval_;
 };
 
 }  // namespace proflens

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "cpython/gil.h"
 #include "platform/own_thread.h"
 #include "sampler/paused_thread.h"
 
@@ -49,7 +50,10 @@ void* help(void* argument) {
   helper_system_id = this_system_id();
   PyGILState_STATE state = PyGILState_Ensure();
   PyThreadState_EnterTracing(this_python_thread());  // sys.monitoring would see this thread too
-  helper.work();
+  {
+    GilKeeper keeper;  // the work holds objects that other threads could otherwise drop or change
+    helper.work();
+  }
   PyThreadState_LeaveTracing(this_python_thread());
   PyGILState_Release(state);
   helper_system_id = -1;

@@ -11,6 +11,7 @@ void hook_heap();
 void update_heap_hooks();  // after the recordings, or what they wrap, have changed
 void hook_torch();
 void hook_tensor_shapes();
+bool hook_arrow();  // once libarrow is loaded; false if its pools are not as expected
 const char* dtype_name(size_t scalar_type);  // null for one that is unknown
 
 size_t hooked_malloc_slots();

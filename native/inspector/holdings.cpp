@@ -34,6 +34,13 @@ bool is_tensor_or_array(PyObject* value) {
   return kind == Kind::kTensor || kind == Kind::kArray;
 }
 
+bool is_small_part(int64_t part, int64_t whole) { return part && part <= whole / 4; }
+
+bool is_barely_viewed(PyObject* value, int64_t size) {
+  return is_small_part(kind_of(value) == Kind::kArray ? use_of_array(value).bytes : own_shape_of(value).bytes,
+                       size);
+}
+
 // Other modules can read the globals of any module but the script.
 bool is_script(const RunningFrame& frame) {
   bool is_main = false, is_own_file = false;
@@ -68,13 +75,17 @@ void Holdings::add(const UserFrame& user, bool paused) {
   RunningFrame frame(user.address);
   bool is_function = frame.code()->co_flags & CO_OPTIMIZED;
   if (!is_function && !paused) return;
-  size_t first = references_.size();
+  size_t first = references_.size(), first_frame = data_frames_.size();
   frame.each_variable(paused, [&](PyObject* name, Slot slot) {
     if (Py_REFCNT(slot.value) == 0) return;
     add_value({{}, slot.value, &user, name, slot.hold});
     if (paused) add_items({{}, slot.value, &user, name, slot.hold});
+    if (paused && data_frames_.size() < FrameGraph::kMostRoots && holds_data_frames(slot.value))
+      data_frames_.push_back({{}, slot.value, &user, name, slot.hold});
   });
-  if (first == references_.size() || is_function || is_script(frame)) return;
+  bool found_any = first != references_.size() || first_frame != data_frames_.size();
+  if (!found_any || is_function || is_script(frame)) return;
+  for (; first_frame < data_frames_.size(); ++first_frame) data_frames_[first_frame].hold = -1;
   for (; first < references_.size(); ++first) references_[first].hold = -1;
 }
 
@@ -91,6 +102,12 @@ void Holdings::add_items(Reference variable) {
     if (is_tensor_or_array(item))
       add_value({{}, item, variable.frame, variable.name, variable.hold, variable.value, key, index});
   });
+}
+
+Variable Holdings::variable_of(const Reference& reference) const {
+  Variable variable{reference.frame->function->id, reference.frame->line->number, settled_};
+  append_utf8(variable.name, reference.name);
+  return variable;
 }
 
 Text Holdings::name_of(const Reference& reference) {
@@ -113,10 +130,8 @@ std::vector<Variable> Holdings::owners_of(const Reference* first, const Referenc
   std::set<Variable> owners;
   for (const Reference* at = first; at != end; ++at) {
     if (at->hold < 0) return {};
-    Variable variable{at->frame->function->id, at->frame->line->number, settled_};
-    append_utf8(variable.name, at->name);
     // Recursion can give two frames the same variable on the same line, but one edit releases both.
-    bool is_new = owners.insert(variable).second;
+    bool is_new = owners.insert(variable_of(*at)).second;
     if (!at->container) {
       values[at->value] += at->hold;
       continue;
@@ -151,10 +166,34 @@ std::vector<Holdings::Block> Holdings::blocks() {
     };
     const Reference& best =
         *std::max_element(first, end, [&](auto& one, auto& other) { return merit(one) < merit(other); });
-    blocks.push_back(
-        {best.block, name_of(best), shape_of(best.value, best.block.size), owners_of(first, end)});
+    blocks.push_back({best.block, name_of(best), shape_of(best.value, best.block.size), owners_of(first, end),
+                      is_barely_viewed(best.value, best.block.size)});
   }
+  if (!data_frames_.empty()) add_blocks_of_data_frames(blocks);
   return blocks;
+}
+
+// A block that an array's variable shares with a frame has no owners by either count, and the array's name.
+void Holdings::add_blocks_of_data_frames(std::vector<Block>& blocks) const {
+  FrameGraph graph;
+  for (const Reference& frame : data_frames_) graph.add(frame.value, frame.hold);
+  std::set<uintptr_t> known;
+  for (const Block& block : blocks) known.insert(block.address);
+  for (const FrameGraph::Part& part : graph.parts()) {
+    LiveBlock live;
+    if (known.count(part.block) || !tracker_.look_up(part.block, live) || live.size < kLargeSize) continue;
+    std::set<Variable> owners;
+    for (size_t root = 0; root < data_frames_.size(); ++root) {
+      if (part.owners >> root & 1) owners.insert(variable_of(data_frames_[root]));
+    }
+    blocks.push_back({live,
+                      variable_of(data_frames_[part.root]).name,
+                      {},
+                      {owners.begin(), owners.end()},
+                      is_small_part(part.viewed, live.size)});
+  }
+  std::stable_sort(blocks.begin(), blocks.end(),
+                   [](auto& one, auto& other) { return one.size > other.size; });
 }
 
 }  // namespace proflens

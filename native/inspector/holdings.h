@@ -1,10 +1,12 @@
-// The large blocks that a thread's variables hold at one moment, directly or in a small container.
+// The large blocks that a thread's variables hold at one moment, directly, in a small container or in a
+// data frame.
 #pragma once
 
 #include <optional>
 #include <tuple>
 
 #include "cpython/frame_slots.h"
+#include "inspector/data_frames.h"
 #include "inspector/values.h"
 #include "profile/recording.h"
 #include "profile/thread_stack.h"
@@ -44,6 +46,7 @@ class Holdings {
     Text name;
     Shape shape;
     std::vector<Variable> owners;  // the variables whose release frees it; none if there is any doubt
+    bool is_barely_viewed;         // its variable shows only a small part of it
   };
 
   Holdings(AllocationTracker& tracker, PublicKeys& keys, bool settled)
@@ -66,13 +69,15 @@ class Holdings {
 
   void add_value(Reference reference);
   void add_items(Reference variable);
+  void add_blocks_of_data_frames(std::vector<Block>& blocks) const;
+  Variable variable_of(const Reference& reference) const;
   Text name_of(const Reference& reference);
   std::vector<Variable> owners_of(const Reference* first, const Reference* end) const;
 
   AllocationTracker& tracker_;
   PublicKeys& keys_;
   const bool settled_;
-  std::vector<Reference> references_;
+  std::vector<Reference> references_, data_frames_;
 };
 
 }  // namespace proflens

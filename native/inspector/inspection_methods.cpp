@@ -1,8 +1,11 @@
 // What the memory probe asks of the frames and the tracker. _native.pyi describes each method.
+#include <unistd.h>
+
 #include <list>
 
 #include "cpython/frame_slots.h"
 #include "cpython/session.h"
+#include "hooks/allocators.h"
 #include "inspector/inspection_scheduler.h"
 
 namespace proflens {
@@ -220,6 +223,31 @@ PyObject* examine_tensors(PyObject*, PyObject* tensors) {
   PyObject* sizes = list_of(shape.sizes, [](int64_t size) { return PyLong_FromLongLong(size); });
   return Py_BuildValue("KsNN", Address(block_of(claims[0].object)), shape.dtype.c_str(), sizes,
                        PyBool_FromLong(frees_block(claims)));
+}
+
+PyObject* hook_arrow_pools(PyObject*, PyObject*) { return PyBool_FromLong(hook_arrow()); }
+
+PyObject* set_arrow_layout(PyObject*, PyObject* arguments) {
+  int batch_cache;
+  if (!PyArg_ParseTuple(arguments, "i", &batch_cache)) return nullptr;
+  arrow_batch_cache = batch_cache;
+  Py_RETURN_NONE;
+}
+
+PyObject* examine_data_frame(PyObject*, PyObject* arguments) {
+  PyObject* list;
+  int batch_cache;
+  if (!PyArg_ParseTuple(arguments, "O!i", &PyList_Type, &list, &batch_cache)) return nullptr;
+  if (PyList_GET_SIZE(list) != 1) return PyErr_Format(PyExc_TypeError, "needs a list of one frame");
+  FrameGraph graph(ProcessMemory(getpid()), batch_cache);
+  graph.add(PyList_GET_ITEM(list, 0), 1);
+  Ref found(PyDict_New());
+  for (const FrameGraph::Part& part : graph.parts()) {
+    Ref address(PyLong_FromSize_t(part.block));
+    if (!found || !address || PyDict_SetItem(found, address, part.owners ? Py_True : Py_False))
+      return nullptr;
+  }
+  return found.release();
 }
 
 }  // namespace proflens

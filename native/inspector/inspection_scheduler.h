@@ -66,5 +66,8 @@ PyObject* payload_address(PyObject*, PyObject* object);
 PyObject* read_word(PyObject*, PyObject* address);
 PyObject* set_tensor_layout(PyObject*, PyObject* layout);
 PyObject* examine_tensors(PyObject*, PyObject* tensors);
+PyObject* hook_arrow_pools(PyObject*, PyObject*);
+PyObject* set_arrow_layout(PyObject*, PyObject* arguments);
+PyObject* examine_data_frame(PyObject*, PyObject* arguments);
 
 }  // namespace proflens

@@ -4,11 +4,12 @@
 
 #include "cpython/gil.h"
 #include "cpython/session.h"
+#include "profile/stack_profile.h"
 
 namespace proflens {
 namespace {
 
-constexpr size_t kMostOwned = 48, kMostHighs = 128, kMostSought = 1000;
+constexpr size_t kMostOwned = 2048, kMostHighs = 128, kMostSought = 1000;
 constexpr int kFollowUps = 8;
 constexpr int64_t kWorthSeeking = 1 << 20;
 constexpr int64_t kNear = 2 * kLargeSize;  // small blocks can make up such a difference
@@ -93,21 +94,35 @@ void PeakInspector::look_if_in_budget(bool at_line_event) {
     look(at_line_event ? Moment::kBeforeAssignment : Moment::kAnywhere, &at_new_peaks_);
 }
 
+std::vector<UserFrame> PeakInspector::frames_of_owner() const {
+  std::vector<UserFrame> frames;
+  PyThreadState* thread = PyInterpreterState_ThreadHead(PyInterpreterState_Main());
+  while (thread && thread != owner_) thread = PyThreadState_Next(thread);
+  StackProfile* stacks = session_.recording->stacks.get();
+  if (StackProfile::Followed* owner = thread && stacks ? stacks->locate_owner() : nullptr)
+    owner->stack.user_frames(frames);
+  auto has_ended = [&](const UserFrame& frame) { return !RunningFrame::at(thread, frame.address); };
+  if (std::any_of(frames.begin(), frames.end(), has_ended)) frames.clear();
+  return frames;
+}
+
 bool PeakInspector::look(Moment moment, Budget* budget) {
   if (budget && !budget->has_time()) return false;
-  std::vector<UserFrame> frames = session_.user_frames();
-  if (frames.empty()) return false;
   int64_t start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  std::vector<UserFrame> frames;
   std::vector<Holdings::Block> blocks;
-  bool paused;
+  bool paused, is_own = thread_runs_python();
   {
-    PythonPause pause(PyGILState_GetThisThreadState());
+    // A library's own threads allocate for the line that waits for them.
+    PythonPause pause(is_own ? PyGILState_GetThisThreadState() : nullptr);
     paused = pause.holds();
-    Holdings holdings(tracker_, keys, moment == Moment::kBeforeAssignment && !is_in_finalizer());
+    frames = is_own ? session_.user_frames() : paused ? frames_of_owner() : frames;
+    if (frames.empty()) return false;
+    Holdings holdings(tracker_, keys, is_own && moment == Moment::kBeforeAssignment && !is_in_finalizer());
     for (const UserFrame& frame : frames) holdings.add(frame, paused);
     blocks = holdings.blocks();
   }
-  name(blocks, paused);
+  name(blocks, paused && is_own);
   if (moment != Moment::kForNames) turn(blocks, frames.back().line->id);
   if (budget) budget->spend(nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start);
   return true;
@@ -117,7 +132,7 @@ void PeakInspector::name(const std::vector<Holdings::Block>& blocks, bool saw_al
   std::map<uintptr_t, Named> before = std::exchange(named_, {});
   for (const Holdings::Block& block : blocks) {
     tracker_.name(block.address, block.name, block.shape.dtype, block.shape.sizes);
-    named_[block.address] = {block.serial, &this_thread()};
+    named_[block.address] = {block.serial, &this_thread(), block.is_barely_viewed};
   }
   for (auto [address, named] : before) {
     LiveBlock block;
@@ -135,31 +150,40 @@ void PeakInspector::turn(const std::vector<Holdings::Block>& blocks, uint32_t li
   for (const PeakInterval& interval : tracker_.end_intervals(line)) {
     if (interval.high >= highs[interval.device].bound) {
       std::vector<Owned> alive;
-      for (auto& [address, proof] : proofs_) {
-        if (proof.device == interval.device) alive.push_back(proof.owned);
+      for (auto& [key, size] : proven_) {
+        if (key.first == interval.device) alive.push_back({size, key.second});
       }
-      std::sort(alive.begin(), alive.end());
       highs[interval.device].add(std::move(alive), interval.high, interval.line);
     }
-    if (interval.freed) proofs_.erase(interval.freed);
+    forget_proof(interval.freed);
   }
   for (const Holdings::Block& block : blocks) {
     if (block.owners.empty()) continue;
     auto known = proofs_.find(block.address);
     const Variable& owner = block.owners[0];
-    if (!owner.settled && known != proofs_.end() && known->second.owned.owners[0].line == owner.line)
+    if (!owner.settled && known != proofs_.end() && known->second.owners[0].line == owner.line)
       continue;  // the earlier proof on this line says at least as much
     if (proofs_.size() >= kMostOwned && known == proofs_.end()) {
       auto least = std::min_element(proofs_.begin(), proofs_.end(), [](auto& one, auto& other) {
-        return one.second.owned.size < other.second.owned.size;
+        return one.second.size < other.second.size;
       });
-      if (least->second.owned.size >= block.size) continue;
+      if (least->second.size >= block.size) break;
       tracker_.watch(least->first, 0);
-      proofs_.erase(least);
+      forget_proof(least->first);
     }
-    if (tracker_.watch(block.address, block.serial))
-      proofs_[block.address] = {block.device, {block.size, block.owners}};
+    if (!tracker_.watch(block.address, block.serial)) continue;
+    forget_proof(block.address);
+    proofs_[block.address] = {block.device, block.size, block.owners};
+    proven_[{block.device, block.owners}] += block.size;
   }
+}
+
+void PeakInspector::forget_proof(uintptr_t address) {
+  auto proof = proofs_.find(address);
+  if (proof == proofs_.end()) return;
+  auto sum = proven_.find({proof->second.device, proof->second.owners});
+  if ((sum->second -= proof->second.size) == 0) proven_.erase(sum);
+  proofs_.erase(proof);
 }
 
 void PeakInspector::finish() { turn({}, 0); }
@@ -168,7 +192,12 @@ std::vector<LiveBlock> PeakInspector::take_unnamed(const std::vector<UserFrame>&
   std::vector<LiveBlock> fresh;
   std::set<uint64_t> sought;
   int64_t bytes = 0;
-  for (const LiveBlock& block : tracker_.born_after(0, 0)) {
+  std::vector<LiveBlock> candidates = tracker_.born_after(0, 0);
+  for (auto& [address, named] : named_) {
+    LiveBlock block;
+    if (named.is_barely_viewed && tracker_.look_up(address, block)) candidates.push_back(block);
+  }
+  for (const LiveBlock& block : candidates) {
     auto made_it = [&](const UserFrame& frame) { return frame.line->id == block.line; };
     if (sought_.count(block.serial)) {
       sought.insert(block.serial);

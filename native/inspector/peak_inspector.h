@@ -15,6 +15,7 @@ namespace proflens {
 
 class Session;
 
+// All the blocks that have these owners.
 struct Owned {
   int64_t size;
   std::vector<Variable> owners;
@@ -46,8 +47,9 @@ class PeakInspector {
   void look_if_in_budget(bool at_line_event);  // at a safe point
   void finish();
 
-  // The large blocks that no variable names and no search has sought, if they are worth one. Of those that
-  // the running lines have made, only the ones up to `settled` can be expected to have a holder yet.
+  // The large blocks that no variable names, or shows more than a little of, and that no search has sought,
+  // if they are worth one. Of those that the running lines have made, only the ones up to `settled` can be
+  // expected to have a holder yet.
   std::vector<LiveBlock> take_unnamed(const std::vector<UserFrame>& frames, uint64_t settled);
 
   PublicKeys keys;
@@ -57,11 +59,13 @@ class PeakInspector {
   struct Named {
     uint64_t serial;
     const Thread* thread;  // whose variable it was
+    bool is_barely_viewed;
   };
 
   struct Proof {
     int device;
-    Owned owned;
+    int64_t size;
+    std::vector<Variable> owners;
   };
 
   enum class Moment {
@@ -73,8 +77,11 @@ class PeakInspector {
   bool look(Moment moment, Budget* budget);
   void name(const std::vector<Holdings::Block>& blocks, bool saw_all);
   void turn(const std::vector<Holdings::Block>& blocks, uint32_t line);
+  void forget_proof(uintptr_t address);
+  std::vector<UserFrame> frames_of_owner() const;  // under a PythonPause
 
   Session& session_;
+  const PyThreadState* const owner_ = this_python_thread();
   AllocationTracker& tracker_;
   Budget at_new_peaks_{5'000'000, 0.002}, near_peaks_{5'000'000, 0.002};
   int64_t clear_peaks_[kMaxDevices] = {};  // the last ones that were clearly higher than those before
@@ -83,7 +90,8 @@ class PeakInspector {
   bool has_risen_ = false;
   std::map<uintptr_t, Named> named_;
   std::map<uintptr_t, Proof> proofs_;
-  std::set<uint64_t> sought_;  // by serial
+  std::map<std::pair<int, std::vector<Variable>>, int64_t> proven_;  // their bytes, by device and owners
+  std::set<uint64_t> sought_;                                        // by serial
 };
 
 }  // namespace proflens

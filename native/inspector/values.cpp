@@ -196,6 +196,16 @@ uintptr_t block_of(PyObject* value) {
   }
 }
 
+ArrayUse use_of_array(PyObject* value) {
+  const Array& array = as_array(value);
+  const char* dtype = array.dtype->scalar_type->tp_name;
+  int64_t bytes = atoi(dtype + strcspn(dtype, "123456789")) / 8;
+  for (int axis = 0; axis < array.dimensions; ++axis) {
+    if (__builtin_mul_overflow(bytes, array.sizes[axis], &bytes)) bytes = 0;
+  }
+  return {array.base, bool(array.flags & kOwnsData), bytes};
+}
+
 Shape own_shape_of(PyObject* value) {
   Kind kind = kind_of(value);
   return kind == Kind::kTensor  ? shape_of(Tensor::of(value))

@@ -27,6 +27,14 @@ Kind kind_of(PyObject* value);
 uintptr_t block_of(PyObject* value);  // where the whole block starts, also for a view; or 0
 uintptr_t payload_of(PyObject* value);
 
+struct ArrayUse {
+  PyObject* base;  // or null
+  bool owns_data;
+  int64_t bytes;  // of its own elements; 0 if that is unknown
+};
+
+ArrayUse use_of_array(PyObject* array);
+
 struct Shape {
   Text dtype;  // empty if unknown
   std::vector<int64_t> sizes;

@@ -131,6 +131,11 @@ NO_TENSOR_SAVINGS = _MEMORY.add(
     "No savings are offered for tensors: this torch counts their users in an unknown way.",
     "Use a [tested torch](limits.md#what-has-run). The other findings hold.",
 )
+UNKNOWN_ARROW = _MEMORY.add(
+    "Arrow's buffers have no names, and may count only as resident memory: this pyarrow is built in an "
+    "unknown way.",
+    "Use pyarrow's own wheels, from version 11. Resident memory is right as it is.",
+)
 NO_TENSOR_SHAPES = _MEMORY.add(
     "Temporary tensors have no shape: this torch makes them in an unknown way.",
     "Use a [tested torch](limits.md#what-has-run). The other findings hold.",

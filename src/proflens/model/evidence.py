@@ -15,7 +15,7 @@ class Variable(Row):
 
 
 class Owned(Row):
-    """A block that nothing but these variables kept alive."""
+    """Blocks that nothing but these variables kept alive."""
 
     bytes: int
     variables: tuple[Variable, ...]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from proflens.analysis.source import scopes
 from proflens.analysis.source.flow import Gap
 from proflens.analysis.source.liveness import Liveness
+from proflens.analysis.source.reflection import Reflection
 from proflens.model.evidence import High, Owned, Variable
 from proflens.model.rows import Peak
 from proflens.model.tables import Tables
@@ -40,14 +41,20 @@ def savings_at(tables: Tables, peak: Peak) -> list[Saving]:
     top = max(highs, key=lambda high: high.bytes, default=None)
     if top is None or top.bytes < peak.bytes:  # the evidence does not cover the peak
         return []
+    if not top.owned:
+        return []
     texts = {source.file: source.text for source in tables.sources}
+    modules = {file: module for file, text in texts.items() if (module := scopes.parse(text))}
+    reflection = Reflection(modules.values())
     by_arenas = peak.device == "cpu" and "memory" not in tables.process(peak.process).measures
     margin = MARGIN + (ARENA if by_arenas else 0)
     found = []
     for key in dict.fromkeys(_function_of(variable) for block in top.owned for variable in block.variables):
-        module = scopes.parse(texts.get(key[0]))
+        module = modules.get(key[0])
         if scope := module and scopes.find_scope(module, key[2], key[1]):
-            options = _Options(Liveness(scope, texts[key[0]].split("\n")), key, highs, top, margin)
+            options = _Options(
+                Liveness(scope, texts[key[0]].split("\n"), reflection), key, highs, top, margin
+            )
             found += sorted(options.savings(), key=_preference)[:1]
     return sorted(found, key=lambda saving: -saving.bytes)
 

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from proflens.analysis.source import scopes
 from proflens.analysis.source.flow import Flow, Gap, Node
+from proflens.analysis.source.reflection import Reflection
 
 
 class Liveness:
-    def __init__(self, scope: scopes.Scope, text: Sequence[str]) -> None:
+    def __init__(self, scope: scopes.Scope, text: Sequence[str], reflection: Reflection) -> None:
         flow = Flow(scope, text)
         self.gaps, self._nodes, self._entry = flow.gaps, flow.nodes, flow.entry
-        self._parameters, self._pinned = scopes.parameters(scope), scopes.pinned(scope)
-        self._opaque = scopes.is_opaque(scope)
+        hidden = reflection.hidden_uses(scope)
+        self._parameters, self._pinned = scopes.parameters(scope), scopes.pinned(scope) | (hidden or set())
+        self._opaque = hidden is None
         self._held: dict[tuple[Node, str], set[Node]] = {}
         self._after: dict[Node, set[Node]] = {}
 

@@ -8,10 +8,6 @@ Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _OWN_SCOPE = (*_FUNCTIONS, ast.ClassDef, ast.GeneratorExp)
-_SEES_EVERY_LOCAL = {"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe", "set_trace"}
-# These find variables by names in strings: `frame.query("a > @limit")`, `ne.evaluate("a * b")`.
-_SEES_EVERY_LOCAL |= {"query", "evaluate", "embed"}
-_SEES_EVERY_GLOBAL = {"globals", "__main__", "timeit", "modules"}
 
 
 def parse(text: str | None) -> ast.Module | None:
@@ -59,26 +55,6 @@ def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
         yield (node := pending.pop())
         if not isinstance(node, _OWN_SCOPE):
             pending += ast.iter_child_nodes(node)
-
-
-def is_opaque(scope: Scope) -> bool:
-    """Whether it may reach its variables other than by their names."""
-    for node in ast.walk(scope):
-        if isinstance(node, ast.Call) and _sees_variables(node):
-            return True
-        word = getattr(node, "id", None) or getattr(node, "module", None)
-        word = node.name if isinstance(node, ast.alias) else word
-        if isinstance(scope, ast.Module) and word in _SEES_EVERY_GLOBAL:
-            return True
-    return False
-
-
-def _sees_variables(call: ast.Call) -> bool:
-    name = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
-    if name in ("eval", "query", "evaluate"):  # `model.eval()` and `evaluate(model)` read no text
-        is_text = call.args and isinstance(call.args[0], ast.Constant | ast.JoinedStr)
-        return bool(is_text) or (name == "eval" and bool(call.args))
-    return name in _SEES_EVERY_LOCAL and not (name == "vars" and call.args)
 
 
 def pinned(scope: Scope) -> set[str]:

@@ -7,9 +7,9 @@ may import nothing there, and keep nothing of the program's from one call to the
 from __future__ import annotations
 
 from proflens.base import notices
-from proflens.recorder import imports
+from proflens.recorder import _native, imports
 from proflens.recorder.probes import BaseProbe, device_name
-from proflens.recorder.probes.memory_inspector import growth, names, tensor_layout
+from proflens.recorder.probes.memory_inspector import arrow_layout, growth, names, tensor_layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +25,11 @@ class Probe(BaseProbe):
         self._growth: growth.GrowthTracer | None = growth.GrowthTracer(context)
         context.session.look_with(self)
         imports.when_imported("torch", self._learn_torch)
+        imports.when_imported("pyarrow.lib", self._learn_arrow)
+
+    def _learn_arrow(self, arrow: Any) -> None:
+        if not (_native.hook_arrow_pools() and arrow_layout.learn(arrow)):
+            self.context.notice(notices.UNKNOWN_ARROW())
 
     def _learn_torch(self, torch: Any) -> None:
         if hasattr(torch, "_C") and not (tensor_layout.is_understood or tensor_layout.learn(torch)):
@@ -63,4 +68,5 @@ class Probe(BaseProbe):
 
     def abandon(self) -> None:
         imports.stop_waiting("torch", self._learn_torch)
+        imports.stop_waiting("pyarrow.lib", self._learn_arrow)
         self.context.session.look_with(None)
