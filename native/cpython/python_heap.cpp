@@ -122,10 +122,10 @@ FlatMap<bool>& own_arenas = *new FlatMap<bool>;
 constexpr size_t kSmallestArena = 256 << 10;
 
 // One that goes while the recorder works belongs to no line, and locks may be held.
-void count_arena(int64_t change, bool has_line) {
+void count_arena(const void* arena, int64_t change, bool has_line) {
   RecursionGuard recursion_guard;
-  each_accountant(collector.samples_small, [=](Accountant& accountant) {
-    has_line ? accountant.count_arena(change) : accountant.tracker.count_under_gil(change, 0);
+  each_accountant(has_line ? collector.counts_cpu : collector.samples_small, [=](Accountant& accountant) {
+    has_line ? accountant.count_arena(arena, change) : accountant.tracker.count_under_gil(change, 0);
   });
   if (!pools_are_known)
     each_accountant(collector.traces_small, [=](Accountant& accountant) { accountant.count(change); });
@@ -142,7 +142,7 @@ void* on_new_arena(void* context, size_t size) {
   RecursionGuard recursion_guard;
   void* arena = real_arenas.alloc(context, size);
   if (!arena || size < kSmallestArena) return arena;
-  if (!is_ours) count_arena(size, true);
+  if (!is_ours) count_arena(arena, size, true);
   if (is_ours && has_one_gil()) own_arenas[uintptr_t(arena)] = true;
   return arena;
 }
@@ -153,7 +153,7 @@ void on_free_arena(void* context, void* arena, size_t size) {
     release.size = size_from_pool(release.block);
   bool was_ours = false;
   if (arena && size >= kSmallestArena && !(has_one_gil() && own_arenas.take(uintptr_t(arena), was_ours)))
-    count_arena(-int64_t(size), !locals.untracked);
+    count_arena(arena, -int64_t(size), !locals.untracked);
   RecursionGuard recursion_guard;
   real_arenas.free(context, arena, size);
 }

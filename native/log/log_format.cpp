@@ -9,6 +9,7 @@
 #include <cstdio>
 
 #include "profile/stack_profile.h"
+#include "resident/resident_profile.h"
 #include "tracer/open_memory.h"
 #include "tracer/thread_tracer.h"
 
@@ -297,6 +298,59 @@ void write_positions(LogWriter& log, StackProfile& profile) {
               COLUMN(is_estimate, bool, row.is_estimate));
 }
 
+void write_resident(LogWriter& log, ResidentProfile& resident) {
+  static const AllocationInfo& unknown = *new AllocationInfo;
+  std::optional<CollectorLock> lock(std::in_place);
+  ResidentProfile::Contents contents = resident.contents();
+  lock.reset();
+  struct Row {
+    size_t bucket;
+    const Holder& holder;
+    uint16_t specimen;
+  };
+  std::vector<Row> rows;
+  std::vector<const Specimen*> specimens;
+  FlatMap<uint16_t> positions;
+  for (size_t i = 0; i < contents.buckets.size(); ++i) {
+    for (const Holder& holder : contents.buckets[i].moment.holders) {
+      const AllocationInfo* info = holder.specimen ? holder.specimen->info.get() : nullptr;
+      uint16_t& position = positions[uintptr_t(info ? info : &unknown)];
+      if (info && !position) specimens.push_back(holder.specimen.get()), position = specimens.size();
+      rows.push_back({i, holder, position});
+    }
+  }
+  log.replace("resident", contents.buckets,
+              COLUMN(start, Ticks, row.index * contents.width),
+              COLUMN(end, Ticks, (row.index + 1) * contents.width),
+              COLUMN(low, int64_t, row.low),
+              COLUMN(high, int64_t, row.high),
+              COLUMN(last, int64_t, row.last),
+              COLUMN(shared, int64_t, row.shared),
+              COLUMN(mapped, int64_t, row.mapped),
+              COLUMN(inherited, int64_t, row.inherited),
+              COLUMN(own_shared, int64_t, row.own_shared),
+              COLUMN(time, Ticks, row.moment.time),
+              COLUMN(stack, Id, row.moment.running));
+  log.replace("resident_holders", rows,
+              COLUMN(bucket, uint16_t, row.bucket),
+              COLUMN(kind, uint8_t, row.holder.kind),
+              COLUMN(stack, Id, row.holder.stack),
+              COLUMN(bytes, int64_t, row.holder.bytes),
+              COLUMN(blocks, int32_t, row.holder.blocks),
+              COLUMN(specimen, uint16_t, row.specimen));
+  log.replace("specimens", specimens,
+              COLUMN(size, int64_t, row->size),
+              COLUMN(name, Text, row->info->name),
+              COLUMN(dtype, Text, row->info->dtype),
+              COLUMN(shape, Text, joined(row->info->shape)));
+  log.replace("resident_lines", contents.lines,
+              COLUMN(line, Id, row.line),
+              COLUMN(net, int64_t, row.net),
+              COLUMN(rise, int64_t, row.rise));
+  log.replace("unsure_stacks", contents.unsure,
+              COLUMN(stack, Id, row));
+}
+
 // They are copied first, since allocations wait for the lock.
 void write_samples(LogWriter& log, StackProfile& profile) {
   std::optional<CollectorLock> lock(std::in_place);
@@ -413,6 +467,7 @@ size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink) {
   write_memory(log, recording);
   if (recording.tracker) write_devices(log, *recording.tracker);
   if (recording.stacks) write_positions(log, *recording.stacks);
+  if (recording.stacks && recording.stacks->resident) write_resident(log, *recording.stacks->resident);
   if (recording.stacks) write_samples(log, *recording.stacks);
   write_totals(log, recording);
   write_names(log, recording);

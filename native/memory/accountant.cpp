@@ -3,6 +3,7 @@
 #include "memory/inspector.h"
 #include "profile/collector.h"
 #include "profile/stack_profile.h"
+#include "resident/resident_profile.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
@@ -38,6 +39,20 @@ class Accountant::Event {
     }
   }
   void charge(int device, int64_t change) { charge(device, change, std::max<int64_t>(change, 0)); }
+
+  // Null unless the collector's lock is held, as it is under sampling and for a large block.
+  ResidentProfile* resident() const {
+    return recording_ && recording_->stacks ? recording_->stacks->resident.get() : nullptr;
+  }
+
+  // Where there is a resident(). Under tracing it is read only now.
+  uint32_t stack() {
+    StackProfile::Followed *own = stacks_[0], *owner = stacks_[1];
+    if (!accountant_.sampled_ && !(own = recording_->stacks->locate_own()))
+      owner = recording_->stacks->locate_owner();
+    StackProfile::Followed* thread = own && (!owner || own->stack.entry().user_line) ? own : owner;
+    return thread ? thread->stack.entry().id : 0;
+  }
 
   Site site;
 
@@ -90,6 +105,7 @@ void Accountant::open(Recording& recording) {
   sampled_ = options.sampled_memory;
   arenas_shrank_ = false;
   arena_refills_ = 0;
+  small_listed_ = 0;
   tracker.open({options.cpu_memory, options.gpu_memory, options.memory_events ? options.max_events : 0},
                recording.started_at);
   collector.counts_cpu.put(slot(), options.cpu_memory);
@@ -122,18 +138,37 @@ void Accountant::count_batch(int64_t change, int64_t allocated) {
   Event event(*this, change > 0 ? Event::kGrows : 0);
   tracker.count(change, event.site.line);
   event.charge(kCpu, change, allocated);
+  if (ResidentProfile* resident = event.resident()) resident->count_small(change, event.stack());
 }
 
-void Accountant::count_arena(int64_t change) {
-  Event event(*this, change > 0 ? Event::kGrows : 0);
+void Accountant::count_arena(const void* arena, int64_t change) {
+  Event event(*this, sampled_ ? (change > 0 ? Event::kGrows : 0) : Event::kLarge);
+  if (ResidentProfile* resident = event.resident())
+    resident->count_arena(uintptr_t(arena), change, event.stack());
+  if (!sampled_) return;
   tracker.count_under_gil(change, event.site.line);
   event.charge(kCpu, change);
   if (change > 0 && arenas_shrank_) arena_refills_ += 1;
   arenas_shrank_ = change < 0;
 }
 
+std::optional<int64_t> Accountant::small_heap() {
+  return sampled_ ? std::nullopt : std::optional(tracker.counters(kCpu).level.small() + small_listed_);
+}
+
+void Accountant::count_resident(Event& event, const void* address, int64_t change) {
+  bool is_small = std::abs(change) < kLargeSize;
+  if (is_small && !sampled_) return void(small_listed_.fetch_add(change, std::memory_order_relaxed));
+  ResidentProfile* resident = event.resident();
+  if (!resident) return;
+  if (is_small) return resident->count_small(change, event.stack());
+  change > 0 ? resident->add_block(uintptr_t(address), change, event.stack())
+             : resident->remove_block(uintptr_t(address), -change, event.stack());
+}
+
 void Accountant::add(const void* address, int64_t size, int64_t reused) {
   Event event(*this, Event::kind_of(size));
+  count_resident(event, address, size);
   if (int64_t missed = tracker.add(uintptr_t(address), size, event.site)) event.charge(kCpu, -missed);
   event.charge(kCpu, size, std::max<int64_t>(size - reused, 0));
 }
@@ -143,7 +178,9 @@ void Accountant::count_as_reused(int64_t size) {
 }
 
 bool Accountant::remove(const void* address, int64_t older_size) {
-  Event event(*this, Event::kind_of(older_size ? -older_size : -tracker.size_of(uintptr_t(address))));
+  int64_t known_size = older_size ? older_size : tracker.size_of(uintptr_t(address));
+  Event event(*this, Event::kind_of(-known_size));
+  count_resident(event, address, -known_size);
   std::optional<int64_t> size = tracker.remove(uintptr_t(address), event.site);
   event.charge(kCpu, -size.value_or(older_size));
   return size.has_value();

@@ -25,7 +25,10 @@ class Accountant {
   }
   // Many at once, under sampling.
   void count_batch(int64_t change, int64_t allocated);
-  void count_arena(int64_t change);
+  // Under tracing, only for the resident size: the objects in it are counted one by one.
+  void count_arena(const void* arena, int64_t change);
+  // Under tracing, the live blocks below kLargeSize. Under sampling they are charged as they are reported.
+  std::optional<int64_t> small_heap();
   int64_t arena_refills() const { return arena_refills_; }  // how often they grew again after shrinking
 
   // `reused` is the part that a resized block had before, which is not allocated anew.
@@ -67,6 +70,7 @@ class Accountant {
     return own->line;
   }
 
+  void count_resident(Event& event, const void* address, int64_t change);
   uint32_t charge_helper(int64_t change);
   void charge_owner(int device, int64_t change, int64_t allocated);
 
@@ -76,6 +80,7 @@ class Accountant {
   Shared<bool> sampled_;
   Shared<bool> arenas_shrank_;
   Shared<int64_t> arena_refills_;
+  std::atomic<int64_t> small_listed_{0};
 };
 
 }  // namespace proflens

@@ -84,6 +84,7 @@ class Level {
     if (PROFLENS_UNLIKELY(total < 0)) raise_maximum(small_, 0);
     return *this;
   }
+  int64_t small() const { return small_.load(std::memory_order_relaxed); }
   void set(int64_t level) {
     listed_ = level;
     under_gil_ = 0;
@@ -196,6 +197,7 @@ class AllocationTracker {
 
   // allocation_tracker_info.cpp
   bool look_up(uintptr_t address, LiveBlock& found);
+  std::shared_ptr<const AllocationInfo> info_of(uintptr_t address);  // null for none
   void name(uintptr_t address, const Text& name, const Text& dtype, const std::vector<int64_t>& shape);
   // The release of a watched block ends an interval. False, and no longer watched, if its serial differs.
   bool watch(uintptr_t address, uint64_t serial);

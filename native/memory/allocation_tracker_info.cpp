@@ -71,6 +71,13 @@ bool AllocationTracker::look_up(uintptr_t address, LiveBlock& found) {
   return block;
 }
 
+std::shared_ptr<const AllocationInfo> AllocationTracker::info_of(uintptr_t address) {
+  std::lock_guard guard(lock_);
+  int device;
+  Block* block = find(address, device);
+  return block ? block->info : nullptr;
+}
+
 void AllocationTracker::name(uintptr_t address, const Text& name, const Text& dtype,
                              const std::vector<int64_t>& shape) {
   std::lock_guard guard(lock_);

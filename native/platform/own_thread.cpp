@@ -14,6 +14,7 @@ constexpr long kCloseRange = 436;  // on every architecture; older headers lack 
 constexpr int kCloseRangeUnshare = 2;
 
 std::atomic<int> own_threads{0};
+PROFLENS_THREAD_LOCAL bool own_descriptors;
 
 }  // namespace
 
@@ -40,7 +41,7 @@ void* OwnThread::enter(void* self) {
   RecursionGuard recursion_guard;
   thread.id_ = syscall(SYS_gettid);
   prctl(PR_SET_NAME, thread.name_);
-  syscall(kCloseRange, 0u, ~0u, kCloseRangeUnshare);
+  own_descriptors = syscall(kCloseRange, 0u, ~0u, kCloseRangeUnshare) == 0;
   thread.run_(thread.argument_);
   --own_threads;
   return nullptr;
@@ -51,6 +52,8 @@ void OwnThread::join() {
   pthread_join(handle_, nullptr);
   for (int i = 0; i < 10'000 && syscall(SYS_tgkill, getpid(), id_.load(), 0) == 0; ++i) sched_yield();
 }
+
+bool has_own_descriptors() { return own_descriptors; }
 
 int count_program_threads() {
   struct stat folder;  // it has a link for each thread, and two of its own

@@ -6,6 +6,8 @@
 
 #include <atomic>
 
+#include "support/shared.h"
+
 namespace proflens {
 
 class SignalsBlocked {
@@ -34,6 +36,8 @@ class OwnThread {
   void (*run_)(void*) = nullptr;
   void* argument_ = nullptr;
 };
+
+bool has_own_descriptors();  // of the calling thread
 
 // The threads of the process that are no OwnThread, or 0 without /proc. The first counts even once it has
 // ended, and so does one of ours that is just starting or ending.

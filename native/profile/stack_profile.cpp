@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "resident/resident_profile.h"
 #include "support/hash.h"
 #include "tracer/thread_tracer.h"
 
@@ -17,6 +18,8 @@ constexpr int64_t kTicksToForget = 256;
 StackProfile::StackProfile(Recording& recording, InterpreterReader& reader)
     : stacks(recording, reader),
       samples(recording.started_at, kNarrowestBucket / nanoseconds_per_tick()),
+      resident(
+          ResidentProfile::start(recording.other_process, stacks, recording.tracker, recording.started_at)),
       recording_(recording),
       reader_(reader),
       owner_(reader.own_thread()),
@@ -29,7 +32,10 @@ StackProfile::StackProfile(Recording& recording, InterpreterReader& reader)
   }
 }
 
+StackProfile::~StackProfile() = default;
+
 void StackProfile::stop() {
+  if (resident) resident->stop(stack_of(owner_.system_id));
   threads_.each([&](uint64_t, std::unique_ptr<Followed>& thread) { thread->memory.close(recording_); });
 }
 
@@ -63,6 +69,11 @@ void StackProfile::follow_with_memory(Followed& thread) {
 }
 
 void StackProfile::move_thread(int system_id, const PythonStack& stack) { move(system_id, stack); }
+
+uint32_t StackProfile::stack_of(int system_id) {
+  std::unique_ptr<Followed>* known = system_id ? threads_.find(system_id) : nullptr;
+  return known ? (*known)->stack.entry().id : 0;
+}
 
 StackProfile::Followed* StackProfile::locate_own() {
   reader_.read_own_stack(scratch_);

@@ -23,6 +23,8 @@ struct NativeCount {
   int64_t count;
 };
 
+class ResidentProfile;
+
 class StackProfile {
  public:
   struct Followed {
@@ -40,12 +42,14 @@ class StackProfile {
 
   // On the thread that begins the recording.
   StackProfile(Recording& recording, InterpreterReader& reader);
+  ~StackProfile();
   void stop();
 
   // For the sampler.
   void move_thread(int system_id, const PythonStack& stack);
   void add_samples(const std::vector<ThreadSample>& samples, bool cores_busy);
   void add_native_sample(const RawFrame& frame, bool holds_gil, std::string_view library, uint64_t offset);
+  uint32_t stack_of(int system_id);  // where it was last seen, or 0
   bool wants_tasks();
   // Each of these suspended tasks stands for `weight` of them.
   void add_awaits(const std::vector<std::vector<RawFrame>>& tasks, double weight);
@@ -63,6 +67,7 @@ class StackProfile {
   StackTable stacks;
   SampleBuckets samples;
   ThreadPositions positions;
+  std::unique_ptr<ResidentProfile> resident;  // null where the kernel does not tell
   std::vector<NativeCount> native_counts;
   Arena<Text, 16> libraries;
   int64_t ticks = 0;

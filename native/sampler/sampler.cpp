@@ -8,6 +8,7 @@
 
 #include "profile/recording.h"
 #include "profile/stack_profile.h"
+#include "resident/resident_watch.h"
 #include "sampler/cpu_signal.h"
 #include "sampler/pacing.h"
 #include "sampler/paused_thread.h"
@@ -41,6 +42,7 @@ void Sampler::each_profile(Visit visit) {
 
 void Sampler::attach(InterpreterReader& reader, Recording& recording) {
   reader_ = &reader, attached_ = &recording, process_ = reader.other_process();
+  resident_watch_ = std::make_shared<ResidentWatch>(&recording);
   newest_start_ = nanoseconds(CLOCK_MONOTONIC);
 }
 
@@ -52,6 +54,7 @@ bool Sampler::tick_from_outside() {
 
 void Sampler::start(InterpreterReader& reader, uintptr_t interpreter_code) {
   if (!reader_) reader_ = &reader, interpreter_code_ = interpreter_code;
+  if (!resident_watch_) resident_watch_ = std::make_shared<ResidentWatch>();
   ++recordings_started_;
   newest_start_ = nanoseconds(CLOCK_MONOTONIC);
   wanted_ = true;
@@ -102,6 +105,7 @@ void Sampler::run() {
   while (true) {
     int64_t time = nanoseconds(CLOCK_MONOTONIC);
     int64_t interval = interval_at(time - newest_start_, std::max(cost, mean_cost));
+    if (resident_watch_->is_hurried()) interval = std::min(interval, std::max(kMillisecond, 8 * cost));
     if (!next_tick_) next_tick_ = time + interval / 2 + next_random() % interval;
     int64_t pause = std::max<int64_t>(next_tick_ - time, 0);
     timespec timeout{pause / kSecond, pause % kSecond};
@@ -157,6 +161,7 @@ bool Sampler::tick(std::optional<State> own_state) {
     if (thread.has_stack) samples_.push_back(thread.sample);
   }
   ++ticks_;
+  watch_resident();
 
   int64_t time = nanoseconds(CLOCK_MONOTONIC), elapsed = time - std::exchange(last_tick_, time);
   bool cores_busy = false;
@@ -180,6 +185,16 @@ bool Sampler::tick(std::optional<State> own_state) {
   if (runs_event_loop && (own_state || time >= next_task_sweep_)) sample_tasks();
   if (own_state || time >= next_import_check_) note_imports();
   return !threads_.empty() || !threads_version_;  // the first reading of the list can be torn
+}
+
+void Sampler::watch_resident() {
+  std::vector<ResidentWatch::Thread> seen;
+  for (const Followed& thread : threads_) {
+    if (thread.has_stack && thread.python.system_id != paused_system_id)
+      seen.push_back(
+          {thread.python.system_id, thread.sample.state, !thread.still_for, thread.is_in_lock_code});
+  }
+  resident_watch_->tick(seen);
 }
 
 void Sampler::note_imports() {
@@ -284,7 +299,7 @@ void Sampler::read_stack(Followed& thread) {
   thread.has_stack = !thread.has_ended && !stack_.frames.empty();
   if (!thread.has_stack) return;
   each_profile([&](StackProfile& profile) { profile.move_thread(thread.python.system_id, stack_); });
-  if (const Code* code = troubles.no_states ? reader_->code_of(stack_.frames.back()) : nullptr)
+  if (const Code* code = reader_->code_of(stack_.frames.back()))
     thread.is_in_lock_code =
         ends_with(code->file, "/threading.py") || ends_with(code->file, "/futures/thread.py");
 }

@@ -4,6 +4,7 @@
 // change: it starts fast, for short runs, and slows to keep its own CPU time within a budget.
 #pragma once
 
+#include <memory>
 #include <mutex>
 
 #include "platform/code_mappings.h"
@@ -29,6 +30,8 @@ struct ThreadSample {
 struct SamplerTroubles {
   Shared<bool> no_thread, no_states;
 };
+
+class ResidentWatch;
 
 class Sampler {
  public:
@@ -57,7 +60,7 @@ class Sampler {
     PythonThread python;
     ThreadSample sample{};
     bool has_stack = false, has_ended = false, has_timer = false;
-    bool is_in_lock_code = false;          // a guess, for when the kernel does not say what it waits for
+    bool is_in_lock_code = false;          // in `threading` and its like
     int64_t cpu_time = -1, looked_at = 0;  // nanoseconds
     int still_for = 0;                     // looks that found it as it was
     uint64_t recordings_seen = 0;
@@ -75,6 +78,7 @@ class Sampler {
   State state_of(Followed& thread, int64_t elapsed, int64_t cpu_time);
   void read_stack(Followed& thread);
   void take_native_sample(const Followed& thread);
+  void watch_resident();
   void sample_tasks();
   void note_imports();
 
@@ -100,6 +104,7 @@ class Sampler {
   int64_t last_work_ = 0;  // when a thread last ran
   PythonStack stack_;
   std::vector<ThreadSample> samples_;
+  std::shared_ptr<ResidentWatch> resident_watch_;
   CodeMappings mappings_;
   Text interpreter_file_, own_file_;
 };

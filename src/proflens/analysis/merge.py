@@ -8,7 +8,7 @@ from msgspec import structs
 
 from proflens.model.figures import pooled, total
 from proflens.model.modules import Module
-from proflens.model.rows import ROLES, STATES, Call, Function, Line, Memory, Role, Stats
+from proflens.model.rows import ROLES, STATES, Call, Function, Line, Memory, Resident, Role, Stats
 from proflens.model.tables import Tables
 
 Totals = TypeVar("Totals", Line, Function, Call, Module)
@@ -94,13 +94,22 @@ def _by_key(rows: Sequence[Any], name: str) -> dict[str, list[tuple[int, Any]]]:
     return found
 
 
-def _memory(found: list[tuple[int, Memory]]) -> Memory:
+def _highest_net(found: Iterable[tuple[int, Memory | Resident]]) -> int:
     nets: dict[int, int] = defaultdict(int)  # changes add up within a process; each process has its own level
-    for process, memory in found:
-        nets[process] += memory.net
+    for process, figures in found:
+        nets[process] += figures.net
+    return max(nets.values())
+
+
+def _resident(rows: Sequence[Any], name: str) -> Resident | None:
+    found = [(row.process, figures) for row in rows if (figures := getattr(row, name))]
+    return Resident(_highest_net(found), max(figures.rise for _, figures in found)) if found else None
+
+
+def _memory(found: list[tuple[int, Memory]]) -> Memory:
     return Memory(
         allocated=sum(memory.allocated for _, memory in found),
-        net=max(nets.values()),
+        net=_highest_net(found),
         peak=max(memory.peak for _, memory in found),
         rise=max(memory.rise for _, memory in found),
         reserved_peak=max((m.reserved_peak for _, m in found if m.reserved_peak is not None), default=None),
@@ -119,7 +128,13 @@ TIMES: dict[type, tuple[str, ...]] = {
 # How the other figures merge. The remaining fields say what a row is about, and come from the first row.
 RULES: dict[type, dict[str, Rule]] = {
     Function: {"calls": _count, "memory": _memory_by_device},
-    Line: {"hits": _count, "samples": _sum, "states": _sum_by_state, "memory": _memory_by_device},
+    Line: {
+        "hits": _count,
+        "samples": _sum,
+        "states": _sum_by_state,
+        "memory": _memory_by_device,
+        "resident": _resident,
+    },
     Call: {
         "count": _count,
         "samples": _sum,

@@ -69,6 +69,13 @@ class Memory(Row):
     reserved_peak: int | None = None
 
 
+class Resident(Row):
+    """What a line did to the resident size, private plus shared, callees included."""
+
+    net: int
+    rise: int  # largest climb above the level at its start
+
+
 class Source(Row):
     """A file's text as it ran. A file that was edited and run again keeps its last text here."""
 
@@ -114,6 +121,7 @@ class Line(Row, kw_only=True):
     backward_ns: int | None = None
     gpu_time_ns: int | None = None
     memory: dict[str, Memory] = {}
+    resident: Resident | None = None
 
 
 class Stats(Row):

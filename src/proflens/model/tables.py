@@ -6,6 +6,7 @@ from functools import cached_property
 from proflens.model import activity, evidence, rows, spans, streams
 from proflens.model.modules import Module, ModuleRun
 from proflens.model.positions import PendingTasks, Position
+from proflens.model.resident import ResidentHolders, ResidentLevels
 from proflens.model.samples import NativeTime, Samples, Stacks
 
 
@@ -36,6 +37,8 @@ class Tables:
     native_times: tuple[NativeTime, ...] = ()
     positions: tuple[Position, ...] = ()
     pending_tasks: tuple[PendingTasks, ...] = ()
+    resident_levels: tuple[ResidentLevels, ...] = ()
+    resident_holders: tuple[ResidentHolders, ...] = ()
     call_events: tuple[streams.CallEvents, ...] = ()
     call_memory: tuple[streams.CallMemory, ...] = ()
     call_metrics: tuple[streams.CallMetric, ...] = ()

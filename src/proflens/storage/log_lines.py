@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from proflens.model.rows import Function, Line, Source
+from proflens.model.rows import Function, Line, Resident, Source
 from proflens.storage.log_context import LogContext, Owner
 from proflens.storage.log_samples import LogSamples, apportion, scaled_states
 
@@ -18,6 +18,8 @@ def read_lines(context: LogContext, sampled: LogSamples) -> Iterator[Source | Fu
     last_lines: dict[int, int] = {}
     backward, gpu = log.metadata.get("line_backward"), log.metadata.get("line_gpu")
     stopped_at = context.last_line()
+    resident = {row.line: Resident(row.net, row.rise) for row in log.rows("resident_lines")}
+    unchanged = Resident(0, 0) if log.count("resident") else None
 
     for id, (row, home) in enumerate(zip(lines, home_of_line, strict=True), 1):
         function, text = functions[home - 1], context.source_lines(functions[home - 1].source)
@@ -34,11 +36,13 @@ def read_lines(context: LogContext, sampled: LogSamples) -> Iterator[Source | Fu
             backward_ns=None if backward is None else context.ns(backward.get(id, 0)),
             gpu_time_ns=None if gpu is None else gpu.get(id, 0),
             memory=context.memory(Owner.LINE, id),
+            resident=resident.get(id, unchanged),
             **times,
             **_parts(sampled, id, times.get("self_ns"), times.get("self_overhead_ns", 0)),
         )
         has_time = line.time_ns or line.wait_ns or line.backward_ns or line.gpu_time_ns
-        if context.traces_lines or has_time or context.used_memory(Owner.LINE, id) or id == stopped_at:
+        has_memory = context.used_memory(Owner.LINE, id) or id in resident
+        if context.traces_lines or has_time or has_memory or id == stopped_at:
             last_lines[home] = max(last_lines.get(home, function.last_line), row.number)
             yield line
 

@@ -14,6 +14,7 @@ from proflens.storage import log_calls, log_format, log_lines, log_memory, log_m
 from proflens.storage.log_context import LogContext
 from proflens.storage.log_positions import read_positions
 from proflens.storage.log_processes import Logged
+from proflens.storage.log_resident import read_resident
 from proflens.storage.log_samples import LogSamples
 from proflens.storage.log_waits import read_waits
 
@@ -49,10 +50,12 @@ def _tables(context: LogContext, sampled: LogSamples) -> Tables:
     builder.extend(log_lines.read_lines(context, sampled))
     calls = list(log_calls.read_calls(context, sampled, native))
     builder.extend(calls)
+    if log.count("samples") or (log.count("resident") and log.count("stacks")):
+        builder.add(sampled.stacks.stream([call.id for call in calls]))
     if log.count("samples"):
-        builder.extend([sampled.stacks.stream([call.id for call in calls]), sampled.stream()])
-        builder.extend(sampled.native_times)
+        builder.extend([sampled.stream(), *sampled.native_times])
         builder.extend(read_positions(context, sampled.stacks, native))
+    builder.extend(read_resident(context, sampled.stacks))
     builder.extend(log_native.read_collectives(context, native))
     builder.extend(log_calls.read_timeline(context))
     builder.extend(log_memory.read_memory(context))

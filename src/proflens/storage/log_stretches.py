@@ -1,7 +1,7 @@
 """A switch that adds measures starts a new log. Here the stretches of that process become one again."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import structs
@@ -11,8 +11,7 @@ from proflens.model.activity import PHASES, Steps
 from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.figures import total
 from proflens.model.rows import Process
-from proflens.model.samples import Samples, Stacks
-from proflens.model.streams import ABSENT
+from proflens.model.streams import ABSENT, Column, Stream
 from proflens.model.tables import Tables
 
 # Whoever reads these adds up the rows that measure the same thing.
@@ -20,6 +19,8 @@ _ADDED = ("notices", "sources", "functions", "lines", "modules", "module_runs", 
 # Each stretch counts live bytes from its own start, so a device has those of the one that peaked highest.
 _OF_THE_PEAK = ("peaks", "blocks", "highs", "memory_splits", "memory_buckets")
 _POSITION_TIMES = ("line_since_ns", "since_ns", "until_ns")
+
+_Stream = TypeVar("_Stream", bound=Stream)
 
 
 def joined(earlier: Tables, later: Tables) -> Tables:
@@ -42,6 +43,8 @@ def joined(earlier: Tables, later: Tables) -> Tables:
         rows["steps"] = (_steps(earlier.steps[0], later.steps[0]),)
     if earlier.stacks and later.stacks:
         rows |= _samples(earlier, later)
+    if earlier.resident_levels and later.resident_levels:
+        rows |= _resident(earlier, later, delay_ns)
     rows["processes"] = (_process(first, second, delay_ns),)
 
     builder = Builder()
@@ -61,10 +64,7 @@ def _delayed(tables: Tables, delay_ns: int, first_id: int) -> Tables:
             structs.replace(c, id=c.id + first_id, parent=None if c.parent is None else c.parent + first_id)
             for c in tables.calls
         ),
-        stacks=tuple(
-            dataclasses.replace(stacks, call=np.where(stacks.call == ABSENT, ABSENT, stacks.call + first_id))
-            for stacks in tables.stacks
-        ),
+        stacks=tuple(dataclasses.replace(s, call=_raised(s.call, first_id)) for s in tables.stacks),
         samples=tuple(
             dataclasses.replace(
                 samples, start_ns=samples.start_ns + delay_ns, end_ns=samples.end_ns + delay_ns
@@ -85,7 +85,7 @@ def _delayed(tables: Tables, delay_ns: int, first_id: int) -> Tables:
 
 def _samples(earlier: Tables, later: Tables) -> dict[str, Any]:
     """The later stacks get the ids after the earlier ones."""
-    (first,), (second,), (samples,) = earlier.stacks, later.stacks, later.samples
+    (first,), (second,) = earlier.stacks, later.stacks
     count = len(first.parent)
     second = dataclasses.replace(
         second,
@@ -96,16 +96,41 @@ def _samples(earlier: Tables, later: Tables) -> dict[str, Any]:
     def moved(rows: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(structs.replace(row, stack=row.stack + count) for row in rows)
 
+    samples = [*earlier.samples, *(dataclasses.replace(s, stack=s.stack + count) for s in later.samples)]
     return {
         "stacks": (_chained(first, second, functions=first.functions + second.functions),),
-        "samples": (_chained(earlier.samples[0], dataclasses.replace(samples, stack=samples.stack + count)),),
+        "samples": (_chained(*samples),) if samples[1:] else tuple(samples),
         "native_times": (*earlier.native_times, *moved(later.native_times)),
         "positions": moved(later.positions),
         "pending_tasks": moved(later.pending_tasks),
     }
 
 
-def _chained(first: Stacks | Samples, second: Stacks | Samples, **others: Any) -> Stacks | Samples:
+def _resident(earlier: Tables, later: Tables, delay_ns: int) -> dict[str, Any]:
+    (first,), (levels,), (holders,) = earlier.resident_holders, later.resident_levels, later.resident_holders
+    count = sum(len(stacks.parent) for stacks in earlier.stacks)
+    levels = dataclasses.replace(
+        levels,
+        stack=_raised(levels.stack, count),
+        **{name: getattr(levels, name) + delay_ns for name in ("start_ns", "end_ns", "at_ns")},
+    )
+    holders = dataclasses.replace(
+        holders,
+        at_ns=holders.at_ns + delay_ns,
+        stack=_raised(holders.stack, count),
+        specimen=_raised(holders.specimen, len(first.specimens)),
+    )
+    return {
+        "resident_levels": (_chained(earlier.resident_levels[0], levels),),
+        "resident_holders": (_chained(first, holders, specimens=first.specimens + holders.specimens),),
+    }
+
+
+def _raised(ids: Column, by: int) -> Column:
+    return np.where(ids == ABSENT, ABSENT, ids + by)
+
+
+def _chained(first: _Stream, second: _Stream, **others: Any) -> _Stream:
     columns = [name for name, value in vars(first).items() if isinstance(value, np.ndarray)]
     joined: dict[str, Any] = {
         name: np.concatenate((getattr(first, name), getattr(second, name))) for name in columns

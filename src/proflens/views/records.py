@@ -80,6 +80,7 @@ def lines(tables: Tables) -> list[Record]:
 
 def _line(line: Line, inside: Inside | None) -> Record:
     fields = {**record(line), "states": scaled(line.states, line.self_ns)}
+    fields["resident"] = line.resident and structs.asdict(line.resident)
     if inside is None:
         return fields | {"library_functions": None, "native_functions": None}
     busiest = [function for function in inside.functions[:_FUNCTIONS] if function.self_ns]
