@@ -1,5 +1,6 @@
 """Running programs as a user would, and finding rows in their JSON reports."""
 
+import linecache
 import os
 import subprocess
 import sys
@@ -61,9 +62,19 @@ class Sandbox:
         return proflens.load(self.folder / name).to_dict()
 
 
+def source_of(row):
+    """A profile leaves out the text of cheap lines outside functions."""
+    linecache.checkcache(row["file"])
+    return (
+        linecache.getline(row["file"], row["line"]).rstrip("\n")
+        if row["source"] == "..."
+        else row["source"] or ""
+    )
+
+
 def line(report, text, role="main"):
     """The one row of `lines` whose source holds this text."""
-    rows = [row for row in report["lines"] if text in (row["source"] or "") and row["role"] == role]
+    rows = [row for row in report["lines"] if text in source_of(row) and row["role"] == role]
     assert len(rows) == 1, f"{len(rows)} lines hold {text!r}"
     return rows[0]
 

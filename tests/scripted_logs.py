@@ -44,7 +44,7 @@ class ScriptedLog:
             "lineage": {"name": name, "parent": parent, "rank": None, "forked": forked},
             "ending": (ending or "exit", 0),
         }
-        self._id("sources", path="/app/main.py", found=True, content=b"")
+        self._id("sources", path="/app/main.py", found=True, size=0, checksum=0, content=b"")
 
     def _id(self, table, defaults=(), **key):
         name = (table, *key.values())

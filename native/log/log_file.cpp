@@ -135,6 +135,7 @@ void LogFile::mark_open(bool open) {
 
 // A failure may leave a part of a checkpoint at the end of the file, so a whole new log comes next.
 void LogFile::write(bool compact) {
+  if (keeps_texts_apart()) write_new_texts();
   bool mostly_obsolete = obsolete_ > kObsoleteKept && obsolete_ > size_ / 2;
   if (size_ && !error_ && !compact && !mostly_obsolete && append() == 0) return;
   int error = rewrite_in(folder_);
@@ -146,10 +147,19 @@ void LogFile::write(bool compact) {
   error_ = error;
 }
 
+// Source files can hold passwords, so they stay in the last folder, which is private and temporary.
+void LogFile::write_new_texts() {
+  if (texts_cursor_.rows["texts"] == recording_.sources.size()) return;
+  Text path = options_.folders.back() + "/" + options_.name + ".texts";
+  FileSink sink(path, O_CREAT | (texts_cursor_.has_header ? O_APPEND : O_TRUNC));
+  write_texts(recording_, texts_cursor_, sink);
+  if (sink.close() != 0) texts_cursor_ = {};
+}
+
 int LogFile::append() {
   FileSink sink(path_in(folder_), O_APPEND);
   obsolete_ += last_totals_;
-  last_totals_ = write_checkpoint(recording_, cursor_, sink);
+  last_totals_ = write_checkpoint(recording_, cursor_, sink, !keeps_texts_apart());
   size_ += sink.written;
   return sink.close();
 }
@@ -159,7 +169,7 @@ int LogFile::rewrite_in(size_t folder) {
   FileSink sink(aside, O_CREAT | O_TRUNC);
   if (!sink.is_open()) return sink.close();
   cursor_ = {};
-  last_totals_ = write_checkpoint(recording_, cursor_, sink);
+  last_totals_ = write_checkpoint(recording_, cursor_, sink, !keeps_texts_apart());
   size_ = sink.written;
   obsolete_ = 0;
   int error = sink.close();

@@ -42,6 +42,8 @@ class LogFile {
  private:
   Text path_in(size_t folder) const { return options_.folders[folder] + "/" + options_.name; }
   void write(bool compact);
+  bool keeps_texts_apart() const { return options_.folders.size() > 1; }
+  void write_new_texts();
   int append();
   int rewrite_in(size_t folder);
   void mark_open(bool open);
@@ -49,7 +51,7 @@ class LogFile {
   Recording& recording_;
   const Options options_;
   size_t folder_ = 0;
-  LogCursor cursor_;
+  LogCursor cursor_, texts_cursor_;
   size_t size_ = 0, obsolete_ = 0, last_totals_ = 0;
   bool is_marked_open_ = false;
   Shared<int> error_;

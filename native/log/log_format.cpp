@@ -10,6 +10,7 @@
 
 #include "profile/stack_profile.h"
 #include "resident/resident_profile.h"
+#include "support/crc32.h"
 #include "tracer/open_memory.h"
 #include "tracer/thread_tracer.h"
 
@@ -423,11 +424,13 @@ void write_totals(LogWriter& log, Recording& recording) {
               COLUMN(overhead, Ticks, row.overhead));
 }
 
-void write_names(LogWriter& log, Recording& recording) {
+void write_names(LogWriter& log, Recording& recording, bool with_texts) {
   log.append("sources", recording.sources,
              COLUMN(path, Path, row.path),
              COLUMN(found, bool, row.found),
-             COLUMN(content, Bytes, row.text));
+             COLUMN(size, uint32_t, row.text.size()),
+             COLUMN(checksum, uint32_t, with_texts ? 0 : crc32(row.text)),
+             COLUMN(content, Bytes, with_texts ? std::string_view(row.text) : ""));
   log.append("labels", recording.labels,
              COLUMN(kind, uint8_t, row.kind),
              COLUMN(category, uint8_t, row.category),
@@ -457,7 +460,7 @@ void write_facts(LogWriter& log, Recording& recording, uint64_t& written_version
 }  // namespace
 
 // Whatever is referred to is read after what refers to it, so that no id is newer than its table.
-size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink) {
+size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink, bool with_texts) {
   LogWriter log(cursor, sink);
   write_events(log, recording);
   write_native_calls(log, recording);
@@ -470,9 +473,15 @@ size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink) {
   if (recording.stacks && recording.stacks->resident) write_resident(log, *recording.stacks->resident);
   if (recording.stacks) write_samples(log, *recording.stacks);
   write_totals(log, recording);
-  write_names(log, recording);
+  write_names(log, recording, with_texts);
   write_facts(log, recording, cursor.fact_version);
   return log.commit();
+}
+
+void write_texts(Recording& recording, LogCursor& cursor, Sink& sink) {
+  LogWriter log(cursor, sink);
+  log.append("texts", recording.sources, PROFLENS_COLUMN(content, Bytes, row.text));
+  log.commit();
 }
 
 }  // namespace proflens

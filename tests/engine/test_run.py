@@ -84,7 +84,7 @@ def test_the_report_shows_what_ran_whatever_happens_to_folder_and_files(sandbox)
         os.chdir("/")
         helper.work()
     """
-    report = sandbox.run(source, EXACT)
+    report = sandbox.run(source, EXACT, "--keep-private")
     assert line(report, "as it ran")["file"] == str(sandbox.folder / "helper.py")
     assert line(report, "helper.work()")["hits"] == 1
 
@@ -113,7 +113,7 @@ def test_a_sampled_file_has_the_text_that_it_was_imported_with(sandbox, monkeypa
 )
 def test_source_is_read_as_the_compiler_reads_it(sandbox, content):
     (sandbox.folder / "tool é.py").write_bytes(content)
-    result = sandbox.proflens("run", EXACT, "tool é.py", env={"PYTHONIOENCODING": "ascii"})
+    result = sandbox.proflens("run", EXACT, "--keep-private", "tool é.py", env={"PYTHONIOENCODING": "ascii"})
     assert result.stderr.isascii() and "word" in result.stderr
     assert [(row["line"], row["source"]) for row in sandbox.report("tool é.proflens")["lines"]] == [
         (2, "word = 'é'")

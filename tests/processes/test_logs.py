@@ -189,7 +189,7 @@ def test_a_child_of_an_earlier_block_adds_nothing_to_a_later_one(sandbox):
 
 def test_two_jobs_with_one_output_lose_nothing(sandbox):
     sandbox.write("program.py", "print(flush=True)\ninput()")
-    command = ("-m", "proflens", "run", "-q", "-o", "out.proflens", "program.py")
+    command = ("-m", "proflens", "run", "-q", "--keep-private", "-o", "out.proflens", "program.py")
     with started(sandbox, *command, "first") as first, started(sandbox, *command, "second") as second:
         for job in (first, second):
             job.stdout.readline()

@@ -173,7 +173,7 @@ def test_successive_jobs_with_one_address_never_mix_even_where_their_ranks_would
 
     def rank(number, job):
         env = {"RANK": str(number), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
-        return started(sandbox, *RUN, "program.py", job, env=env)
+        return started(sandbox, *RUN, "--keep-private", "program.py", job, env=env)
 
     def jobs():
         found = sandbox.report("out.proflens")["processes"]
@@ -246,7 +246,7 @@ def slurm_task(rank, step, tasks=2):
 
 def test_a_rank_that_never_starts_is_missing_until_it_does_and_other_steps_stay_out(sandbox):
     sandbox.write("program.py", "import sys\nlen(sys.argv) > 1 and (print(flush=True), input())")
-    with started(sandbox, *RUN, "program.py", "older", env=slurm_task(1, step=0)) as killed:
+    with started(sandbox, *RUN, "program.py", "--older", env=slurm_task(1, step=0)) as killed:
         killed.stdout.readline()
     sandbox.python(*RUN, "program.py", env=slurm_task(0, step=1))
     report = sandbox.report("out.proflens")
@@ -256,7 +256,7 @@ def test_a_rank_that_never_starts_is_missing_until_it_does_and_other_steps_stay_
     sandbox.python(*RUN, "program.py", env=slurm_task(1, step=1))
     report = sandbox.report("out.proflens")
     assert (roles(report), report["complete"]) == ([("main", 0), ("main", 1)], True)
-    assert not any("older" in process["command"] for process in report["processes"])
+    assert not any("--older" in process["command"] for process in report["processes"])
 
 
 def test_a_command_typed_into_the_shell_of_srun_is_no_rank_but_the_tasks_of_another_srun_are():

@@ -234,7 +234,5 @@ def test_a_callable_that_raises_costs_one_notice_in_its_own_recording():
         pass
     report = run.profile.to_dict()
     assert list(calls(report, "work")[0]["metrics"]) == ["trip_count"]
-    assert report["notices"] == [
-        "The component broken is missing from some calls: it raised OSError('no sensor')."
-    ]
+    assert report["notices"] == ["The component broken is missing from some calls: it raised OSError."]
     assert later.profile.to_dict()["notices"] == []

@@ -20,6 +20,12 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--flat", action="store_true", help="count calls by function, not by caller")
     parser.add_argument("--timeline", action="store_true", help="keep every call and memory event")
     parser.add_argument("--max-depth", type=int, metavar="N", help="record only N levels of calls")
+    add_privacy_option(parser)
+
+
+def add_privacy_option(parser: argparse.ArgumentParser) -> None:
+    help = "keep whole command lines and source files, which may hold passwords"
+    parser.add_argument("--keep-private", action="store_true", help=help)
 
 
 def request_from(arguments: argparse.Namespace) -> Request:
@@ -32,6 +38,7 @@ def request_from(arguments: argparse.Namespace) -> Request:
         timeline=arguments.timeline,
         wrap=arguments.wrap,
         max_depth=arguments.max_depth,
+        keep_private=arguments.keep_private,
     )
 
 

@@ -24,6 +24,7 @@ def record(
     timeline: bool = False,
     wrap: object = (),
     max_depth: int | None = None,
+    keep_private: bool = False,
 ) -> Recording:
     """Records a `with` block, or from `start()` to `stop()`; the result is in `.profile`.
 
@@ -41,6 +42,7 @@ def record(
             timeline=timeline,
             wrap=wrap,
             max_depth=max_depth,
+            keep_private=keep_private,
         )
 
     return Recording(run_untracked(request))

@@ -62,6 +62,7 @@ class Metadata(TypedDict, total=False):
 
     process: ProcessInfo
     peak_rss: int  # of a process that is recorded from outside
+    keep_private: bool
     components: list[tuple[str, str]]  # name and unit, by position
     wrap: list[str]
     without_gpu: str  # a notice, unless the log has a GPU after all

@@ -100,7 +100,7 @@ COMPONENT_UNAVAILABLE = _CODE.add(
     "`proflens doctor` lists those that it does.",
 )
 COMPONENT_RAISED = _CODE.add(
-    "The component {name} is missing from some calls: it raised {error!r}.",
+    "The component {name} is missing from some calls: it raised {error.__class__.__name__}.",
     "Fix that callable. Its other readings are kept.",
 )
 MEASURES_ADDED = _CODE.add(
@@ -141,7 +141,8 @@ NO_TENSOR_SHAPES = _MEMORY.add(
     "Use a [tested torch](limits.md#what-has-run). The other findings hold.",
 )
 INSPECTION_FAILED = _MEMORY.add(
-    "Names, savings and growth are incomplete: looking at the variables failed with {error!r}.",
+    "Names, savings and growth are incomplete: looking at the variables failed with "
+    "{error.__class__.__name__}.",
     "Sizes and lines hold. Report it.",
 )
 OOM_KILLER = _MEMORY.add(
@@ -331,6 +332,10 @@ LOG_SKIPPED = _PROCESSES.add(
     "The log {name} was skipped: {error}.",
     "That process is missing. Check the disk, and read logs with the version of proflens that wrote them.",
 )
+SOURCE_CHANGED = _PROCESSES.add(
+    "Some lines are shown without their text: {files} changed after the job read it.",
+    "Logs name source files but [do not hold them](sharing.md#logs). Read them where the job's files are.",
+)
 CHILD_LOGS_LOST = _PROCESSES.add(
     "Logs of child processes were lost: {error}.",
     "Something removed the temporary folder during the run. Set `TMPDIR` to one that stays.",
@@ -353,7 +358,7 @@ COLLECTIVES_FAILED = _PROCESSES.add(
     _TESTED_TORCH,
 )
 COLLECTIVE_FAILED = _PROCESSES.add(
-    "Some calls of torch.distributed's {name} were not recorded: {error!r}.",
+    "Some calls of torch.distributed's {name} were not recorded: {error.__class__.__name__}.",
     _TESTED_TORCH,
 )
 PROCESS_GROUP_UNSEEN = _PROCESSES.add(

@@ -90,7 +90,7 @@ class JobFolder:
                 if not directory.write_file(shared, name, directory.read_file(temporary, name)):
                     return
                 directory.remove_file(os.path.join(shared, f"{name}.open"))
-        self._remove_temporary()
+                directory.remove_file(os.path.join(temporary, name))
 
     def claim_merge(self) -> list[str]:
         """The folders of the whole job for the last to finish, and none for the others."""
@@ -164,6 +164,11 @@ class JobFolder:
         if self.is_shared:
             with suppress(OSError):  # another job may be using it
                 os.rmdir(self._parts)
+
+    def remove_source_texts(self) -> None:
+        """They are all that the temporary folder holds by now, unless the logs found no room elsewhere."""
+        if not any(Part(folder).has_logs for folder in self._temporary):
+            self._remove_temporary()
 
     def _remove_temporary(self) -> None:
         while self._temporary:

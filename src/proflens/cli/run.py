@@ -87,6 +87,7 @@ def _finish(
         cause = str(error) if isinstance(error, ProflensError | OSError) else f"internal error: {error!r}"
         _say(f"{cause}{_way_to_finish(logs, output)}")
     finally:
+        logs.remove_source_texts()
         for number, handler in before.items():
             signal.signal(number, handler)
     return status

@@ -24,6 +24,7 @@ OPEN_SUFFIX = ".log.open"  # marks a log that lacks its last checkpoint
 NOTICE_SUFFIX = ".notice"
 ENDED_SUFFIX = ".ended"  # follows an exit status, or minus a signal, as the process's parent saw it
 HIDDEN_SUFFIX = ".hidden"  # a Python was started in a way that may keep it from finding the job
+TEXTS_SUFFIX = ".log.texts"  # the source files that a log names; these never leave the temporary folder
 READ_SUFFIXES = (LOG_SUFFIX, OPEN_SUFFIX, NOTICE_SUFFIX, ENDED_SUFFIX, HIDDEN_SUFFIX)
 
 OWN_LOG = "own.log"  # of a process that leads a job, and reports on it
@@ -31,6 +32,7 @@ EARLIER = "earlier-"  # starts the names of its logs from before a switch added 
 
 MANIFEST = "manifest"  # the job takes data while any of its folders has one
 REPLACES = "replaces"  # the `version_of` the output when the job began
+TEMPORARY = "temporary"  # the path of the job's temporary folder
 MET = "met"  # the folders that appeared beside this one while its `proflens run` lived
 
 # An identity says which larger job a folder is a part of. Of these kinds, the first that it has holds.
@@ -145,12 +147,12 @@ def names_in(folder: str) -> list[str]:
 
 
 def paths_by_name(folders: Iterable[str]) -> dict[str, str]:
-    """The files that a profile is made from."""
+    """The files that a profile is made from, those of texts first."""
     paths: dict[str, str] = {}
     for folder in folders:
         for name in sorted(names_in(folder)):  # a log comes before its mark
             if name.endswith(LOG_SUFFIX):
                 paths.pop(name.removesuffix(LOG_SUFFIX) + OPEN_SUFFIX, None)
-            if name.endswith(READ_SUFFIXES):
+            if name.endswith((*READ_SUFFIXES, TEXTS_SUFFIX)):
                 paths[name] = os.path.join(folder, name)
-    return paths
+    return dict(sorted(paths.items(), key=lambda item: not item[0].endswith(TEXTS_SUFFIX)))

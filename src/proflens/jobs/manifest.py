@@ -53,6 +53,8 @@ class Job:
         content = marshal.dumps(vars(self), _MARSHAL_VERSION)
         modes = dict.fromkeys(self.folders, 0o600) | {self.folders[-1]: 0o644}
         saved = [directory.write_file(folder, MANIFEST, content, mode) for folder, mode in modes.items()]
+        for folder in self.folders[:-1]:
+            directory.write_file(folder, directory.TEMPORARY, os.fsencode(self.folders[-1]), 0o600)
         return any(saved)
 
     def leave_file(self, name: str, content: bytes | bytearray = b"") -> None:

@@ -43,8 +43,32 @@ class Builder:
     def build(self) -> Tables:
         rows = dict(self._rows)
         rows["notices"] = list(dict.fromkeys(rows["notices"]))
-        rows["sources"] = list({source.file: source for source in rows["sources"]}.values())
+        sources: dict[str, Source] = {}
+        for source in rows["sources"]:
+            sources[source.file] = _joined(sources.get(source.file, source), source)
+        rows["sources"] = list(sources.values())
         return Tables(**{name: tuple(found) for name, found in rows.items()})
+
+
+def _joined(earlier: Source, later: Source) -> Source:
+    """Two profiles may have kept different parts of one text. Of two texts, the later holds."""
+    if not later.omitted or earlier.text == later.text:
+        return later
+    old, new = earlier.text.split("\n"), later.text.split("\n")
+    lacks_old, lacks_new = dict(earlier.omitted), dict(later.omitted)
+    if len(old) != len(new):
+        return later
+    lines = []
+    for number, (one, other) in enumerate(zip(old, new, strict=True), 1):
+        if number in lacks_old and number in lacks_new:
+            agrees, line = lacks_old[number] == lacks_new[number], one or other
+        else:
+            agrees = one == other or number in lacks_old or number in lacks_new
+            line = one if number in lacks_new else other
+        if not agrees:
+            return later
+        lines.append(line)
+    return Source(later.file, "\n".join(lines), tuple(row for row in later.omitted if row[0] in lacks_old))
 
 
 def _renumbered(row: Any, new_id: dict[int, int]) -> Any:

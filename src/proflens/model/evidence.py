@@ -33,6 +33,21 @@ class High(Row, kw_only=True):
     owned: tuple[Owned, ...] = ()
 
 
+class Saving(Row, kw_only=True):
+    """A new line of code that would lower a device's peak. Only the whole source can prove it safe."""
+
+    process: int
+    device: str
+    file: str
+    side: Literal["after", "before"]
+    line: int
+    variables: tuple[str, ...]
+    deletable: bool  # otherwise a `del` could raise, and the variables are set to None
+    bytes: int
+    next_file: str | None = None  # where the peak would be then
+    next_line: int | None = None
+
+
 class Growth(Row, kw_only=True):
     """Memory that still rose with each pass of a loop when the loop was last seen."""
 
@@ -57,3 +72,6 @@ class Growth(Row, kw_only=True):
     steps_left: int | None = None  # that its iterator still had then, if it says
     runs: int | None = None  # how often the loop was seen to begin
     bytes_per_second: int | None = None  # if set, passes were missed, and only `steps * bytes` is right
+    # What the whole source said of it, before that was trimmed: a fault, something collected on purpose, or
+    # nothing to report. None while the source is whole.
+    verdict: Literal["leak", "result", "none"] | None = None

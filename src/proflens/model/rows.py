@@ -81,6 +81,8 @@ class Source(Row):
 
     file: str
     text: str
+    # The number and `trimming.shapes` of each line that was left out. In `text` it is blank, or `...`.
+    omitted: tuple[tuple[int, int], ...] = ()
 
 
 class Function(Row, kw_only=True):

@@ -23,6 +23,7 @@ class Tables:
     peaks: tuple[rows.Peak, ...] = ()
     blocks: tuple[rows.Block, ...] = ()
     highs: tuple[evidence.High, ...] = ()
+    savings: tuple[evidence.Saving, ...] = ()
     growth: tuple[evidence.Growth, ...] = ()
     devices: tuple[rows.Device, ...] = ()
     allocator_stats: tuple[rows.AllocatorStat, ...] = ()

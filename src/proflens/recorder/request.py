@@ -66,6 +66,7 @@ class Request:
         timeline: bool = False,
         wrap: object = (),
         max_depth: int | None = None,
+        keep_private: bool = False,
         only_decorated: bool = False,
     ) -> None:
         self.asked = measures.parse(asked)
@@ -78,6 +79,7 @@ class Request:
         if max_depth is not None and (not isinstance(max_depth, int) or max_depth < 1):
             raise ProflensError(f"max_depth must be a whole number of 1 or more, not {max_depth!r}")
         self.max_depth = max_depth
+        self.keep_private = bool(keep_private) or os.environ.get("PROFLENS_KEEP_PRIVATE") == "1"
         self.only_decorated = only_decorated
         if not self.asked:
             needs_events = self.timeline or self.metrics or self.flat or max_depth or only_decorated

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posix
 import sys
 
+from proflens.base import commands
 from proflens.base.errors import ProflensError
 from proflens.recorder import _native, calibration, components, metadata, probes, self_checks
 from proflens.recorder.context import Context
@@ -69,16 +70,18 @@ class RecordingSession(Context):
             metadata.writers.remove(self)
 
     def _describe_process(self) -> None:
+        command = [sys.executable or "python", *sys.orig_argv[1:]]
         self.set_metadata(
+            keep_private=self.request.keep_private,
             process={
                 "pid": posix.getpid(),
                 "host": posix.uname().nodename,
                 "role": self.role,
-                "command": " ".join([(sys.executable or "python").rpartition("/")[2], *sys.orig_argv[1:]]),
+                "command": commands.shown(command, self.request.keep_private),
                 "python": ".".join(map(str, sys.version_info[:3])),
                 "measures": sorted(self.request.measures),
                 "started_ns": _native.time_ns(),
-            }
+            },
         )
         self._describe_components()
 

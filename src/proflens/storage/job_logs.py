@@ -1,12 +1,14 @@
 """The logs of a job's processes, merged into one profile."""
 
 import dataclasses
+import itertools
 import os
+import stat
 import time
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 
-from proflens.base import notices
+from proflens.analysis.privacy import without_private_source
+from proflens.base import limits, notices
 from proflens.base.errors import ProflensError
 from proflens.jobs import directory
 from proflens.jobs.directory import PARTS_SUFFIX
@@ -18,18 +20,22 @@ from proflens.storage import log_native, log_processes, log_stretches, profile_f
 from proflens.storage.job_parts import Part, jobs_in
 from proflens.storage.log_processes import Logged
 from proflens.storage.log_reader import read_logged
+from proflens.storage.log_texts import Texts
 
 _LONGEST_SILENCE_NS = 15 * 10**9  # between the checkpoints of a living process
 
 
 def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
-    """A log that cannot be read does not lose the others."""
+    """A log that cannot be read does not lose the others. The files of texts must come first."""
     builder = Builder()
     logs: dict[str, Logged] = {}
     statuses: dict[tuple[str, int], int] = {}
     still_open, hidden = set(), set()
+    texts = Texts()
     for name, content in files:
-        if name.endswith(directory.NOTICE_SUFFIX):
+        if name.endswith(directory.TEXTS_SUFFIX):
+            texts.add(content)
+        elif name.endswith(directory.NOTICE_SUFFIX):
             builder.notice(content.decode(errors="replace"))
         elif name.endswith(directory.OPEN_SUFFIX):
             still_open.add(name.removesuffix(directory.OPEN_SUFFIX) + directory.LOG_SUFFIX)
@@ -41,7 +47,7 @@ def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
             hidden.add(directory.host_and_pid(name))
         else:
             try:
-                logs[name] = read_logged(content)
+                logs[name] = read_logged(content, texts)
             except ProflensError as error:
                 builder.notice(notices.LOG_SKIPPED(name=name, error=error))
 
@@ -63,7 +69,7 @@ def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
     before = [log for name, log in by_start.items() if name.startswith(directory.EARLIER)]
     leaders = {(log.process.host, log.process.pid) for log in before if not log.lineage["parent"]}
     stretches = [log for log in kept if (log.process.host, log.process.pid) in leaders]
-    for earlier, later in pairwise(stretches):
+    for earlier, later in itertools.pairwise(stretches):
         later.tables = log_stretches.joined(earlier.tables, later.tables)
         kept.remove(earlier)
     if stretches and any(log.process.measures != stretches[-1].process.measures for log in kept):
@@ -76,7 +82,10 @@ def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
     if directory.OWN_LOG not in logs:
         for rank in log_processes.missing_ranks(kept):
             builder.add_process(rank=rank, ending="missing", complete=False)
-    return builder.build()
+    if texts.lost:
+        builder.notice(notices.SOURCE_CHANGED(files=", ".join(sorted(map(os.path.basename, texts.lost))[:5])))
+    is_asked_for = all(log.metadata.get("keep_private") for log in kept)
+    return builder.build() if is_asked_for else without_private_source(builder.build())
 
 
 def read_job(*folders: str) -> Tables:
@@ -86,11 +95,24 @@ def read_job(*folders: str) -> Tables:
 def _files_in(folders: Iterable[str]) -> Iterator[tuple[str, bytes]]:
     for name, path in directory.paths_by_name(folders).items():
         try:
+            limits.check(path, "of data", os.path.getsize(path), limits.LOG_BYTES)
+            if not stat.S_ISREG(os.stat(path).st_mode):  # a pipe or a device may never end
+                raise ProflensError(f"{path} is not a file")
             with open(path, "rb") as file:
                 yield name, file.read()
+        except ProflensError as error:
+            yield directory.NOTICE_SUFFIX, os.fsencode(notices.LOG_SKIPPED(name=name, error=error))
         except FileNotFoundError:
             if not name.endswith(directory.OPEN_SUFFIX):  # a running job removes those
                 raise
+
+
+def _texts_of(folders: list[str]) -> Iterator[tuple[str, bytes]]:
+    """From the temporary folders that this host still has."""
+    for folder in (os.fsdecode(directory.read_file(shared, directory.TEMPORARY)) for shared in folders):
+        for name in directory.names_in(folder):
+            if name.endswith(directory.TEXTS_SUFFIX):
+                yield name, directory.read_file(folder, name)
 
 
 def _is_running(process: Process) -> bool:
@@ -110,7 +132,7 @@ def is_unmerged(path: str, head: bytes) -> bool:
 def read_unmerged(path: str) -> Tables:
     try:
         folders = [part.folder for part in _latest_job(path)]
-        tables = read_job(*folders)
+        tables = read_job_files(itertools.chain(_texts_of(folders), _files_in(folders)))
         os.stat(folders[0])
     except (FileNotFoundError, IndexError):  # the job has merged its logs meanwhile
         return profile_file.read_profile(_output_of(path))

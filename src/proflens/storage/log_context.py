@@ -12,6 +12,7 @@ import numpy as np
 from proflens.model.rows import Memory, Stats
 from proflens.model.streams import Column
 from proflens.storage.log_format import Log
+from proflens.storage.log_texts import Texts
 
 
 class Owner(IntEnum):
@@ -21,8 +22,8 @@ class Owner(IntEnum):
 
 
 class LogContext:
-    def __init__(self, log: Log, process: int) -> None:
-        self.log, self.process = log, process
+    def __init__(self, log: Log, texts: Texts, process: int) -> None:
+        self.log, self._texts, self.process = log, texts, process
         (self.summary,) = log.rows("summary")
         self.ns_per_tick: float = self.summary.ns_per_tick
         self.wall_ns = self.ns(self.summary.end - self.summary.start)
@@ -90,7 +91,8 @@ class LogContext:
 
     def source_lines(self, source_id: int) -> list[str]:
         source = self.sources[source_id - 1]
-        return _lines_of(source.content) if source.found else []
+        content = self._texts.of(source) if source.found else None
+        return [] if content is None else _lines_of(content)
 
 
 def read_stats(

@@ -21,6 +21,9 @@ COMMIT = b"commit"
 _RECORD_HEAD = struct.Struct("<II")
 _ROW_COUNT_SIZE = 4
 
+# What nonsense in a log with good checksums can raise.
+DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
 Table = NDArray[np.void]
 
 # The processes of a job have the same names, which are then decoded and held once.

@@ -16,6 +16,7 @@ from proflens.storage.log_positions import read_positions
 from proflens.storage.log_processes import Logged
 from proflens.storage.log_resident import read_resident
 from proflens.storage.log_samples import LogSamples
+from proflens.storage.log_texts import Texts
 from proflens.storage.log_waits import read_waits
 
 
@@ -24,22 +25,14 @@ def read_log(data: bytes | bytearray) -> Tables:
 
 
 @np.errstate(invalid="raise", over="raise")  # only nonsense gets that far, and it then counts as damage
-def read_logged(data: bytes | bytearray) -> Logged:
+def read_logged(data: bytes | bytearray, texts: Texts | None = None) -> Logged:
     try:
         log = log_format.decode(data)
-        context = LogContext(log, process=0)
+        context = LogContext(log, texts or Texts(), process=0)
         sampled = LogSamples(context)
         waits = read_waits(context, sampled) if log.count("samples") else None
         return Logged(_tables(context, sampled), log.metadata, log_native.libraries_called(log), waits)
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-        msgspec.ValidationError,
-    ) as error:
+    except (*log_format.DAMAGE, msgspec.ValidationError) as error:
         raise ProflensError(f"it is damaged ({error})") from None
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from proflens.analysis.diff import changes, totals
 from proflens.analysis.diff.changes import Change
 from proflens.analysis.diff.methods import Methods, methods_of
+from proflens.analysis.diff.omitted import with_known_lines
 from proflens.analysis.diff.totals import Total
 from proflens.analysis.time.stacks import is_sampled
 from proflens.base import notices
@@ -56,10 +57,12 @@ def compare(before: Side, after: Side, limits: dict[str, float]) -> Comparison:
     def changed(kind: changes.Kind, read: Callable[[Tables], changes.Items]) -> list[Change]:
         return changes.changes(kind, list(map(read, before.runs)), list(map(read, after.runs)), methods)
 
+    runs = with_known_lines([*before.runs, *after.runs])
+    old, new = runs[: len(before.runs)], runs[len(before.runs) :]
     rows = [
-        *changes.line_changes(before.runs, after.runs, methods),
+        *changes.line_changes(old, new, methods),
         *changed("module", lambda run: changes.module_items(SECTIONS["modules"](run))),
-        *changes.call_changes(before.runs, after.runs, methods),
+        *changes.call_changes(old, new, methods),
         *changed("operator", changes.operator_items),
     ]
     return Comparison(before, after, found, rows, list(_notices(before, after, found, methods)), methods)

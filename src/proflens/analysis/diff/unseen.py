@@ -1,10 +1,15 @@
 """Code that no sample fell on has no row. It is still there, so it was neither added nor removed."""
 
+import re
+
 from proflens.analysis.merge import merged_functions, merged_lines
-from proflens.analysis.source.scopes import functions_in, parse
 from proflens.analysis.time.stacks import is_sampled
 from proflens.model.rows import Line, Role
 from proflens.model.tables import Tables
+
+_DEFINITION = re.compile(
+    r"^[ \t]*(?:async +)?def +(\w+)", re.MULTILINE
+)  # a text with filled gaps may not parse
 
 
 def all_lines(run: Tables) -> dict[Role, list[Line]]:
@@ -43,5 +48,4 @@ def all_lines(run: Tables) -> dict[Role, list[Line]]:
 
 def defined_functions(run: Tables) -> set[str]:
     """Their plain names."""
-    modules = filter(None, (parse(source.text) for source in run.sources))
-    return {function.name for module in modules for function in functions_in(module)}
+    return {name for source in run.sources for name in _DEFINITION.findall(source.text)}

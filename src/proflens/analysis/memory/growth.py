@@ -40,14 +40,26 @@ class Judge:
     def growths(self) -> list[Growth]:
         """One for each holder, from the process in which it grew most."""
         worst: dict[object, Growth] = {}
-        by_process = defaultdict(list)
-        for growth in self._tables.growth:
-            retained = growth.retained or retaining_line(self._program, growth)
-            by_process[growth.process].append(replace(growth, retained=retained))
-        found = [growth for rows in by_process.values() for growth in self._of_process(rows)]
+        found = [growth for growth in self.verdicts() if growth.verdict != "none"]
         for growth in sorted(found, key=total, reverse=True):
             worst.setdefault((growth.device, growth.holder, growth.retained or growth.loop), growth)
         return list(worst.values())
+
+    def verdicts(self) -> Iterator[Growth]:
+        """Every row, with its verdict and retaining line. Those that have a verdict keep it."""
+        by_process = defaultdict(list)
+        for growth in self._tables.growth:
+            if growth.verdict:
+                yield growth
+            else:
+                retained = growth.retained or retaining_line(self._program, growth)
+                by_process[growth.process].append(replace(growth, retained=retained))
+        for rows in by_process.values():
+            chosen = list(self._of_process(rows))
+            yield from (
+                replace(row, verdict="result" if self._is_a_result(row) else "leak") for row in chosen
+            )
+            yield from (replace(row, verdict="none") for row in rows if row not in chosen)
 
     def _of_process(self, rows: list[Growth]) -> Iterator[Growth]:
         traced = [row for row in rows if row.holder]
@@ -121,7 +133,7 @@ class Judge:
         calls = line and self._calls.get((line.process, line.file, line.function_line, line.function))
         return calls or growth.runs or 0
 
-    def is_a_result(self, growth: Growth) -> bool:
+    def _is_a_result(self, growth: Growth) -> bool:
         """Whether the holder is read or returned after the loop, and so is probably collected on purpose."""
         line, scope = growth.loop[1], self._program.scope_at(*growth.loop)
         if not scope or growth.loop_kind == "call" or growth.graph or growth.view:

@@ -1,13 +1,14 @@
 """Which one new line of code would lower a peak most, and by how much at least."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from proflens.analysis.memory.peaks import highest_peaks
 from proflens.analysis.source import scopes
 from proflens.analysis.source.flow import Gap
 from proflens.analysis.source.liveness import Liveness
 from proflens.analysis.source.reflection import Reflection
-from proflens.model.evidence import High, Owned, Variable
+from proflens.model.evidence import High, Owned, Saving, Variable
 from proflens.model.rows import Peak
 from proflens.model.tables import Tables
 
@@ -25,23 +26,25 @@ _NEGLIGIBLE = 0.01  # of a saving: a variable that adds no more is left out
 FunctionKey = tuple[str, int, str]
 
 
-@dataclass(frozen=True)
-class Saving:
-    file: str
-    gap: Gap
-    variables: tuple[str, ...]
-    deletable: bool  # otherwise a `del` could raise, and the variables are set to None
-    bytes: int
-    next_peak: High
+def all_savings(tables: Tables) -> Iterator[Saving]:
+    """At the peaks that a report can be about: the highest of each rank."""
+    by_rank = defaultdict(list)
+    for peak in tables.peaks:
+        by_rank[tables.process(peak.process).rank].append(peak)
+    for peaks in by_rank.values():
+        for peak in highest_peaks(peaks).values():
+            yield from savings_at(tables, peak)
 
 
 def savings_at(tables: Tables, peak: Peak) -> list[Saving]:
     """At most one for each function, the largest first. Each holds by itself, with no other edit."""
+    if stored := [row for row in tables.savings if (row.process, row.device) == (peak.process, peak.device)]:
+        return stored
     highs = [high for high in tables.highs if (high.process, high.device) == (peak.process, peak.device)]
     top = max(highs, key=lambda high: high.bytes, default=None)
     if top is None or top.bytes < peak.bytes:  # the evidence does not cover the peak
         return []
-    if not top.owned:
+    if not top.owned or any(source.omitted for source in tables.sources):
         return []
     texts = {source.file: source.text for source in tables.sources}
     modules = {file: module for file, text in texts.items() if (module := scopes.parse(text))}
@@ -64,7 +67,7 @@ def _function_of(variable: Variable) -> FunctionKey:
 
 
 def _preference(saving: Saving) -> tuple[int, bool, bool, int]:
-    return -(saving.bytes >> 18), not saving.deletable, saving.gap.side != "after", saving.gap.line
+    return -(saving.bytes >> 18), not saving.deletable, saving.side != "after", saving.line
 
 
 class _Options:
@@ -112,7 +115,18 @@ class _Options:
         released = sum(block.bytes for block in self._top.owned if self._releases(gap, block, names))
         then = self._top if released - saved <= _TIE else self._highs[index]
         promised = (saved - self._margin) // _PAGE * _PAGE
-        return Saving(self._key[0], gap, tuple(sorted(names)), deletable, promised, then)
+        return Saving(
+            process=self._top.process,
+            device=self._top.device,
+            file=self._key[0],
+            side=gap.side,
+            line=gap.line,
+            variables=tuple(sorted(names)),
+            deletable=deletable,
+            bytes=promised,
+            next_file=then.file,
+            next_line=then.line,
+        )
 
     def _releases(self, gap: Gap, block: Owned, names: set[str]) -> bool:
         return all(

@@ -42,6 +42,11 @@ def held_at(module: ast.Module, line: int) -> list[Lock]:
     return held + [lock for method, lock in last.values() if method == "acquire"]
 
 
+def lines_of_calls(module: ast.Module) -> set[int]:
+    """Of `acquire` and `release`, outside any function."""
+    return {lock.line for _, lock in _calls(list(scopes.own_nodes(*module.body)))}
+
+
 def _line(call: tuple[str, Lock]) -> int:
     return call[1].line
 

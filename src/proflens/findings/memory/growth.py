@@ -44,7 +44,7 @@ def detect(tables: Tables) -> Iterator[Growing]:
     for growth in judge.growths():
         process = tables.process(growth.process)
         file, line = growth.retained or (growth.allocations[0][:2] if growth.allocations else growth.loop)
-        is_result = judge.is_a_result(growth)
+        is_result = growth.verdict == "result"
         is_alone = process.role == "main" and mains == 1
         yield Growing(
             growth=growth,

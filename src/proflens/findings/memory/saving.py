@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 
 from proflens.analysis.memory.peaks import highest_peaks
-from proflens.analysis.memory.savings import Saving, savings_at
+from proflens.analysis.memory.savings import savings_at
 from proflens.findings.rule import Evidence, Rule, Words
+from proflens.model.evidence import Saving
 from proflens.model.rows import Peak
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
@@ -20,8 +21,9 @@ class DeadVariables(Evidence, kw_only=True):
     edit: str
 
     def details(self) -> dict[str, object]:
-        gap, then = self.saving.gap, self.saving.next_peak
-        return {"edit": self.edit, "side": gap.side, "next_file": then.file, "next_line": then.line}
+        return {"edit": self.edit} | {
+            key: getattr(self.saving, key) for key in ("side", "next_file", "next_line")
+        }
 
 
 def detect(tables: Tables) -> Iterator[DeadVariables]:
@@ -34,7 +36,7 @@ def detect(tables: Tables) -> Iterator[DeadVariables]:
                     peak=peak,
                     edit=f"del {', '.join(names)}" if saving.deletable else " = ".join([*names, "None"]),
                     file=saving.file,
-                    line=saving.gap.line,
+                    line=saving.line,
                     gain=share,
                     alarm=share >= _ALARMING_SHARE,
                     bytes=saving.bytes,
@@ -45,13 +47,11 @@ def detect(tables: Tables) -> Iterator[DeadVariables]:
 
 def describe(dead: DeadVariables) -> Words:
     saving, peak, edit = dead.saving, dead.peak, dead.edit
-    gap, then = saving.gap, saving.next_peak
+    place, file, line = f"{saving.side} line {saving.line}", saving.next_file, saving.next_line
     which = "the peak" if peak.device == "cpu" else f"the peak on {peak.device}"
-    message = f"`{edit}` {gap.side} line {gap.line} lowers {which} by at least {_rounded_down(saving.bytes)}"
-    if then.file:
-        where = (
-            f"on line {then.line}" if then.file == saving.file else f"in {labels.place(then.file, then.line)}"
-        )
+    message = f"`{edit}` {place} lowers {which} by at least {_rounded_down(saving.bytes)}"
+    if file:
+        where = f"on line {line}" if file == saving.file else f"in {labels.place(file, line)}"
         message += f"; the next peak is {where}"
     return Words(
         f"{message}.",

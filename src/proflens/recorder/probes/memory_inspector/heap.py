@@ -132,13 +132,17 @@ class Walk:
             elif how == "item" and in_attributes and type(key) is str:
                 if key in ("_modules", "_parameters", "_buffers"):
                     continue
-                text += f"[{key}]" if key.isdecimal() else f".{key}"
+                text += f"[{key}]" if key.isdecimal() else self._attribute_text(key)
             elif how == "attribute":
-                text += f".{key}"
+                text += self._attribute_text(str(key))
             elif length_of(self.values[parent]) is not None:
                 text += self._item_text(self.values[parent], key) if how == "item" else "[...]"
             in_attributes = False
         return text
+
+    def _attribute_text(self, name: str) -> str:
+        """No code can spell one that is not an identifier, so it came from data, as in `Namespace(**row)`."""
+        return f".{name}" if name.isidentifier() or self._session.is_public_key(name) else "[...]"
 
     def _item_text(self, container: object, key: object) -> str:
         is_public = container_type(container) is not dict or self._session.is_public_key(key)
