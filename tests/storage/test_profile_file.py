@@ -41,7 +41,7 @@ def with_streams():
         events((1, 0, 1, 10, 5, 0)),
         events(),
         streams.CallMetric(process=0, name="m", unit="", serial=np.arange(2), value=np.array([0.5, np.nan])),
-        streams.MemoryEvents(process=0, device="cuda:1", places=(("/\udce9.py", 3),), **of_events),
+        streams.MemoryEvents(process=0, device="cuda:1", places=(("/\udce9.py", 3),) * 6, **of_events),
         rows.Source("12", "1e3"),
         measures=("time", "memory"),
         complete=False,

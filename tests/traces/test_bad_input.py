@@ -172,7 +172,7 @@ def test_memory_does_not_grow_with_the_text(tmp_path):
 
 def test_progress_is_shown_and_ctrl_c_works(tmp_path):
     member = gzip.compress((json.dumps({"ph": "f", "id": 1}) + ",").encode() * 400_000)
-    (tmp_path / "huge.gz").write_bytes(gzip.compress(TEXT[: TEXT.rindex("]")].encode() + b",") + member * 500)
+    (tmp_path / "huge.gz").write_bytes(gzip.compress(TEXT[: TEXT.rindex("]")].encode() + b",") + member * 100)
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "proflens", "report", str(tmp_path / "huge.gz")]
     with subprocess.Popen(

@@ -159,7 +159,7 @@ def test_parents_and_coverage_of_any_intervals():
         inside = {instant for start, end in intervals for instant in range(start, end)}
         asked = random_intervals(rng)
         expected = sum(len(inside.intersection(range(*stretch))) for stretch in asked)
-        assert covered(union(*columns(intervals)), *columns(asked)) == expected
+        assert covered(union(*columns(intervals)), *columns(asked)).sum() == expected
 
 
 def test_self_time_is_what_no_child_covers(tmp_path):

@@ -85,7 +85,7 @@ def test_peak_blocks_and_failed_request(tmp_path):
         (2048, 11, "aten::addmm", "decoder"),
         (1024, 10, "aten::addmm", None),
         (512, 5, "aten::addmm", None),
-        (256, None, None, None),
+        (256, None, "allocated before the history began", None),
     ]
     (failure,) = report["out_of_memory"]
     assert [failure[key] for key in ("requested", "live", "reserved", "free", "line")] == [

@@ -1,13 +1,12 @@
 """Opening files of any supported format, told apart by content."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 
 from proflens import importers
 from proflens.api.profile import Profile
-from proflens.base import notices
+from proflens.base import limits, notices
 from proflens.base.errors import ProflensError, cause_of
 from proflens.base.files import StrPath
 from proflens.jobs import scratch
@@ -72,6 +71,8 @@ def _read(path: str) -> list[Tables]:
         empty = os.stat(path).st_size == 0
     except OSError as error:
         raise ProflensError(f"cannot read {path}: {cause_of(error)}") from None
+    except MemoryError:
+        raise ProflensError(f"cannot read {path}: there is not enough memory") from None
     raise ProflensError(f"{path} is empty" if empty else f"{path} is not {_format_names()}")
 
 
@@ -98,7 +99,8 @@ def _read_pipe(path: str) -> list[Tables]:
         copy.write(head)
         copy.flush()
         if _reader_of(copy.name):  # else it may be a device that never ends
-            shutil.copyfileobj(pipe, copy)
+            while copy.write(pipe.read(1 << 20)):
+                limits.check(path, "of data", copy.tell(), limits.FILE_BYTES)
             copy.flush()
         try:
             return _read(copy.name)

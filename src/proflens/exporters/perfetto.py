@@ -88,5 +88,11 @@ class _Trace:
                 for time, level in zip(times, levels.tolist(), strict=True):
                     if level not in (last, ABSENT):
                         at = (offset + time) / 1000
-                        yield {"ph": "C", "pid": pid, "ts": at, "name": name, "args": {f"{key} bytes": level}}
+                        yield {
+                            "ph": "C",
+                            "pid": pid,
+                            "ts": at,
+                            "name": f"{name} {key}",
+                            "args": {"bytes": level},
+                        }
                         last = level

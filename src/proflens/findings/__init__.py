@@ -23,6 +23,7 @@ RULES = (
     # Training
     "training.input_bound",
     "training.slow_module",
+    "gpu.idle",
     # Memory
     "memory.growth",
     "memory.saving",

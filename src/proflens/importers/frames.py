@@ -19,6 +19,9 @@ class Places:
     def __init__(self) -> None:
         self._numbers: dict[tuple[str, int], int] = {}
 
+    def __len__(self) -> int:
+        return len(self._numbers)
+
     def number(self, file: str, line: int) -> int:
         return self._numbers.setdefault((file, line), len(self._numbers))
 

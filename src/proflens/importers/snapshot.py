@@ -1,15 +1,16 @@
 """Reads a pickle of `torch.cuda.memory._snapshot()`: the allocator's final state, and maybe its history."""
 
+import io
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from proflens.base import notices
+from proflens.base import limits, notices
 from proflens.base.errors import ProflensError
 from proflens.importers.frames import Places, is_native, is_own_code
 from proflens.importers.peaks import out_of_memory, peak_and_blocks
@@ -17,7 +18,7 @@ from proflens.importers.plain_pickle import unpickle
 from proflens.importers.ranges import range_tree
 from proflens.importers.source import InputFile, unzipped_head
 from proflens.model.builder import Builder
-from proflens.model.nesting import NONE, or_absent, parents_of, pick
+from proflens.model.nesting import NONE, depth_of, or_absent, parents_of, pick
 from proflens.model.rows import AllocatorStat
 from proflens.model.spans import Spans
 from proflens.model.streams import ABSENT, MemoryEvents
@@ -29,6 +30,12 @@ _Microseconds = Annotated[int, msgspec.Meta(ge=0, le=4 * 10**15)]
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\(dp0\n|\}q\x00|c[\w.]+\n\w+\n[(pq]")
 _RESERVES = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
+_NODE = re.compile(
+    r"torch::autograd::(?:generated::)?(\w+Backward\d*|AccumulateGrad)::apply|torch::autograd::Engine::"
+)
+_ROW_BYTES = 400  # the memory that a block or an event takes while it is read
+_BACKWARD = "backward"
+_BEFORE_HISTORY = "allocated before the history began"
 _ATEN = re.compile(r"at::_ops::(\w+)::(?:call|redispatch)")
 
 
@@ -69,6 +76,11 @@ class _Snapshot(msgspec.Struct):
     external_annotations: list[_Annotation] = []
 
 
+class _Outline(msgspec.Struct):
+    segments: list[Any]
+    device_traces: list[Any] = []
+
+
 class _Frame(NamedTuple):
     file: str
     line: int
@@ -91,15 +103,29 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: str) -> Tables:
-    with InputFile(path) as source:
-        content = unpickle(b"".join(source.pieces()), path)
+    data = io.BytesIO()  # grows in place, where joining the pieces would need twice the memory
+    with InputFile(path, limits.SNAPSHOT_BYTES) as source:
+        data.writelines(source.pieces())
+    content, size = unpickle(data.getvalue(), path), data.tell()
+    del data
     if isinstance(content, list) and content:  # the older torch.cuda.memory_snapshot()
         content = {"segments": content}
     try:
+        _check_limits(path, msgspec.convert(content, _Outline), size)
         snapshot = msgspec.convert(content, _Snapshot)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise ProflensError(f"{path} is a pickle, but not a CUDA memory snapshot: {error}") from None
+    limits.check(path, "devices", len({segment.device for segment in snapshot.segments}), limits.DEVICES)
     return _Import(os.path.basename(path), snapshot).tables()
+
+
+def _check_limits(path: str, outline: _Outline, size: int) -> None:
+    """A pickle can name one long list again and again."""
+    blocks = (segment.get("blocks") for segment in outline.segments if isinstance(segment, dict))
+    rows = sum(len(found) for found in (*outline.device_traces, *blocks) if isinstance(found, Sized))
+    limits.check(path, "blocks and events", rows, limits.SNAPSHOT_ROWS)
+    limits.check_expansion(path, _ROW_BYTES * rows, size, limits.SNAPSHOT_BYTES)
+    limits.check(path, "devices", len(outline.device_traces), limits.DEVICES)
 
 
 class _Import:
@@ -107,6 +133,7 @@ class _Import:
         self._name, self._snapshot, self._builder = name, snapshot, Builder()
         self._places = Places()
         self._frames: dict[int, _Frame | str] = {}  # by id(): the stacks of a snapshot share their frames
+        self._origins: dict[int, tuple[int, int]] = {}  # and whole stacks too
         self._operators: dict[str, int] = {}
         times = [entry.time_us for history in snapshot.device_traces for entry in history if entry.time_us]
         self._first_us, self._last_us = min(times, default=0), max(times, default=0)
@@ -117,6 +144,7 @@ class _Import:
             wall_ns=(self._last_us - self._first_us) * 1000 if times else None,
         )
         self._ranges = self._annotations()
+        limits.check(name, "ranges inside one another", depth_of(self._ranges.parent), limits.SPAN_DEPTH)
         self._calls, self._call_of_span = range_tree(self._ranges)
 
     def tables(self) -> Tables:
@@ -143,12 +171,12 @@ class _Import:
             for address, block in _active_blocks(segments)
         }
         inherited = [
-            _Row(0, address, size, 0, *self._origin(_frames_of(block)))
+            self._inherited(address, size, _frames_of(block), bool(history))
             for address, (size, block) in final.items()
             if address not in touched
         ]
         first_use = {row.address: row.bytes for row in reversed(rows) if row.bytes}
-        inherited += [_Row(0, at, -size, 0, NONE, NONE) for at, size in first_use.items() if size < 0]
+        inherited += [self._inherited(at, -size, None, True) for at, size in first_use.items() if size < 0]
         inherited = inherited or ([] if rows else [_Row(0, ABSENT, 0, 0, NONE, NONE)])
         time, address, size, reserves, operator, place = np.array(inherited + rows, np.int64).T.copy()
         allocated = np.cumsum(size)
@@ -181,6 +209,12 @@ class _Import:
         )
         self._builder.extend(self._final_state(device, segments))
 
+    def _inherited(self, address: int, size: int, frames: Any, has_history: bool) -> _Row:
+        operator, place = self._origin(frames)
+        if has_history and (operator, place) == (NONE, NONE):
+            operator = self._operators.setdefault(_BEFORE_HISTORY, len(self._operators))
+        return _Row(0, address, size, 0, operator, place)
+
     def _history(self, history: list[_Entry]) -> tuple[list[_Row], list[tuple[int, _Entry]]]:
         """The changes, and the failed requests with their rows."""
         # A block leaves `allocated` when its free is requested, though other streams may delay its reuse.
@@ -201,18 +235,27 @@ class _Import:
         return rows, failures
 
     def _origin(self, frames: Any) -> tuple[int, int]:
+        if id(frames) not in self._origins:
+            self._origins[id(frames)] = self._find_origin(frames)
+        return self._origins[id(frames)]
+
+    def _find_origin(self, frames: Any) -> tuple[int, int]:
         """The operator and the place. Without C++ frames, the innermost function stands for the operator."""
-        operator, known = "", self._frames
+        operator, node, known = "", "", self._frames
         shown: _Frame | None = None
         for given in frames if isinstance(frames, list | tuple) else ():
             if (frame := known.get(id(given))) is None:
                 frame = known[id(given)] = _frame(given)
-            if isinstance(frame, str):
+            if isinstance(frame, str) and frame.startswith(_BACKWARD):
+                node = node or frame
+            elif isinstance(frame, str):
                 operator = operator if shown else frame or operator
             elif frame.own or not shown:
                 operator, shown = operator or frame.function, frame
                 if frame.own:
                     break
+        if node and not shown:  # autograd's own threads run no Python
+            operator = f"{node} ({operator})" if operator else node
         return (
             self._operators.setdefault(operator, len(self._operators)) if operator else NONE,
             self._places.number(shown.file, shown.line) if shown else NONE,
@@ -262,11 +305,13 @@ class _Import:
 
 
 def _frame(frame: Any) -> _Frame | str:
-    """A Python frame; of a C++ frame only the operator's name, if it is one."""
+    """A Python frame; of a C++ frame only the name of its operator or autograd node, if it has one."""
     match frame:
         case {"filename": str(file), "line": int(line), "name": str(name)} if 0 <= line < 2**31:
             if aten := _ATEN.match(name):
                 return f"aten::{aten[1]}"
+            if node := _NODE.match(name):
+                return f"{_BACKWARD}: {node[1]}" if node[1] else _BACKWARD
             if not is_native(file):
                 return _Frame(file, line, name, is_own_code(file))
     return ""

@@ -10,11 +10,14 @@ import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
+from proflens.base import limits
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 GZIP_MAGIC = b"\x1f\x8b"
 PIECE = 1 << 19  # the events of one piece still fit the processor's cache
+_FAIR_SAMPLE = 32 << 20
 _PATIENCE = 0.7  # seconds before a bar appears
 
 
@@ -29,13 +32,16 @@ def unzipped_head(head: bytes) -> bytes:
 
 
 class InputFile:
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, most_bytes: int = limits.FILE_BYTES) -> None:
+        self.path, self._most_bytes = path, most_bytes
+        self._expanded = 0
         self.damage: str | None = None  # what is wrong with the gzip stream, once that is known
         self._bar: Progress | None = None
         self._draw_at = time.monotonic() + _PATIENCE
 
     def __enter__(self) -> Self:
+        self._size = os.path.getsize(self.path)
+        limits.check(self.path, "of data", self._size, self._most_bytes)
         self._file = open(self.path, "rb")
         return self
 
@@ -47,10 +53,18 @@ class InputFile:
     def pieces(self) -> Iterator[bytes]:
         zipped = self._file.peek(2).startswith(GZIP_MAGIC)
         for piece in self._unzipped() if zipped else iter(lambda: self._file.read(PIECE), b""):
+            self._expanded += len(piece)
+            limits.check_expansion(self.path, self.in_all(self._expanded), self._size, self._most_bytes)
             if time.monotonic() >= self._draw_at:
                 self._draw()
             if piece:
                 yield piece
+
+    def in_all(self, so_far: int) -> float:
+        """What a count will come to if the rest adds to it at 3/4 of the rate, so that a refusal is early."""
+        if self._expanded < _FAIR_SAMPLE:
+            return so_far
+        return so_far * (1 + 0.75 * max(self._size / self._file.tell() - 1, 0))
 
     def utf8(self) -> Iterator[bytes]:
         """The pieces as UTF-8 without a byte order mark, also of a file in UTF-16 or UTF-32."""

@@ -5,6 +5,7 @@ from typing import Literal
 from proflens.model.rows import Row
 
 OperatorKind = Literal["operator", "kernel", "memcpy", "memset", "runtime"]
+IdleCause = Literal["input", "synchronising", "host", "launching", "queued", "communication"]
 
 PHASES = ("input", "forward", "backward", "optimizer", "communication", "other")
 
@@ -68,6 +69,25 @@ class GpuUse(Row, kw_only=True):
     device: str
     busy_ns: int
     idle_ns: int
+
+
+class GpuIdle(Row, kw_only=True):
+    """The time that a GPU did not compute for one reason. All but `communication` is idle time."""
+
+    process: int
+    device: str
+    cause: IdleCause
+    time_ns: int
+    window_ns: int  # what was looked at: the steps, or else from the GPU's first work to its last
+    count: int  # of gaps
+    operator: str | None = None  # with the line, where most of the time is
+    file: str | None = None
+    line: int | None = None
+    culprit_ns: int = 0  # how much is there
+
+    @property
+    def share(self) -> float:
+        return self.time_ns / max(self.window_ns, self.time_ns, 1)
 
 
 class Alive(Row):

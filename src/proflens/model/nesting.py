@@ -62,6 +62,17 @@ def nearest(parent: Index, wanted: Mask) -> Index:
     return found
 
 
+def depth_of(parent: Index) -> int:
+    """The most ancestors that any row has."""
+    depth = (parent != NONE).astype(np.int32)
+    for part in slices(len(parent)):  # those of earlier slices are settled
+        own, reach = depth[part], parent[part].copy()
+        while len(rows := np.flatnonzero(reach >= part.start)):  # each round doubles the reach
+            own[rows], reach[rows] = own[rows] + depth[reach[rows]], reach[reach[rows] - part.start]
+        own += pick(depth, reach, 0)
+    return int(depth.max(initial=0))
+
+
 def climb(parent: Index, rows: NDArray[Any]) -> Iterator[tuple[NDArray[np.intp], Index]]:
     """Yields positions in `rows` with those rows, then with their parents, and so on up to the roots."""
     positions = np.arange(len(rows))
@@ -88,8 +99,8 @@ def union(start: Column, end: Column) -> tuple[Column, Column]:
     return start[np.r_[True, breaks]], reach[np.r_[breaks, True]]
 
 
-def covered(intervals: tuple[Column, Column], start: Column, end: Column) -> int:
-    """How much of the stretches from `start` to `end` lies inside the result of a `union`."""
+def covered(intervals: tuple[Column, Column], start: Column, end: Column) -> Column:
+    """How much of each stretch from `start` to `end` lies inside the result of a `union`."""
     begins, ends = intervals
     before = np.r_[0, np.cumsum(ends - begins)]
 
@@ -98,7 +109,7 @@ def covered(intervals: tuple[Column, Column], start: Column, end: Column) -> int
         to_come: Column = np.maximum(np.r_[times.min(initial=0), ends][begun] - times, 0)
         return before[begun] - to_come  # type: ignore[no-any-return]
 
-    return int((until(end) - until(start)).sum())
+    return until(end) - until(start)
 
 
 def or_absent(rows: Index) -> Column:

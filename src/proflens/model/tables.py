@@ -32,6 +32,7 @@ class Tables:
     memory_splits: tuple[activity.MemorySplit, ...] = ()
     communication: tuple[activity.Collective, ...] = ()
     gpu_use: tuple[activity.GpuUse, ...] = ()
+    gpu_idle: tuple[activity.GpuIdle, ...] = ()
     out_of_memory: tuple[activity.OutOfMemory, ...] = ()
     stacks: tuple[Stacks, ...] = ()
     samples: tuple[Samples, ...] = ()

@@ -10,16 +10,15 @@ from contextlib import closing
 from urllib.parse import quote
 
 import msgspec
-import numpy as np
 
+from proflens.base import limits
 from proflens.base.errors import ProflensError, cause_of
 from proflens.base.files import StrPath, replace_whole
 from proflens.jobs import scratch
 from proflens.model.builder import TABLE_TYPES
-from proflens.model.rows import STATES
-from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.storage import versions
+from proflens.storage.profile_checks import check_database, check_references
 from proflens.storage.sql_tables import read_table, write_table
 
 APPLICATION_ID = int.from_bytes(b"PLNS")
@@ -73,16 +72,12 @@ def read_profile(path: StrPath) -> Tables:
     version = _checked_version(name)
     address = f"file://{quote(os.fsencode(os.path.realpath(name)))}?mode=ro&immutable=1"
     try:
-        with (
-            closing(sqlite3.connect(address, uri=True)) as file,
-            versions.upgraded(file, version) as database,
-        ):
-            if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'processes'").fetchone() is None:
-                raise ValueError("it has no table of processes")
-            tables = Tables(
-                **{table: read_table(database, table, kind) for table, kind in TABLE_TYPES.items()}
-            )
-        _check_references(tables)
+        with closing(sqlite3.connect(address, uri=True)) as file:
+            check_database(file, name, os.path.getsize(name))
+            with versions.upgraded(file, version) as database:
+                rows = {table: read_table(database, table, kind) for table, kind in TABLE_TYPES.items()}
+        tables = Tables(**rows)
+        check_references(tables)
     except _DAMAGE as error:
         cause = "a row refers to one that is missing" if isinstance(error, LookupError) else str(error)
         raise ProflensError(f"{name} is damaged: {ascii(cause)[1:-1]:.120}") from None
@@ -95,6 +90,7 @@ def _checked_version(name: str) -> int:
             head, size = stream.read(_HEADER.size), os.fstat(stream.fileno()).st_size
     except OSError as error:
         raise ProflensError(f"cannot read {name}: {cause_of(error)}") from None
+    limits.check(name, "of data", size, limits.FILE_BYTES)
     if not head:
         raise ProflensError(f"{name} is empty")
     if not is_profile(head):
@@ -112,30 +108,3 @@ def _checked_version(name: str) -> int:
     if size < pages * page_size:
         raise ProflensError(f"{name} is cut short: it has {size:,} of its {pages * page_size:,} bytes")
     return int(version)
-
-
-def _check_references(tables: Tables) -> None:
-    """The analyses rely on these, so a file that breaks them is refused here."""
-    processes = {process.id for process in tables.processes}
-    for name in TABLE_TYPES:
-        if any(hasattr(row, "process") and row.process not in processes for row in getattr(tables, name)):
-            raise ValueError(f"a row of {name} names an unknown process")
-    seen: set[tuple[int, int]] = set()
-    for call in tables.calls:
-        if call.parent is not None and (call.process, call.parent) not in seen:
-            raise ValueError("a call names an unknown parent")
-        seen.add((call.process, call.id))
-    sizes = {stacks.process: len(stacks.parent) for stacks in tables.stacks}
-    for stacks in tables.stacks:
-        _check_range(stacks.parent, -1, np.arange(len(stacks.parent)), "a stack names an unknown parent")
-        _check_range(stacks.function, 0, len(stacks.functions), "a stack names an unknown function")
-    for samples in tables.samples:
-        _check_range(samples.stack, 0, sizes.get(samples.process, 0), "a sample names an unknown stack")
-        _check_range(samples.state, 0, len(STATES), "a sample names an unknown state")
-    if not all(0 <= row.stack < sizes.get(row.process, 0) for row in tables.native_times):
-        raise ValueError("a native function names an unknown stack")
-
-
-def _check_range(column: Column, start: int, stop: Column | int, fault: str) -> None:
-    if ((column < start) | (column >= stop)).any():
-        raise ValueError(fault)

@@ -18,7 +18,7 @@ from proflens.model.rows import Row, Stats
 from proflens.model.streams import Stream
 from proflens.storage import columns
 
-_BLOCKS = "column_blocks"
+BLOCKS = "column_blocks"
 # The key column of a child table; `name` for all others.
 _KEY_NAMES = {"memory": "device", "backward_memory": "device"}
 
@@ -104,6 +104,11 @@ def _codec(hint: Any) -> _Codec:
     return _CODECS.get(type(get_args(hint)[0]) if get_origin(hint) is Literal else hint, _JSON)
 
 
+def sql_names(name: str, kind: type) -> list[str]:
+    """Those that hold one table of the model, but for the blocks of streams."""
+    return [name, *(f"{name}_{field}" for field in (() if kind is str else _layout(kind).children))]
+
+
 def write_table(database: sqlite3.Connection, name: str, kind: type, rows: Sequence[Any]) -> None:
     numbers = {"row": (_Codec("INTEGER PRIMARY KEY"), range(len(rows)))}
     if kind is str:
@@ -118,13 +123,13 @@ def write_table(database: sqlite3.Connection, name: str, kind: type, rows: Seque
         _create(database, f"{name}_{field}", {**links, **_cells(child_kind, children)})
     for field, dtype in layout.arrays.items():
         database.execute(
-            f"CREATE TABLE IF NOT EXISTS {_BLOCKS} "
+            f"CREATE TABLE IF NOT EXISTS {BLOCKS} "
             "(stream TEXT, row INTEGER, name TEXT, length INTEGER, delta INTEGER, base INTEGER, data BLOB)"
         )
         for number, row in enumerate(rows):
             blocks = columns.encode(np.asarray(getattr(row, field), dtype))
             database.executemany(
-                f"INSERT INTO {_BLOCKS} VALUES (?, ?, ?, ?, ?, ?, ?)",
+                f"INSERT INTO {BLOCKS} VALUES (?, ?, ?, ?, ?, ?, ?)",
                 ((name, number, field, *block) for block in blocks),
             )
 
@@ -195,7 +200,7 @@ def _streams(
     if not records:
         return ()
     blocks = defaultdict(list)
-    query = f"SELECT row, name, length, delta, base, data FROM {_BLOCKS} WHERE stream = ? ORDER BY rowid"
+    query = f"SELECT row, name, length, delta, base, data FROM {BLOCKS} WHERE stream = ? ORDER BY rowid"
     for number, field, *block in database.execute(query, [name]):
         blocks[number, field].append(columns.ColumnBlock(*block))
     hints = get_type_hints(kind)

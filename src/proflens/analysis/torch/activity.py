@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec import structs
 
-from proflens.model.activity import PHASES, Collective, Operator, Steps
+from proflens.model.activity import PHASES, Collective, GpuIdle, Operator, Steps
 from proflens.model.figures import total
 from proflens.model.tables import Tables
 
@@ -54,3 +54,11 @@ def collectives_by_rank(tables: Tables) -> list[tuple[int | None, Collective]]:
         )
         merged.append((rank, summed))
     return sorted(merged, key=lambda pair: (pair[0] or 0, -(pair[1].time_ns or 0)))
+
+
+def worst_idle(tables: Tables) -> list[GpuIdle]:
+    """For each cause, the GPU that it stops most; the largest share first."""
+    worst: dict[str, GpuIdle] = {}
+    for row in sorted(tables.gpu_idle, key=lambda row: -row.share):
+        worst.setdefault(row.cause, row)
+    return list(worst.values())

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from proflens.base import notices
+from proflens.base import limits, notices
 from proflens.base.errors import ProflensError
 from proflens.importers.peaks import peak_and_blocks
 from proflens.importers.ranges import range_tree
@@ -16,11 +16,13 @@ from proflens.importers.source import GZIP_MAGIC, InputFile
 from proflens.importers.trace import operators
 from proflens.importers.trace.collectives import collective_rows
 from proflens.importers.trace.collector import Collector
+from proflens.importers.trace.devices import kernel_devices
+from proflens.importers.trace.idle import idle_rows
 from proflens.importers.trace.memory import memory_events
 from proflens.importers.trace.splitter import Splitter
-from proflens.importers.trace.steps import step_rows
+from proflens.importers.trace.steps import Timeline, step_rows
 from proflens.model.builder import Builder
-from proflens.model.nesting import NONE, Index, Mask, nearest, parents_of, pick, slices
+from proflens.model.nesting import NONE, Index, Mask, depth_of, nearest, parents_of, pick, slices
 from proflens.model.rows import Call, Device
 from proflens.model.spans import Kernels, Spans
 from proflens.model.streams import Column, MemoryEvents
@@ -40,6 +42,7 @@ def read(path: str) -> Tables:
         try:
             for batch in splitter.batches():
                 found.add(batch)
+                _check_limits(source, found, splitter)
                 if found.seen + splitter.skipped > 100_000 and not _has_events(found):
                     break  # some other large file
         except ProflensError:
@@ -48,6 +51,15 @@ def read(path: str) -> Tables:
         if not _has_events(found):
             raise ProflensError(f"{path} {_why_no_events(source, splitter, found)}")
         return _Import(os.path.basename(path), found, splitter, source.damage).tables()
+
+
+def _check_limits(source: InputFile, found: Collector, splitter: Splitter) -> None:
+    path, names = source.path, max(len(found.span_labels), len(found.kernel_labels), len(found.places))
+    limits.check(path, "events", source.in_all(found.seen), limits.EVENTS)
+    limits.check(path, "events that are not valid JSON", splitter.skipped, limits.NAMES)
+    limits.check(path, "different names", names, limits.NAMES)
+    limits.check(path, "threads", max(len(found.threads), len(found.thread_names)), limits.NAMES)
+    limits.check(path, "devices", len(found.devices), limits.DEVICES)
 
 
 def _has_events(found: Collector) -> bool:
@@ -83,9 +95,12 @@ class _Import:
             wall_ns=self._wall_ns,
             complete=not damage,
         )
+        self._gpus = kernel_devices(found, header)
+        names = list(found.devices)
+        used = {*self._gpus.values(), *(names[number] for number, _ in found.memory)} - {"cpu"}
+        by_index = {device.partition(":")[2]: device for device in sorted(used, reverse=True)}
         for position, gpu in enumerate(header.devices):
-            device = f"cuda:{position if gpu.id is None else gpu.id}"
-            if device in found.devices:
+            if device := by_index.get(str(position if gpu.id is None else gpu.id)):
                 self._builder.add(
                     Device(process=self._process, device=device, name=gpu.name, capacity=gpu.capacity)
                 )
@@ -101,7 +116,8 @@ class _Import:
     def tables(self) -> Tables:
         add = self._builder.extend
         spans, link, sizes = self._spans()
-        gpus = list(self._kernels(spans, link)) if len(self._found.kernels) else []
+        launched = list(self._kernels(spans, link)) if len(self._found.kernels) else []
+        gpus = [kernels for kernels, _ in launched]
         del link
         add([spans, *gpus])
         calls: list[Call] = []
@@ -126,8 +142,11 @@ class _Import:
             add(operators.gpu_operators(spans, gpus))
         with self._on_its_own("GPU busy times"):
             add(operators.gpu_use(gpus, self._wall_ns))
+        timeline = Timeline(spans, gpus, [queued for _, queued in launched])
         with self._on_its_own("steps"):
-            add(step_rows(spans, gpus))
+            add(step_rows(timeline))
+        with self._on_its_own("causes of idle time"):
+            add(idle_rows(timeline) if gpus else ())
         with self._on_its_own("collectives"):
             add(collective_rows(spans, gpus, sizes))
         return self._builder.build()
@@ -136,6 +155,8 @@ class _Import:
     def _on_its_own(self, what: str) -> Iterator[None]:
         try:
             yield
+        except MemoryError:
+            raise
         except Exception as error:
             self._notice(notices.TRACE_ANALYSIS_FAILED(what=what, error=f"{type(error).__name__}: {error}"))
 
@@ -186,21 +207,24 @@ class _Import:
             labels=tuple(found.span_labels),
             places=found.places.all(),
         )
+        limits.check(self._name, "events inside one another", depth_of(spans.parent), limits.SPAN_DEPTH)
         return dataclasses.replace(spans, place=_places(spans)) if spans.places else spans, link, sizes
 
-    def _kernels(self, spans: Spans, link: Column) -> Iterator[Kernels]:
+    def _kernels(self, spans: Spans, link: Column) -> Iterator[tuple[Kernels, Column]]:
+        """Those of each GPU, with the times at which they were launched."""
         column, is_runtime = self._found.kernels.take, spans.of_kind("runtime")
         correlation, external = column("correlation"), column("external")
         launch = _find(correlation, link, is_runtime)
+        queued = _queued(correlation, link, is_runtime, spans)
         # Some versions give a runtime call no usable thread; others repeat the correlation as external id.
         lost = np.flatnonzero((pick(spans.parent, launch) == NONE) & (external != correlation))
         operator = _find(external[lost], link, spans.of_kind("operator", "collective", "range"))
         launch[lost[operator != NONE]] = operator[operator != NONE]
         start, end, on, stream, label = map(column, ("start", "end", "device", "stream", "label"))
         order = np.argsort(start, kind="stable")
-        for device, number in self._found.devices.items():
+        for number, device in self._gpus.items():
             if len(rows := order[(on[order] == number) & self._timed[order]]):
-                yield Kernels(
+                kernels = Kernels(
                     process=self._process,
                     device=device,
                     start_ns=start[rows] - self._origin,
@@ -210,6 +234,16 @@ class _Import:
                     launch=launch[rows],
                     labels=tuple(self._found.kernel_labels),
                 )
+                yield kernels, np.minimum(queued[rows], kernels.start_ns)
+
+
+def _queued(correlation: Column, link: Column, is_runtime: Mask, spans: Spans) -> Column:
+    """Correlations rise with time, which also places a launch that the trace lacks."""
+    rows = np.flatnonzero(is_runtime & (link != 0))
+    rows = rows[np.argsort(link[rows], kind="stable")]
+    latest = np.searchsorted(link[rows], correlation, "right") - 1
+    queued = pick(spans.start_ns[rows], latest, -1)  # before the trace
+    return np.where((correlation != 0) & bool(len(rows)), queued, np.iinfo(np.int64).max)
 
 
 def _places(spans: Spans) -> Index:

@@ -14,6 +14,11 @@ from proflens.model.nesting import Mask, nearest, pick, sums
 from proflens.model.spans import Kernels, Spans
 
 _KERNEL = re.compile(r"(?:void )?[nr]ccl(?:Symk?)?(?:Dev)?Kernel_?([A-Za-z]*)")
+# Collectives over symmetric memory: PyTorch's, and the custom all-reduce of vLLM and SGLang.
+_SYMMETRIC = re.compile(
+    r"(?:void )?(?:\(anonymous namespace\)::|\w+::)*+(?:multimem_|one_shot_|two_shot_|(?=cross_))"
+    r"(?:one_shot_)?(all_reduce|all_gather|reduce_scatter|reduce|cross_device_reduce)"
+)
 _ITEM_SIZES = {
     1: "bool byte char signedchar unsignedchar float8_e4m3fn float8_e5m2",
     2: "half bfloat16 short shortint",
@@ -45,7 +50,7 @@ def _item_size(dtype: str) -> int:
 
 
 def communicates(kernels: Kernels) -> Mask:
-    return np.array([bool(_KERNEL.match(name)) for _, name in kernels.labels], bool)[kernels.label]
+    return np.array([bool(collective_of(name)[0]) for _, name in kernels.labels], bool)[kernels.label]
 
 
 def collective_rows(spans: Spans, gpus: Sequence[Kernels], sizes: dict[int, int]) -> Iterator[Collective]:
@@ -61,7 +66,8 @@ def collective_rows(spans: Spans, gpus: Sequence[Kernels], sizes: dict[int, int]
         time = (kernels.end_ns - kernels.start_ns)[chosen]
         gpu_time += sums(np.searchsorted(rows, owner[owner >= 0]), time[owner >= 0], len(rows))
         for label, alone in zip(kernels.label[chosen][owner < 0], time[owner < 0].tolist(), strict=True):
-            calls["nccl", _kernel_name(kernels.labels[label][1])].append((None, 0, alone))
+            backend, name = collective_of(kernels.labels[label][1])
+            calls[backend, f"{name} (kernel only)" if backend == "nccl" else name].append((None, 0, alone))
     for row, on_gpu in zip(rows.tolist(), gpu_time.tolist(), strict=True):
         backend, _, name = spans.name(row).partition(":")
         size = sizes.get(int(spans.parent[row]), sizes.get(row))
@@ -78,8 +84,10 @@ def collective_rows(spans: Spans, gpus: Sequence[Kernels], sizes: dict[int, int]
         )
 
 
-def _kernel_name(kernel: str) -> str:
-    """`ncclKernel_AllReduce_RING_LL(...)` is an `all_reduce` kernel."""
-    found = _KERNEL.match(kernel)
-    words = re.findall("[A-Z][a-z]*", found[1]) if found else []
-    return f"{'_'.join(words).lower() or 'unnamed'} (kernel only)"
+def collective_of(kernel: str) -> tuple[str, str]:
+    """Its backend and name, or empty ones: `ncclKernel_AllReduce_RING_LL(...)` is nccl's `all_reduce`."""
+    if found := _KERNEL.match(kernel):
+        return "nccl", "_".join(re.findall("[A-Z][a-z]*", found[1])).lower() or "unnamed"
+    if found := _SYMMETRIC.match(kernel):
+        return "symmetric memory", found[1].replace("cross_device", "all")
+    return "", ""

@@ -32,7 +32,7 @@ _CATEGORIES = {
 _RANGE = re.compile(r"Optimizer\.|enumerate\(Data(Loader|Pipe)\)#|(Distributed)?DataParallel\.forward$|## ")
 _COLLECTIVE = re.compile(r"(nccl|rccl|gloo|mpi|ucc|xccl):\w")
 _OBJECT_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>$)")
-_INSTANTS = ("[memory]", "[OutOfMemory]")
+_INSTANTS = {"[memory]", "[OutOfMemory]"}
 _EXACT_FLOATS = 2.0**43  # above so many microseconds, a float cannot tell nanoseconds apart
 _LONG_DECIMAL = re.compile(rb'"ts"\s*:\s*"?\d{13,}\.0*[1-9]')
 _NO_ARGS = Args()
@@ -97,6 +97,8 @@ class Collector:
         self.threads: dict[tuple[str, str], int] = {}  # thread n has track 2n, and 2n + 1 for Python frames
         self.thread_names: dict[tuple[str, str], str] = {}
         self.devices: dict[str, int] = {}
+        self.kernel_devices: set[int] = set()
+        self.has_xpu = False
         self.places = Places()
         self.message_bytes: dict[int, int] = {}  # by row of `spans`
         self.seen = 0
@@ -114,18 +116,18 @@ class Collector:
         self.seen += len(batch.events)
         for event in batch.events:
             phase = event.ph
-            if phase == "X":
+            if event.name in _INSTANTS and phase in ("i", "I", "X"):  # torch's Python exporter writes X
+                if event.ts is None or event.args is None or event.args.size is None:
+                    self.unusable += 1
+                else:
+                    groups["memory"].append(event)
+            elif phase == "X":
                 group, label = sort[event.cat, event.name]
                 if event.ts is None or event.dur is None or event.dur < 0:
                     self.unusable += 1
                 else:
                     groups[group].append(event)
                     labels[group].append(label)
-            elif phase in ("i", "I") and event.name in _INSTANTS:
-                if event.ts is None or event.args is None or event.args.size is None:
-                    self.unusable += 1
-                else:
-                    groups["memory"].append(event)
             elif phase == "M" and event.name == "thread_name" and event.args and event.args.name:
                 self.thread_names[_thread(event.pid, event.tid)] = event.args.name
         exact: dict[int, int] = {}
@@ -146,6 +148,7 @@ class Collector:
         """The group that is collected alike, and the label."""
         kind: Any = _CATEGORIES.get((key[0] or "").lower())
         name = key[1] or "<unnamed>"
+        self.has_xpu |= key[0] == "xpu_runtime"
         if kind in (None, "window"):
             return kind or "other", NONE
         if kind in ("kernel", "memcpy", "memset"):
@@ -198,11 +201,13 @@ class Collector:
     def _add_kernels(self, events: list[Event], start: Column, end: Column, label: list[int]) -> None:
         args = _args(events)
         pairs = list(zip(events, args, strict=True))
+        devices = [self._device[1, e.pid if a.device is None else a.device] for e, a in pairs]
+        self.kernel_devices.update(devices)
         self.kernels.extend(
             start=start,
             end=end,
             label=label,
-            device=[self._device[1, e.pid if a.device is None else a.device] for e, a in pairs],
+            device=devices,
             stream=[a.stream if isinstance(a.stream, int) else ABSENT for a in args],
             correlation=[a.correlation or 0 for a in args],
             external=_external_ids(args),
@@ -233,7 +238,7 @@ class Collector:
         kind, index = key
         name = {0: "cpu", 1: "cuda", 6: "cuda", 12: "xpu", 13: "mps"}.get(kind or 0, f"device{kind}")
         number = re.search(r"\d{1,9}", str(index)) if index != -1 else None
-        return _numbered(self.devices, name if name == "cpu" else f"{name}:{number[0] if number else 0}")
+        return _numbered(self.devices, name if name == "cpu" else f"{name}:{int(number[0]) if number else 0}")
 
 
 def _thread(pid: object, tid: object) -> tuple[str, str]:

@@ -34,18 +34,20 @@ def time_in_children(spans: Spans) -> tuple[Column, int]:
 
 def host_operators(spans: Spans, gpus: Sequence[Kernels], in_children: Column) -> Iterator[Operator]:
     length, repeats = len(spans.labels), spans.repeats
-    time, repeated, count = np.zeros((3, length), np.int64)
-    for part in slices(len(repeats)):
-        group, took = spans.label[part], spans.end_ns[part] - spans.start_ns[part]
-        time += sums(group, took, length)
-        repeated += sums(group, took * repeats[part], length)
+    time, outermost, count = np.zeros((3, length), np.int64)
+    nested = np.zeros(len(repeats), bool)
+    for part, reach in _reach_of_namesakes(spans):
+        group, start, end = spans.label[part], spans.start_ns[part], spans.end_ns[part]
+        nested[part] = (start < reach) & (end <= reach)
+        time += sums(group, end - start, length)
+        outermost += sums(group, (end - start) * ~nested[part], length)
         count += np.bincount(group[~repeats[part]], minlength=length)
     on_gpu, self_on_gpu = np.zeros(length, np.int64), np.zeros(length, np.int64)
     for kernels, operator in zip(gpus, _launching_operators(spans, gpus), strict=True):
         took = kernels.end_ns - kernels.start_ns
         self_on_gpu += sums(spans.label[operator[operator >= 0]], took[operator >= 0], length)
         for positions, rows in climb(spans.parent, kernels.launch):
-            on_gpu += sums(spans.label[rows], took[positions] * ~repeats[rows], length)
+            on_gpu += sums(spans.label[rows], took[positions] * ~nested[rows], length)
     for label, (kind, name) in enumerate(spans.labels):
         if (kind == "operator" or kind == "runtime") and count[label]:
             launches = bool(gpus) and kind == "operator"
@@ -54,11 +56,29 @@ def host_operators(spans: Spans, gpus: Sequence[Kernels], in_children: Column) -
                 name=name,
                 kind=kind,
                 count=int(count[label]),
-                time_ns=int(time[label] - repeated[label]),
+                time_ns=int(outermost[label]),
                 self_ns=int(time[label] - in_children[label]),
                 gpu_time_ns=int(on_gpu[label]) if launches else None,
                 self_gpu_time_ns=int(self_on_gpu[label]) if launches else None,
             )
+
+
+def _reach_of_namesakes(spans: Spans) -> Iterator[tuple[slice, Column]]:
+    """For each span, the latest end of those before it with its name and track. Recursion counts once."""
+    last_track, last_reach = np.full((2, len(spans.labels)), NONE, np.int64)
+    for part in slices(len(spans.label)):
+        order = np.argsort(spans.label[part], kind="stable")
+        label, track, end = spans.label[part][order], spans.track[part][order], spans.end_ns[part][order]
+        is_first = np.r_[True, (label[1:] != label[:-1]) | (track[1:] != track[:-1])]
+        ends, rank = np.unique(end, return_inverse=True)
+        offset = np.cumsum(is_first) * len(ends)  # so that one running maximum starts afresh in each group
+        carried = np.where(last_track[label] == track, last_reach[label], NONE)
+        with_own = np.maximum(ends[np.maximum.accumulate(offset + rank) - offset], carried)
+        is_last = np.r_[label[1:] != label[:-1], True]
+        last_track[label[is_last]], last_reach[label[is_last]] = track[is_last], with_own[is_last]
+        reach = np.empty_like(end)
+        reach[order] = np.where(is_first, carried, np.roll(with_own, 1))
+        yield part, reach
 
 
 def gpu_operators(spans: Spans, gpus: Sequence[Kernels]) -> Iterator[Operator]:

@@ -6,8 +6,11 @@ that launched the kernel; while it only communicates, communication; otherwise, 
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from proflens.importers.trace.collectives import communicates
 from proflens.model.activity import PHASES, Steps
@@ -26,24 +29,63 @@ _PASSES = (_BACKWARD, _FORWARD)
 _BY_PRIORITY = (_INPUT, _OPTIMIZER, _BACKWARD, _FORWARD, _COMMUNICATION)
 
 
-def step_rows(spans: Spans, gpus: Sequence[Kernels]) -> Iterator[Steps]:
-    is_step = spans.of_kind("step")
-    if not is_step.any():
+@dataclass
+class Timeline:
+    spans: Spans
+    gpus: Sequence[Kernels]
+    queued: Sequence[Column]  # for each GPU, when each of its kernels was launched
+
+    @cached_property
+    def phases(self) -> Index:
+        return _phases(self.spans)
+
+    @cached_property
+    def loading(self) -> tuple[Column, Column]:
+        rows = np.flatnonzero(self.phases == _INPUT)
+        return union(self.spans.start_ns[rows], self.spans.end_ns[rows])
+
+    @cached_property
+    def step_spans(self) -> NDArray[np.intp]:
+        rows = np.flatnonzero(self.spans.of_kind("step"))
+        return rows[np.argsort(self.spans.start_ns[rows], kind="stable")]
+
+    @cached_property
+    def steps(self) -> tuple[Column, Column]:
+        """A GPU can run behind. A step begins once earlier work is done, and lasts until its own is."""
+        start, end = (self._caught_up(t[self.step_spans]) for t in (self.spans.start_ns, self.spans.end_ns))
+        end = np.maximum.accumulate(end)
+        return np.maximum(start, np.r_[start[:1], end[:-1]]), end
+
+    def _caught_up(self, times: Column) -> Column:
+        """When the GPUs have done all that was launched before each time."""
+        done = times
+        for kernels, queued in zip(self.gpus, self.queued, strict=True):
+            order = np.argsort(queued, kind="stable")
+            reach = np.maximum.accumulate(kernels.end_ns[order])
+            done = np.maximum(done, pick(reach, np.searchsorted(queued[order], times) - 1, 0))
+        return done
+
+
+def step_rows(timeline: Timeline) -> Iterator[Steps]:
+    start, end = timeline.steps
+    if not len(start):
         return
-    start, end = union(spans.start_ns[is_step], spans.end_ns[is_step])
-    split = dict.fromkeys(PHASES, 0)
+    splits = np.zeros((len(PHASES), len(start)), np.int64)
     claimed = start[:0], end[:0]
-    for phase, begins, ends in _claims(spans, gpus):
+    for phase, begins, ends in _claims(timeline.spans, timeline.gpus, timeline.phases):
         claimed = union(np.r_[claimed[0], begins], np.r_[claimed[1], ends])
-        split[PHASES[phase]] += covered(claimed, start, end) - sum(split.values())
-    time_ns = int((end - start).sum())
-    split["other"] += time_ns - sum(split.values())
-    yield Steps(process=spans.process, count=int(is_step.sum()), time_ns=time_ns, split=split)
+        splits[phase] += covered(claimed, start, end) - splits.sum(axis=0)
+    splits[_OTHER] += end - start - splits.sum(axis=0)
+    yield Steps(
+        process=timeline.spans.process,
+        count=len(start),
+        time_ns=int(splits.sum()),
+        split=dict(zip(PHASES, splits.sum(axis=1).tolist(), strict=True)),
+    )
 
 
-def _claims(spans: Spans, gpus: Sequence[Kernels]) -> Iterator[tuple[int, Column, Column]]:
+def _claims(spans: Spans, gpus: Sequence[Kernels], phase: Index) -> Iterator[tuple[int, Column, Column]]:
     """Stretches of time with their phase; an earlier claim wins."""
-    phase = _phases(spans)
     launched = [(kernels, _kernel_phases(kernels, phase)) for kernels in gpus]
     for wanted in (*_BY_PRIORITY, _OTHER):
         for kernels, phases in launched:

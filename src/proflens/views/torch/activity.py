@@ -1,14 +1,15 @@
 """Steps, GPU use, collectives and operators: as parts of reports, and as JSON."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from proflens.analysis.torch.activity import collectives_by_rank, merged_operators, merged_steps
+from proflens.analysis.torch.activity import collectives_by_rank, merged_operators, merged_steps, worst_idle
 from proflens.model.activity import Operator
 from proflens.model.tables import Tables
 from proflens.views.columns import fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record, origins, record
-from proflens.wording import units
+from proflens.wording import labels, units
 
 _BRIEF = 8  # rows of each table in the summary
 _JOB_ROWS = 32  # of tables that have rows for each rank
@@ -30,13 +31,16 @@ def collective_records(tables: Tables) -> list[Record]:
 def gpu_records(tables: Tables) -> list[Record]:
     models = {(row.process, row.device): row for row in tables.devices}
     uses = {(row.process, row.device): row for row in tables.gpu_use}
-    origin_of, rows = origins(tables), []
+    origin_of, rows, causes = origins(tables), [], defaultdict(list)
+    for idle in sorted(tables.gpu_idle, key=lambda idle: -idle.time_ns):
+        causes[idle.process, idle.device].append(record(idle, "device"))
     for process, device in {**uses, **models}:
         model, use = models.get((process, device)), uses.get((process, device))
         rows.append(
             origin_of[process]
             | {"device": device, "name": model and model.name, "capacity": model and model.capacity}
             | {"busy_ns": use and use.busy_ns, "idle_ns": use and use.idle_ns}
+            | {"idle_causes": causes[process, device]}
         )
     return rows
 
@@ -67,6 +71,20 @@ def gpu_parts(tables: Tables, limit: int = _JOB_ROWS) -> Iterator[Part]:
         share, name = fraction(use.busy_ns, use.busy_ns + use.idle_ns), names.get((use.process, use.device))
         rows.append(Row([use.busy_ns, share, use.idle_ns, ranks[use.process], use.device, name]))
     yield from _table(Heading("GPU use", "of the whole profile"), columns, rows, limit)
+    yield from _idle_parts(tables, limit)
+
+
+def _idle_parts(tables: Tables, limit: int) -> Iterator[Part]:
+    columns = [Column("Time", "duration"), Column("Share", "share"), Column("Gaps", "count", spare=1)]
+    columns += [Column("Rank", "count"), Column("Cause", "label"), Column("Most at", "name", clip=True)]
+    rows = []
+    for idle in worst_idle(tables):
+        where = labels.joined(idle.operator, labels.place(idle.file, idle.line)) or None
+        rank = tables.process(idle.process).rank
+        rows.append(Row([idle.time_ns, idle.share, idle.count, rank, idle.cause, where]))
+    window = "during the steps" if tables.steps else "from its first kernel to its last"
+    window += ", on the worst GPU for each cause" if tables.gpu_use[1:] else ""
+    yield from _table(Heading("Why the GPU did not compute", window), columns, rows, limit)
 
 
 def collective_parts(tables: Tables, limit: int = _JOB_ROWS) -> Iterator[Part]:

@@ -1,0 +1,1 @@
+"""Findings on how a GPU is used."""
