@@ -1,8 +1,5 @@
 """Small torch models whose costs are known by construction."""
 
-import sys
-from pathlib import Path
-
 import torch
 from torch import nn
 
@@ -63,14 +60,3 @@ def by_path(profile, model=None):
 
 def times(profile):
     return {path: (row["forward_ns"], row["backward_ns"]) for path, row in by_path(profile).items()}
-
-
-def products_reach_python():
-    """Whether a kernel that counts FLOPs is switched on."""
-    files = set()
-    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename).name))
-    try:
-        torch.mm(torch.ones(1, 1), torch.ones(1, 1))
-    finally:
-        sys.setprofile(None)
-    return "flops.py" in files

@@ -1,6 +1,6 @@
 // TorchWatch, as Python sees it. src/proflens/recorder/_native.pyi describes each method.
 #include "bindings/types.h"
-#include "hooks/torch_dispatcher.h"
+#include "hooks/torch_operators.h"
 #include "platform/patcher.h"
 #include "torch/torch_watch.h"
 
@@ -31,16 +31,37 @@ void destroy(WatchObject* self) {
 
 PyObject* follow_modules(TorchWatch& watch, PyObject* arguments) {
   PyObject *outer, *inner, *engine;
-  if (!PyArg_ParseTuple(arguments, "O!O!O", &PyFunction_Type, &outer, &PyFunction_Type, &inner, &engine)) {
+  int is_paced;
+  if (!PyArg_ParseTuple(arguments, "O!O!Op", &PyFunction_Type, &outer, &PyFunction_Type, &inner, &engine,
+                        &is_paced)) {
     return nullptr;
   }
   void* peek = find_definition("_ZN2at15sequence_number4peekEv");
   watch.recording().count_operations = reinterpret_cast<uint64_t (*)()>(peek);
   watch.engine = Ref::borrow(engine);
+  watch.tree.is_paced = is_paced;
   if (watch.active()) watch.thread_state();
   module_watches().push_back(watch.shared_from_this());
   hook_module_calls(outer, inner);
   return PyBool_FromLong(peek != nullptr);
+}
+
+PyObject* try_operators(PyObject*, PyObject* arguments) {
+  PyObject* copy;
+  unsigned long long target, source, keys, python_key;
+  if (!PyArg_ParseTuple(arguments, "OKKKK", &copy, &target, &source, &keys, &python_key)) return nullptr;
+  OperatorTrial trial({target, source, keys, python_key});
+  return Ref(PyObject_CallNoArgs(copy)) ? Py_BuildValue("z", trial.finish()) : nullptr;
+}
+
+PyObject* follow_operators(TorchWatch& watch, PyObject* timing) {
+  long number = PyLong_AsLong(timing);
+  if (PyErr_Occurred()) return nullptr;
+  if (watch.active() && !watch.operators) {
+    watch.operators = OperatorProfile::start(watch.recording(), OperatorProfile::Timing(number));
+    watch.tree.follow_operators(watch.operators);
+  }
+  Py_RETURN_NONE;
 }
 
 PyObject* time_gpu(TorchWatch& watch, PyObject*) { return watch.times_gpu = true, Py_NewRef(Py_None); }
@@ -52,6 +73,7 @@ PyObject* keep_line_spans(TorchWatch& watch, PyObject* arguments) {
   watch.tree.spans_left = limit;
   watch.tree.shortest_span = shortest_ns / nanoseconds_per_tick();
   for (auto& [serial, thread_state] : watch.tree.thread_states) thread_state->line_since = now();
+  if (watch.operators) watch.operators->spans_left = limit;
   Py_RETURN_NONE;
 }
 
@@ -73,6 +95,41 @@ PyObject* take_line_spans(TorchWatch& watch, PyObject*) {
   }
   bool full = std::exchange(watch.tree.spans_left, 0) == 0;
   return threads ? Py_BuildValue("ON", threads.get(), PyBool_FromLong(full)) : nullptr;
+}
+
+PyObject* take_operator_spans(TorchWatch& watch, PyObject*) {
+  Ref threads(PyList_New(0));
+  if (!watch.operators) return Py_BuildValue("NO", threads.release(), Py_False);
+  bool full = std::exchange(watch.operators->spans_left, 0) <= 0;
+  for (size_t index = 0; index < watch.operators->threads.size(); ++index) {
+    const ThreadOperators& own = *watch.operators->threads[index];
+    Text packed;
+    own.spans.each_run(0, own.spans.size(), [&](const OperatorSpan* spans, size_t count) {
+      packed.append(reinterpret_cast<const char*>(spans), count * sizeof *spans);
+    });
+    Ref paths(PyList_New(0));
+    own.paths.each(0, own.paths.size(), [&](const OperatorPath& path) {
+      append(paths, Py_BuildValue("Is", path.caller, path.name->c_str()));
+    });
+    append(threads, paths ? Py_BuildValue("LLy#O", Number(own.system_id), Number(own.posix_id), packed.data(),
+                                          Py_ssize_t(packed.size()), paths.get())
+                          : nullptr);
+  }
+  return threads ? Py_BuildValue("ON", threads.get(), PyBool_FromLong(full)) : nullptr;
+}
+
+PyObject* products(TorchWatch& watch, PyObject*) {
+  Ref nodes(PyList_New(0));
+  for (size_t id = 0; id < watch.tree.nodes.size(); ++id) {
+    const ModuleNode& node = watch.tree.nodes[id];
+    append(nodes, node.uncounted_products ? Py_NewRef(Py_None) : PyLong_FromLongLong(node.flops));
+  }
+  bool elsewhere = watch.operators && watch.operators->multiplied_elsewhere;
+  return nodes ? Py_BuildValue("ON", nodes.get(), PyBool_FromLong(elsewhere)) : nullptr;
+}
+
+PyObject* passes(TorchWatch& watch, PyObject*) {
+  return Py_BuildValue("LL", Number(watch.tree.passes), Number(watch.tree.timed_passes));
 }
 
 PyObject* totals_of(const ModuleNode::Totals& totals) {
@@ -101,11 +158,12 @@ PyObject* troubles(TorchWatch& watch, PyObject*) {
                        Number(watch.forgotten_operations));
 }
 
-PyObject* position(TorchWatch& watch, PyObject*) {
-  if (!watch.active()) return Py_BuildValue("ii", 0, 0);
-  ModuleThreadState& own = *watch.thread_state();
-  bool counts = own.in_detailed_pass && !own.hidden && own.cursor.phase == Phase::kForward;
-  return Py_BuildValue("KI", static_cast<unsigned long long>(own.serial), counts ? own.cursor.node : 0);
+PyObject* thread_number(TorchWatch& watch, PyObject*) {
+  return PyLong_FromUnsignedLongLong(watch.active() ? watch.thread_state()->serial : 0);
+}
+
+PyObject* running_line(TorchWatch& watch, PyObject*) {
+  return PyLong_FromLong(watch.active() ? watch.recording().operation_line() : 0);
 }
 
 PyObject* row_of(TorchWatch& watch, PyObject* node) {
@@ -174,34 +232,6 @@ PyObject* memory_splits(TorchWatch& watch, PyObject*) {
 
 PyObject* wrap(PyObject*, PyObject* function) { return wrap_backward(function); }
 
-PyObject* call_uncompiled(PyObject*, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
-  if (count < 1) return PyErr_Format(PyExc_TypeError, "needs a function");
-  Ref compiler(TorchWatch::pause_compiler());
-  PyObject* result = PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, keywords);
-  TorchWatch::resume_compiler(compiler);
-  return result;
-}
-
-PyObject* switch_kernels(PyObject* packed, PyObject* on) {
-  auto* switches = reinterpret_cast<const KernelSwitch*>(PyBytes_AS_STRING(packed));
-  for (size_t i = 0; i < PyBytes_GET_SIZE(packed) / sizeof(KernelSwitch); ++i)
-    switches[i].turn(on == Py_True);
-  Py_RETURN_NONE;
-}
-
-PyObject* register_kernels(PyObject*, PyObject* function) {
-  if (!hook_kernel_switches()) return PyErr_Format(PyExc_RuntimeError, "its kernels cannot be switched off");
-  std::vector<KernelSwitch> switches;
-  collect_kernel_switches(&switches);
-  Ref result(PyObject_CallNoArgs(function));
-  collect_kernel_switches(nullptr);
-  if (!result) return nullptr;
-  Ref packed(PyBytes_FromStringAndSize(reinterpret_cast<char*>(switches.data()),
-                                       switches.size() * sizeof(KernelSwitch)));
-  static PyMethodDef definition{"switch_kernels", switch_kernels, METH_O};
-  return packed ? PyCFunction_New(&definition, packed) : nullptr;
-}
-
 template <PyObject* (*kMethod)(TorchWatch&, PyObject*)>
 PyObject* method(PyObject* self, PyObject* arguments) {
   return kMethod(*reinterpret_cast<WatchObject*>(self)->watch, arguments);
@@ -209,12 +239,17 @@ PyObject* method(PyObject* self, PyObject* arguments) {
 
 PyMethodDef methods[] = {
     {"follow_modules", method<follow_modules>, METH_VARARGS},
+    {"follow_operators", method<follow_operators>, METH_O},
+    {"take_operator_spans", method<take_operator_spans>, METH_NOARGS},
+    {"products", method<products>, METH_NOARGS},
+    {"passes", method<passes>, METH_NOARGS},
     {"time_gpu", method<time_gpu>, METH_NOARGS},
     {"keep_line_spans", method<keep_line_spans>, METH_VARARGS},
     {"take_line_spans", method<take_line_spans>, METH_NOARGS},
     {"totals", method<totals>, METH_NOARGS},
     {"troubles", method<troubles>, METH_NOARGS},
-    {"position", method<position>, METH_NOARGS},
+    {"thread_number", method<thread_number>, METH_NOARGS},
+    {"running_line", method<running_line>, METH_NOARGS},
     {"row_of", method<row_of>, METH_O},
     {"run_untracked", method<run_untracked>, METH_VARARGS},
     {"follow_input", method<follow_input>, METH_VARARGS},
@@ -223,10 +258,8 @@ PyMethodDef methods[] = {
     {"label_blocks", method<label_blocks>, METH_VARARGS},
     {"memory_splits", method<memory_splits>, METH_NOARGS},
     {"stop", method<stop>, METH_NOARGS},
+    {"try_operators", try_operators, METH_VARARGS | METH_STATIC},
     {"wrap_backward", wrap, METH_O | METH_STATIC},
-    {"register_kernels", register_kernels, METH_O | METH_STATIC},
-    {"call_uncompiled", reinterpret_cast<PyCFunction>(call_uncompiled),
-     METH_FASTCALL | METH_KEYWORDS | METH_STATIC},
     {},
 };
 

@@ -30,6 +30,7 @@ void (*real_report_failure)(int64_t, size_t, size_t, Device);
 // Tensors are listed whatever their size: on aarch64 they come from a private mimalloc that no other
 // hook sees, and nothing says how large one was when it is freed.
 void* on_alloc_cpu(size_t size) {
+  locals.tensor_bytes += size;
   if (!wrapped(alloc_cpu_function, size) && !counting_allocations()) return real_alloc_cpu(size);
   announce_on_cpu(size);
   RecursionGuard recursion_guard;
@@ -68,6 +69,7 @@ bool on_autograd_thread() {
 // Runs under the caching allocator's lock, so it must never wait for the GIL.
 void on_report(void* block, int64_t change, size_t allocated, size_t reserved, Device device) {
   if (device.is_gpu()) {
+    locals.tensor_bytes += std::max<int64_t>(change, 0);
     gpu_events.fetch_add(1, std::memory_order_relaxed);
     each_accountant(collector.counts_gpu, [&](Accountant& accountant) {
       accountant.report(device.index, block, change, allocated, reserved, 0, on_autograd_thread());

@@ -8,6 +8,7 @@
 #include <cinttypes>
 #include <cstdio>
 
+#include "profile/operator_profile.h"
 #include "profile/stack_profile.h"
 #include "resident/resident_profile.h"
 #include "support/crc32.h"
@@ -86,6 +87,40 @@ void write_native_calls(LogWriter& log, Recording& recording) {
               COLUMN(id, Id, row->id),
               COLUMN(family, uint8_t, row->family),
               COLUMN(name, Text, row->name));
+}
+
+// A `node` is one of the module tree's. An operator can have several rows with the same place or shapes.
+void write_operators(LogWriter& log, Recording& recording) {
+  std::optional<CollectorLock> lock(std::in_place);
+  const OperatorProfile* profile = recording.operators.get();
+  lock.reset();
+  if (!profile || profile->timing == OperatorProfile::Timing::kNone) return;
+  struct Row {
+    const OperatorRow& key;
+    OperatorFigures<double> sum;
+  };
+  auto write = [&](const char* name, auto table, auto... more) {
+    std::vector<Row> rows;
+    profile->threads.each(0, profile->threads.size(), [&](auto& thread) {
+      auto& found = thread->totals.*table;
+      found.each(0, found.size(), [&](const OperatorRow& row) { rows.push_back({row, row.estimate()}); });
+    });
+    log.replace(name, rows,
+                COLUMN(name, Text, *row.key.name),
+                COLUMN(calls, double, row.sum.calls),
+                COLUMN(self, Ticks, row.sum.self),
+                more...);
+  };
+  write("operator_places", &OperatorTotals::by_place,
+        COLUMN(timed_calls, int64_t, row.key.timed_calls),
+        COLUMN(time, Ticks, row.sum.time),
+        COLUMN(bytes, int64_t, row.sum.bytes + 0.5),
+        COLUMN(line, Id, row.key.line),
+        COLUMN(node, uint32_t, row.key.node),
+        COLUMN(backward, bool, row.key.backward));
+  write("operator_shapes", &OperatorTotals::by_shapes,
+        COLUMN(time, Ticks, row.sum.time),
+        COLUMN(shapes, Text, row.key.shapes));
 }
 
 void write_failures(LogWriter& log, Recording& recording) {
@@ -464,6 +499,7 @@ size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink, boo
   LogWriter log(cursor, sink);
   write_events(log, recording);
   write_native_calls(log, recording);
+  write_operators(log, recording);
   write_failures(log, recording);
   write_summary(log, recording);
   write_threads(log, recording);

@@ -44,6 +44,7 @@ struct Collector {
     bool taken = false;              // until it is destroyed
     Accountant accountant;
     NativeCalls native_calls;
+    Shared<const OperatorProfile*> operators;
   };
 
   int take_slot();  // -1 if none is free
@@ -64,6 +65,7 @@ struct Collector {
   SlotSet counts_cpu, counts_gpu;
   SlotSet traces_small, samples_small;  // the two ways in which `counts_cpu` takes small blocks
   SlotSet wraps[kFamilies];
+  SlotSet sees_operators;
   Slot slots[kMaxRecordings];
 };
 

@@ -9,6 +9,8 @@ namespace {
 
 constexpr size_t kMaxMarks = size_t{1} << 18;  // for each thread; 4 MiB
 constexpr size_t kMaxThreads = 256;            // beyond these, ended threads are forgotten
+constexpr size_t kMaxPassKinds = 1024;
+constexpr int64_t kMostCallsInRound = 4096;  // for graphs that no backward pass ever comes for
 
 ModuleNode::Totals& totals_of(ModuleNode& node, Phase phase) {
   return phase == Phase::kForward ? node.forward : node.backward;
@@ -71,7 +73,10 @@ void ModuleTree::mark_by_stack(ModuleThreadState& own) {
   auto& lines = own.tracer->counters_.operation_lines;
   for (auto [made, line] : lines) mark(own, line, made);
   lines.clear();
-  if (uint64_t made = operations_made(); made > own.last_marked) mark(own, recording_.operation_line(), made);
+  uint64_t made = operations_made();
+  if (made <= own.last_marked) return;
+  bool keeps_line = own.acting().estimated_from && !own.marks.empty();  // which saves reading the stack
+  mark(own, keeps_line ? own.marks.back().origin.line : recording_.operation_line(), made);
 }
 
 void ModuleTree::mark(ModuleThreadState& own, uint32_t line, uint64_t made) {
@@ -89,40 +94,141 @@ void ModuleTree::mark(ModuleThreadState& own, uint32_t line, uint64_t made) {
   }
 }
 
-void ModuleTree::move(ModuleThreadState& own, Cursor next) {
+ThreadOperators* ModuleTree::own_operators() const {
+  return operators_ ? OperatorProfile::of_thread(recording_.slot()) : nullptr;
+}
+
+void ModuleTree::move(ModuleThreadState& own, Cursor next, bool must_time) {
   const OpenFrame* frame = own.tracer->frames.top();
   recording_.options.sampled_memory
       ? mark_by_stack(own)
       : mark(own, frame && frame->line ? frame->line->id : 0, operations_made());
   ModuleThreadState& thread_state = own.acting();
-  ThreadTracer& tracer = *thread_state.tracer;
-  Ticks time = now();
-  if (recording_.tracker) tracer.flush_memory();
-  if (!thread_state.cursor.idle()) {
-    Ticks elapsed = std::max<Ticks>(time - thread_state.since, 0);
-    ModuleNode::Totals& totals = totals_of(nodes[thread_state.cursor.node], thread_state.cursor.phase);
-    totals.ran = true;
-    totals.time += elapsed;
-    totals.longest = std::max(totals.longest, elapsed);
-    if (thread_state.cursor.phase != Phase::kForward && thread_state.cursor.line)
-      line_backward[thread_state.cursor.line] += elapsed;
-    charge_memory(thread_state, totals);
+  const Cursor last = thread_state.cursor;
+  ThreadOperators* operators = own_operators();
+  if (operators) {
+    nodes[last.node].flops += std::exchange(operators->flops, 0);
+    nodes[last.node].uncounted_products += std::exchange(operators->uncounted_products, 0);
+    operators->cursor = next;
+    operators->counts_flops = next.node && next.phase == Phase::kForward && !nodes[next.node].opaque;
+  }
+  if (thread_state.estimated_from && !next.idle()) return void(thread_state.cursor = next);
+
+  Ticks elapsed = end_stretch(own, operators);
+  if (last.idle()) {
+    if (!next.idle()) begin_pass(thread_state, next, must_time);
+  } else {
+    thread_state.estimated_from ? charge_estimate(*thread_state.estimated_from, elapsed)
+                                : charge_stretch(thread_state, elapsed);
+    if (next.idle()) end_pass(thread_state);
   }
   thread_state.cursor = next;
-  thread_state.since = time;
-  bool counted = recording_.tracker && (!only_inside_lines || tracer.counters_.line || tracer.counters_.node);
-  counted && !next.idle() ? tracer.open_scopes(tracer.stretch_memory_) : tracer.stretch_memory_.clear();
+  open_stretch_memory(thread_state);
 }
 
-void ModuleTree::charge_memory(ModuleThreadState& thread_state, ModuleNode::Totals& totals) {
+void ModuleTree::time_from_here(ModuleThreadState& own) {
+  ModuleThreadState& thread_state = own.acting();
+  if (!thread_state.estimated_from) return;
+  charge_estimate(*std::exchange(thread_state.estimated_from, nullptr), end_stretch(own, own_operators()));
+  thread_state.round.is_timed = true;
+  open_stretch_memory(thread_state);
+}
+
+// Returns how long it took. A wait for another rank is that rank's time, whichever module happens to make it.
+Ticks ModuleTree::end_stretch(ModuleThreadState& own, ThreadOperators* operators) {
+  ModuleThreadState& thread_state = own.acting();
+  Ticks time = now(), left_out = locals.waited + (operators ? operators->overhead : 0);
+  if (recording_.tracker) thread_state.tracer->flush_memory();
+  Ticks elapsed = time - std::exchange(thread_state.since, time);
+  return std::max<Ticks>(elapsed - std::max<Ticks>(left_out - std::exchange(own.left_out, left_out), 0), 0);
+}
+
+void ModuleTree::open_stretch_memory(ModuleThreadState& thread_state) {
+  ThreadTracer& tracer = *thread_state.tracer;
+  bool counted = recording_.tracker && (!only_inside_lines || tracer.counters_.line || tracer.counters_.node);
+  counted && !thread_state.cursor.idle() && !thread_state.estimated_from
+      ? tracer.open_scopes(tracer.stretch_memory_)
+      : tracer.stretch_memory_.clear();
+}
+
+void ModuleTree::begin_pass(ModuleThreadState& own, Cursor first, bool must_time) {
+  Round& round = own.round;
+  bool is_forward = first.phase == Phase::kForward;
+  bool awaits_backward = operations_made() != round.operations && round.calls < kMostCallsInRound;
+  if (round.is_over || (is_forward && !awaits_backward)) {
+    bool is_timed =
+        pacer_.allows(own.since, round.is_timed) || (operators_ && operators_->wants_round(own.since));
+    // Without a root, what led up to this backward pass was the operators' own round.
+    if (operators_ && is_forward) operators_->lead_round(own.since);
+    round = {false, is_timed || !is_paced, operations_made()};
+  }
+  // A recurrent cell is called any number of times, so a root counts once.
+  if (is_forward) round.roots |= uint64_t{1} << first.node % 64;
+  if (operators_ && is_forward) operators_->open_models += 1;
+  uint64_t key = is_forward ? first.node : hash_of({round.roots}) | uint64_t{1} << 63;
+  bool has_room = is_paced && (pass_kinds_.size() < kMaxPassKinds || pass_kinds_.count(key));
+  own.pass_kind = has_room ? &pass_kinds_[key] : nullptr;
+  ++passes;
+  if (own.pass_kind && !round.is_timed && !must_time && own.pass_kind->can_be_estimated())
+    return void(own.estimated_from = own.pass_kind->sample);
+  ++timed_passes;
+  if (own.pass_kind) own.measured = std::make_shared<PassSample>();
+}
+
+void ModuleTree::end_pass(ModuleThreadState& own) {
+  own.round.is_over = own.cursor.phase != Phase::kForward;
+  if (operators_ && !own.round.is_over) operators_->open_models -= 1;
+  if (own.measured) own.pass_kind->offer(std::move(own.measured));
+  own.measured = nullptr, own.estimated_from = nullptr;
+}
+
+void ModuleTree::charge_time(Cursor cursor, Ticks time, Ticks longest) {
+  ModuleNode::Totals& totals = totals_of(nodes[cursor.node], cursor.phase);
+  totals.ran = true;
+  totals.time += time;
+  totals.longest = std::max(totals.longest, longest);
+  if (cursor.phase != Phase::kForward && cursor.line) line_backward[cursor.line] += time;
+}
+
+void ModuleTree::charge_stretch(ModuleThreadState& thread_state, Ticks elapsed) {
+  Cursor cursor = thread_state.cursor;
+  charge_time(cursor, elapsed, elapsed);
+  PassSample::Part* part = thread_state.measured ? &thread_state.measured->part(cursor) : nullptr;
+  if (part) {
+    part->time += elapsed, thread_state.measured->time += elapsed;
+    part->longest = std::max(part->longest, elapsed);
+  }
+  pacer_.charge(thread_state.since, kCostOfStretch);
+  charge_memory(thread_state, totals_of(nodes[cursor.node], cursor.phase), part);
+}
+
+void ModuleTree::charge_estimate(const PassSample& sample, Ticks elapsed) {
+  double scale = double(elapsed) / sample.time;
+  for (const PassSample::Part& part : sample.parts) {
+    charge_time(part.cursor, part.time * scale + 0.5, part.longest * scale);
+    auto& memory = totals_of(nodes[part.cursor.node], part.cursor.phase).memory;
+    for (size_t device = 0; device < part.memory.size(); ++device) {
+      memory[device].allocated += part.memory[device].allocated;
+      memory[device].net += part.memory[device].net;
+    }
+  }
+}
+
+void ModuleTree::charge_memory(ModuleThreadState& thread_state, ModuleNode::Totals& totals,
+                               PassSample::Part* part) {
   const MemoryScopes& scopes = thread_state.tracer->stretch_memory_;
   if (totals.memory.size() < scopes.size()) totals.memory.resize(scopes.size());
+  if (part && part->memory.size() < scopes.size()) part->memory.resize(scopes.size());
   for (size_t device = 0; device < scopes.size(); ++device) {
     const MemoryScope& scope = scopes[device];
     const Account& account = thread_state.tracer->counters_.accounts[device];
     ModuleNode::Memory& memory = totals.memory[device];
     memory.allocated += account.allocated - scope.allocated;
     memory.net += account.net - scope.net;
+    if (part) {
+      part->memory[device].allocated += account.allocated - scope.allocated;
+      part->memory[device].net += account.net - scope.net;
+    }
     memory.peak = std::max(memory.peak, scope.high);
     memory.rise = std::max(memory.rise, scope.net_high - scope.net);
     memory.reserved_peak = std::max(memory.reserved_peak, scope.reserved_high);
@@ -130,14 +236,17 @@ void ModuleTree::charge_memory(ModuleThreadState& thread_state, ModuleNode::Tota
   ThreadTracer::cover(thread_state.call_memory, scopes);
 }
 
-MemoryScopes ModuleTree::enter(ModuleThreadState& own, Cursor next) {
-  move(own, next);
+MemoryScopes ModuleTree::enter(ModuleThreadState& own, Cursor next, bool must_time) {
+  move(own, next, must_time);
   ModuleThreadState& thread_state = own.acting();
+  ++thread_state.round.calls;
+  if (thread_state.estimated_from) return {};
   return std::exchange(thread_state.call_memory, thread_state.tracer->stretch_memory_);
 }
 
 void ModuleTree::leave(ModuleThreadState& own, Cursor back, MemoryScopes outer) {
   ModuleThreadState& thread_state = own.acting();
+  if (thread_state.estimated_from) return move(own, back);
   auto& memory = totals_of(nodes[thread_state.cursor.node], thread_state.cursor.phase).memory;
   move(own, back);
   for (size_t device = 0; device < std::min(memory.size(), thread_state.call_memory.size()); ++device) {

@@ -9,23 +9,11 @@
 #include <map>
 #include <memory>
 
+#include "profile/operator_profile.h"
+#include "profile/pass_pacing.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
-
-enum class Phase { kForward, kBackward, kRecomputing };
-
-// Who made an operation. Node 0 is outside every module, and line 0 is none.
-struct OpOrigin {
-  uint32_t node = 0, line = 0;
-  bool operator==(const OpOrigin& other) const { return node == other.node && line == other.line; }
-};
-
-// What a thread is working for. The line counts only in a backward pass.
-struct Cursor : OpOrigin {
-  Phase phase = Phase::kForward;
-  bool idle() const { return !node && phase == Phase::kForward; }
-};
 
 struct ModuleNode {
   struct Memory {
@@ -42,6 +30,7 @@ struct ModuleNode {
   bool opaque = false;  // modules below it get no nodes
   int64_t calls = 0;
   Totals forward, backward;
+  int64_t flops = 0, uncounted_products = 0;  // its own, forward
 };
 
 struct LineSpan {
@@ -61,7 +50,13 @@ struct ModuleThreadState {
   ThreadTracer* tracer;
   Cursor cursor;
   Ticks since = 0;
+  Ticks left_out = 0;        // the thread's waits for other ranks, and the cost of its operators, by then
   MemoryScopes call_memory;  // of the innermost call, its callees included
+
+  Round round;
+  PassKind* pass_kind = nullptr;                     // of the running pass; null if there are too many
+  std::shared_ptr<PassSample> measured;              // what it has spent so far, if it is to be a sample
+  std::shared_ptr<const PassSample> estimated_from;  // set while it is only counted
 
   std::deque<Mark> marks;
   uint64_t first_marked, last_marked;
@@ -88,9 +83,14 @@ class ModuleTree {
 
   void line_ran(ThreadTracer& tracer, uint32_t line, Ticks time);
   // Charges the stretch that ends here, and begins one for `next`. `own` is the calling thread's state.
-  void move(ModuleThreadState& own, Cursor next);
+  // A pass begins when the thread stops being idle; `must_time` keeps it from being estimated.
+  void move(ModuleThreadState& own, Cursor next, bool must_time = false);
+  // For the rest of the running pass, as when it comes to a module that no sample has.
+  void time_from_here(ModuleThreadState& own);
+  void charge_for_graph(size_t operations) { pacer_.charge(now(), operations * kCostOfOperation); }
+  void follow_operators(std::shared_ptr<OperatorProfile> profile) { operators_ = std::move(profile); }
   // A call also has a memory scope of its own. `leave` takes what `enter` returned.
-  MemoryScopes enter(ModuleThreadState& own, Cursor next);
+  MemoryScopes enter(ModuleThreadState& own, Cursor next, bool must_time);
   void leave(ModuleThreadState& own, Cursor back, MemoryScopes outer);
 
   // While it lives, time is the profiler's. Bytes count as live, since the program frees some of them.
@@ -110,6 +110,8 @@ class ModuleTree {
     return count ? count() : 0;
   }
 
+  bool is_paced = false;  // else every pass is timed
+  int64_t passes = 0, timed_passes = 0;
   bool only_inside_lines = false;  // no allocation is counted elsewhere
   size_t spans_left = 0;
   Ticks shortest_span = 0;
@@ -119,11 +121,25 @@ class ModuleTree {
   std::map<uint64_t, std::shared_ptr<ModuleThreadState>> thread_states;
 
  private:
+  static constexpr double kBudget = 0.005;                                 // of the run
+  static constexpr int64_t kCostOfStretch = 700, kCostOfOperation = 1000;  // nanoseconds
+
+  void begin_pass(ModuleThreadState& own, Cursor first, bool must_time);
+  void end_pass(ModuleThreadState& own);
+  ThreadOperators* own_operators() const;
+  Ticks end_stretch(ModuleThreadState& own, ThreadOperators* operators);
+  void charge_time(Cursor cursor, Ticks time, Ticks longest);
+  void charge_stretch(ModuleThreadState& thread_state, Ticks elapsed);
+  void charge_estimate(const PassSample& sample, Ticks elapsed);
+  void open_stretch_memory(ModuleThreadState& thread_state);
   void mark(ModuleThreadState& own, uint32_t line, uint64_t made);
   void mark_by_stack(ModuleThreadState& own);
-  void charge_memory(ModuleThreadState& thread_state, ModuleNode::Totals& totals);
+  void charge_memory(ModuleThreadState& thread_state, ModuleNode::Totals& totals, PassSample::Part* part);
 
   Recording& recording_;
+  std::shared_ptr<OperatorProfile> operators_;
+  Pacer pacer_{kBudget};
+  std::map<uint64_t, PassKind> pass_kinds_;
   std::shared_ptr<ModuleThreadState> recent_;
   FlatMap<uint32_t> children_;
 };

@@ -1,6 +1,7 @@
 #include "profile/recording.h"
 
 #include "memory/small_batch.h"
+#include "profile/operator_profile.h"
 #include "profile/stack_profile.h"
 #include "tracer/thread_tracer.h"
 
@@ -74,6 +75,7 @@ void Recording::stop() {
   {
     CollectorLock lock;
     if (stacks) stacks->stop();
+    if (operators) operators->stop();
     collector.slots[slot_].recording = nullptr;
   }
   if (tracker) {

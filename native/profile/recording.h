@@ -106,9 +106,10 @@ class Recording {
   };
 
   const Options options;
-  const pid_t other_process;             // 0 for a recording of this one
-  Selection selection;                   // guarded by the collector's lock
-  std::unique_ptr<StackProfile> stacks;  // the same; null unless it is `sampled`
+  const pid_t other_process;                   // 0 for a recording of this one
+  Selection selection;                         // guarded by the collector's lock
+  std::unique_ptr<StackProfile> stacks;        // the same; null unless it is `sampled`
+  std::shared_ptr<OperatorProfile> operators;  // the same; null until torch is imported
   Shared<bool> traces_lines, traces_calls;
   Shared<uint64_t (*)()> count_operations;  // autograd's, of the calling thread, once modules are followed
   uint32_t scope = kMerged;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "memory/allocation_info.h"
@@ -12,6 +13,8 @@ namespace proflens {
 
 constexpr int kMaxRecordings = 8;  // at one time, in one process
 
+class OperatorProfile;
+class ThreadOperators;
 class ThreadTracer;
 
 // What one thread has allocated on one device. Only that thread writes it.
@@ -56,6 +59,11 @@ struct Thread {
   Shared<int> system_id;
   Shared<bool> waits_for_gpu;
   ThreadCounters counters[kMaxRecordings];
+
+  struct Operators {
+    std::shared_ptr<OperatorProfile> profile;  // an operator may still be running when its recording goes
+    ThreadOperators* own = nullptr;
+  } operators[kMaxRecordings];
 };
 
 struct ThreadLocals {
@@ -66,6 +74,7 @@ struct ThreadLocals {
   bool loaded_a_library;  // so there may be new allocator calls to patch
   int system_id;          // 0 until it is first asked for
   int64_t waited;         // ticks that it was blocked by other ranks
+  int64_t tensor_bytes;   // that it has allocated, on any device
 };
 
 extern PROFLENS_THREAD_LOCAL ThreadLocals locals;

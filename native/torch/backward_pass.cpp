@@ -190,6 +190,7 @@ Ref hook_graph(const std::shared_ptr<Pass>& pass, ModuleThreadState& own, PyObje
       PyTuple_GET_SIZE(arguments) > kInputsArgument ? PyTuple_GET_ITEM(arguments, kInputsArgument) : nullptr;
   bool partial = !inputs || !PyTuple_Check(inputs) || PyTuple_GET_SIZE(inputs) > 0;
   if (!graph.hook(pass, partial, handles)) return Ref();
+  pass->watch->tree.charge_for_graph(graph.operations.size());
   if (!detailed) return Ref::borrow(Py_None);
   Ref list = graph.as_list();
   return list ? pass->watch->call_listener("inspect_graph", "(O)", list.get()) : Ref();
@@ -221,10 +222,12 @@ PyObject* run_watched(PyObject* function, PyObject* arguments, PyObject* keyword
 
   auto pass = std::make_shared<Pass>(Pass{watch, thread_state, {back, Phase::kBackward}});
   ++thread_state->open_passes;
-  watch->tree.move(*own, pass->between);
+  watch->tree.move(*own, pass->between, treatment == kDetailed);
   std::vector<Ref> handles;
-  watch->run_untracked(*own, 0,
-                       [&] { return hook_graph(pass, *own, arguments, treatment == kDetailed, handles); });
+  if (!thread_state->estimated_from) {
+    watch->run_untracked(*own, 0,
+                         [&] { return hook_graph(pass, *own, arguments, treatment == kDetailed, handles); });
+  }
   watch->announce_move(*own);
 
   PyObject* result = run();

@@ -85,6 +85,8 @@ PyObject* call_watched(const Call& call, size_t position) {
   std::shared_ptr<ModuleThreadState> own = watch->thread_state();
   Cursor back = own->acting().cursor;
   if (own->hidden || tree.nodes[back.node].opaque) return call_watched(call, position + 1);
+  bool is_only_recomputed = back.phase != Phase::kForward && own->acting().estimated_from;
+  if (is_only_recomputed) return call_watched(call, position + 1);
   uint32_t node = find_node(*watch, *own, back, call.module());
   if (!node) return call_hidden(call, position, *own);
 
@@ -103,7 +105,9 @@ PyObject* call_watched(const Call& call, size_t position) {
   bool first = forward && tree.nodes[node].calls++ == 0;
   bool detailed = first || (forward && own->in_detailed_pass);
   if (detailed) ask_with_inputs("inspect_inputs");  // now, since a module may change what it is given
-  MemoryScopes outer = tree.enter(*own, {{node, back.line}, forward ? Phase::kForward : Phase::kRecomputing});
+  if (first) tree.time_from_here(*own);
+  MemoryScopes outer =
+      tree.enter(*own, {{node, back.line}, forward ? Phase::kForward : Phase::kRecomputing}, detailed);
   watch->announce_move(*own);
 
   PyObject* result = call_watched(call, position + 1);

@@ -21,6 +21,7 @@ TorchWatch::TorchWatch(PyObject* session_object, Session& session, PyObject* lis
 void TorchWatch::stop() {
   if (!listener_) return;  // the session may be gone by now
   if (recording().observer == this) recording().observer = nullptr;
+  if (operators) operators->stop();
   auto& watches = module_watches();
   watches.erase(std::remove(watches.begin(), watches.end(), shared_from_this()), watches.end());
   if (watches.empty()) unhook_module_calls();

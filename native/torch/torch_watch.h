@@ -65,6 +65,7 @@ class TorchWatch final : public Observer, public std::enable_shared_from_this<To
 
   ModuleTree tree;
   std::map<std::pair<uint32_t, const void*>, Callee> callees;  // by calling node
+  std::shared_ptr<OperatorProfile> operators;
   bool times_gpu = false;
   Ref engine;  // autograd's
   Ref failure;

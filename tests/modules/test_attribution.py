@@ -247,19 +247,10 @@ def test_memory_includes_temporaries_and_what_is_saved():
     assert [rows[path]["saved_bytes"] for path in ("", "0", "1")] == [MIB, MIB, 0]
 
 
-def test_flops_of_varying_shapes_are_called_an_estimate():
-    model = nn.Linear(4, 4)
-    with proflens.record("modules") as run:
-        for size in range(1, 6):
-            model(leaf(size, 4))
-    assert "FLOPs are estimated" in run.profile.to_dict()["notices"][0]
-
-
 @pytest.mark.filterwarnings("ignore")  # torch deprecates its quantized layers
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: torch.ao.nn.quantized.dynamic.Linear(4, 4),
         lambda: torch.ao.nn.quantized.dynamic.GRU(4, 4),
         lambda: nn.LSTM(4, 4),
     ],

@@ -1,10 +1,9 @@
-"""Counting FLOPs puts kernels into torch's dispatcher, which all threads share."""
+"""FLOPs go to the module that is running on the thread that multiplies."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from small_models import products_reach_python
 from torch import nn
 
 import proflens
@@ -23,8 +22,8 @@ def flops_by_class(profile):
     return {row["class"]: row["flops"] for row in profile.to_dict()["modules"] if row["calls"]}
 
 
-def test_a_product_of_another_thread_outlives_the_count_and_the_recording():
-    """Autograd saves its inputs after the product's kernels were chosen, and before ours is reached."""
+def test_a_product_of_another_thread_outlives_the_recording():
+    """Autograd saves its inputs between the two callbacks around a product."""
     begun, released, x = threading.Event(), threading.Event(), torch.ones(2, 2, requires_grad=True)
 
     def pack(tensor):
@@ -40,7 +39,6 @@ def test_a_product_of_another_thread_outlives_the_count_and_the_recording():
         try:
             with proflens.record("modules"):
                 product, _ = Calls(lambda: (pool.submit(multiply), begun.wait()))()
-            assert not products_reach_python()
         finally:
             released.set()
         assert product.result().tolist() == [[2, 2], [2, 2]]
@@ -68,7 +66,7 @@ def test_models_that_overlap_on_two_threads_each_get_their_own():
             first_ended.set()
         late.result()
     assert flops_by_class(run.profile) == {"Early": 128, "Late": 256}
-    assert "Another thread multiplied" in run.profile.to_dict()["notices"][0]
+    assert run.profile.to_dict()["notices"] == []
 
 
 def test_products_of_another_thread_are_not_taken_for_a_layers_own():
@@ -84,15 +82,7 @@ def test_products_of_another_thread_are_not_taken_for_a_layers_own():
     assert "Another thread multiplied" in " ".join(run.profile.to_dict()["notices"])
 
 
-def test_kernels_are_off_but_stay_since_threads_of_torchs_own_cannot_be_seen():
-    during = []
-    with proflens.record("modules"):
-        Calls(lambda: during.append(products_reach_python()))()
-    assert (during, products_reach_python()) == ([True], False)
-    assert torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "BackendSelect")
-
-
-def test_a_model_that_runs_at_exit_after_torch_has_dropped_all_python_kernels(sandbox):
+def test_a_model_that_runs_at_exit(sandbox):
     program = """
         import atexit, threading
 

@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from programs import line
-from small_models import Costly, Net, by_path, leaf, products_reach_python
+from small_models import Costly, Net, by_path, leaf
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -143,7 +143,6 @@ def test_an_error_passes_through_with_a_plain_traceback(error, advance):
         advance(1000)
     assert by_path(run.profile)[""]["forward_ns"] == 5
     assert torch.autograd._engine_run_backward is engine
-    assert not products_reach_python()
 
 
 def test_an_error_in_backward_leaves_no_hook_and_no_open_pass(advance):
@@ -199,7 +198,9 @@ def call_on(identity):
 
 
 @pytest.mark.parametrize("handler", [raises, raises_once, Raiser()])
-@pytest.mark.parametrize(("owner", "name"), [(modules.Modules, "inspect_inputs"), (modules.flops, "start")])
+@pytest.mark.parametrize(
+    ("owner", "name"), [(modules.Modules, "inspect_inputs"), (modules.flops, "must_multiply")]
+)
 def test_what_a_signal_handler_raises_inside_the_probe_reaches_the_program(monkeypatch, handler, owner, name):
     monkeypatch.setattr(owner, name, lambda *_: signal.raise_signal(signal.SIGUSR1))
     gc.collect()

@@ -14,7 +14,6 @@ import proflens
 from proflens.cli.checks import pytorch
 from proflens.recorder import _native
 from proflens.recorder.probes import collectives
-from proflens.recorder.probes.pytorch import flops
 
 
 def renaming(owner, name):
@@ -34,30 +33,12 @@ def calling_natively(monkeypatch):
     monkeypatch.setattr(nn.Module, "_wrapped_call_impl", print)
 
 
-def remove_kernels():
-    if flops._registration:
-        flops._registration.undo()
-        flops._registration = None
+def other_tensors(monkeypatch):
+    monkeypatch.setattr(torch, "int16", torch.int32)
 
 
-@pytest.fixture(autouse=True)
-def no_broken_kernel_stays():
-    yield
-    remove_kernels()
-
-
-def with_kernels(monkeypatch, kernels):
-    remove_kernels()
-    monkeypatch.setattr(flops, "_try_kernels", flops._try_kernels.__wrapped__)
-    monkeypatch.setattr(flops, "_kernels", lambda torch: kernels)
-
-
-def another_dispatcher(monkeypatch):
-    with_kernels(monkeypatch, [(torch.ops.aten.mm.default, lambda keys: None)])
-
-
-def no_kernel_is_reached(monkeypatch):
-    with_kernels(monkeypatch, [])
+def no_operator_is_seen(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "copy_", lambda target, source: target)
 
 
 def other_nodes(monkeypatch):
@@ -85,7 +66,8 @@ CASES = [
     ("tensor owners", replacing(torch._C, "_DisableTorchDispatch", object), "in an unknown way"),
     ("module calls", calling_natively, "not measured with this torch"),
     ("backward", other_nodes, "has no hook for it"),
-    ("FLOPs", another_dispatcher, "FLOPs are not counted"),
+    ("FLOPs", other_tensors, "a tensor's shape cannot be found"),
+    ("operators", no_operator_is_seen, "an operator passed unseen"),
     (
         "training steps",
         renaming(OPTIMIZERS, "register_optimizer_step_pre_hook"),
@@ -161,8 +143,8 @@ def test_a_recording_names_what_it_lacks_of_collectives(monkeypatch):
 @pytest.mark.parametrize(
     ("sabotage", "key", "words"),
     [
-        (another_dispatcher, "flops", "FLOPs are not counted"),
-        (no_kernel_is_reached, "flops", "passed the counter unseen"),
+        (other_tensors, "flops", "Operators and FLOPs are not measured"),
+        (no_operator_is_seen, "flops", "passed unseen"),
         (other_nodes, "backward_ns", "Backward time is not measured"),
     ],
 )

@@ -20,6 +20,7 @@ PROBES = {
     "gpu_memory": ["cuda_memory", "memory_inspector"],
     "gpu_time": ["pytorch"],
     "modules": ["pytorch"],
+    "operators": ["pytorch"],
 }
 EXACT = frozenset({"lines", "calls", "ranges", "memory"})
 # Part of `samples` and `exact` too, silently, if the program has them.
@@ -29,6 +30,7 @@ _MEANINGS = {
     "exact": ["exact", *EXACT],
     "time": ["lines", "calls"],
     **{name: ["calls", name] if name == "c_calls" else [name] for name in PROBES},
+    "operators": ["samples", "operators"],  # the sampler's stacks give their lines
     "all": [name for name in PROBES if name not in ("c_calls", "samples")],
 }
 NAMES = tuple(_MEANINGS)

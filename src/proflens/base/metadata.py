@@ -38,8 +38,6 @@ class ModuleRow(TypedDict):
 class ModuleDetails(TypedDict):
     """What the detailed passes found out about one node."""
 
-    calls: int  # those whose FLOPs were counted
-    flops: int | None
     inputs: list[Shape]
     outputs: list[Shape]
 
@@ -55,6 +53,8 @@ class ModuleTotals(TypedDict):
     details: dict[int, ModuleDetails]  # by node
     saved: dict[int, int]  # bytes, by node
     backward_passes: int
+    flops: list[int | None]  # by node, its own; empty if none are counted
+    passes: tuple[int, int]  # calls of roots and backward passes, and those timed module by module
 
 
 class Metadata(TypedDict, total=False):
@@ -80,6 +80,7 @@ class Metadata(TypedDict, total=False):
     line_gpu: dict[int, int]  # nanoseconds, as are the next two
     module_gpu: dict[int, int]
     range_gpu: dict[int, int]
+    operator_gpu: dict[str, tuple[int, int]]  # by name: of all that it launched, and without its callees
 
     # Here each entry is a payload of its own, whose key is `field/entry`.
     notices: dict[str, str]  # by topic

@@ -164,8 +164,8 @@ BACKWARD_UNSUPPORTED = _MODULES.add(
     "Backward time is not measured: torch {version} has no hook for it.",
     _TESTED_TORCH,
 )
-FLOPS_UNSUPPORTED = _MODULES.add(
-    "FLOPs are not counted with this torch: {error!r}.",
+OPERATORS_UNSUPPORTED = _MODULES.add(
+    "Operators and FLOPs are not measured with this torch: {reason}.",
     _TESTED_TORCH,
 )
 SAVED_TENSORS_UNSUPPORTED = _MODULES.add(
@@ -181,13 +181,9 @@ OPERATIONS_FORGOTTEN = _MODULES.add(
     "time counts as outside modules.",
     "Call `backward()` more often, or record a shorter stretch.",
 )
-SHAPES_VARY = _MODULES.add(
-    "Input shapes vary between calls, so FLOPs are estimated from a sample of them.",
-    "For exact figures, use `profile_model` on one batch.",
-)
 NO_FLOP_FORMULA = _MODULES.add(
-    "{class_name} and the modules around it have no FLOPs: torch has no formula for its quantized or fused "
-    "kernel.",
+    "{class_name} and the modules around it have no FLOPs: the shapes of its packed or fused kernel do not "
+    "tell them.",
     "For a quantized model, profile its float original. For a recurrent layer on the CPU, set "
     "`torch.backends.mkldnn.enabled = False`.",
 )

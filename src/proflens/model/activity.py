@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from proflens.model.modules import Shapes
 from proflens.model.rows import Row
 
 OperatorKind = Literal["operator", "kernel", "memcpy", "memset", "runtime"]
@@ -22,6 +23,43 @@ class Operator(Row, kw_only=True):
     gpu_time_ns: int | None = None  # of all that it and its callees launched
     self_gpu_time_ns: int | None = None
     launched_by: str | None = None  # for GPU work, the operator that launched most of its time
+    # The rest is known only in our own recordings.
+    timed_count: int | None = None  # the times of the other calls are estimates
+    backward_self_ns: int | None = None  # the part of self_ns in backward passes
+    bytes: int | None = None  # of the tensors that it and its callees allocated
+    file: str | None = None  # with `line`, where it spends most of its time; likewise the next three
+    line: int | None = None
+    module: str | None = None
+    input_shapes: Shapes | None = None
+    input_dtypes: tuple[str, ...] | None = None
+
+
+class OperatorPlace(Row, kw_only=True):
+    """An operator's calls for one line and module. Those of a backward pass go to who made the operation."""
+
+    process: int
+    name: str
+    file: str | None = None
+    line: int | None = None
+    model: str | None = None
+    module: str | None = None  # its path; None outside modules
+    backward: bool
+    count: int
+    time_ns: int
+    self_ns: int
+    bytes: int | None = None
+
+
+class OperatorShapes(Row, kw_only=True):
+    """An operator's calls with the same first few tensors."""
+
+    process: int
+    name: str
+    input_shapes: Shapes
+    input_dtypes: tuple[str, ...]
+    count: int
+    time_ns: int
+    self_ns: int
 
 
 class Steps(Row, kw_only=True):

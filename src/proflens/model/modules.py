@@ -41,4 +41,6 @@ class ModuleRun(Row, kw_only=True):
     backward_passes: int
     outside_backward_ns: int | None = None  # of no module, such as a loss function's
     outside_saved_bytes: int | None = None
+    passes: int | None = None  # calls of roots, and backward passes
+    timed_passes: int | None = None  # module by module; the time of the others is split as theirs was
     averaged_passes: int | None = None  # from `profile_model`: all figures are the mean of so many passes

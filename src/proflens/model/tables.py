@@ -28,6 +28,8 @@ class Tables:
     devices: tuple[rows.Device, ...] = ()
     allocator_stats: tuple[rows.AllocatorStat, ...] = ()
     operators: tuple[activity.Operator, ...] = ()
+    operator_places: tuple[activity.OperatorPlace, ...] = ()
+    operator_shapes: tuple[activity.OperatorShapes, ...] = ()
     steps: tuple[activity.Steps, ...] = ()
     memory_splits: tuple[activity.MemorySplit, ...] = ()
     communication: tuple[activity.Collective, ...] = ()

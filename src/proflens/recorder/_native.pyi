@@ -119,8 +119,18 @@ class TorchWatch:
     """
 
     def __new__(cls, session: Session, listener: object, set_eval_frame: object, /) -> Self: ...
-    def follow_modules(self, outer_call: object, inner_call: object, engine: object, /) -> bool:
+    def follow_modules(
+        self, outer_call: object, inner_call: object, engine: object, is_paced: bool, /
+    ) -> bool:
         """False if autograd's count of operations cannot be read."""
+    def follow_operators(self, timing: int, /) -> None:
+        """Only after `try_operators` has found no fault."""
+    def take_operator_spans(self) -> tuple[list[tuple[int, int, bytes, list[tuple[int, str]]]], bool]:
+        """As for lines, with paths in their place; and each thread's paths, as a caller and a name."""
+    def products(self) -> tuple[list[int | None], bool]:
+        """Each node's own FLOPs, and whether a thread outside modules multiplied while one ran."""
+    def passes(self) -> tuple[int, int]:
+        """Calls of roots and backward passes, and how many of them were timed module by module."""
     def time_gpu(self) -> None: ...
     def keep_line_spans(self, limit: int, shortest_ns: int, /) -> None: ...
     def take_line_spans(self) -> tuple[list[tuple[int, int, bytes]], bool]:
@@ -129,8 +139,9 @@ class TorchWatch:
         """The nodes, and the backward ticks of each line."""
     def troubles(self) -> tuple[str | None, int]:
         """The listener's first error, and how many operations had outlived their marks."""
-    def position(self) -> tuple[int, int]:
-        """This thread's number, and its node in a detailed pass, else 0."""
+    def thread_number(self) -> int: ...
+    def running_line(self) -> int:
+        """The id of this thread's innermost measured line, or 0."""
     def row_of(self, node: int, /) -> int: ...
     def run_untracked(self, function: Callable[..., object], argument: object = ..., /) -> None:
         """Runs it as the listener's methods are run."""
@@ -148,10 +159,10 @@ class TorchWatch:
     @staticmethod
     def wrap_backward(function: object, /) -> object: ...
     @staticmethod
-    def register_kernels(function: Callable[[], None], /) -> Callable[[bool], None]:
-        """The kernels that it registers start switched off. Returns their switch."""
-    @staticmethod
-    def call_uncompiled(function: Callable[..., _T], /, *arguments: Any, **keywords: Any) -> _T: ...
+    def try_operators(
+        copy: Callable[[], object], target: int, source: int, keys: int, python_key: int, /
+    ) -> str | None:
+        """Calls `copy`, and returns what is not as native/hooks/torch_operators.h expects."""
 
 class Range:
     def __init__(

@@ -25,6 +25,14 @@ def read_modules(context: LogContext) -> Iterator[Module | ModuleRun]:
         yield from _Reader(context, metadata["module_rows"], metadata["module_totals"]).rows()
 
 
+def module_names(context: LogContext) -> dict[int, tuple[str, str]]:
+    """The model and path of each node."""
+    metadata = context.log.metadata
+    nodes = metadata["module_totals"]["nodes"] if "module_totals" in metadata else []
+    rows = {id: metadata["module_rows"][_Node(*node).row] for id, node in enumerate(nodes) if id}
+    return {id: (row["model"], row["path"]) for id, row in rows.items()}
+
+
 class _Reader:
     def __init__(self, context: LogContext, rows: list[ModuleRow], totals: ModuleTotals) -> None:
         self._context = context
@@ -32,6 +40,8 @@ class _Reader:
         self._nodes = [_Node(*node) for node in totals["nodes"]]
         self._details, self._saved = totals["details"], totals["saved"]
         self._passes = totals["backward_passes"]
+        self._own_flops = dict(enumerate(totals["flops"]))
+        self._all_passes, self._timed_passes = totals["passes"]
         self._gpu = context.log.metadata.get("module_gpu", {})
 
         numbers = {(row["model"], row["path"]): n for n, row in enumerate(self._rows) if n}
@@ -64,6 +74,8 @@ class _Reader:
             backward_passes=self._passes,
             outside_backward_ns=self._context.ns(outside[0]) if outside else None,
             outside_saved_bytes=self._saved.get(0),
+            passes=self._all_passes,
+            timed_passes=self._timed_passes,
         )
         ran = {self._rows[row]["model"] for row in self._own}
         yield from (self._module(n) for n, row in enumerate(self._rows) if n and row["model"] in ran)
@@ -106,15 +118,9 @@ class _Reader:
 
     def _flops(self, ids: list[int]) -> int | None:
         """None if any part is unknown, as a partial sum would pass for the whole."""
-        counts = []
-        for id in ids:
-            node = self._nodes[id]
-            details = self._details.get(id)
-            counted, flops = (details["calls"], details["flops"]) if details else (0, None)
-            if node.calls and (not counted or flops is None or self._rows[node.row]["compiled"]):
-                return None
-            counts.append((flops or 0) * node.calls // max(counted, 1))
-        return total(counts)
+        counts = [self._own_flops.get(id) for id in ids]
+        is_hidden = any(self._nodes[id].calls and self._rows[self._nodes[id].row]["compiled"] for id in ids)
+        return None if is_hidden or None in counts else total(counts)
 
     def _memory(self, totals: list[PassTotals]) -> dict[str, Memory]:
         found = {}

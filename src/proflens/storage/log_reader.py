@@ -12,6 +12,7 @@ from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.tables import Tables
 from proflens.storage import log_calls, log_format, log_lines, log_memory, log_modules, log_native
 from proflens.storage.log_context import LogContext
+from proflens.storage.log_operators import read_operators
 from proflens.storage.log_positions import read_positions
 from proflens.storage.log_processes import Logged
 from proflens.storage.log_resident import read_resident
@@ -53,6 +54,7 @@ def _tables(context: LogContext, sampled: LogSamples) -> Tables:
     builder.extend(log_calls.read_timeline(context))
     builder.extend(log_memory.read_memory(context))
     builder.extend(log_modules.read_modules(context))
+    builder.extend(read_operators(context))
     builder.extend(log_memory.read_failures(context))
     for table, rows in log.metadata.get("rows", {}).items():
         builder.extend(

@@ -7,7 +7,7 @@ from proflens.model.tables import Tables
 from proflens.views import findings, records
 from proflens.views.memory import failures
 from proflens.views.time import stacks
-from proflens.views.torch import activity, modules
+from proflens.views.torch import activity, modules, operator_places
 
 SCHEMA = 2
 
@@ -26,6 +26,8 @@ SECTIONS: dict[str, Callable[[Tables], Any]] = {
     "allocator_stats": records.allocator_stats,
     "out_of_memory": failures.records,
     "operators": activity.operator_records,
+    "operator_places": operator_places.place_records,
+    "operator_shapes": operator_places.shape_records,
     "gpus": activity.gpu_records,
     "communication": activity.collective_records,
     "stacks": stacks.records,

@@ -97,3 +97,9 @@ def pieces(sentence: str, quotes: Iterable[str] | None) -> list[str]:
 
 def joined(*phrases: str | None) -> str:
     return ", ".join(phrase for phrase in phrases if phrase)
+
+
+def module_name(model: str, path: str, *, with_model: bool = False) -> str:
+    """A path that begins with a number says nothing without its model."""
+    needs_model = with_model or not path or path[0].isdecimal()
+    return ".".join(filter(None, (model if needs_model else "", path)))

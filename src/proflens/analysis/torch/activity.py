@@ -14,7 +14,8 @@ def merged_operators(tables: Tables) -> list[Operator]:
     groups = defaultdict(list)
     for row in tables.operators:
         groups[row.kind, row.name].append(row)
-    figures = ("count", "time_ns", "self_ns", "gpu_time_ns", "self_gpu_time_ns")
+    figures: tuple[str, ...] = ("count", "time_ns", "self_ns", "gpu_time_ns", "self_gpu_time_ns")
+    figures += ("timed_count", "backward_self_ns", "bytes")
     merged = [
         structs.replace(
             max(rows, key=lambda row: row.time_ns),

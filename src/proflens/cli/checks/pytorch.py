@@ -87,11 +87,22 @@ def _backward() -> str:
     return "time and saved tensors reach their modules"
 
 
+@check("operators")
+def _operators() -> str:
+    report = train(1, "samples")
+    products = [row for row in report["operator_places"] if row["name"] == "aten::mm"]
+    seen = sorted((row["backward"], row["count"], row["module"]) for row in products)
+    expect(seen == [(False, 1, "0"), (True, 1, "0")], "products do not reach their module", report)
+    shapes = [(row["input_shapes"], row["input_dtypes"]) for row in report["operator_shapes"]]
+    expect(([[8, 64], [64, 32]], ["float32"] * 2) in shapes, "a product has no shapes, or wrong ones", report)
+    return "time, shapes and modules are seen, forward and backward"
+
+
 @check("FLOPs")
 def _flops() -> str:
     report = train(1)
     expect(_of_layers(report, "flops") == [2 * 8 * 64 * 32, 0], "a product is not counted rightly", report)
-    return "counted at the dispatcher"
+    return "counted from the shapes of each call"
 
 
 @check("training steps")

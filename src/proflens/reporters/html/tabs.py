@@ -18,7 +18,7 @@ from proflens.views.records import Record
 from proflens.views.sources import Sources
 from proflens.views.time import calls, hot_functions, marks, ranks
 from proflens.views.time.lines import NO_LINES
-from proflens.views.torch import activity, operators
+from proflens.views.torch import activity, operator_places, operators
 from proflens.views.torch import modules as modules_view
 from proflens.wording import states
 from proflens.wording.labels import pieces
@@ -110,6 +110,7 @@ def _operators(tables: Tables) -> Record:
         activity.step_parts(tables),
         activity.gpu_parts(tables, _OPERATORS),
         activity.operator_parts(tables, _OPERATORS),
+        operator_places.parts(tables),
         activity.collective_parts(tables, _OPERATORS),
     ]
     return {"measured": True, "parts": encoded(itertools.chain(*sections))}

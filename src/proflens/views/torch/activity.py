@@ -16,7 +16,11 @@ _JOB_ROWS = 32  # of tables that have rows for each rank
 
 
 def operator_records(tables: Tables) -> list[Record]:
-    return [record(row) for row in merged_operators(tables)]
+    return [
+        record(row)
+        | {"input_shapes": None if row.input_shapes is None else list(map(list, row.input_shapes))}
+        for row in merged_operators(tables)
+    ]
 
 
 def step_record(tables: Tables) -> Record | None:
@@ -102,7 +106,8 @@ def operator_parts(tables: Tables, limit: int) -> Iterator[Part]:
     whole = sum(row.self_ns for row in on_host)
     columns = [Column("Self", "duration"), Column("Share", "share"), Column("Total", "duration")]
     columns += [Column("GPU self", "duration", spare=1), Column("GPU", "duration")]
-    columns += [Column("Calls", "count"), Column("Operator", "name")]
+    columns += [Column("Calls", "count"), Column("Allocated", "size", spare=2), Column("Operator", "name")]
+    columns += [Column("Mostly from", "place", spare=3), Column("Module", "place", spare=4)]
     rows = [
         Row(
             [
@@ -112,13 +117,24 @@ def operator_parts(tables: Tables, limit: int) -> Iterator[Part]:
                 r.self_gpu_time_ns,
                 r.gpu_time_ns,
                 r.count,
+                r.bytes or None,
                 r.name,
+                labels.place(r.file, r.line) if r.file else None,
+                r.module or None,
             ]
         )
         for r in on_host
     ]
-    yield from _table(Heading("Operators and runtime calls", "by self time on the CPU"), columns, rows, limit)
+    title = "Operators and runtime calls" if any(row.timed_count is None for row in on_host) else "Operators"
+    heading = Heading(title, labels.joined("by self time on the CPU", _estimated_from(on_host)))
+    yield from _table(heading, columns, rows, limit)
     yield from _kernel_parts([row for row in merged if row.kind not in ("operator", "runtime")], limit)
+
+
+def _estimated_from(rows: list[Operator]) -> str | None:
+    calls = sum(row.count for row in rows)
+    timed = sum(row.count if row.timed_count is None else row.timed_count for row in rows)
+    return f"times estimated from {timed:,} of {calls:,} calls" if timed < calls else None
 
 
 def _kernel_parts(kernels: list[Operator], limit: int) -> Iterator[Part]:

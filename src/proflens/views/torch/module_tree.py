@@ -89,11 +89,14 @@ class ModuleTree:
         where = " and ".join(f"{d} ({names[d]})" if names.get(d) else d for d in devices) or "cpu"
         averaged = max((run.averaged_passes or 0 for run in self._runs), default=0)
         passes = sum(run.backward_passes for run in self._runs)
+        timed = sum(run.timed_passes or 0 for run in self._runs)
+        counted = sum(run.passes or 0 for run in self._runs)
         return labels.joined(
             labels.role_name(self._tables, self.role),
             f"on {where}",
             f"per pass, mean of {averaged}" if averaged else None,
             units.counted(passes, "backward pass", "backward passes") if passes and not averaged else None,
+            f"split estimated from {timed:,} of {counted:,} passes" if timed < counted else None,
             "shares of GPU time" if self._on_gpu else "host times" if devices.keys() - {"cpu"} else None,
         )
 
@@ -224,7 +227,7 @@ class ModuleTree:
         rows = []
         for node in sorted(filter(own.get, own), key=lambda node: -own[node])[:_SUMMARY_ROWS]:
             module = node.module
-            name = ".".join(filter(None, (module.model if several or not module.path else "", module.path)))
+            name = labels.module_name(module.model, module.path, with_model=several)
             cells = [name, module.class_name, module.calls, module.forward_self_ns, module.backward_self_ns]
             rows.append(Row([*cells, own[node] if self._on_gpu else None, fraction(own[node], self._whole)]))
         columns = [Column("Module", "place"), Column("Class", "name", height=1), Column("Calls", "count")]

@@ -44,6 +44,8 @@ def outside_records(tables: Tables) -> list[Record]:
             "role": role,
             "backward_passes": sum(run.backward_passes for run in runs),
             "backward_ns": total(run.outside_backward_ns for run in runs),
+            "passes": total(run.passes for run in runs),
+            "timed_passes": total(run.timed_passes for run in runs),
             "saved_bytes": max((run.outside_saved_bytes or 0 for run in runs), default=0) or None,
         }
         for role, runs in runs_by_role(tables).items()

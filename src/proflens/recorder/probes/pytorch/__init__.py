@@ -1,4 +1,4 @@
-"""The `modules` and `gpu_time` measures, which share one native watch. They wait for torch's import."""
+"""The `modules`, `operators` and `gpu_time` measures. They share a native watch, once torch is imported."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ class Probe(BaseProbe):
         imports.when_imported("torch", self._attach)
 
     def _attach(self, torch: Any) -> None:
+        from proflens.recorder.probes.pytorch import operators
         from proflens.recorder.probes.pytorch.modules import Modules
 
         measures = self.context.request.measures
@@ -46,8 +47,9 @@ class Probe(BaseProbe):
             compiler = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
             switch = getattr(compiler, "set_eval_frame", None)
             self._watch, self._torch = _native.TorchWatch(self.context.session, self, switch), torch
+            sees_operators = operators.follow(torch, self._watch, self.context)
             if "modules" in measures:
-                self.modules = Modules(torch, self._watch, self.context)
+                self.modules = Modules(torch, self._watch, self.context, counts_flops=sees_operators)
                 self._follow_training(torch, self._watch, self.modules)
             if "gpu_time" in measures and torch.backends.cuda.is_built():
                 from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer

@@ -1,6 +1,6 @@
-"""The Python half of the `modules` measure. The native watch times every call; this names and inspects them.
+"""The Python half of the `modules` measure. The native watch sees every call; this names and inspects them.
 
-Shapes, FLOPs and saved tensors cost too much to read each time. They come from detailed passes: a model's
+Shapes and saved tensors cost too much to read each time. They come from detailed passes: a model's
 first call, its 4th, its 16th and so on.
 """
 
@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
 from proflens.base import notices
-from proflens.recorder import _native, interruptions, self_checks
+from proflens.recorder import _native, self_checks
 from proflens.recorder.probes.pytorch import flops, tensors
 from proflens.recorder.probes.pytorch.module_index import ModuleIndex, ModuleInfo
 
@@ -29,23 +28,10 @@ _NODE_ATTRIBUTES = ("_sequence_nr", "next_functions", "register_prehook")  # rea
 _followers: list[Modules] = []
 
 
-class _Details:
-    """What the detailed passes found out about one node."""
-
-    def __init__(self) -> None:
-        self.calls = 0  # those whose FLOPs were counted
-        self.flops: int | None = 0
-        self.inputs: list[tuple[int, ...]] = []
-        self.outputs: list[tuple[int, ...]] = []
-        self.varied = False
-
-    def payload(self) -> ModuleDetails:
-        return {"calls": self.calls, "flops": self.flops, "inputs": self.inputs, "outputs": self.outputs}
-
-
 class Modules:
-    def __init__(self, torch: Any, watch: _native.TorchWatch, context: Context) -> None:
+    def __init__(self, torch: Any, watch: _native.TorchWatch, context: Context, counts_flops: bool) -> None:
         self._torch, self._watch, self._context = torch, watch, context
+        self._counts_flops = counts_flops
         # A search would touch every object, and so copy the whole heap of a forked worker.
         self.index = ModuleIndex(torch, may_search=context.role == "main")
         self.takes_details = True
@@ -54,18 +40,17 @@ class Modules:
         self._node_infos: list[ModuleInfo] = []
         self._root_calls: Counter[int] = Counter()
         self._open_roots = 0
-        self._details: dict[int, _Details] = {}
-        self._counting: dict[int, set[int]] = {}  # by thread: the nodes that began since its last product
-        self._saw_other_threads = False
-        self._uncounted: set[str] = set()  # classes of layers whose products have no formula
+        self._details: dict[int, ModuleDetails] = {}
+        self._multiplying: set[int] = set()  # nodes of layers that exist to multiply matrices
         self._graph_is_due = False
         self._saved: dict[int, int] = {}
         self._published_version = -1  # a backward pass without any module needs them too
 
         base = torch.nn.Module
         engine = torch.autograd.Variable._execution_engine
-        numbered = watch.follow_modules(base._wrapped_call_impl, base._call_impl, engine)
-        self._home_thread = watch.position()[0]
+        is_paced = not context.request.asked & {"exact", "modules", "operators", "gpu_time"}
+        numbered = watch.follow_modules(base._wrapped_call_impl, base._call_impl, engine, is_paced)
+        self._home_thread = watch.thread_number()
         walkable = all(hasattr(torch._C._FunctionBase, name) for name in _NODE_ATTRIBUTES)
         if numbered and walkable and hasattr(torch.autograd, "_engine_run_backward"):
             if not _followers:
@@ -79,7 +64,6 @@ class Modules:
         return self in _followers
 
     def stop(self) -> None:
-        flops.stop(self._count, everywhere=True)
         if self.follows_backward:
             _followers.remove(self)
             autograd = self._torch.autograd
@@ -119,7 +103,7 @@ class Modules:
         if self._is_tracing():
             return IGNORE
         self._open_roots += 1
-        thread = self._watch.position()[0]
+        thread = self._watch.thread_number()
         if thread != self._home_thread:
             _native.call_recorded(self._label, inputs, self._home_thread)
         self._root_calls[node] = number = self._root_calls[node] + 1
@@ -129,23 +113,11 @@ class Modules:
         if not self.takes_details:
             return MEASURE
         self._graph_is_due = True
-        if not self._info_of(node).compiled:
-            self._start_counting(thread)
         return DETAILED
-
-    def _start_counting(self, thread: int) -> None:
-        try:
-            flops.start(self._torch, self._count)
-            self._counting[thread] = set()
-        except Exception as error:
-            interruptions.pass_on(error)
-            self._context.notice(notices.FLOPS_UNSUPPORTED(error=error))
 
     def root_ends(self, node: int, output: Any) -> None:
         self._open_roots -= 1
-        thread = self._watch.position()[0]
-        if self._counting.pop(thread, None) is not None:
-            flops.stop(self._count)
+        thread = self._watch.thread_number()
         info = self._info_of(node)
         if self._graph_is_due and (module := info.module()) is not None and self._root_calls[node] == 1:
             self.index.describe(info, module)  # lazy parameters have their sizes now
@@ -167,44 +139,16 @@ class Modules:
             info.device = None if first is None else str(first.device)
             self.index.version += 1
 
-    def _count(self, work_out: Callable[[], int] | None) -> None:
-        if work_out is None:
-            self._saw_other_threads = True
-            return
-        thread, node = self._watch.position()
-        self._counting.get(thread, set()).clear()
-
-        def add() -> None:
-            details = self._details.setdefault(node, _Details())
-            try:
-                if details.flops is not None and not self._is_tracing():
-                    details.flops += int(work_out())
-            except Exception as error:  # the formula does not know these arguments, such as nested tensors
-                interruptions.pass_on(error)
-                details.flops = None
-
-        if node:
-            self._watch.run_untracked(add)
-
     def inspect_inputs(self, node: int, inputs: tuple[Any, ...]) -> None:
-        details, shapes = self._details.setdefault(node, _Details()), self._shapes(inputs)
-        if not details.inputs and not details.outputs:
-            details.inputs = shapes
-        details.varied |= shapes != details.inputs and self._root_calls[node] > 1
-        self._counting.get(self._watch.position()[0], set()).add(node)
+        if node not in self._details:
+            self._details[node] = {"inputs": self._shapes(inputs), "outputs": []}
 
     def inspect_output(self, node: int, output: Any) -> None:
-        details = self._details.setdefault(node, _Details())
-        details.outputs = details.outputs or self._shapes(output)
-        without_product = self._counting.get(self._watch.position()[0])
-        if without_product is None:
-            return
-        details.calls += 1
+        details = self._details.setdefault(node, {"inputs": [], "outputs": []})
+        details["outputs"] = details["outputs"] or self._shapes(output)
         info = self._info_of(node)
-        saw_none = output is not None and node in without_product
-        if saw_none and not info.compiled and flops.must_multiply(type(info.module())):
-            details.flops = None
-            self._uncounted.add(info.class_name)
+        if output is not None and not info.compiled and flops.must_multiply(type(info.module())):
+            self._multiplying.add(node)
 
     def _shapes(self, value: Any) -> list[tuple[int, ...]]:
         with self._torch._C.DisableTorchFunction():
@@ -244,23 +188,29 @@ class Modules:
         context.set_metadata(
             module_totals={
                 "nodes": nodes,
-                "details": {node: found.payload() for node, found in list(self._details.items())},
+                "details": dict(self._details),
                 "saved": self._saved,
                 "backward_passes": self.backward_passes,
+                "flops": self._flops([node[0] for node in nodes]) if self._counts_flops else [],
+                "passes": self._watch.passes(),
             }
         )
         if self.backward_passes:
             context.set_metadata(line_backward=dict(lines))
-        for sentence in self._caveats():
+        for sentence in self_checks.host_times(context):
             context.notice(sentence)
+        if index.full:
+            context.notice(notices.TOO_MANY_MODULES())
 
-    def _caveats(self) -> list[notices.Sentence]:
-        found = self_checks.host_times(self._context)
-        if any(details.varied and details.flops is not None for details in list(self._details.values())):
-            found.append(notices.SHAPES_VARY())
-        found += [notices.NO_FLOP_FORMULA(class_name=kind) for kind in sorted(self._uncounted)]
-        if self._saw_other_threads:
-            found.append(notices.FLOPS_ON_OTHER_THREAD())
-        if self.index.full:
-            found.append(notices.TOO_MANY_MODULES())
-        return found
+    def _flops(self, parents: list[int]) -> list[int | None]:
+        counts, multiplied_elsewhere = self._watch.products()
+        del counts[len(parents) :]
+        for node in flops.without_formula(parents, counts, self._multiplying):
+            counts[node] = None
+        for kind in sorted(
+            {self._info_of(node).class_name for node, own in enumerate(counts) if own is None}
+        ):
+            self._context.notice(notices.NO_FLOP_FORMULA(class_name=kind))
+        if multiplied_elsewhere:
+            self._context.notice(notices.FLOPS_ON_OTHER_THREAD())
+        return counts

@@ -1,0 +1,109 @@
+"""The operators of a log, which has rows for each thread and for each place in torch that dispatches one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from proflens.model.activity import Operator, OperatorPlace, OperatorShapes
+from proflens.storage.log_context import LogContext
+from proflens.storage.log_modules import module_names
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+class _Place(NamedTuple):
+    file: str | None
+    line: int | None
+    model: str | None
+    module: str | None
+
+
+def read_operators(context: LogContext) -> Iterator[Operator | OperatorPlace | OperatorShapes]:
+    reader = _Reader(context)
+    shapes = list(reader.shapes())
+    usual = {row.name: row for row in sorted(shapes, key=lambda row: row.time_ns)}  # the last wins
+    for name, rows in _grouped(reader.rows, lambda row: row.name).items():
+        yield reader.operator(name, rows, usual.get(name))
+    yield from reader.places()
+    yield from shapes
+
+
+def _grouped(rows: Iterable[Any], key: Callable[[Any], _Key]) -> dict[_Key, list[Any]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return groups
+
+
+class _Reader:
+    def __init__(self, context: LogContext) -> None:
+        self._context = context
+        # One without a figure is a first call that had not ended.
+        self.rows = [row for row in context.log.rows("operator_places") if row.calls or row.self]
+        self._modules = module_names(context)
+        self._lines = {line: context.place(line) for line in {row.line for row in self.rows}}
+        self._has_bytes = bool({"samples", "memory"} & set(context.measures))
+        self._on_gpu = context.log.metadata.get("operator_gpu")
+
+    def _place(self, row: Any) -> _Place:
+        return _Place(*self._lines[row.line], *self._modules.get(row.node, (None, None)))
+
+    def _figures(self, rows: list[Any]) -> dict[str, Any]:
+        return {
+            "process": self._context.process,
+            "count": round(sum(row.calls for row in rows)),
+            "time_ns": self._context.ns(sum(row.time for row in rows)),
+            "self_ns": self._context.ns(sum(row.self for row in rows)),
+        }
+
+    def _bytes(self, rows: list[Any]) -> int | None:
+        return sum(row.bytes for row in rows) if self._has_bytes else None
+
+    def operator(self, name: str, rows: list[Any], usual: OperatorShapes | None) -> Operator:
+        by_line: Counter[tuple[str | None, int | None]] = Counter()
+        by_module: Counter[str | None] = Counter()
+        for row in rows:
+            place = self._place(row)
+            by_line[place.file, place.line] += row.time
+            by_module[place.module] += row.time
+        file, line = by_line.most_common(1)[0][0]
+        gpu_ns, self_gpu_ns = (None, None) if self._on_gpu is None else self._on_gpu.get(name, (0, 0))
+        return Operator(
+            name=name,
+            kind="operator",
+            **self._figures(rows),
+            timed_count=sum(row.timed_calls for row in rows),
+            backward_self_ns=self._context.ns(sum(row.self for row in rows if row.backward)),
+            bytes=self._bytes(rows),
+            gpu_time_ns=gpu_ns,
+            self_gpu_time_ns=self_gpu_ns,
+            file=file,
+            line=line,
+            module=by_module.most_common(1)[0][0],
+            input_shapes=usual and usual.input_shapes,
+            input_dtypes=usual and usual.input_dtypes,
+        )
+
+    def places(self) -> Iterator[OperatorPlace]:
+        groups = _grouped(self.rows, lambda row: (row.name, self._place(row), bool(row.backward)))
+        for (name, place, backward), rows in groups.items():
+            yield OperatorPlace(
+                name=name,
+                **place._asdict(),
+                backward=backward,
+                **self._figures(rows),
+                bytes=self._bytes(rows),
+            )
+
+    def shapes(self) -> Iterator[OperatorShapes]:
+        found = (row for row in self._context.log.rows("operator_shapes") if row.calls or row.self)
+        for (name, text), rows in _grouped(found, lambda row: (row.name, row.shapes)).items():
+            tensors = [word.split(":") for word in text.split()]  # as in `float32:8,64`
+            yield OperatorShapes(
+                name=name,
+                input_dtypes=tuple(dtype for dtype, _ in tensors),
+                input_shapes=tuple(
+                    tuple(map(int, sizes.split(","))) if sizes else () for _, sizes in tensors
+                ),
+                **self._figures(rows),
+            )
