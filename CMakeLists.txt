@@ -24,7 +24,7 @@ endif()
 # This part never sees Python's headers, so a compiler cache can share it between Python versions.
 file(GLOB core_sources CONFIGURE_DEPENDS native/support/*.cpp native/platform/*.cpp native/profile/*.cpp
   native/log/*.cpp native/sampler/*.cpp native/tracer/*.cpp native/memory/*.cpp native/hooks/*.cpp
-  native/resident/*.cpp)
+  native/resident/*.cpp native/steps/*.cpp)
 add_library(core OBJECT ${core_sources})
 
 file(GLOB python_sources CONFIGURE_DEPENDS native/cpython/*.cpp native/inspector/*.cpp native/torch/*.cpp

@@ -10,7 +10,7 @@
 namespace proflens {
 namespace {
 
-PyObject *exit_callback = nullptr, *job_over_callback = nullptr;
+PyObject *exit_callback = nullptr, *job_over_callback = nullptr, *file_callback = nullptr;
 uintptr_t interpreter_start = 0, interpreter_end = 0;
 
 void find_interpreter_code() {
@@ -49,9 +49,9 @@ void before_exit(int status, const void* caller) {
   Ref ignored(PyObject_CallFunction(exit_callback, "i", status));
 }
 
-int report_job_over(void*) {
+int call_back(void* callback) {
   ++locals.muted, ++locals.untracked;
-  Ref result(PyObject_CallNoArgs(job_over_callback));
+  Ref result(PyObject_CallNoArgs(*static_cast<PyObject**>(callback)));
   --locals.muted, --locals.untracked;
   return result ? 0 : -1;  // a KeyboardInterrupt that arrived meanwhile is the program's
 }
@@ -65,11 +65,21 @@ PyObject* watch_endings(PyObject*, PyObject* arguments) {
   Py_XSETREF(exit_callback, Py_NewRef(at_exit));
   Py_XSETREF(job_over_callback, Py_NewRef(at_job_over));
   if (!interpreter_end) find_interpreter_code();
-  if (!LogFile::on_job_over) LogFile::on_job_over = [] { Py_AddPendingCall(report_job_over, nullptr); };
+  if (!LogFile::on_job_over) LogFile::on_job_over = [] { Py_AddPendingCall(call_back, &job_over_callback); };
   watch_children(file_system_text_of(kills), file_system_text_of(starts));
   hook_single_thread_calls({is_in_interpreter, holds_main_gil});
   hook_exits(before_exit);
   hook_fatal_signals();
+  Py_RETURN_NONE;
+}
+
+PyObject* when_file_changes(PyObject*, PyObject* arguments) {
+  PyObject *path, *callback;
+  int exists;
+  if (!PyArg_ParseTuple(arguments, "UpO", &path, &exists, &callback)) return nullptr;
+  Py_XSETREF(file_callback, Py_NewRef(callback));
+  log_thread.watch_file(
+      {file_system_text_of(path), bool(exists), [] { Py_AddPendingCall(call_back, &file_callback); }});
   Py_RETURN_NONE;
 }
 

@@ -7,6 +7,7 @@
 namespace proflens {
 
 PyObject* watch_endings(PyObject*, PyObject* arguments);
+PyObject* when_file_changes(PyObject*, PyObject* arguments);
 PyObject* checkpoint_soon(PyObject*, PyObject*);
 
 }  // namespace proflens

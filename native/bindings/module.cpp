@@ -164,6 +164,7 @@ PyMethodDef functions[] = {
     {"tick", tick, METH_VARARGS},
     {"advance_clock", advance_clock, METH_O},
     {"watch_endings", watch_endings, METH_VARARGS},
+    {"when_file_changes", when_file_changes, METH_VARARGS},
     {"checkpoint_soon", checkpoint_soon, METH_NOARGS},
     {"before_fork", before_fork, METH_NOARGS},
     {"after_fork_in_parent", after_fork_in_parent, METH_NOARGS},

@@ -2,6 +2,8 @@
 #include "bindings/types.h"
 #include "hooks/torch_operators.h"
 #include "platform/patcher.h"
+#include "steps/training_loops.h"
+#include "torch/step_events.h"
 #include "torch/torch_watch.h"
 
 namespace proflens {
@@ -180,23 +182,62 @@ PyObject* run_untracked(TorchWatch& watch, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
-PyObject* follow_input(TorchWatch&, PyObject* arguments) {
+PyObject* follow_steps(TorchWatch& watch, PyObject* arguments) {
   PyFunctionObject *start, *next;
-  if (!PyArg_ParseTuple(arguments, "O!O!", &PyFunction_Type, &start, &PyFunction_Type, &next)) return nullptr;
+  PyObject* pairs;
+  if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyFunction_Type, &start, &PyFunction_Type, &next, &PyTuple_Type,
+                        &pairs)) {
+    return nullptr;
+  }
+  std::vector<TrainingLoops::Saver> savers;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pairs); ++i) {
+    const char *file, *name;
+    if (!PyArg_ParseTuple(PyTuple_GET_ITEM(pairs, i), "ss", &file, &name)) return nullptr;
+    savers.emplace_back(file, name);
+  }
+  if (!watch.active() || watch.recording().training) Py_RETURN_NONE;
+  watch.recording().training = new TrainingLoops(watch.recording(), std::move(savers));
+  watch.follows_steps = true;
   hook_input_calls(start, next);
   Py_RETURN_NONE;
 }
 
-PyObject* step_clocks(TorchWatch& watch, PyObject*) {
-  uint64_t operations = watch.tree.operations_made();
-  return Py_BuildValue("LLL", Number(now()), Number(locals.waited), Number(operations));
+PyObject* ignore_steps(TorchWatch& watch, PyObject*) {
+  return watch.follows_steps = false, Py_NewRef(Py_None);
+}
+PyObject* await_loop(TorchWatch& watch, PyObject*) { return watch.awaits_loop = true, Py_NewRef(Py_None); }
+
+PyObject* go_on_from(TorchWatch& watch, PyObject* arguments) {
+  long long number;
+  int sign;
+  unsigned long long optimizer;
+  if (!PyArg_ParseTuple(arguments, "LiK", &number, &sign, &optimizer)) return nullptr;
+  if (!watch.active() || !watch.follows_steps) Py_RETURN_NONE;
+  watch.recording().training->with_own_clock(
+      [&](StepClock& clock, const Reading&) { clock.go_on_from(number, StepSign(sign), optimizer); });
+  Py_RETURN_NONE;
 }
 
-PyObject* turn_stage(TorchWatch& watch, PyObject* stage) {
-  long number = PyLong_AsLong(stage);
-  if (PyErr_Occurred()) return nullptr;
-  if (watch.active() && watch.recording().tracker) watch.recording().tracker->turn_stage(Stage(number));
+PyObject* follow_compiler(TorchWatch&, PyObject* arguments) {
+  PyFunctionObject* compile;
+  if (!PyArg_ParseTuple(arguments, "O!", &PyFunction_Type, &compile)) return nullptr;
+  hook_compiler(compile);
   Py_RETURN_NONE;
+}
+
+PyObject* set_compiling(TorchWatch& watch, PyObject* compiling) {
+  if (watch.active() && watch.follows_steps) proflens::set_compiling(watch, compiling == Py_True);
+  Py_RETURN_NONE;
+}
+
+PyObject* elapsed_ns(TorchWatch& watch, PyObject*) {
+  return PyLong_FromDouble(watch.active() ? (now() - watch.recording().started_at) * nanoseconds_per_tick()
+                                          : 0);
+}
+
+PyObject* begin_optimizer(PyObject*, PyObject*) { return optimizer_begins(), Py_NewRef(Py_None); }
+PyObject* end_optimizer(PyObject*, PyObject* optimizer) {
+  return optimizer_ends(optimizer), Py_NewRef(Py_None);
 }
 
 PyObject* label_blocks(TorchWatch& watch, PyObject* arguments) {
@@ -252,9 +293,15 @@ PyMethodDef methods[] = {
     {"running_line", method<running_line>, METH_NOARGS},
     {"row_of", method<row_of>, METH_O},
     {"run_untracked", method<run_untracked>, METH_VARARGS},
-    {"follow_input", method<follow_input>, METH_VARARGS},
-    {"step_clocks", method<step_clocks>, METH_NOARGS},
-    {"turn_stage", method<turn_stage>, METH_O},
+    {"follow_steps", method<follow_steps>, METH_VARARGS},
+    {"ignore_steps", method<ignore_steps>, METH_NOARGS},
+    {"await_loop", method<await_loop>, METH_NOARGS},
+    {"go_on_from", method<go_on_from>, METH_VARARGS},
+    {"follow_compiler", method<follow_compiler>, METH_VARARGS},
+    {"set_compiling", method<set_compiling>, METH_O},
+    {"elapsed_ns", method<elapsed_ns>, METH_NOARGS},
+    {"optimizer_begins", begin_optimizer, METH_NOARGS | METH_STATIC},
+    {"optimizer_ends", end_optimizer, METH_O | METH_STATIC},
     {"label_blocks", method<label_blocks>, METH_VARARGS},
     {"memory_splits", method<memory_splits>, METH_NOARGS},
     {"stop", method<stop>, METH_NOARGS},

@@ -11,6 +11,7 @@
 #include "profile/operator_profile.h"
 #include "profile/stack_profile.h"
 #include "resident/resident_profile.h"
+#include "steps/training_loops.h"
 #include "support/crc32.h"
 #include "tracer/open_memory.h"
 #include "tracer/thread_tracer.h"
@@ -425,6 +426,52 @@ void write_samples(LogWriter& log, StackProfile& profile) {
              COLUMN(node, Id, row.node ? row.node->id : 0));
 }
 
+void write_step_spans(LogWriter& log, const char* name, const std::vector<StepSpan>& spans) {
+  log.replace(name, spans,
+              COLUMN(first, int64_t, row.first),
+              COLUMN(steps, int64_t, row.count),
+              COLUMN(start, Ticks, row.start),
+              COLUMN(end, Ticks, row.end),
+              COLUMN(other_stack, Id, row.other_stack),
+              COLUMN(input, Ticks, row.spent[kInput]),
+              COLUMN(forward, Ticks, row.spent[kForward]),
+              COLUMN(backward, Ticks, row.spent[kBackward]),
+              COLUMN(optimizer, Ticks, row.spent[kOptimizer]),
+              COLUMN(communication, Ticks, row.spent[kCommunication]),
+              COLUMN(other, Ticks, row.spent[kOther]),
+              COLUMN(evaluation, Ticks, row.spent[kEvaluation]),
+              COLUMN(checkpoint, Ticks, row.spent[kCheckpoint]),
+              COLUMN(compile, Ticks, row.spent[kCompile]),
+              COLUMN(evaluation_input, Ticks, row.spent[kEvaluationInput]),
+              COLUMN(collecting, Ticks, row.spent[kCollecting]),
+              COLUMN(samples, int64_t, row.spent[kSamples]));
+}
+
+void write_steps(LogWriter& log, Recording& recording) {
+  std::optional<StepClock> loop = recording.training->main_loop(recording.stopped() ? recording.stopped_at.get() : now());
+  if (!loop) return;
+  const StepSeries& series = loop->series();
+  log.replace("loop", std::array{0},
+              COLUMN(sign, uint8_t, loop->sign()),
+              COLUMN(number, int64_t, loop->number()),
+              COLUMN(warm_up, int64_t, series.warm_up),
+              COLUMN(evaluations, int64_t, loop->evaluations()),
+              COLUMN(checkpoints, int64_t, loop->checkpoints()));
+  write_step_spans(log, "loop_total", {{0, loop->number(), 0, 0, loop->tally()}});
+  write_step_spans(log, "step_maxima", {{0, 1, 0, 0, series.most}});
+  write_step_spans(log, "step_buckets", series.buckets);
+  write_step_spans(log, "slowest_steps", series.slowest);
+  log.replace("step_times", series.histogram,
+              COLUMN(steps, int64_t, row.second.count),
+              COLUMN(time, Ticks, row.second.time));
+  for (auto [name, rows] : {std::pair{"other_stacks", &series.other_stacks},
+                            {"checkpoint_stacks", &loop->checkpoint_stacks()}}) {
+    log.replace(name, *rows,
+                COLUMN(stack, Id, row.first),
+                COLUMN(time, Ticks, row.second));
+  }
+}
+
 void write_totals(LogWriter& log, Recording& recording) {
   log.replace("metrics", recording.metric_totals,
               COLUMN(node, Id, row.node),
@@ -507,6 +554,7 @@ size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink, boo
   if (recording.tracker) write_devices(log, *recording.tracker);
   if (recording.stacks) write_positions(log, *recording.stacks);
   if (recording.stacks && recording.stacks->resident) write_resident(log, *recording.stacks->resident);
+  if (recording.training) write_steps(log, recording);
   if (recording.stacks) write_samples(log, *recording.stacks);
   write_totals(log, recording);
   write_names(log, recording, with_texts);

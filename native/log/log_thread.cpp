@@ -65,6 +65,11 @@ void LogThread::remove(LogFile* log) {
   if (logs_.empty()) stop();
 }
 
+void LogThread::watch_file(WatchedFile file) {
+  std::lock_guard guard(writing_);
+  watched_ = std::move(file);
+}
+
 void LogThread::start() {
   if (running_ || pauses_ > 0 || logs_.empty()) return;
   stopping_ = false;
@@ -147,6 +152,8 @@ void LogThread::checkpoint_or_sleep() {
     if (is_due || log->job_is_over()) log->checkpoint();
     if (log->error() == ECANCELED && LogFile::on_job_over) LogFile::on_job_over();
   }
+  if (!watched_.path.empty() && (access(watched_.path.c_str(), F_OK) == 0) != watched_.exists)
+    std::exchange(watched_, {}).on_change();
   guard.unlock();
 
   int64_t end = nanoseconds(CLOCK_MONOTONIC);

@@ -31,6 +31,14 @@ class LogThread {
   void add(LogFile* log);
   void remove(LogFile* log);
 
+  // `on_change` is called once, on this thread, when the file has come or gone.
+  struct WatchedFile {
+    Text path;
+    bool exists;
+    void (*on_change)();
+  };
+  void watch_file(WatchedFile file);
+
   void hurry() { hurried_ = true, wake(); }
 
   // Has every log brought up to date, and waits for it. False if that cannot be done now, as when the
@@ -59,6 +67,7 @@ class LogThread {
   std::mutex writing_;  // also guards `logs_`
   SpinLock listing_;    // also held to change `logs_`, for readers that cannot wait for the disk
   std::vector<LogFile*> logs_;
+  WatchedFile watched_{};  // guarded by `writing_`
   int pauses_ = 0;
   std::atomic<int> unfinished_{0}, changes_{0};
   std::atomic<bool> running_{false}, stopping_{false}, hurried_{false}, first_thread_ended_{false};

@@ -3,6 +3,7 @@
 #include "memory/small_batch.h"
 #include "profile/operator_profile.h"
 #include "profile/stack_profile.h"
+#include "steps/training_loops.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
@@ -55,6 +56,7 @@ Recording::Recording(const Options& options, Rules rules, InterpreterReader* rea
 Recording::~Recording() {
   stop();
   if (other_process) return;
+  delete training.get();
   if (tracker) tracker->discard();
   native_calls().discard();
   collector.slots[slot_].taken = false;
@@ -129,7 +131,8 @@ int64_t Recording::cpu_time() const {
 bool Recording::is_locked() {
   auto is_held = [](auto& lock) { return !lock.try_lock() || (lock.unlock(), false); };
   return is_held(structure) || is_held(collector.lock) || scopes_move.is_held() ||
-         native_calls().is_locked() || (tracker && tracker->is_locked());
+         native_calls().is_locked() || (tracker && tracker->is_locked()) ||
+         (training && training->is_locked());
 }
 
 // The stack is read by its size, because its thread changes it meanwhile.

@@ -36,6 +36,7 @@ struct Fact {
 };
 
 class StackProfile;
+class TrainingLoops;
 
 class Recording {
  public:
@@ -112,6 +113,7 @@ class Recording {
   std::shared_ptr<OperatorProfile> operators;  // the same; null until torch is imported
   Shared<bool> traces_lines, traces_calls;
   Shared<uint64_t (*)()> count_operations;  // autograd's, of the calling thread, once modules are followed
+  Shared<TrainingLoops*> training;          // owned; null until steps are followed
   uint32_t scope = kMerged;
   MetricSet metrics = 0;
   AllocationTracker* tracker = nullptr;  // null when no memory is measured

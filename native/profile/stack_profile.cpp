@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "resident/resident_profile.h"
+#include "steps/training_loops.h"
 #include "support/hash.h"
 #include "tracer/thread_tracer.h"
 
@@ -113,6 +114,8 @@ void StackProfile::add_samples(const std::vector<ThreadSample>& seen, bool cores
       if (time || counts)
         samples.add({entry.id, node ? node->id : 0, state, counts, time, Ticks(time * critical)});
     };
+    if (recording_.training && !followed.stack.position().is_own_work)
+      recording_.training->add_sample(seen[i].system_id, entry.id, seen[i].state, elapsed);
     Ticks descheduled = elapsed * seen[i].descheduled;
     bool mostly_waited = 2 * descheduled > elapsed;
     add(State::kDescheduled, mostly_waited, descheduled);

@@ -2,6 +2,7 @@
 //
 // Autograd runs one thread's operations from the highest number down. So a pre-hook is needed only where the
 // origin changes in that order, and gradient accumulation, which follows its producer at once, needs none.
+#include "torch/step_events.h"
 #include "torch/torch_watch.h"
 
 namespace proflens {
@@ -250,6 +251,7 @@ PyObject* run_watched(PyObject* function, PyObject* arguments, PyObject* keyword
 }
 
 PyObject* run_backward(PyObject* function, PyObject* arguments, PyObject* keywords) {
+  BackwardScope backward;
   return run_watched(function, arguments, keywords, 0);
 }
 

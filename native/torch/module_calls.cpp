@@ -2,6 +2,7 @@
 //
 // The functions keep their identity and their code, and no torch hook exists. So pickles, tracebacks, fast
 // paths that look for hooks, and torch.compile's graphs and guards are all as in a plain run.
+#include "torch/step_events.h"
 #include "torch/torch_watch.h"
 
 namespace proflens {
@@ -130,6 +131,7 @@ PROFLENS_THREAD_LOCAL const void* entering;
 PyObject* on_outer(PyObject* function, PyObject* const* arguments, size_t flags, PyObject* keywords) {
   Call call{outer_function.real, function, arguments, flags, keywords};
   if (!PyVectorcall_NARGS(flags)) return call.run();
+  ForwardScope forward(call.module());
   entering = call.module();
   PyObject* result = call_watched(call, 0);
   entering = nullptr;
@@ -140,7 +142,9 @@ PyObject* on_outer(PyObject* function, PyObject* const* arguments, size_t flags,
 PyObject* on_inner(PyObject* function, PyObject* const* arguments, size_t flags, PyObject* keywords) {
   Call call{inner_function.real, function, arguments, flags, keywords};
   bool seen = !PyVectorcall_NARGS(flags) || std::exchange(entering, nullptr) == call.module();
-  return seen ? call.run() : call_watched(call, 0);
+  if (seen) return call.run();
+  ForwardScope forward(call.module());
+  return call_watched(call, 0);
 }
 
 void hook(Hooked& hooked, PyObject* object, vectorcallfunc entry) {

@@ -67,7 +67,8 @@ class TorchWatch final : public Observer, public std::enable_shared_from_this<To
   std::map<std::pair<uint32_t, const void*>, Callee> callees;  // by calling node
   std::shared_ptr<OperatorProfile> operators;
   bool times_gpu = false;
-  Ref engine;  // autograd's
+  bool follows_steps = false, awaits_loop = false;  // see step_events.h
+  Ref engine;                                       // autograd's
   Ref failure;
   int64_t forgotten_operations = 0;
 
@@ -90,9 +91,6 @@ inline void set_entry(PyFunctionObject* function, vectorcallfunc entry) {
   function->vectorcall = entry;
 #endif
 }
-
-// input_calls.cpp: takes over DataLoader.__iter__ and its iterators' __next__, for good.
-void hook_input_calls(PyFunctionObject* start, PyFunctionObject* next);
 
 // backward_pass.cpp: a stand-in for the function that starts autograd's engine.
 PyObject* wrap_backward(PyObject* function);

@@ -7,7 +7,7 @@ from handmade import FILE, MIB, MS, built, call, job, line, ram, report, row_wit
 from rich.cells import cell_len
 
 from proflens.model import rows
-from proflens.model.activity import Steps
+from proflens.model.steps import Steps
 from proflens.model.tables import Tables
 from proflens.reporters import write_report
 from proflens.views import VIEWS, findings

@@ -2,6 +2,8 @@ import pytest
 import torch
 from garbage import earlier_garbage_frozen  # noqa: F401
 
+import proflens
+
 
 @pytest.fixture(autouse=True)
 def _warm_torch():
@@ -11,3 +13,13 @@ def _warm_torch():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def report(advance):
+    def run(function, *arguments, **keywords):
+        with proflens.record() as recording:
+            function(*arguments, **keywords)
+        return recording.profile.to_dict()
+
+    return run

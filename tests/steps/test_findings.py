@@ -5,7 +5,7 @@ from handmade_samples import Seen, sampled
 from running import killed_once
 
 from proflens.model import rows
-from proflens.model.activity import Steps
+from proflens.model.steps import Steps
 from proflens.views import findings
 
 

@@ -28,7 +28,7 @@ def add_privacy_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep-private", action="store_true", help=help)
 
 
-def request_from(arguments: argparse.Namespace) -> Request:
+def request_from(arguments: argparse.Namespace, steps: str | None = None) -> Request:
     return Request(
         arguments.measure,
         include=_split(arguments.include),
@@ -39,6 +39,7 @@ def request_from(arguments: argparse.Namespace) -> Request:
         wrap=arguments.wrap,
         max_depth=arguments.max_depth,
         keep_private=arguments.keep_private,
+        steps=steps,
     )
 
 

@@ -74,6 +74,9 @@ class Metadata(TypedDict, total=False):
     uncaught: tuple[str, Stack]  # an exception's type, and its traceback
     exited_in: Stack  # at `os._exit`
 
+    window: tuple[int, int]  # of `--steps`, in a recording of it
+    awaited_window: tuple[int, int]  # in one from before it
+
     module_rows: list[ModuleRow]
     module_totals: ModuleTotals
     line_backward: dict[int, int]  # ticks, by line

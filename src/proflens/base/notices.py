@@ -160,6 +160,22 @@ STEPS_UNSUPPORTED = _MODULES.add(
     "Steps and the memory split are not measured with this torch: {reason}.",
     _TESTED_TORCH,
 )
+WINDOW_ONLY = _MODULES.add(
+    "Only steps {first} to {last} were recorded. Bytes asked for count from their start.",
+    "Leave out `--steps` to record the whole job.",
+)
+WINDOW_NOT_FINISHED = _MODULES.add(
+    "The job has done only {done} of the steps {first}:{end}. The profile runs from step {first} to its end.",
+    "Choose an earlier window.",
+)
+WINDOW_NOT_REACHED = _MODULES.add(
+    "The job has not reached step {first}, but done only {done}. The profile has all of it, by samples.",
+    "Choose an earlier window. [Steps](measures.md#steps) count from 0 in each run, also in a resumed one.",
+)
+COMPILES_UNSUPPORTED = _MODULES.add(
+    "Compiling is not told from the steps with this torch: {error!r}.",
+    _TESTED_TORCH,
+)
 BACKWARD_UNSUPPORTED = _MODULES.add(
     "Backward time is not measured: torch {version} has no hook for it.",
     _TESTED_TORCH,

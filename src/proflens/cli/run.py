@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (script.py | -m module | -- command) [arguments]"
     add_recording_options(parser)
     add = parser.add_argument
+    add("--steps", metavar="A:B", help="record only these training steps, from 0 and without B")
     add("-o", "--output", metavar="FILE", help="where to save the profile (default: <program>.proflens)")
     add("--html", metavar="FILE", help="also write the report as a page that opens offline")
     add("-q", "--quiet", action="store_true", help="save the profile, but print no report")
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    request = request_from(arguments)
+    request = request_from(arguments, arguments.steps)
     command, name = _command(arguments)
     output = arguments.output if arguments.output is not None else f"{name}.proflens"
     _check_output(output, command)
@@ -159,6 +160,8 @@ def _save_and_report(
     if logs.is_whole:
         logs.remove()
     _report(tables, arguments)  # only now, so that no fault of a view costs the profile
+    if arguments.steps is not None and not any(process.window for process in tables.processes):
+        _say(f"the job never reached --steps {arguments.steps}, so the profile has all of it, by samples")
     if path != output:
         print(f"proflens: another job saved {output} meanwhile, so this one is in {path}", file=sys.stderr)
     if not arguments.quiet:

@@ -22,6 +22,11 @@ RULES = (
     "time.hot_line",
     # Training
     "training.input_bound",
+    "training.evaluation",
+    "training.checkpoint",
+    "training.recompile",
+    "training.compile_time",
+    "training.slowing_steps",
     "training.slow_module",
     "gpu.idle",
     # Memory

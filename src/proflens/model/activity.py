@@ -8,8 +8,6 @@ from proflens.model.rows import Row
 OperatorKind = Literal["operator", "kernel", "memcpy", "memset", "runtime"]
 IdleCause = Literal["input", "synchronising", "host", "launching", "queued", "communication"]
 
-PHASES = ("input", "forward", "backward", "optimizer", "communication", "other")
-
 
 class Operator(Row, kw_only=True):
     """All calls of one operator, runtime function, kernel or copy."""
@@ -60,24 +58,6 @@ class OperatorShapes(Row, kw_only=True):
     count: int
     time_ns: int
     self_ns: int
-
-
-class Steps(Row, kw_only=True):
-    """The training steps of a process."""
-
-    process: int
-    count: int
-    time_ns: int
-    split: dict[str, int]  # by PHASES; adds up to time_ns
-    warmup: int | None = None  # how many more steps were set aside
-    outliers: dict[str, int] | None = None  # by phase, the most that one step spent: perhaps only a stall
-
-    def usual(self, phase: str) -> int:
-        """A phase's time, had the step that spent longest in it been like the others."""
-        own = self.split.get(phase, 0)
-        if self.outliers is None:
-            return own
-        return max(own - self.outliers.get(phase, 0), 0) * self.count // max(self.count - 1, 1)
 
 
 class MemorySplit(Row, kw_only=True):

@@ -32,6 +32,7 @@ class Process(Row, kw_only=True):
     command: str | None = None
     python: str | None = None
     measures: tuple[str, ...] = ()
+    window: tuple[int, int] | None = None  # from `--steps`, if only those were recorded
     started_ns: int | None = None  # since the Unix epoch; the times in streams count from here
     clock_base_ns: int = 0  # started_ns, less this, is the start on the clock of an imported trace
     stretch_ns: tuple[int, int] | None = None  # where its figures are of a part of the run: from and to

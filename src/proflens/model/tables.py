@@ -8,6 +8,7 @@ from proflens.model.modules import Module, ModuleRun
 from proflens.model.positions import PendingTasks, Position
 from proflens.model.resident import ResidentHolders, ResidentLevels
 from proflens.model.samples import NativeTime, Samples, Stacks
+from proflens.model.steps import Compile, Steps, StepSpan
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,7 +31,9 @@ class Tables:
     operators: tuple[activity.Operator, ...] = ()
     operator_places: tuple[activity.OperatorPlace, ...] = ()
     operator_shapes: tuple[activity.OperatorShapes, ...] = ()
-    steps: tuple[activity.Steps, ...] = ()
+    steps: tuple[Steps, ...] = ()
+    step_spans: tuple[StepSpan, ...] = ()
+    compiles: tuple[Compile, ...] = ()
     memory_splits: tuple[activity.MemorySplit, ...] = ()
     communication: tuple[activity.Collective, ...] = ()
     gpu_use: tuple[activity.GpuUse, ...] = ()

@@ -145,11 +145,26 @@ class TorchWatch:
     def row_of(self, node: int, /) -> int: ...
     def run_untracked(self, function: Callable[..., object], argument: object = ..., /) -> None:
         """Runs it as the listener's methods are run."""
-    def follow_input(self, start: object, advance: object, /) -> None:
-        """Calls `input_begins()` and `input_ends(gave a batch)` around these two functions."""
-    def step_clocks(self) -> tuple[int, int, int]:
-        """The ticks now, and this thread's ticks blocked by other ranks and count of operations."""
-    def turn_stage(self, stage: int, /) -> None: ...
+    def follow_steps(self, start: object, advance: object, savers: tuple[tuple[str, str], ...], /) -> None:
+        """Times the phases of steps, given a loader's two functions and those that save checkpoints.
+
+        The listener then gets `batch_size(iterator, batch)`, `optimizer_stepped(optimizer)` and
+        `step_ended(steps so far, sign, the optimizer's id or 0)`.
+        """
+    def ignore_steps(self) -> None: ...
+    def await_loop(self) -> None:
+        """Calls `loop_begins()` once, before the next phase."""
+    def go_on_from(self, steps: int, sign: int, optimizer: int, /) -> None:
+        """This thread's loop is in mid-run, as `step_ended` described it."""
+    def follow_compiler(self, compile: object, /) -> None:
+        """Calls `compile_begins(frame)` and `compile_ends()` around this method."""
+    def set_compiling(self, compiling: bool, /) -> None: ...
+    def elapsed_ns(self) -> int:
+        """Since the recording began."""
+    @staticmethod
+    def optimizer_begins() -> None: ...
+    @staticmethod
+    def optimizer_ends(optimizer: object, /) -> None: ...
     def label_blocks(self, addresses: list[int], use: int, /) -> tuple[int, list[int]]:
         """How many had no such label yet, and the addresses that the tracker does not list."""
     def memory_splits(self) -> list[tuple[int, int, tuple[int, ...], int]]:
@@ -272,6 +287,9 @@ def watch_endings(
     A signal that is about to end the process first has the logs written. native/hooks/children.h describes
     `kills` and `starts`.
     """
+
+def when_file_changes(path: str, exists: bool, callback: Callable[[], None], /) -> None:
+    """Calls it once, on the main thread, when the file has come or gone. It replaces any earlier wish."""
 
 def checkpoint_soon() -> None:
     """For tests: brings the next checkpoint forward, as a sharp growth of memory does."""

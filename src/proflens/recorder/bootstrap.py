@@ -40,5 +40,9 @@ def join(job: Job, chosen: code_objects.CodeSet = code_objects.decorated) -> Non
     if is_new_rank and (identity := launchers.identity_of_node(os.environ)):
         job.set_identity(directory.NODE_IDENTITY, identity)
     request = Request.from_portable(job.request)
+    if request.steps:
+        from proflens.recorder.step_window import StepWindow
+
+        request = StepWindow(request, job, request.steps).first_request()
     role = "main" if is_new_rank or own.parent == job.supervisor else "worker"
     run_untracked(lambda: Recorder(request, job, chosen, role=role, logs=True))

@@ -51,7 +51,7 @@ class Recorder(RecordingSession):
             own.package = entry_package.of_this_process() or own.package
         chosen = chosen or code_objects.CodeSet()
         super().__init__(request, chosen, own.package, role=role, forked=forked, inherited=logs)
-        self.job, self.logs = job, logs
+        self.job, self.logs, self.log_name = job, logs, directory.new_name(LOG_SUFFIX)
         self._earlier: JobFiles = []  # its own logs from before measures were added
         running.append(self)
         if job:
@@ -63,6 +63,8 @@ class Recorder(RecordingSession):
         rank = launchers.rank_in(os.environ) if self.role == "main" else None
         self.set_metadata(lineage={"name": own.name, "parent": parent, "rank": rank, "forked": self.forked})
         manifest.publish_lineage(os.environ)
+        if self.request.window:
+            self.request.window.recording_began(self)
         self._start_log(job)
         if self.has_outlived_job:
             self.stop()
@@ -70,7 +72,7 @@ class Recorder(RecordingSession):
     def _start_log(self, job: Job) -> None:
         _watch_endings()
         if self.logs:
-            self.session.log_to(LogPlan(job.folders, directory.new_name(LOG_SUFFIX)))
+            self.session.log_to(LogPlan(job.folders, self.log_name))
             return
         # A leader reports from memory. Its log is for an end that leaves it no time to.
         is_beside_output = len(job.folders) > 1

@@ -13,7 +13,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from types import CodeType
-    from typing import Any
+    from typing import Any, Protocol
+
+    class Window(Protocol):
+        """What recorders and probes tell the window of `--steps`, which is in step_window.py."""
+
+        next_change: int  # the number of steps at which it opens, or closes
+
+        def recording_began(self, context: Any) -> None: ...
+        def steps_are_followed(self, context: Any, watch: Any) -> None: ...
+        def step_reached(self, number: int, sign: int, optimizer: int) -> None: ...
 
 
 class Targets:
@@ -68,6 +77,7 @@ class Request:
         max_depth: int | None = None,
         keep_private: bool = False,
         only_decorated: bool = False,
+        steps: str | None = None,
     ) -> None:
         self.asked = measures.parse(asked)
         self.include = Targets(include, "include")
@@ -86,12 +96,14 @@ class Request:
             self.asked = measures.parse(["exact" if needs_events else "samples"])
         if self.flat and "samples" in self.asked and not self.asked & {"calls", "memory"}:
             raise ProflensError("flat needs traced calls: measure `exact` or `calls`, or name no measure")
+        self.steps = None if steps is None else _steps(steps)
+        self.window: Window | None = None  # set in each process of the job
         self.max_nodes = _limit("PROFLENS_MAX_NODES", 100_000)
         self.max_events = _limit("PROFLENS_MAX_EVENTS", 4_000_000)
 
     @property
     def measures(self) -> frozenset[str]:
-        return measures.in_effect(self.asked)
+        return measures.in_effect(self.asked | {"modules"} if self.steps else self.asked)
 
     def portable(self) -> dict[str, Any]:
         """Plain data. Components that are Python callables stay behind."""
@@ -110,6 +122,16 @@ class Request:
             targets.names = fields[option]["names"] + fields[option]["code_names"]
             targets.paths = fields[option]["paths"]
         return request
+
+
+def _steps(text: str) -> tuple[int, int]:
+    first, colon, end = (part.strip() for part in text.partition(":"))
+    numbers = [int(part) for part in (first or "0", end) if part.isdecimal() and len(part) < 18]
+    if not colon or len(numbers) < 2 or numbers[0] >= numbers[1]:
+        raise ProflensError(
+            f"--steps takes the first step and a later one to stop at, as in 100:110, not {text!r}"
+        )
+    return numbers[0], numbers[1]
 
 
 def _limit(variable: str, default: int) -> int:

@@ -21,6 +21,7 @@ from proflens.storage.job_parts import Part, jobs_in
 from proflens.storage.log_processes import Logged
 from proflens.storage.log_reader import read_logged
 from proflens.storage.log_texts import Texts
+from proflens.storage.log_windows import within_window
 
 _LONGEST_SILENCE_NS = 15 * 10**9  # between the checkpoints of a living process
 
@@ -66,6 +67,7 @@ def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
     if hidden:
         builder.notice(notices.PYTHON_HIDDEN(pids=", ".join(str(pid) for _, pid in sorted(hidden)[:5])))
     kept = [log for log in by_start.values() if not log_processes.is_clutter(log, has_successor)]
+    kept = within_window(kept, builder.notice)
     before = [log for name, log in by_start.items() if name.startswith(directory.EARLIER)]
     leaders = {(log.process.host, log.process.pid) for log in before if not log.lineage["parent"]}
     stretches = [log for log in kept if (log.process.host, log.process.pid) in leaders]

@@ -27,6 +27,7 @@ class Logged:
     metadata: Metadata
     libraries_called: dict[str, bool]  # for each name in `wrap`
     waits: Waits | None = None  # None without samples
+    steps_done: int = 0  # since the process began
 
     @property
     def process(self) -> Process:

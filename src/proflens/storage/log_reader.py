@@ -17,6 +17,7 @@ from proflens.storage.log_positions import read_positions
 from proflens.storage.log_processes import Logged
 from proflens.storage.log_resident import read_resident
 from proflens.storage.log_samples import LogSamples
+from proflens.storage.log_steps import read_steps
 from proflens.storage.log_texts import Texts
 from proflens.storage.log_waits import read_waits
 
@@ -32,7 +33,8 @@ def read_logged(data: bytes | bytearray, texts: Texts | None = None) -> Logged:
         context = LogContext(log, texts or Texts(), process=0)
         sampled = LogSamples(context)
         waits = read_waits(context, sampled) if log.count("samples") else None
-        return Logged(_tables(context, sampled), log.metadata, log_native.libraries_called(log), waits)
+        called, steps = log_native.libraries_called(log), int(log.column("loop", "number").sum())
+        return Logged(_tables(context, sampled), log.metadata, called, waits, steps)
     except (*log_format.DAMAGE, msgspec.ValidationError) as error:
         raise ProflensError(f"it is damaged ({error})") from None
 
@@ -55,6 +57,7 @@ def _tables(context: LogContext, sampled: LogSamples) -> Tables:
     builder.extend(log_memory.read_memory(context))
     builder.extend(log_modules.read_modules(context))
     builder.extend(read_operators(context))
+    builder.extend(read_steps(context))
     builder.extend(log_memory.read_failures(context))
     for table, rows in log.metadata.get("rows", {}).items():
         builder.extend(

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import structs
 
 from proflens.base import notices
-from proflens.model.activity import PHASES, Steps
 from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.figures import total
 from proflens.model.rows import Process
+from proflens.model.steps import combined
 from proflens.model.streams import ABSENT, Column, Stream
 from proflens.model.tables import Tables
 
@@ -32,7 +32,7 @@ def joined(earlier: Tables, later: Tables) -> Tables:
     early = {peak.device for peak in earlier.peaks if peak.bytes > later_peaks.get(peak.device, -1)}
 
     rows: dict[str, Any] = {name: getattr(later, name) or getattr(earlier, name) for name in TABLE_TYPES}
-    for name in (*_ADDED, "calls", "out_of_memory"):
+    for name in (*_ADDED, "calls", "out_of_memory", "step_spans", "compiles"):
         rows[name] = getattr(earlier, name) + getattr(later, name)
     for name in _OF_THE_PEAK:
         rows[name] = (
@@ -40,7 +40,7 @@ def joined(earlier: Tables, later: Tables) -> Tables:
             *(row for row in getattr(later, name) if row.device not in early),
         )
     if earlier.steps and later.steps:
-        rows["steps"] = (_steps(earlier.steps[0], later.steps[0]),)
+        rows["steps"] = (combined(earlier.steps + later.steps),)
     if earlier.stacks and later.stacks:
         rows |= _samples(earlier, later)
     if earlier.resident_levels and later.resident_levels:
@@ -74,6 +74,14 @@ def _delayed(tables: Tables, delay_ns: int, first_id: int) -> Tables:
         positions=tuple(
             structs.replace(row, **{name: getattr(row, name) + delay_ns for name in _POSITION_TIMES})
             for row in tables.positions
+        ),
+        step_spans=tuple(
+            structs.replace(span, start_ns=span.start_ns + delay_ns, end_ns=span.end_ns + delay_ns)
+            for span in tables.step_spans
+        ),
+        compiles=tuple(
+            structs.replace(row, spans=tuple((start + delay_ns, ns) for start, ns in row.spans))
+            for row in tables.compiles
         ),
         peaks=tuple(map(moved, tables.peaks)),
         out_of_memory=tuple(map(moved, tables.out_of_memory)),
@@ -148,18 +156,4 @@ def _process(first: Process, second: Process, delay_ns: int) -> Process:
         waiting_ns=total((first.waiting_ns, second.waiting_ns)),
         cpu_ns=total((first.cpu_ns, second.cpu_ns)),
         samples=total((first.samples, second.samples)),
-    )
-
-
-def _steps(first: Steps, second: Steps) -> Steps:
-    outliers = [steps.outliers for steps in (first, second) if steps.outliers]
-    return structs.replace(
-        second,
-        count=first.count + second.count,
-        time_ns=first.time_ns + second.time_ns,
-        split={phase: first.split.get(phase, 0) + second.split.get(phase, 0) for phase in PHASES},
-        warmup=total((first.warmup, second.warmup)),
-        outliers={phase: max(one.get(phase, 0) for one in outliers) for phase in PHASES}
-        if outliers
-        else None,
     )

@@ -7,7 +7,7 @@ from proflens.model.tables import Tables
 from proflens.views import findings, records
 from proflens.views.memory import failures
 from proflens.views.time import stacks
-from proflens.views.torch import activity, modules, operator_places
+from proflens.views.torch import activity, modules, operator_places, steps
 
 SCHEMA = 2
 
@@ -21,7 +21,8 @@ SECTIONS: dict[str, Callable[[Tables], Any]] = {
     "calls": records.calls,
     "modules": modules.records,
     "outside_modules": modules.outside_records,
-    "steps": activity.step_record,
+    "steps": steps.step_record,
+    "compiles": steps.compile_records,
     "memory": records.memory,
     "allocator_stats": records.allocator_stats,
     "out_of_memory": failures.records,

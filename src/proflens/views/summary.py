@@ -9,7 +9,7 @@ from proflens.views.memory import allocator, failures, peaks
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 from proflens.views.time import calls, hot_functions, hot_lines, lines, marks
-from proflens.views.torch import activity, modules
+from proflens.views.torch import activity, modules, steps
 
 _TREE_ROWS = 30
 _RANGE_ROWS = 15
@@ -36,7 +36,7 @@ SECTIONS: list[Callable[[Tables], Iterable[Part]]] = [
     failures.parts,
     findings.parts,
     hot_lines.parts,
-    activity.step_parts,
+    steps.summary_parts,
     modules.summary_parts,
     peaks.peak_parts,
     peaks.split_parts,

@@ -12,7 +12,7 @@ from proflens.analysis.diff.methods import ARENA_BYTES, Methods
 from proflens.analysis.diff.peak_parts import held_by_imports, in_small_blocks, library_imports
 from proflens.analysis.memory.peaks import highest_peaks
 from proflens.analysis.time.stacks import is_sampled
-from proflens.analysis.torch.activity import merged_steps
+from proflens.analysis.torch.steps import merged_steps
 from proflens.base.errors import ProflensError
 from proflens.model.figures import net
 from proflens.model.tables import Tables

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec import structs
 
-from proflens.model.activity import PHASES, Collective, GpuIdle, Operator, Steps
+from proflens.model.activity import Collective, GpuIdle, Operator
 from proflens.model.figures import total
 from proflens.model.tables import Tables
 
@@ -24,18 +24,6 @@ def merged_operators(tables: Tables) -> list[Operator]:
         for rows in groups.values()
     ]
     return sorted(merged, key=lambda row: (-row.self_ns, row.name))
-
-
-def merged_steps(tables: Tables) -> Steps | None:
-    if not tables.steps:
-        return None
-    return Steps(
-        process=tables.steps[0].process,
-        count=sum(steps.count for steps in tables.steps),
-        time_ns=sum(steps.time_ns for steps in tables.steps),
-        split={phase: sum(steps.split.get(phase, 0) for steps in tables.steps) for phase in PHASES},
-        warmup=total(steps.warmup for steps in tables.steps),
-    )
 
 
 def collectives_by_rank(tables: Tables) -> list[tuple[int | None, Collective]]:

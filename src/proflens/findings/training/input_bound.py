@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from proflens.analysis.time.causes import below, hottest_line_under
 from proflens.analysis.time.trees import Node
-from proflens.analysis.torch.activity import merged_steps
+from proflens.analysis.torch.steps import merged_steps
 from proflens.findings.rule import Evidence, Rule, Words
-from proflens.model.activity import Steps
 from proflens.model.rows import Call
+from proflens.model.steps import Steps
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
 
@@ -39,7 +39,7 @@ def detect(tables: Tables) -> Iterator[InputBound]:
     waited = steps.split["input"]
     if not _is_bound(steps, len(tables.steps), waited):
         return
-    found = below(tables, _is_fetch)
+    found = below(tables, is_fetch)
     tops = [node for node, is_top in found if is_top]
     loading = sum(node.call.time_ns or 0 for node in tops)
     in_workers = any(node.role == "worker" for node in tops)
@@ -69,7 +69,7 @@ def detect(tables: Tables) -> Iterator[InputBound]:
     yield replace(bound, saw_loading=bool(tops), has_no_workers=alone and not in_workers)
 
 
-def _is_fetch(name: str) -> bool:
+def is_fetch(name: str) -> bool:
     return name in _FETCHES
 
 
@@ -86,7 +86,7 @@ def _is_bound(
 def _cause(tables: Tables, nodes: list[Node], loading: int) -> tuple[str, str | None, int | None, int] | None:
     """The user's line; failing that, a library's transform, or else its function."""
     least = max(_CAUSE_SHARE * loading, 1)
-    if (hottest := hottest_line_under(tables, _is_fetch)) and hottest[1] >= least:
+    if (hottest := hottest_line_under(tables, is_fetch)) and hottest[1] >= least:
         line, ns = hottest
         name = f"{labels.function_name(line.function)} ({labels.place(line.file, line.line)})"
         return name, line.file, line.line, ns

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proflens.importers.trace.collectives import communicates
-from proflens.model.activity import PHASES, Steps
 from proflens.model.nesting import NONE, Index, covered, nearest, pick, slices, union
 from proflens.model.spans import Kernels, SpanKind, Spans
+from proflens.model.steps import PHASES, Steps
 from proflens.model.streams import Column
 
 _INPUT, _FORWARD, _BACKWARD, _OPTIMIZER, _COMMUNICATION, _OTHER = range(len(PHASES))

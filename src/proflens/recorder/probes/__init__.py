@@ -32,7 +32,7 @@ def load(asked: frozenset[str]) -> list[type[BaseProbe]]:
     """Imports the probes of these measures. Done before the clock starts, it is no part of a short block."""
     names = dict.fromkeys(name for measure, names in PROBES.items() if measure in asked for name in names)
     if "pytorch" in names and "torch" in sys.modules:  # that probe imports these as it attaches
-        __import__(f"{__name__}.pytorch", fromlist=["modules", "operators", "training"])
+        __import__(f"{__name__}.pytorch", fromlist=["compiles", "modules", "operators", "training"])
     return [__import__(f"{__name__}.{name}", fromlist=["Probe"]).Probe for name in names]
 
 

@@ -18,7 +18,7 @@ from proflens.views.records import Record
 from proflens.views.sources import Sources
 from proflens.views.time import calls, hot_functions, marks, ranks
 from proflens.views.time.lines import NO_LINES
-from proflens.views.torch import activity, operator_places, operators
+from proflens.views.torch import activity, operator_places, operators, steps
 from proflens.views.torch import modules as modules_view
 from proflens.wording import states
 from proflens.wording.labels import pieces
@@ -107,7 +107,7 @@ def _operators(tables: Tables) -> Record:
     if not tables.operators:
         return {"measured": False, "parts": encoded(operators.body(tables))}
     sections: list[Iterable[Part]] = [
-        activity.step_parts(tables),
+        steps.parts(tables),
         activity.gpu_parts(tables, _OPERATORS),
         activity.operator_parts(tables, _OPERATORS),
         operator_places.parts(tables),

@@ -1,15 +1,15 @@
-"""Steps, GPU use, collectives and operators: as parts of reports, and as JSON."""
+"""GPU use, collectives and operators: as parts of reports, and as JSON."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from proflens.analysis.torch.activity import collectives_by_rank, merged_operators, merged_steps, worst_idle
+from proflens.analysis.torch.activity import collectives_by_rank, merged_operators, worst_idle
 from proflens.model.activity import Operator
 from proflens.model.tables import Tables
 from proflens.views.columns import fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record, origins, record
-from proflens.wording import labels, units
+from proflens.wording import labels
 
 _BRIEF = 8  # rows of each table in the summary
 _JOB_ROWS = 32  # of tables that have rows for each rank
@@ -21,11 +21,6 @@ def operator_records(tables: Tables) -> list[Record]:
         | {"input_shapes": None if row.input_shapes is None else list(map(list, row.input_shapes))}
         for row in merged_operators(tables)
     ]
-
-
-def step_record(tables: Tables) -> Record | None:
-    steps = merged_steps(tables)
-    return record(steps, "outliers") if steps else None
 
 
 def collective_records(tables: Tables) -> list[Record]:
@@ -47,22 +42,6 @@ def gpu_records(tables: Tables) -> list[Record]:
             | {"idle_causes": causes[process, device]}
         )
     return rows
-
-
-def step_parts(tables: Tables) -> Iterator[Part]:
-    if steps := merged_steps(tables):
-        over = f" over {len(tables.steps)} processes" if len(tables.steps) > 1 else ""
-        over += f", after {steps.warmup:,} of warm-up" if steps.warmup else ""
-        mean = units.duration(steps.time_ns / max(steps.count, 1))
-        yield Heading(f"A step takes {mean}", f"mean of {units.counted(steps.count, 'step')}{over}")
-        rows = [
-            Row([ns / max(steps.count, 1), fraction(ns, steps.time_ns), phase])
-            for phase, ns in steps.split.items()
-            if ns
-        ]
-        yield Table(
-            [Column("Per step", "duration"), Column("Share", "share"), Column("Phase", "label")], rows
-        )
 
 
 def gpu_parts(tables: Tables, limit: int = _JOB_ROWS) -> Iterator[Part]:

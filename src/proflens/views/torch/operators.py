@@ -6,7 +6,7 @@ from proflens.model.tables import Tables
 from proflens.views import overview
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
-from proflens.views.torch import activity, operator_places
+from proflens.views.torch import activity, operator_places, steps
 
 _ROWS = 30
 NO_OPERATORS = (
@@ -20,7 +20,7 @@ def parts(tables: Tables) -> Iterator[Part]:
 
 
 def body(tables: Tables) -> Iterator[Part]:
-    yield from activity.step_parts(tables)
+    yield from steps.parts(tables)
     yield from activity.gpu_parts(tables)
     yield from activity.operator_parts(tables, _ROWS)
     yield from operator_places.parts(tables)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from proflens.recorder.context import Context
+    from proflens.recorder.probes.pytorch.compiles import Compiles
     from proflens.recorder.probes.pytorch.gpu_events import EventTimer
     from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
     from proflens.recorder.probes.pytorch.modules import Modules
@@ -30,6 +31,7 @@ class Probe(BaseProbe):
         super().__init__(context)
         self.modules: Modules | None = None
         self._training: Training | None = None
+        self._compiles: Compiles | None = None
         self._events: EventTimer | None = None
         self._kernels: KernelTracer | None = None
         self._watch: _native.TorchWatch | None = None
@@ -61,21 +63,26 @@ class Probe(BaseProbe):
             self.context.notice(notices.TORCH_UNSUPPORTED(error=error))
 
     def _follow_training(self, torch: Any, watch: _native.TorchWatch, modules: Modules) -> None:
+        from proflens.recorder.probes.pytorch.compiles import Compiles
         from proflens.recorder.probes.pytorch.training import Training
 
         if not modules.follows_backward:  # that phase would read 0
             self.context.notice(notices.STEPS_UNSUPPORTED(reason="backward is not seen"))
             return
         try:
-            self._training = Training(torch, watch, self._publish_when_due)
+            self._training = Training(torch, watch)
+            self._compiles = Compiles(watch, self.context)
+            if window := self.context.request.window:
+                window.steps_are_followed(self.context, watch)
         except (AttributeError, KeyError, TypeError) as error:
             self.context.notice(notices.STEPS_UNSUPPORTED(reason=repr(error)))
 
     def ignore_training(self) -> None:
         """For passes that are not a program's own loop."""
-        if self._training:
-            self._training.stop()
-        self._training = None
+        for part in (self._training, self._compiles):
+            if part:
+                part.stop()
+        self._training = self._compiles = None
 
     def use_gpu_events(self) -> None:
         """Times modules and ranges on the GPU."""
@@ -90,8 +97,8 @@ class Probe(BaseProbe):
 
     def root_begins(self, node: int, inputs: tuple[Any, ...], module: Any) -> int:
         treatment = self.modules.root_begins(node, inputs, module) if self.modules else 0
-        if treatment and self._training:
-            self._training.forward_begins(module if treatment == _DETAILED else None)
+        if treatment == _DETAILED and self._training:
+            self._training.note_model(module)
         return treatment
 
     def inspect_inputs(self, node: int, inputs: tuple[Any, ...], module: Any) -> None:
@@ -103,36 +110,52 @@ class Probe(BaseProbe):
             self.modules.inspect_output(node, output)
 
     def root_ends(self, node: int, output: Any) -> None:
-        if self._training:
-            self._training.forward_ends()
         if self.modules:
             self.modules.root_ends(node, output)
         self._publish_when_due()
 
     def backward_begins(self) -> int:
-        treatment = self.modules.backward_begins() if self.modules else 0
-        if treatment and self._training:
-            self._training.backward_begins()
-        return treatment
+        return self.modules.backward_begins() if self.modules else 0
 
     def inspect_graph(self, operations: list[tuple[Any, int]]) -> None:
         if self.modules:
             self.modules.inspect_graph(operations)
 
     def backward_ends(self) -> None:
-        if self._training:
-            self._training.backward_ends()
         if self.modules and self.modules.backward_passes == 1:
             self._next_publication = 0.0  # so that a job killed early has one whole step
         self._publish_when_due()
 
-    def input_begins(self) -> None:
-        if self._training:
-            self._training.input_begins()
+    def batch_size(self, iterator: Any, batch: Any) -> int:
+        return self._training.batch_size(iterator, batch) if self._training else 0
 
-    def input_ends(self, gave_batch: int) -> None:
+    def optimizer_stepped(self, optimizer: Any) -> None:
         if self._training:
-            self._training.input_ends(bool(gave_batch))
+            self._training.optimizer_stepped(optimizer)
+
+    def step_ended(self, number: int, sign: int, optimizer: int) -> None:
+        if self._training:
+            self._training.step_ended(sign)
+        self._publish_when_due()
+        window = self.context.request.window
+        if not (window and self._training and self._compiles) or number < window.next_change:
+            return
+        if self._training.is_final(sign) or self._compiles.has_optimizer():
+            self._training.keep_hooks()
+            window.step_reached(number, sign, optimizer)
+
+    def loop_begins(self) -> None:
+        if self._training and self.context.request.window:
+            self._training.keep_hooks()
+            self.context.request.window.step_reached(0, 0, 0)
+
+    def compile_begins(self, frame: Any) -> None:
+        if self._compiles:
+            self._compiles.begins(frame)
+
+    def compile_ends(self) -> None:
+        if self._compiles:
+            self._compiles.ends()
 
     def moved(self, thread: int, node: int) -> None:
         if self._events and self.modules:

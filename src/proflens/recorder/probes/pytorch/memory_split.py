@@ -120,7 +120,8 @@ class MemorySplit:
         names = [device_name(gpu) for gpu, *_ in splits]
         homes = [name for name in names if self._most[name, _PARAMETERS]]
         for device, (_, peak, listed, released) in zip(names, splits, strict=True):
-            if not (device in homes or released) or not any(listed):  # a polled GPU lists no block
+            is_polled = device != "cpu" and not any(listed)
+            if not (device in homes or released) or is_polled:
                 continue
             at_peak = list(listed)
             if device != "cpu":  # whose total includes what is older than the recording
