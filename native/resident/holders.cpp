@@ -105,6 +105,12 @@ void ResidentHolders::count_small(int64_t change, uint32_t stack) {
   note_release(-change, allocated_by, stack);
 }
 
+void ResidentHolders::count_profiler(int64_t bytes) {
+  int64_t change = std::max<int64_t>(bytes, 0) - total(Held::kProfiler);
+  if (change > 0) return since_.assumed += change, give(Held::kProfiler, 0, change);
+  note_release(take(Held::kProfiler, 0, -change), 0, 0);
+}
+
 void ResidentHolders::copy(int64_t change, uint32_t stack) {
   change > 0 ? give(Held::kCopied, stack, take(Held::kEarlier, 0, change))
              : give(Held::kEarlier, 0, take(Held::kCopied, stack, -change));
@@ -220,8 +226,8 @@ ResidentHolders::Movers ResidentHolders::settle(const ResidentSize& size, uint32
 std::vector<Holder> ResidentHolders::all() const {
   std::vector<Holder> found;
   int64_t untouched = untouched_;
-  for (Held kind : {Held::kArenas, Held::kSmallBlocks, Held::kBlocks, Held::kUntracked, Held::kShared,
-                    Held::kCopied, Held::kFree, Held::kEarlier}) {
+  for (Held kind : {Held::kArenas, Held::kProfiler, Held::kSmallBlocks, Held::kBlocks, Held::kUntracked,
+                    Held::kShared, Held::kCopied, Held::kFree, Held::kEarlier}) {
     for (uint32_t at = pools_[int(kind)].newest; at; at = entries_[at].older) {
       Holder holder = entries_[at].holder;
       holder.bytes -= spend(untouched, holder.bytes);

@@ -25,6 +25,7 @@ enum class Held : uint8_t {
   kFree,     // its stack is the one that had allocated it
   kEarlier,  // than the recording, or than the fork
   kImports,  // only in a moment, for those that are too small for a row each
+  kProfiler,
   kCount
 };
 
@@ -66,6 +67,7 @@ class ResidentHolders {
   void remove(uintptr_t address, int64_t older_size, uint32_t stack);
   void count_small(int64_t change, uint32_t stack);
   int64_t small_counted() const { return small_counted_; }
+  void count_profiler(int64_t bytes);         // all that it has gained since the start
   void copy(int64_t change, uint32_t stack);  // from kEarlier, or back to it
 
   // With `thorough`, no block's measurement is put off.

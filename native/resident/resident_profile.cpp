@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "memory/allocation_tracker.h"
+#include "support/own_bytes.h"
 
 namespace proflens {
 namespace {
@@ -12,6 +13,7 @@ constexpr int64_t kNotable = 256 << 10;
 // Such a block always gets fresh pages from glibc, beside which a reading costs nothing.
 constexpr int64_t kWorthAReading = 32 << 20;
 constexpr size_t kMostHolders = 24;
+constexpr int kLongestPause = 32;  // readings, in which a line that was growing may just have had no core
 
 }  // namespace
 
@@ -33,6 +35,7 @@ ResidentProfile::ResidentProfile(pid_t process, const StackTable& stacks, Alloca
       holders_(size),
       history_(time, kNarrowestBucket / nanoseconds_per_tick()),
       lines_(stacks),
+      own_bytes_at_start_(process ? std::nullopt : std::optional(own_bytes())),
       sharing_read_at_(time) {
   remember(true);
 }
@@ -85,12 +88,14 @@ int64_t ResidentProfile::account(const ResidentSize& size, uint32_t running, Occ
                               stacks_[growing_].root == stacks_[running].root);
   add_missed_peak(size, goes_on ? growing_ : running);
   int64_t change = size.held() - size_.held();
-  bool was_growing = growing_, grows = change >= kNotable;
-  uint32_t charged = goes_on && change > 0 ? growing_ : running;
+  bool grows = change >= kNotable;
+  bool has_left = goes_on && (!running || stacks_[growing_].user_line != stacks_[running].user_line);
+  uint32_t charged = goes_on && change > 0 && (has_left || !quiet_readings_) ? growing_ : running;
   if (grows) last_grower_ = charged;
-  bool same_line = running && charged && stacks_[charged].user_line == stacks_[running].user_line;
-  growing_ = grows && same_line && occasion == Occasion::kTick ? running : 0;
-  return settle(size, charged, occasion == Occasion::kEvent || (was_growing && !growing_));
+  quiet_readings_ = grows ? 0 : std::min(quiet_readings_ + 1, kLongestPause);
+  bool has_stopped = occasion == Occasion::kEvent || has_left;
+  growing_ = has_stopped || quiet_readings_ == kLongestPause ? 0 : grows ? running : growing_;
+  return settle(size, charged, has_stopped || quiet_readings_ == 1);
 }
 
 // The kernel's high-water mark shows a peak that came and went between two readings.
@@ -108,6 +113,7 @@ void ResidentProfile::add_missed_peak(const ResidentSize& size, uint32_t running
 int64_t ResidentProfile::settle(const ResidentSize& size, uint32_t running, bool thorough) {
   int64_t change = size.held() - size_.held();
   size_ = size;
+  if (own_bytes_at_start_) holders_.count_profiler(own_bytes() - *own_bytes_at_start_);
   ResidentHolders::Movers movers = holders_.settle(size, running, thorough);
   if (int64_t fall = std::min(-change, movers.released.bytes); fall > 0) {
     lines_.charge(movers.released.stack, -fall);
@@ -160,14 +166,14 @@ std::vector<Holder> ResidentProfile::largest_holders() const {
   });
 }
 
-// The copies go to the stacks that had page faults without growing.
+// The copies go to the stacks that had page faults without growing. Growth by huge pages hides some of those.
 void ResidentProfile::set_sharing(const Sharing& sharing, uint32_t running) {
   shared_share_ = sharing.shared_share;
   history_.revise_sharing(std::exchange(sharing_read_at_, now()), shared_share_);
   if (is_forked) {
     int64_t copied = holders_.total(Held::kEarlier) - sharing.inherited, suspected = 0;
     suspects_.each([&](uint64_t, int64_t bytes) { suspected += bytes; });
-    double explained = copied > 0 && suspected ? std::min(double(copied) / suspected, 1.0) : 0;
+    double explained = copied > 0 && suspected ? std::min(double(copied) / suspected, 4.0) : 0;
     suspects_.each([&](uint64_t stack, int64_t bytes) { holders_.copy(bytes * explained, stack - 1); });
     // The rest has become this process's own as the others wrote to it, or ended.
     copied = holders_.total(Held::kEarlier) - sharing.inherited;

@@ -69,8 +69,10 @@ class ResidentProfile {
   ResidentHolders holders_;
   ResidentHistory history_;
   LineChanges lines_;
-  uint32_t growing_ = 0;      // the stack that was seen growing at the last reading
-  uint32_t last_grower_ = 0;  // or at any
+  const std::optional<int64_t> own_bytes_at_start_;  // nothing for another process
+  uint32_t last_grower_ = 0;
+  uint32_t growing_ = 0;  // a stack that was seen growing, while its thread has not left its line
+  int quiet_readings_ = 0;
   int64_t remembered_ = -1;
   double shared_share_ = 1;
   Ticks sharing_read_at_;

@@ -1,6 +1,7 @@
 #include "support/own_heap.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <new>
 
 #include "profile/threads.h"
+#include "support/own_bytes.h"
 
 namespace proflens {
 
@@ -34,9 +36,11 @@ namespace {
 // is given back, so that the program meets its own MemoryError rather than our abort.
 void* reserve = mmap(nullptr, 4 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
+std::atomic<int64_t> live_bytes{0};
+
 void* allocate(size_t size) {
   RecursionGuard recursion_guard;  // an allocator other than glibc's may map memory through a patched slot
-  if (void* block = own_malloc(size ? size : 1)) return block;
+  if (void* block = own_malloc(size ? size : 1)) return live_bytes += malloc_usable_size(block), block;
   void* held = __atomic_exchange_n(&reserve, MAP_FAILED, __ATOMIC_RELAXED);
   if (held == MAP_FAILED) {
     fputs("proflens: out of memory\n", stderr);
@@ -48,10 +52,14 @@ void* allocate(size_t size) {
 
 void release(void* block) {
   RecursionGuard recursion_guard;
+  live_bytes -= malloc_usable_size(block);
   own_free(block);
 }
 
 }  // namespace
+
+int64_t own_bytes() { return live_bytes; }
+
 }  // namespace proflens
 
 void* operator new(size_t size) { return proflens::allocate(size); }

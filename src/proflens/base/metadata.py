@@ -3,7 +3,7 @@
 The recorder imports this only for mypy. Storage validates each log against it.
 """
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 Shape = tuple[int, ...]
 Stack = list[tuple[str, int]]  # file and line, the outermost first
@@ -17,6 +17,7 @@ class ProcessInfo(TypedDict):
     python: str
     measures: list[str]
     started_ns: int
+    memory_limit: NotRequired[int | None]
 
 
 class Lineage(TypedDict):

@@ -12,7 +12,7 @@ from pathlib import Path
 from proflens.base import notices
 from proflens.base.errors import ProflensError, cause_of
 from proflens.cli.supervisor import Outcome
-from proflens.jobs import directory, launchers, processes, scratch
+from proflens.jobs import cgroups, directory, launchers, processes, scratch
 from proflens.jobs.child_shutdown import close_job
 from proflens.jobs.directory import ENDED_SUFFIX, PARTS_SUFFIX, version_of
 from proflens.jobs.manifest import Job
@@ -32,7 +32,7 @@ class JobFolder:
         self._started = time.monotonic()
         self._output_at_start = version_of(output)
         self._turn_at_start = version_of(os.path.join(self._parts, _TURN))
-        self._earlier_oom_kills = _oom_kills()
+        self._earlier_oom_kills, self._earlier_cgroup_kills = _oom_kills(), cgroups.oom_kills()
         self._neighbours, self._met = self._list_neighbours(), set[str]()  # before others can see this one
         self._merged = [self._make_shared()] if self.is_shared else []
         self._temporary = list(filter(None, [scratch.make_job_folder()]))
@@ -78,7 +78,9 @@ class JobFolder:
         self.job.leave_file(directory.name_for(outcome.pid, f".{outcome.status}{ENDED_SUFFIX}"))
         names = directory.paths_by_name(self.job.folders)
         was_killed = any(name.endswith(f".{-signal.SIGKILL}{ENDED_SUFFIX}") for name in names)
-        if was_killed and _oom_kills() > self._earlier_oom_kills:
+        if was_killed and cgroups.oom_kills() != self._earlier_cgroup_kills:
+            self.job.leave_file(directory.name_for(outcome.pid, directory.OOM_SUFFIX))
+        elif was_killed and self._earlier_cgroup_kills is None and _oom_kills() > self._earlier_oom_kills:
             self.job.leave_notice(notices.OOM_KILLER(host=os.uname().nodename))
         if self.is_shared and self._temporary:
             self._move_to_shared(self._temporary[0], self.job.folders[0])

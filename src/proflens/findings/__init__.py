@@ -32,6 +32,7 @@ RULES = (
     # Memory
     "memory.growth",
     "memory.saving",
+    "memory.resident_peak",
     "memory.peak",
 )
 

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator
 
+from proflens.analysis.memory.job import Job, fullest_job
+from proflens.analysis.memory.resident import histories_of
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
-from proflens.wording import endings, units
+from proflens.wording import endings, resident, units
 
 _MOST = 8  # a job that loses one rank soon loses all
 
@@ -14,6 +16,7 @@ _MOST = 8  # a job that loses one rank soon loses all
 class Killed(Evidence, kw_only=True):
     process: Process
     how: str
+    job: Job | None
 
 
 def detect(tables: Tables) -> Iterator[Killed]:
@@ -22,13 +25,15 @@ def detect(tables: Tables) -> Iterator[Killed]:
     stopped.sort(key=lambda p: (p.ending == "SIGTERM", (p.started_ns or 0) + (p.wall_ns or 0)))
     for process in stopped[:_MOST]:
         peaks = (peak.bytes for peak in tables.peaks if (peak.process, peak.device) == (process.id, "cpu"))
+        history = histories_of(tables).get(process.id)
         yield Killed(
+            job=fullest_job(tables),
             process=process,
             how=endings.unfinished(tables, process),
             file=process.last_file,
             line=process.last_line,
             gain=math.inf,
-            bytes=next(peaks, None),
+            bytes=int(history.levels.high.max()) if history else next(peaks, None),
             time_ns=process.wall_ns,
             rank=process.rank,
         )
@@ -46,10 +51,14 @@ def describe(killed: Killed) -> Words:
     if killed.time_ns:
         message += f" It had run for {units.duration(killed.time_ns)}"
         message += f", and its RAM had reached {units.size(killed.bytes)}." if killed.bytes else "."
+    if killed.job and killed.process.ending in (None, "SIGKILL") and (limit := resident.limit(killed.job)):
+        message += f" {limit}"
     return Words(message, _advice(killed.process))
 
 
 def _advice(process: Process) -> str | None:
+    if process.oom_killed:
+        return "Give it more memory, or hold less at once: `--view memory` shows what held it at the end."
     if process.ending in (None, "SIGKILL"):
         return (
             "If you did not stop it, look for the out-of-memory killer in `dmesg`, or a limit in the "

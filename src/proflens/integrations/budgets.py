@@ -60,12 +60,17 @@ def excess(tables: Tables, budget: Mapping[str, int]) -> str:
 
 
 def _culprits(tables: Tables, quantity: str, device: str, whole: int) -> Iterator[str]:
+    from proflens.analysis.diff.untracked import untracked_peak
     from proflens.analysis.memory.peaks import blocks_at, highest_peaks
     from proflens.reporters.escaping import visible
     from proflens.views.sources import Sources
     from proflens.wording import units
 
-    if quantity == "peak":
+    sizes: list[tuple[str | None, int | None, int]]
+    if quantity == "peak" and device == "cpu" and (untracked := untracked_peak(tables)):
+        heading = "Resident at the peak, by the line that took it:"
+        sizes = [(h.file, h.line, h.bytes) for h in untracked.moment.holders if h.file and h.kind != "free"]
+    elif quantity == "peak":
         heading = "Alive at the peak, by the line that allocated it:"
         sizes = [(b.file, b.line, b.bytes) for b in blocks_at(tables, highest_peaks(tables.peaks)[device])]
     else:

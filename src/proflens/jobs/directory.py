@@ -25,7 +25,8 @@ NOTICE_SUFFIX = ".notice"
 ENDED_SUFFIX = ".ended"  # follows an exit status, or minus a signal, as the process's parent saw it
 HIDDEN_SUFFIX = ".hidden"  # a Python was started in a way that may keep it from finding the job
 TEXTS_SUFFIX = ".log.texts"  # the source files that a log names; these never leave the temporary folder
-READ_SUFFIXES = (LOG_SUFFIX, OPEN_SUFFIX, NOTICE_SUFFIX, ENDED_SUFFIX, HIDDEN_SUFFIX)
+OOM_SUFFIX = ".oom"  # while it ran, the kernel killed a process of its cgroup for lack of memory
+READ_SUFFIXES = (LOG_SUFFIX, OOM_SUFFIX, OPEN_SUFFIX, NOTICE_SUFFIX, ENDED_SUFFIX, HIDDEN_SUFFIX)
 
 OWN_LOG = "own.log"  # of a process that leads a job, and reports on it
 EARLIER = "earlier-"  # starts the names of its logs from before a switch added measures

@@ -15,6 +15,7 @@ Kind = Literal[
     "free",  # kept by an allocator; its stack had allocated it
     "imports",
     "earlier",  # than the recording, or than the fork
+    "profiler",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 

@@ -43,6 +43,8 @@ class Process(Row, kw_only=True):
     cores: int | None = None  # those that it may use
     samples: int | None = None  # how often the sampler looked at its threads
     peak_rss: int | None = None
+    memory_limit: int | None = None  # of its cgroup
+    oom_killed: bool = False  # it got SIGKILL, and its cgroup counted a kill for lack of memory
     # How often Python's arenas grew again after shrinking, if they were counted in place of its objects.
     arena_refills: int = 0
     complete: bool = True

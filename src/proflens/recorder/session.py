@@ -7,6 +7,7 @@ import sys
 
 from proflens.base import commands
 from proflens.base.errors import ProflensError
+from proflens.jobs import cgroups
 from proflens.recorder import _native, calibration, components, metadata, probes, self_checks
 from proflens.recorder.context import Context
 from proflens.recorder.settings import Settings
@@ -80,6 +81,7 @@ class RecordingSession(Context):
                 "command": commands.shown(command, self.request.keep_private),
                 "python": ".".join(map(str, sys.version_info[:3])),
                 "measures": sorted(self.request.measures),
+                "memory_limit": cgroups.memory_limit(),
                 "started_ns": _native.time_ns(),
             },
         )

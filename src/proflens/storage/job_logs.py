@@ -31,7 +31,7 @@ def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
     builder = Builder()
     logs: dict[str, Logged] = {}
     statuses: dict[tuple[str, int], int] = {}
-    still_open, hidden = set(), set()
+    still_open, hidden, out_of_memory = set(), set(), set()
     texts = Texts()
     for name, content in files:
         if name.endswith(directory.TEXTS_SUFFIX):
@@ -44,6 +44,8 @@ def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
             status_text = name.removesuffix(directory.ENDED_SUFFIX).rpartition(".")[2]
             if status_text.removeprefix("-").isdecimal() and len(status_text) <= 4:
                 statuses[directory.host_and_pid(name)] = int(status_text)
+        elif name.endswith(directory.OOM_SUFFIX):
+            out_of_memory.add(directory.host_and_pid(name)[0])
         elif name.endswith(directory.HIDDEN_SUFFIX):
             hidden.add(directory.host_and_pid(name))
         else:
@@ -63,6 +65,8 @@ def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
     for name, log in by_start.items():
         status = None if has_successor(log) else statuses.get(directory.host_and_pid(name))
         log_processes.settle_ending(log, status, name in still_open and _is_running(log.process))
+        if log.process.ending == "SIGKILL" and directory.host_and_pid(name)[0] in out_of_memory:
+            log.change(oom_killed=True)
     hidden -= {directory.host_and_pid(name) for name, log in logs.items() if log.process.ending != "exec"}
     if hidden:
         builder.notice(notices.PYTHON_HIDDEN(pids=", ".join(str(pid) for _, pid in sorted(hidden)[:5])))

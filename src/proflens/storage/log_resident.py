@@ -11,7 +11,7 @@ from proflens.storage.log_stacks import LogStacks
 
 _LOGGED: tuple[Kind, ...] = (
     *("blocks", "objects", "objects", "untracked"),
-    *("shared", "copied", "free", "earlier", "imports"),
+    *("shared", "copied", "free", "earlier", "imports", "profiler"),
 )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from proflens.base import limits
 from proflens.model.builder import TABLE_TYPES
+from proflens.model.resident import KINDS
 from proflens.model.rows import STATES
 from proflens.model.streams import ABSENT, Column
 from proflens.model.tables import Tables
@@ -69,6 +70,14 @@ def _indices(tables: Tables) -> Iterator[tuple[Any, int, Column | int, str]]:
     for samples in tables.samples:
         yield samples.stack, 0, sizes.get(samples.process, 0), "a sample names an unknown stack"
         yield samples.state, 0, len(STATES), "a sample names an unknown state"
+    for levels in tables.resident_levels:
+        yield levels.stack, ABSENT, sizes.get(levels.process, 0), "a resident size names an unknown stack"
+    moments = {levels.process: levels.at_ns for levels in tables.resident_levels}
+    for held in tables.resident_holders:
+        yield held.stack, ABSENT, sizes.get(held.process, 0), "a holder names an unknown stack"
+        yield held.kind, 0, len(KINDS), "a holder has an unknown kind"
+        yield held.specimen, ABSENT, len(held.specimens), "a holder names an unknown block"
+        yield np.isin(held.at_ns, moments.get(held.process, ())), 1, 2, "a holder names an unknown moment"
     if not all(0 <= row.stack < sizes.get(row.process, 0) for row in tables.native_times):
         raise ValueError("a native function names an unknown stack")
     sizes = {spans.process: len(spans.parent) for spans in tables.operator_spans}

@@ -1,13 +1,15 @@
 """Columns that several tables share."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from proflens.analysis.memory.peaks import device_order
-from proflens.model.rows import Memory
+from proflens.model.rows import Line, Memory
 from proflens.views.parts import Column
 from proflens.wording.labels import device_name
 
 _SMALL_BYTES = 64 * 1024
+_RESIDENT_BYTES = 4 * 2**20  # less is within what the kernel's pages and a tick can tell
 
 
 class MemoryColumns:
@@ -45,6 +47,41 @@ class MemoryColumns:
         return [
             getattr(memory[device], field) if device in memory else None for device, field in self._fields
         ]
+
+
+class LineMemoryColumns:
+    """The resident size comes first. Beside it, the other figures of RAM say that they are requests."""
+
+    def __init__(self, lines: Iterable[Line], *, rise_only: bool = False) -> None:
+        lines = list(lines)
+        self._requested = MemoryColumns((line.memory for line in lines), rise_only=rise_only)
+        self.columns = self._requested.columns
+        changes = [max(line.resident.rise, -line.resident.net) for line in lines if line.resident]
+        self.has_resident = max(changes, default=0) >= _RESIDENT_BYTES
+        self._fields = () if not self.has_resident else ("rise",) if rise_only else ("rise", "net")
+        if not self.has_resident:
+            return
+        behind = int(any(not column.title.startswith("RAM") for column in self.columns))
+        resident = [
+            Column("Resident rise", "size", spare=behind),
+            Column("Resident net", "change", spare=behind + 2),
+        ]
+        self.columns = [*resident[: len(self._fields)], *map(_as_requested, self.columns)]
+
+    def cells(self, line: Line | None) -> list[int | None]:
+        resident = [getattr(line and line.resident, field, None) for field in self._fields]
+        return [*resident, *self._requested.cells(line.memory if line else {})]
+
+
+def _as_requested(column: Column) -> Column:
+    device, _, figure = column.title.partition(" ")
+    if device != "RAM":
+        return column
+    return replace(
+        column,
+        title=f"Requested {'in all' if figure == 'alloc' else figure}",
+        spare=column.spare + 1 + 2 * (figure != "rise"),
+    )
 
 
 def fraction(part: int | None, whole: int | None) -> float | None:

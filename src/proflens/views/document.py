@@ -5,7 +5,7 @@ from typing import Any
 
 from proflens.model.tables import Tables
 from proflens.views import findings, records
-from proflens.views.memory import failures
+from proflens.views.memory import failures, resident
 from proflens.views.time import stacks
 from proflens.views.torch import activity, modules, operator_places, steps
 
@@ -23,6 +23,7 @@ SECTIONS: dict[str, Callable[[Tables], Any]] = {
     "outside_modules": modules.outside_records,
     "steps": steps.step_record,
     "compiles": steps.compile_records,
+    "resident": resident.record,
     "memory": records.memory,
     "allocator_stats": records.allocator_stats,
     "out_of_memory": failures.records,

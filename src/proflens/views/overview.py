@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from proflens.analysis.memory.job import fullest_job
 from proflens.analysis.memory.peaks import highest_peaks
+from proflens.analysis.memory.resident import fullest
 from proflens.analysis.time.hotspots import overheads
 from proflens.analysis.time.stacks import is_sampled
 from proflens.base import measures
@@ -21,13 +23,15 @@ _SHORT_RUN = 200  # samples
 
 def in_brief(tables: Tables) -> str:
     walls = [process.wall_ns for process in tables.processes if process.wall_ns is not None]
-    peaks = highest_peaks(tables.peaks)
+    peaks = {device: peak.bytes for device, peak in highest_peaks(tables.peaks).items()}
+    if moment := fullest(tables):
+        peaks = {"RAM": moment.bytes} | {device: size for device, size in peaks.items() if device != "cpu"}
     phrases = labels.joined(
         units.duration(max(walls)) if walls else None,
         _processes(tables),
         units.counted(len(tables.lines), "line") if tables.lines else None,
         units.counted(len(tables.calls), "call node") if tables.calls else None,
-        *(f"{device} peak {units.size(peak.bytes)}" for device, peak in list(peaks.items())[:2]),
+        *(f"{device} peak {units.size(size)}" for device, size in list(peaks.items())[:2]),
         None if tables.complete else "incomplete",
     )
     return phrases or "empty"
@@ -68,12 +72,12 @@ def facts(tables: Tables) -> str:
     if not tables.processes:
         return ""
     longest = max(_mains(tables), key=lambda process: process.wall_ns or 0)
-    rss = max(process.peak_rss or 0 for process in tables.processes)
+    job, rss = fullest_job(tables), max(process.peak_rss or 0 for process in tables.processes)
     totals = labels.joined(
         _length(tables, longest),
         _cpu_use(tables, longest),
         _processes(tables),
-        f"peak RSS {units.size(rss)}" if rss else None,
+        f"RAM peak {units.size(job.peak)}" if job else f"peak RSS {units.size(rss)}" if rss else None,
     )
     return " ".join(filter(None, [totals and f"{totals}.", _method(tables, longest)]))
 

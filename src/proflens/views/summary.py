@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from proflens.analysis.time.trees import call_tree, folded, outline
 from proflens.model.tables import Tables
 from proflens.views import findings, overview
-from proflens.views.memory import allocator, failures, peaks
+from proflens.views.memory import allocator, failures, peaks, resident
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 from proflens.views.time import calls, hot_functions, hot_lines, lines, marks
@@ -38,6 +38,7 @@ SECTIONS: list[Callable[[Tables], Iterable[Part]]] = [
     hot_lines.parts,
     steps.summary_parts,
     modules.summary_parts,
+    resident.summary_parts,
     peaks.peak_parts,
     peaks.split_parts,
     activity.summary_parts,

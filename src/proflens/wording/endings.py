@@ -32,6 +32,8 @@ def _how_it_ended(process: Process) -> str:
             return f"ended with an uncaught {process.exception}"
         case "exit":
             return f"exited with status {process.exit_status}, without Python's shutdown"
+        case "SIGKILL" if process.oom_killed:
+            return "was killed by the kernel for lack of memory (SIGKILL)"
         case "SIGINT":
             return "was interrupted by Ctrl-C (SIGINT)"
         case "SIGTERM" if process.complete:

@@ -11,6 +11,7 @@ from proflens.analysis.diff.estimates import Estimate, of_amounts, of_times
 from proflens.analysis.diff.matching import match_lines
 from proflens.analysis.diff.methods import Methods
 from proflens.analysis.diff.unseen import all_lines, defined_functions
+from proflens.analysis.diff.untracked import most_by_line, spread_of
 from proflens.analysis.time import hotspots
 from proflens.analysis.time.stacks import is_sampled
 from proflens.analysis.time.trees import call_tree, self_overheads, without_library_frames
@@ -93,6 +94,7 @@ def _lines(run: Tables, first: _Lines, first_keys: _Keys, number: int) -> Items:
     lines = all_lines(run) if number else first
     keys = _keys(lines, first, first_keys, object()) if number else first_keys
     items: Items = {}
+    held = most_by_line(run)
     for role, rows in lines.items():
         for key, row in zip(keys[role], rows, strict=True):
             item = items[key] = Item((row.source or "").strip(), role, row.file, row.line, row.function)
@@ -103,6 +105,8 @@ def _lines(run: Tables, first: _Lines, first_keys: _Keys, number: int) -> Items:
                 if not imports:
                     item.figures[totals.on_device("allocated", device)] = memory.allocated
                 item.figures[totals.on_device("rise", device)] = memory.rise
+            if run.resident_levels and not imports:
+                item.figures["untracked"] = held[role, row.file, row.line]
     return items
 
 
@@ -187,6 +191,8 @@ def changes(kind: Kind, before: Sequence[Items], after: Sequence[Items], methods
                 estimate = of_times(samples[0], samples[1], hiccup, error)
             elif name == "count":
                 estimate = of_amounts(samples[0], samples[1], 0)
+            elif name == "untracked":
+                estimate = of_amounts(samples[0], samples[1], 2 * spread_of(max(map(max, samples))))
             else:
                 noise = totals.NOISE_BYTES + _LEAST_CHANGE * max(samples[0])
                 if name in totals.BYTES:  # on a GPU, every block is seen

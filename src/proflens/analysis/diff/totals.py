@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from proflens.analysis.diff.estimates import Estimate, of_amounts, of_times
 from proflens.analysis.diff.methods import ARENA_BYTES, Methods
 from proflens.analysis.diff.peak_parts import held_by_imports, in_small_blocks, library_imports
+from proflens.analysis.diff.untracked import spread_of, untracked_peak
 from proflens.analysis.memory.peaks import highest_peaks
 from proflens.analysis.time.stacks import is_sampled
 from proflens.analysis.torch.steps import merged_steps
@@ -18,7 +19,7 @@ from proflens.model.figures import net
 from proflens.model.tables import Tables
 
 GATES = ("peak", "allocated", "time", "step_time", "gpu_time")
-BYTES = ("peak", "allocated", "rise")
+BYTES = ("peak", "allocated", "rise", "untracked")
 HICCUP_NS = 20_000_000  # what a busy machine may take from any stretch of a run
 NOISE_BYTES = 64 * 1024  # Python's own heap differs a little from run to run
 _NOISE_SHARE = 0.001
@@ -88,7 +89,11 @@ def compare_totals(
         if family(name) in BYTES:
             noise = NOISE_BYTES + _NOISE_SHARE * max(old)
             noise += methods.total_step_bytes if name in BYTES else 0
-            estimate = of_amounts(old, new, noise, _doubt(name, [*before, *after], methods))
+            doubt = _doubt(name, [*before, *after], methods)
+            if name == "peak":
+                found = filter(None, map(untracked_peak, (*before, *after)))
+                doubt += max((spread_of(untracked.bytes) for untracked in found), default=0)
+            estimate = of_amounts(old, new, noise, doubt)
         else:
             steps = max(sum(row.count for row in before[0].steps), 1) if name == "step_time" else 1
             estimate = of_times(old, new, HICCUP_NS / steps)
@@ -112,6 +117,8 @@ def _doubt(quantity: str, runs: Sequence[Tables], methods: Methods) -> int:
 def run_figures(run: Tables) -> dict[str, int]:
     peaks = highest_peaks(run.peaks)
     figures = {on_device("peak", device): peak.bytes for device, peak in peaks.items()}
+    if untracked := untracked_peak(run):
+        figures["peak"] = untracked.peak
     figures |= {on_device("allocated", device): size for device, size in _allocated(run).items()}
     mains = [process for process in run.processes if process.role == "main"] or run.processes
     if walls := [net(p.wall_ns, p.overhead_ns) or 0 for p in mains if p.wall_ns and p.origin != "snapshot"]:

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from proflens.analysis.memory.peaks import NEGLIGIBLE, device_order, peak_of
+from proflens.model.resident import ResidentLevels
 from proflens.model.rows import Peak
 from proflens.model.streams import ABSENT, Column, MemoryBuckets, MemoryEvents
 from proflens.model.tables import Tables
@@ -21,6 +22,7 @@ class Curve:
     allocated: Column
     reserved: Column  # ABSENT where not measured
     relative: bool = False
+    resident: bool = False  # `allocated` is then the resident size
     bucket_ns: int | None = None  # how far a point may be from its true time; None if it is exact
 
     @property
@@ -47,6 +49,21 @@ def curve_of(tables: Tables, process: int, device: str) -> Curve | None:
         return _from_buckets(buckets) if buckets else None
     curve = _from_events(events)
     return _with_small_blocks(curve, buckets, peak_of(tables, process, device)) if buckets else curve
+
+
+def resident_curve(levels: ResidentLevels) -> Curve:
+    width_ns = int(levels.end_ns[-1] - levels.start_ns[-1])
+    buckets = MemoryBuckets(
+        process=levels.process,
+        device="cpu",
+        width_ns=width_ns,
+        start_ns=levels.start_ns,
+        low=levels.low,
+        high=levels.high,
+        last=levels.last,
+        reserved=np.full_like(levels.high, ABSENT),
+    )
+    return replace(_from_buckets(buckets), resident=True)
 
 
 def leading_curves(tables: Tables) -> list[Curve]:

@@ -1,8 +1,9 @@
 """Where memory peaked, and what was alive then."""
 
 import ast
-from collections import Counter
-from collections.abc import Iterable
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from proflens.model.rows import Block, Peak
 from proflens.model.tables import Tables
 
 _CURRENT = 0.99  # of the peak, that a killed process must have reached at its last split
+_SHAPE_SHARE = 0.05  # of the peak
 NEGLIGIBLE = 1e-5  # of the highest peak
 
 
@@ -44,6 +46,41 @@ def rise_at(tables: Tables, peak: Peak) -> int | None:
 def blocks_at(tables: Tables, peak: Peak) -> list[Block]:
     alive = (block for block in tables.blocks if (block.process, block.device) == (peak.process, peak.device))
     return _named_by_source(tables, sorted(alive, key=lambda block: -block.bytes))
+
+
+def any_item(name: str) -> str:
+    return re.sub(r"\[\d+\]", "[*]", name)
+
+
+def block_groups(blocks: Iterable[Block], peak: int) -> list[list[Block]]:
+    """Those of one expression and name, the largest group first. The items of one list share a name."""
+    by_place = defaultdict(list)
+    for block in blocks:
+        name = block.name and any_item(block.name)
+        by_place[block.file, block.line, name, block.expression, block.operator, block.range].append(block)
+    groups = [part for group in by_place.values() for part in _large_shapes_apart(group, peak)]
+    return sorted(groups, key=lambda group: -sum(block.bytes for block in group))
+
+
+def group_name(group: Sequence[Block]) -> str | None:
+    name = group[0].name
+    return any_item(name) if name and group[1:] else name
+
+
+def _large_shapes_apart(group: list[Block], peak: int) -> list[list[Block]]:
+    """All that a library call allocates has one line, so only a shape can tell what a nameless block is."""
+    if group[0].name not in (None, "temporary"):
+        return [group]
+    by_shape = defaultdict(list)
+    for block in group:
+        by_shape[block.dtype, block.shape].append(block)
+    apart, rest = [], []
+    for (_, shape), blocks in by_shape.items():
+        if shape and sum(block.bytes for block in blocks) >= _SHAPE_SHARE * peak:
+            apart.append(blocks)
+        else:
+            rest += blocks
+    return [*apart, rest] if rest else apart
 
 
 def _named_by_source(tables: Tables, blocks: list[Block]) -> list[Block]:

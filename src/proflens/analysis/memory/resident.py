@@ -1,21 +1,24 @@
 """Who held a process's resident memory, at its peak or at any other moment."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from proflens.analysis.caching import once_per_profile
+from proflens.analysis.memory.peaks import any_item, block_groups, blocks_at, group_name, peak_of
 from proflens.model.resident import KINDS, Kind, ResidentHolders, ResidentLevels, Specimen
+from proflens.model.rows import Block, Peak, Role
 from proflens.model.samples import Stacks
-from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
 
 _NEARLY = 1 / 64  # of the peak
-_POSITION = re.compile(r"\[\d+\]")
+_APART_BYTES, _APART_SHARE = 32 * 2**20, 0.3
+_TRIVIAL = 0.1  # of the peak
+_SAME = 0.1  # of their bytes, by which two lists of the same blocks may differ
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,12 +27,22 @@ class Holder:
     bytes: int
     file: str | None = None
     line: int | None = None
-    function: str | None = None  # the innermost library function under that line, or an import
-    entry: str | None = None  # the outermost one, which the line calls
+    path: tuple[str, ...] = ()  # the library functions under that line, the outermost first; or an import
     name: str | None = None
     blocks: int = 0
-    specimen: Specimen | None = None
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None  # where all its blocks have one
+    expression: str | None = None
     unsure: bool = False  # the work may have been started by an earlier line
+
+    @property
+    def function(self) -> str | None:
+        return self.path[-1] if self.path else None
+
+    @property
+    def entry(self) -> str | None:
+        """The function that the line calls, without a decorator's wrapper."""
+        return next((name for name in self.path if "<" not in name), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,24 +140,16 @@ class History:
 
     def _holders_at(self, at_ns: int) -> list[Holder]:
         stream = self._holders
-        rows = np.flatnonzero(stream.at_ns == at_ns)
-        columns = (stream.kind, stream.stack, stream.bytes, stream.blocks, stream.specimen, stream.unsure)
         groups = defaultdict(list)
-        for kind, stack, size, blocks, specimen, unsure in zip(
-            *(c[rows].tolist() for c in columns), strict=True
-        ):
-            origin = self._origin(stack)
-            holder = replace(
-                origin,
-                kind=KINDS[kind],
-                bytes=size,
-                blocks=blocks,
-                specimen=None if specimen == ABSENT else stream.specimens[specimen],
-                unsure=KINDS[kind] in ("blocks", "untracked") and (bool(unsure) or origin.unsure),
-            )
-            groups[holder.kind, holder.file, holder.line, holder.specimen and holder.specimen.name].append(
-                holder
-            )
+        for row in np.flatnonzero(stream.at_ns == at_ns).tolist():
+            kind, origin = KINDS[stream.kind[row]], self._origin(int(stream.stack[row]))
+            unsure = kind in ("blocks", "untracked") and (bool(stream.unsure[row]) or origin.unsure)
+            holder = replace(origin, kind=kind, bytes=int(stream.bytes[row]), unsure=unsure)
+            if kind == "blocks":
+                holder = replace(holder, blocks=int(stream.blocks[row]))
+            if kind == "blocks" and stream.specimen[row] >= 0:
+                holder = _named(holder, stream.specimens[stream.specimen[row]])
+            groups[kind, holder.file, holder.line, holder.name].append(holder)
         return [_joined(group) for group in groups.values()]
 
     def _origin(self, stack: int) -> Holder:
@@ -169,21 +174,32 @@ def _origin(stacks: Stacks | None, stack: int) -> Holder:
         bytes=0,
         file=file,
         line=line,
-        function=below[0][0] if below else None,
-        entry=next((name for name, _ in reversed(below) if "<" not in name), None),
+        path=tuple(name for name, _ in reversed(below)),
         unsure=any("/jax/" in path for _, path in below),  # its calls return before their work is done
     )
 
 
+def _named(holder: Holder, specimen: Specimen) -> Holder:
+    """One block names them all if it is most of them, or an item beside its like."""
+    if holder.blocks == 1:
+        return replace(holder, name=specimen.name, dtype=specimen.dtype, shape=specimen.shape)
+    name = specimen.name and any_item(specimen.name)
+    return (
+        replace(holder, name=name) if name != specimen.name or 2 * specimen.bytes > holder.bytes else holder
+    )
+
+
 def _joined(group: Sequence[Holder]) -> Holder:
-    """The largest speaks for all. One block names them if it is most of them, or an item beside its like."""
-    largest = max(group, key=lambda holder: holder.bytes)
-    size, blocks = sum(holder.bytes for holder in group), sum(holder.blocks for holder in group)
-    specimen, name = largest.specimen, None
-    if specimen and specimen.name:
-        name = _POSITION.sub("[*]", specimen.name) if blocks > 1 else specimen.name
-        name = name if name != specimen.name or 2 * specimen.bytes >= size else None
-    return replace(largest, bytes=size, blocks=blocks, name=name)
+    """Its path goes down to the innermost function that has most of it, or else to the largest's first."""
+    if len(group) == 1:
+        return group[0]
+    largest, size = max(group, key=lambda holder: holder.bytes), sum(holder.bytes for holder in group)
+    below: Counter[tuple[str, ...]] = Counter()
+    for holder in group:
+        below.update({holder.path[: n + 1]: holder.bytes for n in range(len(holder.path))})
+    path = max((path for path, part in below.items() if 2 * part > size), key=len, default=largest.path[:1])
+    blocks = sum(holder.blocks for holder in group)
+    return replace(largest, bytes=size, blocks=blocks, path=path, dtype=None, shape=None)
 
 
 @once_per_profile
@@ -198,12 +214,86 @@ def histories_of(tables: Tables) -> dict[int, History]:
     }
 
 
-def heights_of(tables: Tables) -> dict[int, int]:
-    """Each process's peak."""
-    return {process: int(history.levels.high.max()) for process, history in histories_of(tables).items()}
+def resident_peak(tables: Tables, process: int) -> Moment:
+    """Where a line's blocks are those of the requested peak, more is known of each."""
+    moment, requested = histories_of(tables)[process].peak(), peak_of(tables, process, "cpu")
+    alive = defaultdict(list)
+    for block in blocks_at(tables, requested) if requested else ():
+        alive[block.file, block.line].append(block)
+    held: dict[tuple[str | None, int | None], list[Holder]] = defaultdict(list)
+    holders: list[Holder] = []
+    for holder in moment.holders:
+        (held[holder.file, holder.line] if holder.kind == "blocks" and holder.file else holders).append(
+            holder
+        )
+    for place, group in held.items():
+        whole, size = _joined(group), sum(block.bytes for block in alive[place])
+        is_same = abs(size - whole.bytes) <= _SAME * size
+        holders += _by_block(whole, group, alive[place], moment.bytes) if is_same else group
+    return replace(moment, holders=tuple(sorted(holders, key=lambda holder: -holder.bytes)))
 
 
-def fullest(tables: Tables, role: str | None = None) -> Moment | None:
-    """The peak of the process that peaked highest. Between equals, the first process wins."""
-    heights = {id: size for id, size in heights_of(tables).items() if role in (None, tables.process(id).role)}
-    return histories_of(tables)[max(heights, key=heights.__getitem__)].peak() if heights else None
+def _by_block(whole: Holder, parts: Sequence[Holder], blocks: Sequence[Block], peak: int) -> list[Holder]:
+    size, left = sum(block.bytes for block in blocks), whole.bytes
+    found = []
+    for group in block_groups(blocks, peak):
+        first, asked = group[0], sum(block.bytes for block in group)
+        name = group_name(group)
+        alike = len({(block.dtype, block.shape) for block in group}) == 1
+        found.append(
+            replace(
+                next((part for part in parts if name and part.name == name), whole),
+                bytes=(part := left * asked // size),
+                blocks=len(group),
+                name=name,
+                dtype=first.dtype if alike else None,
+                shape=first.shape if alike else None,
+                expression=first.expression,
+            )
+        )
+        left, size = left - part, size - asked
+    return found
+
+
+def share_of_real_peak(tables: Tables, requested: Peak, variables: Collection[str], saved: int) -> float:
+    """What releasing these variables is worth, as a share of the peak that counts; 0 if it is trivial.
+
+    `saved` comes off the requested peak. A resident peak that is far from it is another story, in which the
+    variables must have a large part of their own.
+    """
+    if requested.device != "cpu" or requested.process not in histories_of(tables):
+        return saved / requested.bytes
+    moment = resident_peak(tables, requested.process)
+    real = moment.bytes - moment.of_kind("earlier", "profiler")
+    if abs(real - requested.bytes) <= max(_APART_BYTES, _APART_SHARE * real):
+        return saved / requested.bytes
+    held = sum(h.bytes for h in moment.holders if h.name and re.split(r"[.\[]", h.name)[0] in variables)
+    share = min(saved, held) / moment.bytes
+    return share if share >= _TRIVIAL else 0
+
+
+def fullest(tables: Tables, role: Role | None = None) -> Moment | None:
+    """The peak of the process that peaked highest, of one role or of all."""
+    heights = {id: history.levels.high.max() for id, history in histories_of(tables).items()}
+    processes = [id for id in heights if role in (None, tables.process(id).role)]
+    if not processes:
+        return None
+    moment = resident_peak(tables, max(processes, key=heights.__getitem__))
+    return moment if role else _with_parents_holders(tables, moment)
+
+
+def _with_parents_holders(tables: Tables, moment: Moment) -> Moment:
+    """A forked worker starts as large as its parent, whose lines say what it has inherited."""
+    child, left = tables.process(moment.process), moment.of_kind("earlier")
+    parents = (p for p in tables.processes if (p.host, p.pid) == (child.host, child.parent_pid))
+    parent = next((p for p in parents if p.id in histories_of(tables)), None)
+    if not (child.forked and parent and left):
+        return moment
+    then = histories_of(tables)[parent.id].at((child.started_ns or 0) - (parent.started_ns or 0))
+    inherited = [holder for holder in then.holders if holder.kind != "shared"]
+    whole = sum(holder.bytes for holder in inherited)
+    holders = [holder for holder in moment.holders if holder.kind != "earlier"]
+    for holder in inherited:
+        holders.append(replace(holder, bytes=left * holder.bytes // max(whole, 1)))
+        left, whole = left - holders[-1].bytes, whole - holder.bytes
+    return replace(moment, holders=tuple(sorted(holders, key=lambda holder: -holder.bytes)))

@@ -114,9 +114,16 @@ def _reaches_end(own: Tables, window: Window) -> bool:
 
 def _process(own: Tables, window: Window, delay_ns: int) -> Process:
     (process,) = own.processes
-    ending = ("complete", "ending", "exit_status", "exception", "last_file", "last_line")
+    ending = ("complete", "ending", "exit_status", "exception", "oom_killed", "last_file", "last_line")
     kept = ("id", "pid", "parent_pid", "forked", "host", "rank", "world_size", "role", "origin", "command")
-    names = (*kept, "python", "cores", "clock_base_ns", *(ending if _reaches_end(own, window) else ()))
+    names = (
+        *kept,
+        "python",
+        "cores",
+        "memory_limit",
+        "clock_base_ns",
+        *(ending if _reaches_end(own, window) else ()),
+    )
     measures = ("samples",) * bool(own.samples) + ("calls",) * bool(own.call_events)
     offset_ns = process.stretch_ns[0] if process.stretch_ns else delay_ns
     return Process(

@@ -22,8 +22,8 @@ def work_time(line: Line) -> int:
 
 
 def rise(line: Line) -> int:
-    """On the device where it is largest."""
-    return max((memory.rise for memory in line.memory.values()), default=0)
+    """On the device where it is largest, requested or resident."""
+    return max((figures.rise for figures in (*line.memory.values(), line.resident) if figures), default=0)
 
 
 def wait_time(line: Line) -> int:

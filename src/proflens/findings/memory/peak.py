@@ -1,4 +1,7 @@
-"""Where each device peaked, what was alive then, and whether float64 crept into float32 work."""
+"""Where each device peaked, what was alive then, and whether float64 crept into float32 work.
+
+Where the resident size of RAM is known, `resident_peak` tells of that, and this rule only of the float64.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -24,6 +27,8 @@ def detect(tables: Tables) -> Iterator[AtPeak]:
     for peak in sorted(notable_peaks(tables.peaks), key=lambda peak: -peak.bytes):
         blocks = [b for b in blocks_at(tables, peak) if b.bytes >= _WORTH_NAMING * peak.bytes]
         widened = _widened(peak, blocks)
+        if peak.device == "cpu" and tables.resident_levels and not widened:
+            continue
         names = dict.fromkeys(block.name for block in blocks if block.name and block.name != _TEMPORARY)
         yield AtPeak(
             peak=peak,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from proflens.analysis.memory.peaks import highest_peaks
+from proflens.analysis.memory.resident import share_of_real_peak
 from proflens.analysis.memory.savings import savings_at
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.evidence import Saving
@@ -19,6 +20,7 @@ class DeadVariables(Evidence, kw_only=True):
     saving: Saving
     peak: Peak
     edit: str
+    qualifier: str  # of the peak, where the report's headline is another
 
     def details(self) -> dict[str, object]:
         return {"edit": self.edit} | {
@@ -29,11 +31,13 @@ class DeadVariables(Evidence, kw_only=True):
 def detect(tables: Tables) -> Iterator[DeadVariables]:
     for peak in highest_peaks(tables.peaks).values():
         for saving in savings_at(tables, peak):
-            if saving.bytes >= max(_LEAST_BYTES, _LEAST_SHARE * peak.bytes):
-                names, share = saving.variables, saving.bytes / peak.bytes
+            names = saving.variables
+            share = share_of_real_peak(tables, peak, names, saving.bytes)
+            if saving.bytes >= _LEAST_BYTES and share >= _LEAST_SHARE:
                 yield DeadVariables(
                     saving=saving,
                     peak=peak,
+                    qualifier=" of requests" if peak.device == "cpu" and tables.resident_levels else "",
                     edit=f"del {', '.join(names)}" if saving.deletable else " = ".join([*names, "None"]),
                     file=saving.file,
                     line=saving.line,
@@ -53,10 +57,11 @@ def describe(dead: DeadVariables) -> Words:
     if file:
         where = f"on line {line}" if file == saving.file else f"in {labels.place(file, line)}"
         message += f"; the next peak is {where}"
+    share = units.share(saving.bytes / peak.bytes)
     return Words(
         f"{message}.",
         f"Nothing reads {'these values' if saving.variables[1:] else 'this value'} again. "
-        f"That is {units.share(dead.gain)} of the {units.size(peak.bytes)} peak.",
+        f"That is {share} of the {units.size(peak.bytes)} peak{dead.qualifier}.",
         (edit,),
     )
 

@@ -5,14 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from proflens.analysis.memory.allocations import owner_names
-from proflens.analysis.memory.curves import Curve, curve_of, devices_with_curves, leading_curves, thinned
+from proflens.analysis.memory.curves import (
+    Curve,
+    curve_of,
+    devices_with_curves,
+    leading_curves,
+    resident_curve,
+    thinned,
+)
 from proflens.analysis.memory.peaks import peak_of
+from proflens.analysis.memory.resident import histories_of, resident_peak
 from proflens.model.lifetimes import lifetimes
 from proflens.model.nesting import NONE, pick
 from proflens.model.streams import ABSENT, Column, MemoryEvents
 from proflens.model.tables import Tables
 from proflens.reporters.html import parts
 from proflens.views import memory
+from proflens.views.memory import resident
 from proflens.views.records import Record
 from proflens.views.sources import Sources
 from proflens.wording import labels, units
@@ -34,6 +43,9 @@ def curves(tables: Tables) -> list[Record]:
     )
     more = (curve_of(tables, *key) for key in others[: max(_CURVES - len(leading), 0)])
     chosen = [*leading, *(curve for curve in more if curve)]
+    peaks = (moment for moment in resident.leading_peaks(tables) if resident.matters(tables, moment))
+    held = [resident_curve(histories_of(tables)[moment.process].levels) for moment in peaks]
+    chosen = [*chosen, *held] if tables.memory_events else [*held, *chosen]  # a timeline's blocks lead
     sources = Sources(tables)
     return [_curve(tables, sources, curve, len(chosen) - 1 if n else 1) for n, curve in enumerate(chosen)]
 
@@ -43,10 +55,13 @@ def _curve(tables: Tables, sources: Sources, whole: Curve, sharing: int) -> Reco
     process = tables.process(curve.process)
     key = curve.process, curve.device
     events = next((e for e in tables.memory_events if (e.process, e.device) == key and len(e.bytes)), None)
+    name = labels.device_name(curve.device)
+    if curve.device == "cpu" and curve.process in histories_of(tables) and not curve.resident:
+        name = "Requested RAM"
     end_ns = max(process.wall_ns or 0, int(curve.time_ns[-1]), 1000)
     failures = (failure for failure in tables.out_of_memory if (failure.process, failure.device) == key)
     return {
-        "name": labels.joined(labels.device_name(curve.device), labels.process_name(tables, process)),
+        "name": labels.joined(name, labels.process_name(tables, process)),
         "endNs": end_ns,
         "timeNs": _steps(curve.time_ns),
         "allocated": _steps(curve.allocated),
@@ -56,9 +71,15 @@ def _curve(tables: Tables, sources: Sources, whole: Curve, sharing: int) -> Reco
         "peak": _peak(tables, sources, whole),
         "failuresNs": [failure.at_ns for failure in failures if failure.at_ns is not None],
         "ranges": _ranges(tables, curve.process, _RANGES // sharing),
-        "blocks": _blocks(tables, sources, events, end_ns, _BLOCKS // sharing) if events else None,
+        "blocks": _blocks(tables, sources, events, end_ns, _BLOCKS // sharing)
+        if events and not curve.resident
+        else None,
         "noBlocks": _why_no_blocks(process.origin),
-        "parts": parts.encoded(memory.device_parts(tables, whole, in_detail=True)),
+        "parts": parts.encoded(
+            resident.process_parts(tables, curve.process)
+            if curve.resident
+            else memory.device_parts(tables, whole, in_detail=True)
+        ),
     }
 
 
@@ -72,6 +93,9 @@ def _peak(tables: Tables, sources: Sources, curve: Curve) -> Record:
     peak = peak_of(tables, curve.process, curve.device)
     size = peak.bytes if peak else int(curve.allocated[row])
     where = peak and (sources.place(peak.file, peak.line) or peak.operator or peak.range)
+    if curve.resident:
+        moment = resident_peak(tables, curve.process)
+        size, where = moment.bytes, sources.place(*moment.place)
     return {"atNs": curve.time_ns[row], "bytes": size, "size": units.size(size), "where": where}
 
 

@@ -12,7 +12,7 @@ from proflens.model.figures import net_time
 from proflens.model.rows import Line
 from proflens.model.tables import Tables
 from proflens.reporters.html import parts
-from proflens.views.columns import MemoryColumns, fraction
+from proflens.views.columns import LineMemoryColumns, fraction
 from proflens.views.parts import Column, Row, Table
 from proflens.views.records import Record
 from proflens.views.sources import Sources
@@ -73,7 +73,7 @@ def _text(sources: Sources, path: str, last_measured: int) -> list[str]:
 
 
 def _figures(lines: Sequence[Line]) -> Table:
-    memory = MemoryColumns(line.memory for line in lines)
+    memory = LineMemoryColumns(lines)
     rows = []
     for line in lines:
         own = None if line.time_ns is None else self_time(line)
@@ -82,7 +82,7 @@ def _figures(lines: Sequence[Line]) -> Table:
         cells += [marks.sampled(own, samples) if own and line.hits is None else own]
         cells += [marks.state_split(line.states, samples)]
         cells += [line.wait_ns or None, line.backward_ns, line.gpu_time_ns]
-        rows.append(Row([*cells, *memory.cells(line.memory)]))
+        rows.append(Row([*cells, *memory.cells(line)]))
     return Table([*_COLUMNS, *memory.columns], rows)
 
 

@@ -12,7 +12,7 @@ from proflens.reporters.html import flames, memory, modules, source
 from proflens.reporters.html.parts import encoded
 from proflens.views import findings, overview, summary
 from proflens.views import memory as memory_view
-from proflens.views.memory import allocator
+from proflens.views.memory import allocator, resident
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 from proflens.views.sources import Sources
@@ -84,7 +84,7 @@ def _memory(tables: Tables) -> Record:
     curves = memory.curves(tables)
     if not curves:
         return {"curves": [], "measured": bool(tables.peaks), "parts": encoded(memory_view.body(tables))}
-    parts = list(allocator.parts(tables))
+    parts = [*resident.job_parts(tables), *allocator.parts(tables)]
     if (total := len(devices_with_curves(tables))) > len(curves):
         hint = f"These are {len(curves)} of {total:,} curves; `proflens report --rank N` shows any other."
         parts.insert(0, Paragraph(hint, "faint"))

@@ -37,10 +37,14 @@ def draw(tables: Tables, figure: Any) -> None:
         whole = work.work_ns or 1
         shares = [f", {units.share(work_time(line) / whole)}" for line in shown]
         panels.append(Panel("Work", TIME, {"": [work_time(line) for line in shown]}, shares))
+    if resident := any(line.resident and line.resident.rise for line in shown):
+        held = [line.resident.rise if line.resident else None for line in shown]
+        panels.append(Panel("Resident rise, with callees", SIZE, {"": held}))
     devices = {device for line in shown for device, memory in line.memory.items() if memory.rise}
     for device in sorted(devices, key=device_order)[:_DEVICES]:
         rises = [line.memory[device].rise if device in line.memory else None for line in shown]
-        panels.append(Panel(f"{labels.device_name(device)} rise, with callees", SIZE, {"": rises}))
+        name = "Requested" if resident and device == "cpu" else labels.device_name(device)
+        panels.append(Panel(f"{name} rise, with callees", SIZE, {"": rises}))
 
     sources = Sources(tables)
     places = [shortened(sources.place(line.file, line.line) or "", 26) for line in shown]

@@ -1,4 +1,4 @@
-"""Allocated and reserved memory over time: a panel for each device."""
+"""Memory over time: a panel for the resident size by holder, and one for each device's allocations."""
 
 from typing import Any
 
@@ -12,7 +12,10 @@ from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
 from proflens.reporters.escaping import visible
 from proflens.reporters.plots.bars import BLUE, GREY, GRID, ORANGE, RED, SIZE, TIME
+from proflens.reporters.plots.resident import draw_resident
 from proflens.views.memory import caveat, why_no_memory
+from proflens.views.memory.peaks import memory_name
+from proflens.views.memory.resident import leading_peaks, matters
 from proflens.wording import labels, units
 
 _ALLOCATED, _RESERVED, _PEAK = BLUE, ORANGE, RED
@@ -24,15 +27,23 @@ _NAME = 60  # characters
 
 def draw(tables: Tables, figure: Any) -> None:
     curves = notable(leading_curves(tables))[:_PANELS]
-    if not curves:
+    resident = [moment for moment in leading_peaks(tables) if matters(tables, moment)]
+    if not curves and not resident:
         raise ProflensError(why_no_memory(tables))
     walls = {process.id: process.wall_ns or 0 for process in tables.processes}
-    end_ns = max(max(walls[curve.process], int(curve.time_ns[-1]), 1000) for curve in curves)
+    ends = [
+        *(int(curve.time_ns[-1]) for curve in curves),
+        *(walls[curve.process] for curve in curves),
+        *(walls[moment.process] for moment in resident),
+    ]
+    end_ns = max(*ends, 1000)
     time_name, per_time = TIME.unit(end_ns / 3)
     figure.get_layout_engine().set(w_pad=0.08, h_pad=0.08)
-    figure.set_size_inches(7, 0.9 + 2.3 * len(curves))
-    panels = figure.subplots(len(curves), sharex=True, squeeze=False)[:, 0]
-    for axes, curve in zip(panels, curves, strict=True):
+    figure.set_size_inches(7, 0.9 + 2.3 * (len(resident) + len(curves)))
+    panels = figure.subplots(len(resident) + len(curves), sharex=True, squeeze=False)[:, 0]
+    for axes, moment in zip(panels, resident, strict=False):
+        draw_resident(tables, axes, moment, end_ns, per_time)
+    for axes, curve in zip(panels[len(resident) :], curves, strict=True):
         _panel(tables, axes, curve, end_ns, per_time)
     panels[-1].set_xlabel(f"Time ({time_name})")
 
@@ -81,7 +92,9 @@ def _title(tables: Tables, curve: Curve) -> str:
         labels.process_name(tables, process) if process.rank is None else f"rank {process.rank}",
         caveat(curve),
     )
-    return visible(labels.memory_name(curve.device) + (f" ({details})" if details else ""), "utf-8")
+    return visible(
+        memory_name(tables, curve.process, curve.device) + (f" ({details})" if details else ""), "utf-8"
+    )
 
 
 def _mark_steps(tables: Tables, axes: Any, curve: Curve, per_time: int) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from proflens.analysis.memory.allocations import Window, operator_memory
 from proflens.analysis.memory.curves import (
     Curve,
@@ -10,13 +12,16 @@ from proflens.analysis.memory.curves import (
     devices_with_curves,
     leading_curves,
     notable,
+    resident_curve,
     thinned,
 )
+from proflens.analysis.memory.job import Steps
 from proflens.analysis.memory.peaks import peak_of
+from proflens.analysis.memory.resident import histories_of
 from proflens.model.streams import ABSENT
 from proflens.model.tables import Tables
 from proflens.views import overview
-from proflens.views.memory import allocator, chart, failures, peaks
+from proflens.views.memory import allocator, chart, failures, peaks, resident
 from proflens.views.parts import Column, Drawing, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record
 from proflens.views.sources import Sources
@@ -47,13 +52,14 @@ def parts(tables: Tables) -> Iterator[Part]:
 
 def body(tables: Tables) -> Iterator[Part]:
     yield from failures.parts(tables)
+    yield from resident.parts(tables)
     curves = leading_curves(tables)
     curves.sort(key=lambda curve: -int(curve.allocated.max()))
     for curve in curves:
         yield from device_parts(tables, curve, in_detail=curve in notable(curves)[:_DEVICES])
     if len(devices_with_curves(tables)) > len(curves):
         yield Paragraph("Each device shows its fullest process; `--rank N` shows another.", "faint")
-    if not curves:
+    if not curves and not tables.resident_levels:
         yield from list(peaks.peak_parts(tables)) or (Heading("No memory"), Paragraph(why_no_memory(tables)))
     yield from peaks.split_parts(tables)
     yield from allocator.parts(tables)
@@ -61,23 +67,40 @@ def body(tables: Tables) -> Iterator[Part]:
 
 def records(tables: Tables) -> list[Record]:
     """Every point of every curve."""
-    return [
-        {
+    keys = dict.fromkeys(
+        [*devices_with_curves(tables), *((process, "cpu") for process in histories_of(tables))]
+    )
+    return [point for key in keys for point in _points(tables, *key)]
+
+
+def _points(tables: Tables, process: int, device: str) -> Iterator[Record]:
+    """RAM has a point wherever the requested or the resident bytes change."""
+    history = histories_of(tables).get(process) if device == "cpu" else None
+    curve, held = curve_of(tables, process, device), history and resident_curve(history.levels)
+    times = curve.time_ns if curve else np.empty(0, np.int64)
+    rows = np.arange(len(times))
+    if held:
+        more = np.setdiff1d(held.time_ns, times)
+        order = np.argsort(np.r_[times, more], kind="stable")
+        rows = np.r_[rows, (np.searchsorted(times, more) - 1).clip(0)][order]
+        times = np.r_[times, more][order]
+    nothing = [None] * len(times)
+    live, reserved = (
+        (curve.allocated[rows].tolist(), curve.reserved[rows].tolist()) if curve else (nothing,) * 2
+    )
+    levels = Steps(held.time_ns, held.allocated).at(times).tolist() if held else nothing
+    for at_ns, *sizes in zip(times.tolist(), live, reserved, levels, strict=True):
+        yield {
             "pid": tables.process(process).pid,
             "rank": tables.process(process).rank,
             "device": device,
-            "at_ns": time_ns,
-            "live": allocated,
-            "reserved": None if reserved == ABSENT else reserved,
-            "relative": curve.relative,
-            "bucket_ns": curve.bucket_ns,
+            "at_ns": at_ns,
+            "live": sizes[0],
+            "reserved": None if sizes[1] == ABSENT else sizes[1],
+            "relative": bool(curve and curve.relative),
+            "bucket_ns": curve.bucket_ns if curve else None,
+            "resident": sizes[2],
         }
-        for process, device in devices_with_curves(tables)
-        if (curve := curve_of(tables, process, device))
-        for time_ns, allocated, reserved in zip(
-            curve.time_ns.tolist(), curve.allocated.tolist(), curve.reserved.tolist(), strict=True
-        )
-    ]
 
 
 def caveat(curve: Curve) -> str | None:

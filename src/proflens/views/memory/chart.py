@@ -7,10 +7,11 @@ from proflens.model.streams import Column
 from proflens.wording import units
 
 _HEIGHT = 10
+_DIGITS = 16
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
-def draw(curve: Curve, width: int, ascii_only: bool) -> list[str]:
+def draw(curve: Curve, width: int, ascii_only: bool, name: str | None = None) -> list[str]:
     """Each column shows the highest level of its stretch of time, so no peak is lost."""
     fills, line, axis, corner, mark = (" ...::::#", "-", "|", "+", "^") if ascii_only else (_EIGHTHS, *"─│└▲")
     bottom = min(int(curve.allocated.min()), 0)
@@ -41,10 +42,18 @@ def draw(curve: Curve, width: int, ascii_only: bool) -> list[str]:
     rows.append(
         f"{units.size(bottom):>{margin}} {corner}{line * at_peak}{mark}{line * (columns - at_peak - 1)}"
     )
-    legend = f"{fills[8]} allocated  " + (f"{line} reserved  " if curve.has_reserved else "") + f"{mark} peak"
+    name = name or ("resident" if curve.resident else "allocated")
+    legend = f"{fills[8]} {name}  " + (f"{line} reserved  " if curve.has_reserved else "") + f"{mark} peak"
     first, last = "0", units.duration(span)
     rows.append(f"{'':{margin + 1}}{first}{legend:^{columns + 1 - len(first) - len(last)}}{last}")
     return rows
+
+
+def sparkline(time_ns: Column, levels: Column, end_ns: int) -> str:
+    """A digit for each stretch of the run: its highest level, where 9 is the highest of all."""
+    column = np.minimum(time_ns * _DIGITS // max(end_ns, 1), _DIGITS - 1)
+    highest = _highest(column, levels, _DIGITS, 0)
+    return "".join(str(round(9 * level / highest.max())) if level else "." for level in highest.tolist())
 
 
 def _highest(column: Column, levels: Column, columns: int, bottom: int) -> Column:

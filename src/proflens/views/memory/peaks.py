@@ -1,19 +1,21 @@
 """The peak of each device with the blocks alive at it, and what they were for."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from proflens.analysis.memory.peaks import (
+    block_groups,
     blocks_at,
+    group_name,
     highest_peaks,
     memory_split,
     notable_peaks,
     rise_at,
     uncounted,
 )
+from proflens.analysis.memory.resident import histories_of
 from proflens.analysis.time.hotspots import is_import
-from proflens.model.rows import ROLES, Block, Peak
+from proflens.model.rows import ROLES, Peak
 from proflens.model.tables import Tables
 from proflens.views.columns import fraction
 from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
@@ -21,17 +23,17 @@ from proflens.views.sources import Sources
 from proflens.wording import labels, units
 
 _PLACES = 8  # that hold blocks at a peak
-_POSITION = re.compile(r"\[\d+\]")  # the items of one list share a row
-_SHAPE_SHARE = 0.05  # of the peak
 _IMPORTS_SHARE = 0.2
 _SMALL_BYTES = 16 * 2**20  # a worker's peak below this gets only a line
 _DETAILED_GPUS = 2  # the others of a large job get a line each
 
 
 def peak_parts(tables: Tables) -> Iterator[Part]:
-    sources = Sources(tables)
+    """Without RAM where its resident size is known, which tells more."""
+    sources, resident = Sources(tables), histories_of(tables)
     for role in ROLES:
         peaks = notable_peaks(peak for peak in tables.peaks if tables.process(peak.process).role == role)
+        peaks = [peak for peak in peaks if peak.device != "cpu" or peak.process not in resident]
         gpus = sorted((peak for peak in peaks if peak.device != "cpu"), key=lambda peak: -peak.bytes)
         for peak in peaks:
             yield peak_heading(tables, sources, peak)
@@ -42,6 +44,13 @@ def peak_parts(tables: Tables) -> Iterator[Part]:
                 if (rise := rise_at(tables, peak)) is not None and rise < peak.bytes / 100:
                     yield Paragraph(f"This line adds at most {units.size(rise)}; the rest was already alive.")
                 yield from holder_parts(tables, sources, peak)
+
+
+def memory_name(tables: Tables, process: int, device: str) -> str:
+    """Plain "RAM" is the resident size, where that is known."""
+    return (
+        "Requested RAM" if device == "cpu" and process in histories_of(tables) else labels.memory_name(device)
+    )
 
 
 def peak_heading(tables: Tables, sources: Sources, peak: Peak) -> Heading:
@@ -56,26 +65,21 @@ def peak_heading(tables: Tables, sources: Sources, peak: Peak) -> Heading:
         None if peak.reserved_peak is None else f"{units.size(peak.reserved_peak)} reserved",
         f"of {units.size(device.capacity)}" if device and device.capacity else None,
     )
-    return Heading(f"{labels.memory_name(peak.device)} peaks at {units.size(peak.bytes)}{where}", detail)
+    return Heading(
+        f"{memory_name(tables, peak.process, peak.device)} peaks at {units.size(peak.bytes)}{where}", detail
+    )
 
 
 def holder_parts(tables: Tables, sources: Sources, peak: Peak, limit: int = _PLACES) -> Iterator[Part]:
-    by_place = defaultdict(list)
-    for block in blocks_at(tables, peak):
-        name = block.name and _POSITION.sub("[*]", block.name)
-        by_place[block.file, block.line, name, block.expression, block.operator, block.range].append(block)
-    groups = [part for group in by_place.values() for part in _large_shapes_apart(group, peak)]
-    largest = sorted(groups, key=lambda group: -sum(block.bytes for block in group))
     rows: list[Row] = []
-    for group in largest[:limit]:
+    for group in block_groups(blocks_at(tables, peak), peak.bytes)[:limit]:
         first, size = group[0], sum(block.bytes for block in group)
         if rows and size < peak.bytes / 100:
             break
         text = first.expression or sources.line(first.file, first.line)
         shapes = {(block.dtype, block.shape) for block in group}
         shape = f"[{','.join(map(str, first.shape))}]" if first.shape and len(shapes) == 1 else None
-        name = first.name and (_POSITION.sub("[*]", first.name) if group[1:] else first.name)
-        what = " ".join(word for word in (name, shape and first.dtype, shape) if word)
+        what = " ".join(word for word in (group_name(group), shape and first.dtype, shape) if word)
         place = sources.place(first.file, first.line)
         cells = [size, fraction(size, peak.bytes), len(group), what or first.operator, first.range, place]
         rows.append(Row([*cells, Code.alone(text)]))
@@ -108,22 +112,6 @@ def _imports(tables: Tables, peak: Peak) -> Iterator[Part]:
     if _IMPORTS_SHARE * peak.bytes <= left <= peak.bytes:
         share = units.share(left / peak.bytes)
         yield Paragraph(f"Imports left {units.size(left)} in use, as much as {share} of the peak.")
-
-
-def _large_shapes_apart(group: list[Block], peak: Peak) -> list[list[Block]]:
-    """All that a library call allocates has one line, so only a shape can tell what a nameless block is."""
-    if group[0].name not in (None, "temporary"):
-        return [group]
-    by_shape = defaultdict(list)
-    for block in group:
-        by_shape[block.dtype, block.shape].append(block)
-    apart, rest = [], []
-    for (_, shape), blocks in by_shape.items():
-        if shape and sum(block.bytes for block in blocks) >= _SHAPE_SHARE * peak.bytes:
-            apart.append(blocks)
-        else:
-            rest += blocks
-    return [*apart, rest] if rest else apart
 
 
 def split_parts(tables: Tables) -> Iterator[Part]:

@@ -12,7 +12,7 @@ from proflens.analysis.time.libraries import Libraries, libraries_of
 from proflens.analysis.time.work import Work, work_of
 from proflens.model.rows import Line
 from proflens.model.tables import Tables
-from proflens.views.columns import MemoryColumns, fraction
+from proflens.views.columns import LineMemoryColumns, fraction
 from proflens.views.parts import Code, Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.sources import Sources
 from proflens.views.time import inside, marks
@@ -90,13 +90,13 @@ def _table(
     sources: Sources, columns: Sequence[Column], rows: Sequence[tuple[Sequence[object], Line | None]]
 ) -> Table:
     """Each row is the cells of `columns`, and the line that they are about."""
-    memory = MemoryColumns((line.memory for _, line in rows if line), rise_only=True)
+    memory = LineMemoryColumns((line for _, line in rows if line), rise_only=True)
 
     def about(line: Line | None) -> list[object]:
         if line is None:
-            return [None, *memory.cells({}), None, None, inside.NO_LINE]
+            return [None, *memory.cells(None), None, None, inside.NO_LINE]
         place, function = sources.place(line.file, line.line), labels.function_name(line.function)
-        return [line.hits, *memory.cells(line.memory), place, function, Code.alone(line.source)]
+        return [line.hits, *memory.cells(line), place, function, Code.alone(line.source)]
 
     # Beside other figures they give way, rather than make a second table.
     rises = [replace(column, spare=column.spare + bool(columns)) for column in memory.columns]

@@ -11,7 +11,7 @@ from proflens.analysis.time.hotspots import self_time
 from proflens.analysis.time.precision import has_large_overhead
 from proflens.model.figures import net_time, total
 from proflens.model.rows import Function, Line
-from proflens.views.columns import MemoryColumns, fraction
+from proflens.views.columns import LineMemoryColumns, fraction
 from proflens.views.parts import Code, Column, Heading, Part, Row, Table, Tone
 from proflens.views.sources import Sources
 from proflens.views.time import marks
@@ -107,7 +107,7 @@ def listing_parts(
     found = {n: text for n in numbers if (text := sources.line(function.file, n)) is not None}
     text = textwrap.dedent("\n".join(found.get(n, "").replace("\n", " ").expandtabs(4) for n in numbers))
     code = text.split("\n")
-    memory = MemoryColumns(line.memory for line in listing.lines)
+    memory = LineMemoryColumns(listing.lines)
     repeated = any((line.hits or 0) > 1 and line.line in shown for line in listing.lines)
     columns = [*_time_columns(repeated), *memory.columns, Column("Source", "code", height=2 if brief else 8)]
     blank = [None] * (len(columns) - 2)
@@ -123,7 +123,7 @@ def listing_parts(
         per_hit = time_ns / line.hits if line.hits and time_ns is not None else None
         figures: list[object] = [line.hits, *marks.total_time(time_ns, line), per_hit, share]
         figures += [marks.own_states(line), line.wait_ns or None]
-        figures += [line.backward_ns or None, line.gpu_time_ns or None, *memory.cells(line.memory)]
+        figures += [line.backward_ns or None, line.gpu_time_ns or None, *memory.cells(line)]
         tone: Tone = (
             "faint" if number not in shown else "strong" if (share or 0) >= _STRONG_SHARE else "plain"
         )
@@ -158,12 +158,13 @@ def _totals(listing: Listing) -> str:
         calls = units.duration(listing.time_ns) + (f" in {calls}" if calls else "")
         if has_large_overhead(function.time_ns, function.overhead_ns):
             calls = f"~{calls}, measured {units.duration(function.time_ns or 0)}"
+    names = {"cpu": "requested" if LineMemoryColumns(listing.lines).has_resident else "RAM"}
     waited = total(line.wait_ns for line in listing.lines)
     return labels.joined(
         calls,
         f"waited {units.duration(waited)}" if waited else None,
         *(
-            f"{labels.device_name(device)} rise {units.size(memory.rise)}, net {units.change(memory.net)}"
+            f"{names.get(device, device)} rise {units.size(memory.rise)}, net {units.change(memory.net)}"
             for device, memory in function.memory.items()
             if memory.rise or memory.net
         ),
