@@ -130,29 +130,11 @@ PyObject* products(TorchWatch& watch, PyObject*) {
   return nodes ? Py_BuildValue("ON", nodes.get(), PyBool_FromLong(elsewhere)) : nullptr;
 }
 
-PyObject* passes(TorchWatch& watch, PyObject*) {
-  return Py_BuildValue("LL", Number(watch.tree.passes), Number(watch.tree.timed_passes));
-}
-
-PyObject* totals_of(const ModuleNode::Totals& totals) {
-  if (!totals.ran) Py_RETURN_NONE;
-  Ref devices(PyList_New(0));
-  for (const ModuleNode::Memory& memory : totals.memory) {
-    append(devices, Py_BuildValue("LLLLL", Number(memory.allocated), Number(memory.net), Number(memory.peak),
-                                  Number(memory.rise), Number(memory.reserved_peak)));
-  }
-  return devices ? Py_BuildValue("LOL", Number(totals.time), devices.get(), Number(totals.longest)) : nullptr;
-}
-
-PyObject* totals(TorchWatch& watch, PyObject*) {
-  Ref nodes(PyList_New(0)), lines(PyList_New(0));
-  for (size_t id = 0; id < watch.tree.nodes.size(); ++id) {
-    const ModuleNode& node = watch.tree.nodes[id];
-    append(nodes, Py_BuildValue("IILNN", node.parent, node.row, Number(node.calls), totals_of(node.forward),
-                                totals_of(node.backward)));
-  }
-  for (auto [line, time] : watch.tree.line_backward) append(lines, Py_BuildValue("IL", line, Number(time)));
-  return nodes && lines ? PyTuple_Pack(2, nodes.get(), lines.get()) : nullptr;
+PyObject* parents(TorchWatch& watch, PyObject*) {
+  Ref found(PyList_New(0));
+  for (size_t id = 0; id < watch.tree.nodes.size(); ++id)
+    append(found, PyLong_FromLong(watch.tree.nodes[id].parent));
+  return found.release();
 }
 
 PyObject* troubles(TorchWatch& watch, PyObject*) {
@@ -283,11 +265,10 @@ PyMethodDef methods[] = {
     {"follow_operators", method<follow_operators>, METH_O},
     {"take_operator_spans", method<take_operator_spans>, METH_NOARGS},
     {"products", method<products>, METH_NOARGS},
-    {"passes", method<passes>, METH_NOARGS},
     {"time_gpu", method<time_gpu>, METH_NOARGS},
     {"keep_line_spans", method<keep_line_spans>, METH_VARARGS},
     {"take_line_spans", method<take_line_spans>, METH_NOARGS},
-    {"totals", method<totals>, METH_NOARGS},
+    {"parents", method<parents>, METH_NOARGS},
     {"troubles", method<troubles>, METH_NOARGS},
     {"thread_number", method<thread_number>, METH_NOARGS},
     {"running_line", method<running_line>, METH_NOARGS},

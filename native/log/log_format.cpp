@@ -8,6 +8,7 @@
 #include <cinttypes>
 #include <cstdio>
 
+#include "profile/module_totals.h"
 #include "profile/operator_profile.h"
 #include "profile/stack_profile.h"
 #include "resident/resident_profile.h"
@@ -426,6 +427,51 @@ void write_samples(LogWriter& log, StackProfile& profile) {
              COLUMN(node, Id, row.node ? row.node->id : 0));
 }
 
+// A node's id counts from 0, which stands for all that is outside modules.
+void write_modules(LogWriter& log, ModuleTotals& totals) {
+  if (!totals.passes) return;
+  struct MemoryRow {
+    size_t node, device;
+    bool backward;
+    ModuleNode::Memory figures;
+  };
+  std::vector<MemoryRow> memory;
+  std::lock_guard guard(totals.lock);
+  for (size_t id = 0; id < totals.nodes.size(); ++id) {
+    for (bool backward : {false, true}) {
+      auto& devices = (backward ? totals.nodes[id].backward : totals.nodes[id].forward).memory;
+      for (size_t device = 0; device < devices.size(); ++device) memory.push_back({id, device, backward, devices[device]});
+    }
+  }
+  log.replace("module_passes", std::array{0},
+              COLUMN(all, int64_t, totals.passes),
+              COLUMN(timed, int64_t, totals.timed_passes),
+              COLUMN(backward, int64_t, totals.backward_passes));
+  log.replace("module_nodes", totals.nodes,
+              COLUMN(parent, uint32_t, row.parent),
+              COLUMN(row, uint32_t, row.row),
+              COLUMN(calls, int64_t, row.calls),
+              COLUMN(evaluation_calls, int64_t, row.evaluation_calls),
+              COLUMN(evaluation, Ticks, row.evaluation_time),
+              COLUMN(forward, Ticks, row.forward.time),
+              COLUMN(forward_longest, Ticks, row.forward.ran ? row.forward.longest : -1),
+              COLUMN(backward, Ticks, row.backward.time),
+              COLUMN(backward_longest, Ticks, row.backward.ran ? row.backward.longest : -1),
+              COLUMN(flops, int64_t, row.uncounted_products ? -1 : row.flops));
+  log.replace("module_memory", memory,
+              COLUMN(node, uint32_t, row.node),
+              COLUMN(device, uint8_t, row.device),
+              COLUMN(backward, bool, row.backward),
+              COLUMN(allocated, int64_t, row.figures.allocated),
+              COLUMN(net, int64_t, row.figures.net),
+              COLUMN(peak, int64_t, row.figures.peak),
+              COLUMN(rise, int64_t, row.figures.rise),
+              COLUMN(reserved_peak, int64_t, row.figures.reserved_peak));
+  log.replace("line_backward", totals.line_backward,
+              COLUMN(line, Id, row.first),
+              COLUMN(time, Ticks, row.second));
+}
+
 void write_step_spans(LogWriter& log, const char* name, const std::vector<StepSpan>& spans) {
   log.replace(name, spans,
               COLUMN(first, int64_t, row.first),
@@ -547,6 +593,7 @@ size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink, boo
   write_events(log, recording);
   write_native_calls(log, recording);
   write_operators(log, recording);
+  write_modules(log, *recording.modules);
   write_failures(log, recording);
   write_summary(log, recording);
   write_threads(log, recording);

@@ -47,6 +47,7 @@ uint32_t ModuleTree::child(uint32_t parent, uint32_t row, bool opaque) {
   for (uint32_t above = parent; above; above = nodes[above].parent) {
     if (nodes[above].row == row) return above;  // recursion
   }
+  std::lock_guard guard(totals->lock);
   uint32_t& id = children_[uint64_t(parent + 1) << 32 | row];
   if (!id) {
     id = nodes.size();
@@ -105,6 +106,7 @@ void ModuleTree::move(ModuleThreadState& own, Cursor next, bool must_time) {
       : mark(own, frame && frame->line ? frame->line->id : 0, operations_made());
   ModuleThreadState& thread_state = own.acting();
   const Cursor last = thread_state.cursor;
+  std::lock_guard guard(totals->lock);
   ThreadOperators* operators = own_operators();
   if (operators) {
     nodes[last.node].flops += std::exchange(operators->flops, 0);
@@ -118,7 +120,7 @@ void ModuleTree::move(ModuleThreadState& own, Cursor next, bool must_time) {
   if (last.idle()) {
     if (!next.idle()) begin_pass(thread_state, next, must_time);
   } else {
-    thread_state.estimated_from ? charge_estimate(*thread_state.estimated_from, elapsed)
+    thread_state.estimated_from ? charge_estimate(thread_state, *thread_state.estimated_from, elapsed)
                                 : charge_stretch(thread_state, elapsed);
     if (next.idle()) end_pass(thread_state);
   }
@@ -129,7 +131,9 @@ void ModuleTree::move(ModuleThreadState& own, Cursor next, bool must_time) {
 void ModuleTree::time_from_here(ModuleThreadState& own) {
   ModuleThreadState& thread_state = own.acting();
   if (!thread_state.estimated_from) return;
-  charge_estimate(*std::exchange(thread_state.estimated_from, nullptr), end_stretch(own, own_operators()));
+  std::lock_guard guard(totals->lock);
+  charge_estimate(thread_state, *std::exchange(thread_state.estimated_from, nullptr),
+                  end_stretch(own, own_operators()));
   thread_state.round.is_timed = true;
   open_stretch_memory(thread_state);
 }
@@ -168,10 +172,10 @@ void ModuleTree::begin_pass(ModuleThreadState& own, Cursor first, bool must_time
   uint64_t key = is_forward ? first.node : hash_of({round.roots}) | uint64_t{1} << 63;
   bool has_room = is_paced && (pass_kinds_.size() < kMaxPassKinds || pass_kinds_.count(key));
   own.pass_kind = has_room ? &pass_kinds_[key] : nullptr;
-  ++passes;
+  totals->passes += 1;
   if (own.pass_kind && !round.is_timed && !must_time && own.pass_kind->can_be_estimated())
     return void(own.estimated_from = own.pass_kind->sample);
-  ++timed_passes;
+  totals->timed_passes += 1;
   if (own.pass_kind) own.measured = std::make_shared<PassSample>();
 }
 
@@ -182,17 +186,20 @@ void ModuleTree::end_pass(ModuleThreadState& own) {
   own.measured = nullptr, own.estimated_from = nullptr;
 }
 
-void ModuleTree::charge_time(Cursor cursor, Ticks time, Ticks longest) {
-  ModuleNode::Totals& totals = totals_of(nodes[cursor.node], cursor.phase);
-  totals.ran = true;
-  totals.time += time;
-  totals.longest = std::max(totals.longest, longest);
-  if (cursor.phase != Phase::kForward && cursor.line) line_backward[cursor.line] += time;
+void ModuleTree::charge_time(const ModuleThreadState& thread_state, Cursor cursor, Ticks time,
+                             Ticks longest) {
+  ModuleNode::Totals& of_phase = totals_of(nodes[cursor.node], cursor.phase);
+  of_phase.ran = true;
+  of_phase.time += time;
+  of_phase.longest = std::max(of_phase.longest, longest);
+  if (cursor.phase == Phase::kForward && thread_state.in_evaluation)
+    nodes[cursor.node].evaluation_time += time;
+  if (cursor.phase != Phase::kForward && cursor.line) totals->line_backward[cursor.line] += time;
 }
 
 void ModuleTree::charge_stretch(ModuleThreadState& thread_state, Ticks elapsed) {
   Cursor cursor = thread_state.cursor;
-  charge_time(cursor, elapsed, elapsed);
+  charge_time(thread_state, cursor, elapsed, elapsed);
   PassSample::Part* part = thread_state.measured ? &thread_state.measured->part(cursor) : nullptr;
   if (part) {
     part->time += elapsed, thread_state.measured->time += elapsed;
@@ -202,10 +209,11 @@ void ModuleTree::charge_stretch(ModuleThreadState& thread_state, Ticks elapsed) 
   charge_memory(thread_state, totals_of(nodes[cursor.node], cursor.phase), part);
 }
 
-void ModuleTree::charge_estimate(const PassSample& sample, Ticks elapsed) {
+void ModuleTree::charge_estimate(const ModuleThreadState& thread_state, const PassSample& sample,
+                                 Ticks elapsed) {
   double scale = double(elapsed) / sample.time;
   for (const PassSample::Part& part : sample.parts) {
-    charge_time(part.cursor, part.time * scale + 0.5, part.longest * scale);
+    charge_time(thread_state, part.cursor, part.time * scale + 0.5, part.longest * scale);
     auto& memory = totals_of(nodes[part.cursor.node], part.cursor.phase).memory;
     for (size_t device = 0; device < part.memory.size(); ++device) {
       memory[device].allocated += part.memory[device].allocated;
@@ -249,6 +257,7 @@ void ModuleTree::leave(ModuleThreadState& own, Cursor back, MemoryScopes outer) 
   if (thread_state.estimated_from) return move(own, back);
   auto& memory = totals_of(nodes[thread_state.cursor.node], thread_state.cursor.phase).memory;
   move(own, back);
+  std::lock_guard guard(totals->lock);
   for (size_t device = 0; device < std::min(memory.size(), thread_state.call_memory.size()); ++device) {
     const MemoryScope& scope = thread_state.call_memory[device];
     memory[device].rise = std::max(memory[device].rise, scope.net_high - scope.net);

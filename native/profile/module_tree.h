@@ -9,29 +9,12 @@
 #include <map>
 #include <memory>
 
+#include "profile/module_totals.h"
 #include "profile/operator_profile.h"
 #include "profile/pass_pacing.h"
 #include "tracer/thread_tracer.h"
 
 namespace proflens {
-
-struct ModuleNode {
-  struct Memory {
-    int64_t allocated, net, peak, rise, reserved_peak;
-  };
-  struct Totals {
-    bool ran = false;
-    Ticks time = 0, longest = 0;  // of all stretches, and of one
-    std::vector<Memory> memory;   // by device
-  };
-
-  uint32_t parent = 0;
-  uint32_t row = 0;     // the module's place in its model, which Python keeps
-  bool opaque = false;  // modules below it get no nodes
-  int64_t calls = 0;
-  Totals forward, backward;
-  int64_t flops = 0, uncounted_products = 0;  // its own, forward
-};
 
 struct LineSpan {
   Ticks start, end;
@@ -66,6 +49,7 @@ struct ModuleThreadState {
   std::shared_ptr<ModuleThreadState> serves;  // on an autograd worker: the state that waits for it
   int hidden = 0;                             // above 0, modules are being traced rather than run
   bool in_detailed_pass = false;              // the running root call is a sample, looked at closely
+  bool in_evaluation = false;                 // it began with gradients off
 
   Ticks line_since = 0;
   std::vector<LineSpan> spans;
@@ -76,7 +60,8 @@ struct ModuleThreadState {
 
 class ModuleTree {
  public:
-  explicit ModuleTree(Recording& recording) : nodes(1), recording_(recording) {}
+  explicit ModuleTree(Recording& recording)
+      : totals(recording.modules), nodes(totals->nodes), recording_(recording) {}
 
   const std::shared_ptr<ModuleThreadState>& thread_state(ThreadTracer& tracer);  // the calling thread's
   uint32_t child(uint32_t parent, uint32_t row, bool opaque);
@@ -110,14 +95,13 @@ class ModuleTree {
     return count ? count() : 0;
   }
 
-  bool is_paced = false;  // else every pass is timed
-  int64_t passes = 0, timed_passes = 0;
+  bool is_paced = false;           // else every pass is timed
   bool only_inside_lines = false;  // no allocation is counted elsewhere
   size_t spans_left = 0;
   Ticks shortest_span = 0;
 
-  std::deque<ModuleNode> nodes;
-  std::map<uint32_t, Ticks> line_backward;
+  const std::shared_ptr<ModuleTotals> totals;
+  std::deque<ModuleNode>& nodes;
   std::map<uint64_t, std::shared_ptr<ModuleThreadState>> thread_states;
 
  private:
@@ -128,9 +112,9 @@ class ModuleTree {
   void end_pass(ModuleThreadState& own);
   ThreadOperators* own_operators() const;
   Ticks end_stretch(ModuleThreadState& own, ThreadOperators* operators);
-  void charge_time(Cursor cursor, Ticks time, Ticks longest);
+  void charge_time(const ModuleThreadState& thread_state, Cursor cursor, Ticks time, Ticks longest);
   void charge_stretch(ModuleThreadState& thread_state, Ticks elapsed);
-  void charge_estimate(const PassSample& sample, Ticks elapsed);
+  void charge_estimate(const ModuleThreadState& thread_state, const PassSample& sample, Ticks elapsed);
   void open_stretch_memory(ModuleThreadState& thread_state);
   void mark(ModuleThreadState& own, uint32_t line, uint64_t made);
   void mark_by_stack(ModuleThreadState& own);

@@ -1,6 +1,7 @@
 #include "profile/recording.h"
 
 #include "memory/small_batch.h"
+#include "profile/module_totals.h"
 #include "profile/operator_profile.h"
 #include "profile/stack_profile.h"
 #include "steps/training_loops.h"
@@ -28,6 +29,7 @@ std::unique_ptr<Recording> Recording::of_another_process(const Options& options,
 
 Recording::Recording(const Options& options, Rules rules, InterpreterReader* reader, int slot)
     : options(options),
+      modules(std::make_shared<ModuleTotals>()),
       other_process(reader ? reader->other_process() : 0),
       selection(std::move(rules), *this),
       slot_(slot),
@@ -132,7 +134,7 @@ bool Recording::is_locked() {
   auto is_held = [](auto& lock) { return !lock.try_lock() || (lock.unlock(), false); };
   return is_held(structure) || is_held(collector.lock) || scopes_move.is_held() ||
          native_calls().is_locked() || (tracker && tracker->is_locked()) ||
-         (training && training->is_locked());
+         (training && training->is_locked()) || modules->lock.is_held();
 }
 
 // The stack is read by its size, because its thread changes it meanwhile.

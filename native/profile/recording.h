@@ -35,6 +35,7 @@ struct Fact {
   uint64_t version;
 };
 
+struct ModuleTotals;
 class StackProfile;
 class TrainingLoops;
 
@@ -107,6 +108,7 @@ class Recording {
   };
 
   const Options options;
+  const std::shared_ptr<ModuleTotals> modules;
   const pid_t other_process;                   // 0 for a recording of this one
   Selection selection;                         // guarded by the collector's lock
   std::unique_ptr<StackProfile> stacks;        // the same; null unless it is `sampled`

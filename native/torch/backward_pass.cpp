@@ -223,6 +223,7 @@ PyObject* run_watched(PyObject* function, PyObject* arguments, PyObject* keyword
 
   auto pass = std::make_shared<Pass>(Pass{watch, thread_state, {back, Phase::kBackward}});
   ++thread_state->open_passes;
+  watch->tree.totals->backward_passes += !nested;
   watch->tree.move(*own, pass->between, treatment == kDetailed);
   std::vector<Ref> handles;
   if (!thread_state->estimated_from) {

@@ -102,8 +102,12 @@ PyObject* call_watched(const Call& call, size_t position) {
     long treatment = ask_with_inputs("root_begins");
     if (treatment == kIgnore) return call_hidden(call, position, *own);
     own->in_detailed_pass = treatment == kDetailed;
+    own->in_evaluation = !grad_is_enabled();
   }
-  bool first = forward && tree.nodes[node].calls++ == 0;
+  ModuleNode& counts = tree.nodes[node];
+  bool first = forward && !counts.calls;
+  counts.calls += forward;
+  counts.evaluation_calls += forward && own->in_evaluation;
   bool detailed = first || (forward && own->in_detailed_pass);
   if (detailed) ask_with_inputs("inspect_inputs");  // now, since a module may change what it is given
   if (first) tree.time_from_here(*own);

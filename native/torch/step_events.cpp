@@ -79,11 +79,6 @@ void end(TorchWatch& watch, Event event, PyObject* optimizer = nullptr) {
     watch.ask(*watch.thread_state(), 0, "step_ended", "LiK", number, sign, uintptr_t(optimizer));
 }
 
-bool grad_is_enabled() {
-  static auto ask = reinterpret_cast<bool (*)()>(find_definition("_ZN3c108GradMode10is_enabledEv"));
-  return !ask || ask();
-}
-
 // Read from its dictionary, so that no code of the module's runs. torch.compile's wrapper has no mode itself.
 bool is_in_training_mode(PyObject* module) {
   static PyObject *training = PyUnicode_InternFromString("training"),
@@ -134,6 +129,11 @@ PyObject* on_compile(PyObject* function, PyObject* const* arguments, size_t flag
 
 }  // namespace
 
+bool grad_is_enabled() {
+  static auto ask = reinterpret_cast<bool (*)()>(find_definition("_ZN3c108GradMode10is_enabledEv"));
+  return !ask || ask();
+}
+
 void ForwardScope::begin(PyObject* module) {
   pass_ = {module, is_in_training_mode(module), grad_is_enabled()};
   proflens::begin(kForward);
@@ -168,9 +168,13 @@ void optimizer_ends(PyObject* optimizer) {
 }
 
 void set_compiling(TorchWatch& watch, bool compiling) {
+  Ticks spent = 0;
   tell(watch, [&](StepClock& clock, const Reading& reading) {
+    Ticks before = clock.tally()[kCompile];
     compiling ? clock.begin(kCompile, reading) : clock.end(kCompile, reading);
+    spent = clock.tally()[kCompile] - before;
   });
+  watch.thread_state()->acting().since += spent;  // nor is it the time of the module that is running
 }
 
 void hook_input_calls(PyFunctionObject* start, PyFunctionObject* next) {

@@ -34,6 +34,8 @@ struct BackwardScope {
   BackwardScope(const BackwardScope&) = delete;
 };
 
+bool grad_is_enabled();  // on this thread
+
 void optimizer_begins();
 void optimizer_ends(PyObject* optimizer);
 

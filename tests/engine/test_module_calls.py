@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import proflens
 from proflens.recorder import _native, lifecycle
+from proflens.storage import log_format
 
 
 class Module:
@@ -47,8 +48,8 @@ def test_every_call_counts_once_even_where_the_interpreter_has_specialised_it(ad
         work()
         watch.stop()
         work()
-    nodes, _ = watch.totals()
-    assert [(parent, calls, forward[0]) for parent, _, calls, forward, _ in nodes[1:]] == [
+        nodes = log_format.decode(lifecycle.running[-1].snapshot()).rows("module_nodes")
+    assert [(node.parent, node.calls, node.forward) for node in nodes[1:]] == [
         (0, 200, 0),
         (1, 400, 2000),
     ]

@@ -123,7 +123,7 @@ TIMES: dict[type, tuple[str, ...]] = {
     Function: ("time_ns", "overhead_ns"),
     Line: ("time_ns", "overhead_ns", *_SELF_PARTS, "wait_ns", "backward_ns", "gpu_time_ns"),
     Call: ("time_ns", "overhead_ns", "self_ns", "wait_ns", "gpu_time_ns"),
-    Module: (*_FORWARD, *_BACKWARD, "gpu_time_ns"),
+    Module: (*_FORWARD, *_BACKWARD, "evaluation_ns", "gpu_time_ns"),
 }
 # How the other figures merge. The remaining fields say what a row is about, and come from the first row.
 RULES: dict[type, dict[str, Rule]] = {
@@ -145,6 +145,7 @@ RULES: dict[type, dict[str, Rule]] = {
     },
     Module: {
         "calls": _count,
+        "evaluation_calls": _sum,
         "flops": _sum,
         "memory": _memory_by_device,
         "backward_memory": _memory_by_device,

@@ -43,19 +43,12 @@ class ModuleDetails(TypedDict):
     outputs: list[Shape]
 
 
-# Ticks; for each device the bytes allocated, net, peak, rise and reserved peak; and the longest stretch.
-PassTotals = tuple[int, list[tuple[int, int, int, int, int]], int] | None
-# A module under one chain of callers: its parent node, its row, its calls, forward and backward.
-ModuleNode = tuple[int, int, int, PassTotals, PassTotals]
+class ModuleFacts(TypedDict):
+    """What Python knows of the nodes, which are modules under one chain of callers each."""
 
-
-class ModuleTotals(TypedDict):
-    nodes: list[ModuleNode]
-    details: dict[int, ModuleDetails]  # by node
-    saved: dict[int, int]  # bytes, by node
-    backward_passes: int
-    flops: list[int | None]  # by node, its own; empty if none are counted
-    passes: tuple[int, int]  # calls of roots and backward passes, and those timed module by module
+    details: dict[int, ModuleDetails]
+    saved: dict[int, int]  # bytes
+    without_flops: list[int] | None  # None if none are counted
 
 
 class Metadata(TypedDict, total=False):
@@ -79,8 +72,7 @@ class Metadata(TypedDict, total=False):
     awaited_window: tuple[int, int]  # in one from before it
 
     module_rows: list[ModuleRow]
-    module_totals: ModuleTotals
-    line_backward: dict[int, int]  # ticks, by line
+    module_facts: ModuleFacts
     line_gpu: dict[int, int]  # nanoseconds, as are the next two
     module_gpu: dict[int, int]
     range_gpu: dict[int, int]

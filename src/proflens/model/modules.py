@@ -23,6 +23,8 @@ class Module(Row, kw_only=True):
     backward_self_ns: int | None = None
     forward_outlier_ns: int | None = None  # the longest stretch of that self time: warm-up, or a hiccup
     backward_outlier_ns: int | None = None
+    evaluation_calls: int | None = None  # those of `calls` in passes that began with gradients off
+    evaluation_ns: int | None = None  # their part of `forward_ns`
     gpu_time_ns: int | None = None  # forward and backward
     parameters: int  # each counted once
     flops: int | None = None  # forward; a multiply-add is 2

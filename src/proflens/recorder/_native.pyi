@@ -2,7 +2,6 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, Self, TypedDict, TypeVar, TypeVarTuple, final
 
-from proflens.base.metadata import ModuleNode
 from proflens.recorder.settings import Settings
 
 # A measured frame: its address, code, globals, and its variables with their values.
@@ -129,14 +128,12 @@ class TorchWatch:
         """As for lines, with paths in their place; and each thread's paths, as a caller and a name."""
     def products(self) -> tuple[list[int | None], bool]:
         """Each node's own FLOPs, and whether a thread outside modules multiplied while one ran."""
-    def passes(self) -> tuple[int, int]:
-        """Calls of roots and backward passes, and how many of them were timed module by module."""
     def time_gpu(self) -> None: ...
     def keep_line_spans(self, limit: int, shortest_ns: int, /) -> None: ...
     def take_line_spans(self) -> tuple[list[tuple[int, int, bytes]], bool]:
         """Each thread's system id, POSIX id and spans; and whether the limit was reached."""
-    def totals(self) -> tuple[list[ModuleNode], list[tuple[int, int]]]:
-        """The nodes, and the backward ticks of each line."""
+    def parents(self) -> list[int]:
+        """Of each node."""
     def troubles(self) -> tuple[str | None, int]:
         """The listener's first error, and how many operations had outlived their marks."""
     def thread_number(self) -> int: ...

@@ -16,7 +16,8 @@ def read_lines(context: LogContext, sampled: LogSamples) -> Iterator[Source | Fu
     homes = _homes(context)
     home_of_line = [homes.get(row.function, row.function) for row in lines]
     last_lines: dict[int, int] = {}
-    backward, gpu = log.metadata.get("line_backward"), log.metadata.get("line_gpu")
+    gpu, has_backward = log.metadata.get("line_gpu"), log.column("module_passes", "backward").any()
+    backward = dict(log.rows("line_backward")) if has_backward else None
     stopped_at = context.last_line()
     resident = {row.line: Resident(row.net, row.rise) for row in log.rows("resident_lines")}
     unchanged = Resident(0, 0) if log.count("resident") else None

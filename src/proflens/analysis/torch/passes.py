@@ -61,7 +61,9 @@ def _mean(row: Totals, passes: int) -> Totals:
     """Counts are rounded up, so that what ran in only some passes does not read as never."""
     figures = {name: value for name, value in structs.asdict(row).items() if value is not None}
     means = {name: figures[name] // passes for name in TIMES[type(row)] if name in figures}
-    means |= {name: -(-figures[name] // passes) for name in ("calls", "hits") if name in figures}
+    means |= {
+        name: -(-figures[name] // passes) for name in ("calls", "evaluation_calls", "hits") if name in figures
+    }
     if states := figures.get("states"):  # rounded as a running sum, so that they still add up to self_ns
         ends = pairwise(ns // passes for ns in accumulate(states.values(), initial=0))
         means["states"] = {state: end - start for state, (start, end) in zip(states, ends, strict=True)}

@@ -77,6 +77,9 @@ class ModuleTree:
         selected = [node for node in self._nodes if node.module.selected]
         self._slowest_selected = max(selected, key=lambda node: self._time(node.module) or 0, default=None)
         self._memory = MemoryColumns((node.module.memory for node in self._nodes), net_spare=7)
+        self._trains_and_evaluates = any(run.backward_passes for run in self._runs) and any(
+            root.module.evaluation_ns for root in roots
+        )
         self._folded = self._closed = False
 
     def _time(self, module: Module) -> int | None:
@@ -111,7 +114,9 @@ class ModuleTree:
         columns = [
             Column("Module", "name", height=1),
             Column("Calls", "count", spare=6),
+            Column("Eval calls", "count", spare=7),
             Column("Forward", "duration"),
+            Column("In eval", "duration", spare=5),
             Column("Backward", "duration"),
             Column("GPU time", "duration"),
             Column("Self", "duration", spare=8),
@@ -192,7 +197,9 @@ class ModuleTree:
         rate_ns = module.forward_ns if module.device in (None, "cpu") else None
         rate_ns = module.gpu_time_ns if self._on_gpu and not module.backward_ns else rate_ns
         cells: list[Any] = [f"* {label}" if module.selected else label, module.calls or None]
-        cells += [module.forward_ns, module.backward_ns, module.gpu_time_ns]
+        in_eval = self._trains_and_evaluates and module.evaluation_ns
+        cells += [(in_eval and module.evaluation_calls) or None, module.forward_ns, in_eval or None]
+        cells += [module.backward_ns, module.gpu_time_ns]
         cells += [self_time(module) if module.calls else None, share, _bar(share), of_selected]
         cells += [module.parameters or None, _scaled(module.flops)]
         cells += [_scaled(module.flops * 1e9 / rate_ns) if module.flops and rate_ns else None]
@@ -213,6 +220,10 @@ class ModuleTree:
                 f"{units.share(fraction(together, self._whole) or 0)} of all.",
                 "strong",
                 quotes=(),
+            )
+        if self._trains_and_evaluates:
+            yield Paragraph(
+                "Eval calls ran with gradients off. They are a part of Calls and Forward.", "faint"
             )
         if self._folded:
             yield Paragraph(

@@ -37,6 +37,7 @@ class Probe(BaseProbe):
         self._watch: _native.TorchWatch | None = None
         self._torch: Any = None
         self._next_publication = 0.0
+        self._prompt_publications = 16
         self._home_thread = get_native_id()
         imports.when_imported("torch", self._attach)
 
@@ -112,6 +113,9 @@ class Probe(BaseProbe):
     def root_ends(self, node: int, output: Any) -> None:
         if self.modules:
             self.modules.root_ends(node, output)
+            if self.modules.has_unpublished_rows and self._prompt_publications:
+                self._prompt_publications -= 1
+                self._next_publication = 0.0  # the log has figures only for modules that it has names for
         self._publish_when_due()
 
     def backward_begins(self) -> int:

@@ -176,33 +176,32 @@ class Modules:
         for node in {maker for _, maker in operations}:
             self._saved[node] = max(self._saved.get(node, 0), sizes.get(node, 0))
 
+    @property
+    def has_unpublished_rows(self) -> bool:
+        return self._published_version != self.index.version
+
     def publish(self) -> None:
         """storage/log_modules.py reads these."""
         context, index = self._context, self.index
-        nodes, lines = self._watch.totals()
-        if len(nodes) == 1 and not self.backward_passes:
+        parents = self._watch.parents()
+        if len(parents) == 1 and not self.backward_passes:
             return
-        if self._published_version != index.version:
+        if self.has_unpublished_rows:
             self._published_version = index.version
             context.set_metadata(module_rows=[info.row() for info in index.all])
         context.set_metadata(
-            module_totals={
-                "nodes": nodes,
+            module_facts={
                 "details": dict(self._details),
                 "saved": self._saved,
-                "backward_passes": self.backward_passes,
-                "flops": self._flops([node[0] for node in nodes]) if self._counts_flops else [],
-                "passes": self._watch.passes(),
+                "without_flops": self._without_flops(parents) if self._counts_flops else None,
             }
         )
-        if self.backward_passes:
-            context.set_metadata(line_backward=dict(lines))
         for sentence in self_checks.host_times(context):
             context.notice(sentence)
         if index.full:
             context.notice(notices.TOO_MANY_MODULES())
 
-    def _flops(self, parents: list[int]) -> list[int | None]:
+    def _without_flops(self, parents: list[int]) -> list[int]:
         counts, multiplied_elsewhere = self._watch.products()
         del counts[len(parents) :]
         for node in flops.without_formula(parents, counts, self._multiplying):
@@ -213,4 +212,4 @@ class Modules:
             self._context.notice(notices.NO_FLOP_FORMULA(class_name=kind))
         if multiplied_elsewhere:
             self._context.notice(notices.FLOPS_ON_OTHER_THREAD())
-        return counts
+        return [node for node, own in enumerate(counts) if own is None]
