@@ -173,6 +173,21 @@ def test_training(sandbox, keep):
     keep(recorded_here(sandbox, source))
 
 
+def test_compiled(sandbox, keep):
+    source = """
+        import proflens, torch
+
+        @torch.compile(backend="eager", dynamic=False)
+        def clip(x):
+            return x if x.sum() > 0 else -x
+
+        with proflens.record() as run:
+            for size in 2, 3:
+                clip(torch.ones(size))
+    """
+    keep(recorded_here(sandbox, source))
+
+
 def test_model(keep):
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
     keep(proflens.profile_model(model, torch.ones(4, 8)).css("Linear"))

@@ -35,6 +35,7 @@ def test_recompiling_is_apart_from_the_steps_and_names_the_guard(report):
     (row,) = found["compiles"]
     assert (row["name"], row["count"], row["time_ns"]) == ("Sequential.forward", 4, 4000 * MS)
     assert len(row["reasons"]) == 3 and "size mismatch" in row["reasons"][-1]
+    assert found["modules"][0]["forward_ns"] == 0
     (finding,) = findings(found, "recompile")
     assert finding["alarm"] and "dynamic=True" in finding["advice"]
 

@@ -168,3 +168,12 @@ def test_without_the_sampler_checkpoints_are_absent(advance):
     with proflens.record("modules") as run:
         loop(net(), 3)
     assert run.profile.to_dict()["steps"]["outside"].keys() == {"evaluation", "compile"}
+
+
+def test_module_rows_tell_evaluation_calls(report):
+    model = net()
+    found = report(loop, model, 4, after=lambda step: step == 1 and evaluate(model, 3))
+    figures = [
+        (m["calls"], m["evaluation_calls"], m["forward_ns"], m["evaluation_ns"]) for m in found["modules"]
+    ]
+    assert figures == [(7, 3, 70 * MS, 30 * MS), (7, 3, 0, 0), (7, 3, 70 * MS, 30 * MS)]

@@ -152,14 +152,15 @@ def _compile_time() -> str:
         return graph
 
     compiled = _compiled(lambda tensor: tensor + 1, backend)
-    with record("calls") as run:
+    with record("calls", "modules") as run:
         compiled(values)
     if not graphs:
         raise Absent("torch.compile is switched off")
     calls = run.profile._tables.calls
     is_one_node = not any(call.name == backend.__qualname__ for call in calls)
     expect(is_one_node and any(call.is_compilation for call in calls), "compiling is not told from running")
-    return "compiling is one node, told from running"
+    expect([row.count for row in run.profile._tables.compiles] == [1], "compilations are not counted")
+    return "compiling is one node, told from running, and counted"
 
 
 @contextmanager
