@@ -44,7 +44,7 @@ def test_every_call_counts_once_even_where_the_interpreter_has_specialised_it(ad
     work()
     with proflens.record("ranges"):
         watch = _native.TorchWatch(lifecycle.running[-1].session, listener, None)
-        watch.follow_modules(Module._wrapped_call_impl, Module._call_impl, None)
+        watch.follow_modules(Module._wrapped_call_impl, Module._call_impl, None, False)
         work()
         watch.stop()
         work()
