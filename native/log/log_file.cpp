@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "log/log_relay.h"
 #include "log/log_thread.h"
 #include "tracer/thread_tracer.h"
 
@@ -143,6 +144,10 @@ void LogFile::write(bool compact) {
     if (rewrite_in(next) != 0) continue;
     mark_open(false);
     folder_ = next, error = 0;
+  }
+  if (error == EFBIG && relay_log(recording_, options_.folders.back(), options_.name)) {
+    if (folder_ + 1 < options_.folders.size()) mark_open(false);
+    folder_ = options_.folders.size() - 1, size_ = 0, error = 0;
   }
   error_ = error;
 }

@@ -48,9 +48,8 @@ def test_the_file_size_limit_does_not_kill_a_program_that_writes_nothing(sandbox
     limit = "signal.signal(signal.SIGXFSZ, signal.SIG_DFL), resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
     child = "os.fork() or os.kill(os.getpid(), 9); os.wait()"
     if switch == "run":
-        said = run(sandbox, limit, child).stderr
-        assert said.startswith("proflens: the end of the recording was lost: file too large")
-        assert (said.count("\n"), endings(sandbox.report("program.proflens"), "main")) == (1, ["unlogged"])
+        report = assert_whole(sandbox, run(sandbox, limit, "os.fork() or os._exit(0); os.wait()"))
+        assert (endings(report, "main"), endings(report, "worker")) == (["exit"], ["exit"])
     else:
         source = f"import os, resource, signal, proflens\nproflens.profile(lambda: 1)()\n{limit}\n{child}"
         env = {"PROFLENS": "time", "PROFLENS_SAVE_FILE": "out.txt"}

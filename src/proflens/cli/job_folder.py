@@ -11,6 +11,7 @@ from pathlib import Path
 
 from proflens.base import notices
 from proflens.base.errors import ProflensError, cause_of
+from proflens.cli.log_relay import LogRelay
 from proflens.cli.supervisor import Outcome
 from proflens.jobs import cgroups, directory, launchers, processes, scratch
 from proflens.jobs.child_shutdown import close_job
@@ -35,7 +36,8 @@ class JobFolder:
         self._earlier_oom_kills, self._earlier_cgroup_kills = _oom_kills(), cgroups.oom_kills()
         self._neighbours, self._met = self._list_neighbours(), set[str]()  # before others can see this one
         self._merged = [self._make_shared()] if self.is_shared else []
-        self._temporary = list(filter(None, [scratch.make_job_folder()]))
+        temporary = scratch.make_job_folder()
+        self._temporary, self.relay = [temporary] if temporary else [], LogRelay(temporary)
         self.is_whole = True  # no rank or node is still to come
         self.job = Job(self._merged + self._temporary, request.portable(), processes.own_lineage().name)
         if not self.job.folders or not self.job.save():
@@ -69,6 +71,7 @@ class JobFolder:
 
     def close(self, outcome: Outcome) -> None:
         close_job(self.job)
+        self.relay.close()
         self.meet_neighbours()
         if self.is_shared and not os.path.isdir(self.job.folders[0]):
             with suppress(OSError):  # not earlier, when it could get in the way of the program
@@ -159,6 +162,7 @@ class JobFolder:
             turn.unlink(missing_ok=True)
 
     def remove(self) -> None:
+        self.relay.close()
         self._remove_temporary()
         for folder in self._merged:
             shutil.rmtree(folder, ignore_errors=True)

@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     environment = dict(os.environ)
     manifest.publish(logs.job.manifests, environment)
     try:
-        outcome = supervisor.supervise(command, environment, logs.meet_neighbours)
+        outcome = supervisor.supervise(command, environment, logs.meet_neighbours, logs.relay.serve)
     except ProflensError:
         logs.remove()
         raise

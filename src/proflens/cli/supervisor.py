@@ -91,11 +91,14 @@ def _rename_process(libc: ctypes.CDLL) -> None:
 
 
 def supervise(
-    command: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], None]
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    meanwhile: Callable[[], None],
+    serve: Callable[[], None],
 ) -> Outcome:
     """The command inherits every open descriptor, and gets each signal once.
 
-    A thread calls `meanwhile`, often at first and then less so.
+    A thread calls `meanwhile`, often at first and then less so. Another runs `serve`, and is not waited for.
     """
     awaited = _FORWARDED | {signal.SIGCHLD}
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # where it is ignored, the status would be lost
@@ -123,7 +126,8 @@ def supervise(
     ended = threading.Event()
     helper = threading.Thread(target=_repeat, args=(meanwhile, ended), daemon=True)
     with suppress(RuntimeError):  # at the limit on threads
-        helper.start()  # it inherits the mask
+        helper.start()  # both inherit the mask
+        threading.Thread(target=serve, daemon=True).start()
     while (status := child.poll()) is None:
         received = signal.sigwaitinfo(awaited)
         if received.si_signo != signal.SIGCHLD:
