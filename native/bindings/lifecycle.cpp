@@ -2,6 +2,7 @@
 
 #include <link.h>
 
+#include "cpython/gil.h"
 #include "hooks/children.h"
 #include "hooks/endings.h"
 #include "hooks/single_thread.h"
@@ -65,7 +66,8 @@ PyObject* watch_endings(PyObject*, PyObject* arguments) {
   Py_XSETREF(exit_callback, Py_NewRef(at_exit));
   Py_XSETREF(job_over_callback, Py_NewRef(at_job_over));
   if (!interpreter_end) find_interpreter_code();
-  if (!LogFile::on_job_over) LogFile::on_job_over = [] { Py_AddPendingCall(call_back, &job_over_callback); };
+  if (!LogFile::on_job_over)
+    LogFile::on_job_over = [] { call_on_main_thread(call_back, &job_over_callback); };
   watch_children(file_system_text_of(kills), file_system_text_of(starts));
   hook_single_thread_calls({is_in_interpreter, holds_main_gil});
   hook_exits(before_exit);
@@ -79,7 +81,7 @@ PyObject* when_file_changes(PyObject*, PyObject* arguments) {
   if (!PyArg_ParseTuple(arguments, "UpO", &path, &exists, &callback)) return nullptr;
   Py_XSETREF(file_callback, Py_NewRef(callback));
   log_thread.watch_file(
-      {file_system_text_of(path), bool(exists), [] { Py_AddPendingCall(call_back, &file_callback); }});
+      {file_system_text_of(path), bool(exists), [] { call_on_main_thread(call_back, &file_callback); }});
   Py_RETURN_NONE;
 }
 

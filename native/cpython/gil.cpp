@@ -49,4 +49,13 @@ GilKeeper::~GilKeeper() {
   pthread_mutex_unlock(&gil.mutex);
 }
 
+void call_on_main_thread(int (*function)(void*), void* argument) {
+  if (Py_AddPendingCall(function, argument) != 0) return;
+#if PY_MINOR_VERSION == 11
+  // It has just asked whether this thread could run the call, and so left the main thread undisturbed.
+  if (PyInterpreterState* main = PyInterpreterState_Main())
+    __atomic_store_n(reinterpret_cast<int*>(&main->ceval.eval_breaker), 1, __ATOMIC_RELAXED);
+#endif
+}
+
 }  // namespace proflens

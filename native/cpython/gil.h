@@ -31,4 +31,7 @@ class GilKeeper {
   unsigned long interval_;
 };
 
+// From any thread, without the GIL. The main thread makes the call soon, even if it never releases the GIL.
+void call_on_main_thread(int (*function)(void*), void* argument);
+
 }  // namespace proflens

@@ -212,6 +212,21 @@ def test_workers_that_outlive_a_block_give_all_they_did_in_it_and_then_run_unrec
     assert (endings(report, "worker"), report["complete"]) == (["outlived"], True)
 
 
+def test_a_worker_that_never_releases_the_gil_stops_tracing_when_the_job_ends(sandbox):
+    source = """
+        import os, time, proflens
+        from proflens.recorder import _native
+        with proflens.record("time"):
+            if not os.fork():
+                deadline = time.monotonic() + 30
+                while _native.status()["sessions"] and time.monotonic() < deadline:
+                    pass
+                os._exit(_native.status()["sessions"])
+        print(os.wait()[1])
+    """
+    assert sandbox.python(sandbox.write("program.py", source)).stdout == "0\n"
+
+
 def test_a_child_that_lives_on_neither_holds_up_the_run_nor_dies_of_it(sandbox):
     source = """
         import subprocess, sys
