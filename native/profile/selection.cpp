@@ -8,11 +8,13 @@
 
 #include "platform/other_process.h"
 #include "profile/recording.h"
+#include "support/hash.h"
 
 namespace proflens {
 namespace {
 
 constexpr size_t kMaxCachedFiles = 50'000;  // some programs compile under a new name for ever
+constexpr size_t kMostGenerated = 2'000;    // functions and bodies without a file, each with its own figures
 constexpr std::string_view kPickledFile = "<dynamic-code>";  // what cloudpickle makes of a function's file
 
 bool lies_in(std::string_view name, std::string_view parent, char separator) {
@@ -86,6 +88,15 @@ Selection::File& Selection::file_named(const Text& name) {
   return files_[name] = std::move(file);
 }
 
+// A program can generate code for ever. Past the cap, all that is new is one library function.
+bool Selection::is_surplus(const Code& code) {
+  if (!is_generated(code.file) || code.file == kPickledFile) return false;
+  uint64_t key = hash_of({std::hash<std::string_view>()(code.file),
+                          std::hash<std::string_view>()(code.qualified_name), uint64_t(code.first_line)});
+  if (generated_.size() < kMostGenerated) generated_[key] = true;
+  return !generated_.find(key);
+}
+
 Selection::File& Selection::file_of(const RunningCode& running) {
   if (files_.size() >= kMaxCachedFiles) files_.clear();
   if (running.code.file == kPickledFile) {
@@ -138,6 +149,7 @@ Origin Selection::origin_by_rules(const RunningCode& running, const File& file) 
 
 Origin Selection::origin_of(const RunningCode& running, Choice choice) {
   if (choice == Choice::kExcluded) return Origin::kHidden;
+  if (choice != Choice::kIncluded && is_surplus(running.code)) return Origin::kLibrary;
   const File& file = file_of(running);
   Origin origin = origin_by_rules(running, file);
   bool is_ours = lies_in(file.path, rules_.own_folder, '/');
@@ -151,6 +163,8 @@ Origin Selection::origin_of(const RunningCode& running, Choice choice) {
 
 uint32_t Selection::label_of(const RunningCode& running, Origin origin) {
   const Code& code = running.code;
+  if (origin == Origin::kLibrary && is_surplus(code))
+    return recording_.label(CallKind::kFunction, "(more generated code)", "", 0, Category::kLibrary);
   const Text& path = file_of(running).path;
   Text name = code.qualified_name;
   // dataclasses, namedtuple and attrs compile a method from text, and then name only its function.

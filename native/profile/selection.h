@@ -11,6 +11,7 @@
 
 #include "profile/totals.h"
 #include "sampler/interpreter_reader.h"
+#include "support/flat_map.h"
 
 namespace proflens {
 
@@ -74,6 +75,7 @@ class Selection {
 
   Text real_path_of(const Text& path) const;
   bool read_source(const Text& path, Text& text) const;
+  bool is_surplus(const Code& code);
   File& file_named(const Text& name);
   File& file_of(const RunningCode& running);
   uint32_t source_of(File& file, const InterpreterReader& reader, bool anew);
@@ -83,6 +85,7 @@ class Selection {
   const Rules rules_;
   Recording& recording_;
   std::map<Text, File> files_;
+  FlatMap<bool> generated_;
   std::map<std::tuple<int, Text, Text>, Choice> choices_;
   uint64_t choices_made_ = 0;
 };
