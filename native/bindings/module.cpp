@@ -8,6 +8,7 @@
 #include "cpython/frame_slots.h"
 #include "cpython/python_heap.h"
 #include "cpython/python_reader.h"
+#include "cpython/returns.h"
 #include "cpython/safe_point.h"
 #include "cpython/session.h"
 #include "hooks/allocators.h"
@@ -90,10 +91,11 @@ PyObject* status(PyObject*, PyObject*) {
       "cpu_tensor_slots", Count(hooked_cpu_tensor_slots()), "tensor_shape_slots",
       Count(hooked_tensor_shape_slots()), "gpu_allocator_events", Count(cuda_allocator_events()),
       "gpu_allocator_slots", Count(hooked_cuda_allocator_slots()), "deep_stacks",
-      Count(engine_troubles.deep_stacks), "foreign_hooks", Count(engine_troubles.foreign_hooks), "sessions",
-      Session::running_count, "sampler_reads", truth(PythonReader::of_this_process().is_readable()),
-      "sampler_thread", truth(!sampler.troubles.no_thread), "thread_states",
-      truth(!sampler.troubles.no_states), "native_frames", truth(!cpu_signal::is_given_up()));
+      Count(engine_troubles.deep_stacks), "foreign_hooks", Count(engine_troubles.foreign_hooks),
+      "refused_resizes", Count(engine_troubles.refused_resizes), "sessions", Session::running_count,
+      "sampler_reads", truth(PythonReader::of_this_process().is_readable()), "sampler_thread",
+      truth(!sampler.troubles.no_thread), "thread_states", truth(!sampler.troubles.no_states),
+      "native_frames", truth(!cpu_signal::is_given_up()));
 }
 
 PyObject* ticks(PyObject*, PyObject*) { return PyLong_FromLongLong(now()); }
@@ -184,7 +186,7 @@ int fill_module(PyObject* module) {
     return -1;
   }
   if (!host.runs_python) {
-    host = {thread_runs_python, task_is_running, task_around, read_custom_metric};
+    host = {thread_runs_python, task_is_running, task_around, read_custom_metric, stage_of};
     info_host = {instruction_of, span_of};
     choose_clock();
     // At the level of libc, since C code forks too, and the child allocates before Python's own hooks run.

@@ -1,5 +1,6 @@
 // proflens.Range. Entering and leaving are native; all that is rare is in proflens.annotations.
 #include "bindings/types.h"
+#include "cpython/engine.h"
 #include "cpython/session.h"
 
 #include <structmember.h>
@@ -20,6 +21,7 @@ void open_range(uint64_t identity, PyObject* name, MetricSet metrics, bool resum
   PyThreadState* thread = PyThreadState_Get();
   Session::each([&](Session& session) {
     uint32_t label = session.label_of_range(name);
+    if (session.recording->traces_memory() && running_task(thread)) follow_awaits(session, thread);
     session.recording->open_range(session.tracer(thread), identity, label, metrics, running_task(thread),
                                   resumed);
   });

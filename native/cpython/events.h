@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cpython/python_heap.h"
+#include "cpython/returns.h"
 #include "cpython/session.h"
 
 namespace proflens {
@@ -53,6 +54,9 @@ PROFLENS_INLINE bool on_enter(const Frame& frame, CodeInfo& info, Entry entry) {
     }
     if (!label && !function && !awaits)
       return tracer.add_overhead(session.recording->options.costs.skipped_call);
+    if (const Return& latest = tracer.share().latest_return;
+        latest.frame && latest.frame != frame.address && is_finalizer(frame.thread, frame.address, latest))
+      tracer.enter_finalizer(frame.address);
     Ticks time = now();
     if (function)
       tracer.enter_frame(frame.address, *function, entry, entry == Entry::kResume ? frame.line() : 0, time);
@@ -93,6 +97,8 @@ PROFLENS_INLINE void on_leave(const PyThreadState* thread, const void* frame, Ex
       if (!poll(session)) return;
       tracer = &session.tracer(thread);
     }
+    if (exit == Exit::kFinish && session.recording->traces_memory())
+      tracer->expect_release(frame, return_from(thread, frame));
     Ticks time = now();
     if (lined) tracer->leave_frame(exit, time);
     tracer->leave_call(frame, exit, time);

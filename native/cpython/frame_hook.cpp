@@ -237,9 +237,21 @@ __attribute__((noinline)) int trace_any(PyObject* argument, PyFrameObject* objec
   return status;
 }
 
+// While tracing is on, the interpreter binds a built-in method to its object before it calls it.
+__attribute__((noinline)) void note_refused_resize(PyObject* kind_value_traceback) {
+  PyObject* error = PyTuple_GET_ITEM(kind_value_traceback, 1);
+  if (!Py_IS_TYPE(error, reinterpret_cast<PyTypeObject*>(PyExc_ValueError))) return;
+  PyObject* arguments = reinterpret_cast<PyBaseExceptionObject*>(error)->args;
+  PythonStateGuard python_state;
+  Text message = PyTuple_Size(arguments) == 1 ? text_of(PyTuple_GET_ITEM(arguments, 0)) : Text();
+  engine_troubles.refused_resizes +=
+      starts_with(message, "cannot resize an array that") && message.find("refcheck") != Text::npos;
+}
+
 int trace(PyObject* argument, PyFrameObject* object, int event, PyObject* value) {
   bool alone = displaced.size() == 0;
   if (event == PyTrace_LINE && alone && on_line_of_top_frame(object->f_frame, object->f_lineno)) return 0;
+  if (PROFLENS_UNLIKELY(event == PyTrace_EXCEPTION)) note_refused_resize(value);
   // The hook itself follows the calls of the frames that it runs.
   if (event != PyTrace_LINE && alone && object->f_frame == here.hooked_frame && needs.frames) return 0;
   return trace_any(argument, object, event, value);
@@ -249,7 +261,7 @@ int profile(PyObject*, PyFrameObject* object, int event, PyObject* callable) {
   Frame caller{PyThreadState_Get(), object->f_frame};
   if (event == PyTrace_C_CALL) on_c_call(caller, callable);
   if (event == PyTrace_C_RETURN || event == PyTrace_C_EXCEPTION) {
-    on_leave(caller.thread, built_in_frame(caller.address), Exit::kFinish);
+    on_leave(caller.thread, built_in_frame(caller.address), Exit::kBuiltIn);
   }
   return 0;
 }
@@ -302,6 +314,7 @@ bool update_engine() {
 }
 
 void watch_code(CodeInfo&) {}
+void follow_awaits(Session&, PyThreadState*) {}  // the hook sees them all
 
 }  // namespace proflens
 

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 
+#include "cpython/frame_slots.h"
 #include "cpython/line_points.h"
 #include "hooks/allocators.h"
 
@@ -139,7 +140,7 @@ PyObject* on_call(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
 PyObject* on_c_return(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
   Discount discount(size_of_number(arguments[1]));
   PyThreadState* thread = PyThreadState_Get();
-  on_leave(thread, built_in_frame(running_frame(thread)), Exit::kFinish);
+  on_leave(thread, built_in_frame(running_frame(thread)), Exit::kBuiltIn);
   Py_RETURN_NONE;
 }
 
@@ -218,8 +219,9 @@ void unwatch_unwanted_code() {
   for (CodeInfo* info = all_code_infos; info; info = info->next) {
     bool wanted = false;
     Session::each([&](Session& session) { wanted |= session.measures_lines_of(*info); });
-    if (!info->watched || wanted) continue;
-    info->watched = false;
+    if (!(info->watched || info->holds_ranges) || wanted) continue;
+    if (info->holds_ranges && Needs::of_sessions().frames) continue;
+    info->watched = info->holds_ranges = false;
     if (!ask("set_local_events", "iOi", tool, info->code, 0)) PyErr_Clear();
   }
 }
@@ -263,6 +265,24 @@ void watch_code(CodeInfo& info) {
   }
   info.watched = true;
   ask("set_local_events", "iOl", tool, info.code, wanted);
+}
+
+void follow_awaits(Session& session, PyThreadState* thread) {
+  if (tool < 0 || !session.measures.only_chosen) return;
+  ThreadTracer& tracer = session.tracer(thread);
+  const void* followed = nullptr;
+  for (size_t index = tracer.calls.size(); index-- > 0 && !followed;) followed = tracer.calls[index].frame;
+  PythonStateGuard python_state;
+  std::vector<const void*> unseen;
+  for (auto frame = RunningFrame::innermost(thread); frame && frame.address() != followed;
+       frame = frame.caller()) {
+    if (!(frame.code()->co_flags & kAwaitingCode)) continue;
+    unseen.push_back(frame.address());
+    CodeInfo& info = info_of(frame.code());
+    if (!std::exchange(info.holds_ranges, true) && !info.watched)
+      ask("set_local_events", "iOl", tool, info.code, events.frames);
+  }
+  for (; !unseen.empty(); unseen.pop_back()) tracer.enter_call(unseen.back(), 0, Entry::kStart, true, now());
 }
 
 }  // namespace proflens

@@ -194,6 +194,26 @@ void PythonReader::read_own_stack(PythonStack& stack) {
   std::reverse(stack.frames.begin(), stack.frames.end());
 }
 
+// It still lies on the data stack, after the last running frame there, and points at its return.
+std::optional<RawFrame> PythonReader::read_own_returned_frame(const PythonStack& stack) {
+  const PyThreadState* state = PyGILState_GetThisThreadState();
+  const _PyStackChunk* chunk = state ? state->datastack_chunk : nullptr;
+  if (!chunk) return {};
+  auto last = std::find_if(stack.frames.rbegin(), stack.frames.rend(),
+                           [&](const RawFrame& frame) { return holds(chunk, frame.address); });
+  uintptr_t address = uintptr_t(chunk->data + !chunk->previous);  // the first chunk leaves a slot free
+  if (last != stack.frames.rend()) {
+    const Code* code = code_of(*last);
+    if (!code) return {};
+    address = last->address + code->frame_size;
+  }
+  if (address + sizeof(_PyInterpreterFrame) > uintptr_t(state->datastack_top)) return {};
+  RawFrame frame = raw_frame(address, *reinterpret_cast<const _PyInterpreterFrame*>(address));
+  const Code* code = code_of(frame);
+  ptrdiff_t offset = code ? frame.instruction - code->instructions : -1;
+  return offset >= 0 && code->returns[offset / 2] ? std::optional(frame) : std::nullopt;
+}
+
 bool PythonReader::read_own_frame(RawFrame& raw) const {
   const PyThreadState* state = PyGILState_GetThisThreadState();
   _PyInterpreterFrame frame;

@@ -33,6 +33,8 @@ class Accountant::Event {
       account.allocated += allocated - std::max<int64_t>(change, 0);
       if (change > 0) own_->overhead += accountant_.allocation_cost_;
     }
+    if (change < 0 && !accountant_.sampled_) accountant_.note_release(device, change);
+    if (change < 0 && returned_) stacks_[0]->memory.charge_release(*recording_, *returned_, device, change);
     if (for_owner_) accountant_.charge_owner(device, change, allocated);
     for (StackProfile::Followed* thread : stacks_) {
       if (thread) thread->memory.charge(*recording_, device, change, allocated);
@@ -73,7 +75,9 @@ class Accountant::Event {
   void locate_by_stack(int kind) {
     if (!recording_ || !recording_->options.sampled_memory) return;
     StackProfile::Followed *own = recording_->stacks->locate_own(), *owner = nullptr;
-    if ((for_owner_ = !own || kind & kForOwner)) owner = recording_->stacks->locate_owner();
+    if (own && !(kind & kGrows)) returned_ = recording_->stacks->returned_call(*own);
+    if ((for_owner_ = !own || kind & kForOwner || on_autograd_thread()))
+      owner = recording_->stacks->locate_owner();
     if (owner == own && own) owner = nullptr, for_owner_ = false;
     stacks_[0] = own, stacks_[1] = owner;
     if (own) site = own->site();
@@ -94,6 +98,7 @@ class Accountant::Event {
       nullptr;  // known only under the lock, since it may be destroyed once it has stopped
   ThreadCounters* own_ = nullptr;
   StackProfile::Followed* stacks_[2] = {};
+  const StackEntry* returned_ = nullptr;  // the call whose variables are dying
   bool for_owner_ = false;
 };
 

@@ -62,7 +62,13 @@ class Accountant {
     return own && own->epoch == epoch_ && (own->line | own->node) ? own : nullptr;
   }
 
+  PROFLENS_INLINE void note_release(int device, int64_t change) const {
+    ThreadCounters* own = locals.thread ? &locals.thread->counters[slot()] : nullptr;
+    if (own && own->epoch == epoch_) own->note_release(device, change);
+  }
+
   PROFLENS_INLINE uint32_t charge_line(int64_t change) {
+    if (change < 0) note_release(kCpu, change);
     ThreadCounters* own = traced_counters();
     if (PROFLENS_UNLIKELY(!own)) return charge_helper(change);
     own->accounts[kCpu].add(change);

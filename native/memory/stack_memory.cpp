@@ -99,6 +99,17 @@ void StackMemory::charge(Recording& recording, int device, int64_t change, int64
   sums.reserved_high = std::max<int64_t>(sums.reserved_high, counters.reserved);
 }
 
+void StackMemory::charge_release(Recording& recording, const StackEntry& returned, int device,
+                                 int64_t change) const {
+  ByDevice sums;
+  sums.resize(device + 1);
+  sums[device].net = change;
+  auto is_recursion = [&](const OpenEntry& open) { return open.entry->function == returned.function; };
+  if (returned.function && std::none_of(open_.begin(), open_.end(), is_recursion))
+    IntoTotals{recording}(*returned.function, sums);
+  if (returned.has_node) IntoTotals{recording}(*returned.node, sums);
+}
+
 void StackMemory::close(Recording& recording) {
   while (!open_.empty()) end_call(IntoTotals{recording});
 }

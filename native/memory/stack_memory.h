@@ -16,6 +16,8 @@ class StackMemory {
   void move(Recording& recording, const StackTable& stacks, uint32_t stack);
   // Comes after the tracker has heard of it.
   void charge(Recording& recording, int device, int64_t change, int64_t allocated);
+  // The same free also comes off the net of a call that has just returned, as its variables die.
+  void charge_release(Recording& recording, const StackEntry& returned, int device, int64_t change) const;
   uint32_t run() const { return open_.empty() ? 0 : open_.back().run; }  // of the innermost user line
 
   void close(Recording& recording);

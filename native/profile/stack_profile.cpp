@@ -90,6 +90,13 @@ StackProfile::Followed* StackProfile::locate_owner() {
                                                       : &thread(owner_.system_id);
 }
 
+const StackEntry* StackProfile::returned_call(const Followed& own) {
+  StackTable::Position caller = own.stack.position();
+  std::optional<RawFrame> frame = reader_.read_own_returned_frame(scratch_);
+  uint32_t stack = frame ? stacks.step(caller, *frame).value_or(caller).stack : caller.stack;
+  return stacks[stack].parent == caller.stack && stack != caller.stack ? &stacks[stack] : nullptr;
+}
+
 void StackProfile::add_samples(const std::vector<ThreadSample>& seen, bool cores_busy) {
   Ticks elapsed = samples.advance(now());
   positions.begin_tick(samples.buckets().back().end);

@@ -57,6 +57,8 @@ class StackProfile {
   // These read a stack now. The first is null on a thread that runs no Python code.
   Followed* locate_own();
   Followed* locate_owner();
+  // Right after locate_own(): the call whose variables are dying, or null.
+  const StackEntry* returned_call(const Followed& own);
 
   Node* open_range(uint64_t identity, uint32_t label, const void* task);
   Node* close_range(uint64_t identity);

@@ -32,6 +32,28 @@ struct Account {
   }
 };
 
+// Where a thread was as a call returned. The addresses are the interpreter's, and only it reads them.
+struct Return {
+  enum Stage { kElsewhere, kReleasing, kOver };  // of the call's variables
+
+  const void* frame = nullptr;
+  const void *previous = nullptr, *caller = nullptr;  // the former may only mark a call from C
+  const void* stack_top = nullptr;
+  int offset = 0;  // the caller's
+  bool of_generator = false;
+};
+
+// What the core asks of the interpreter.
+struct Host {
+  bool (*runs_python)();                     // whether this thread is inside Python code; needs no GIL
+  bool (*task_is_running)(const void*);      // false while that asyncio task is suspended
+  const void* (*task_around)(const void*);   // the next outer running task; the innermost for null
+  bool (*read_custom_metric)(int, double&);  // may release the GIL
+  Return::Stage (*stage_of)(const Return&);  // needs no GIL
+};
+
+extern Host host;
+
 // One thread's part in one recording.
 struct ThreadCounters {
   uint32_t epoch = 0;  // of the recording; any other value means that the rest is stale
@@ -39,6 +61,17 @@ struct ThreadCounters {
   Shared<uint32_t> line, node;  // the innermost open ones, or 0
   Shared<Ticks> overhead;       // the recorder's estimated cost so far
   Account accounts[kMaxDevices];
+
+  // What the variables of the latest traced call have freed since it returned. The tracer takes it away.
+  Return latest_return;
+  bool has_released = false;
+  int64_t released[kMaxDevices] = {};
+  PROFLENS_INLINE void note_release(int device, int64_t change) {
+    if (!latest_return.frame) return;
+    Return::Stage stage = host.stage_of(latest_return);
+    if (stage == Return::kReleasing) released[device] += change, has_released = true;
+    if (stage == Return::kOver) latest_return.frame = nullptr;
+  }
 
   // With no line events, a new tensor tells which line has made autograd's operations up to this count.
   // Only the thread itself touches these, and ModuleTree takes them away.
@@ -94,15 +127,5 @@ class RecursionGuard {
   ~RecursionGuard() { --locals.untracked; }
   RecursionGuard(const RecursionGuard&) = delete;
 };
-
-// What the core asks of the interpreter.
-struct Host {
-  bool (*runs_python)();                     // whether this thread is inside Python code; needs no GIL
-  bool (*task_is_running)(const void*);      // false while that asyncio task is suspended
-  const void* (*task_around)(const void*);   // the next outer running task; the innermost for null
-  bool (*read_custom_metric)(int, double&);  // may release the GIL
-};
-
-extern Host host;
 
 }  // namespace proflens

@@ -5,6 +5,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <vector>
 
 #include "sampler/code.h"
@@ -63,6 +64,8 @@ class InterpreterReader {
   virtual Reading read_stack(PythonThread& thread, PythonStack& stack) = 0;
   // Of the calling thread, quickly. It is empty outside Python code.
   virtual void read_own_stack(PythonStack& stack) = 0;
+  // Above that stack, the frame of a function that has returned, while its variables are being released.
+  virtual std::optional<RawFrame> read_own_returned_frame(const PythonStack&) { return {}; }
   virtual PythonThread own_thread() const = 0;
   virtual bool read_own_frame(RawFrame& frame) const = 0;  // the innermost; safe in a signal handler
 

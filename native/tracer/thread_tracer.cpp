@@ -29,17 +29,13 @@ void ThreadTracer::begin_thread() {
   naming_tries = 0;
 }
 
-OpenFrame& ThreadTracer::enter_frame(const void* frame, Function& function, Entry entry, int line,
-                                     Ticks time) {
-  add_overhead(recording_.options.costs.lined_call / 2);
-  if (tracker_) flush_memory();
+OpenFrame& ThreadTracer::push_frame(const void* frame, Function& function, int line, Ticks time) {
   if (OpenFrame* caller = frames.top(); caller && caller->line) ++counter(lines_below_, caller->line->id);
   if (PROFLENS_UNLIKELY(recording_.observer)) {
     const OpenFrame* caller = frames.top();
     recording_.observer->line_ran(*this, caller && caller->line ? caller->line->id : 0, time);
   }
   ++counter(functions_open_, function.id);
-  function.calls += entry == Entry::kStart;
 
   OpenFrame& open = frames.push(recording_.structure);
   open.frame = frame;
@@ -49,6 +45,15 @@ OpenFrame& ThreadTracer::enter_frame(const void* frame, Function& function, Entr
   open.start = time;
   open.overhead = overhead();
   if (tracker_) open_scopes(open.memory);
+  return open;
+}
+
+OpenFrame& ThreadTracer::enter_frame(const void* frame, Function& function, Entry entry, int line,
+                                     Ticks time) {
+  add_overhead(recording_.options.costs.lined_call / 2);
+  if (tracker_) flush_memory();
+  function.calls += entry == Entry::kStart;
+  OpenFrame& open = push_frame(frame, function, line, time);
 
   // A coroutine that was dropped while suspended leaves its entry to the next frame at that address.
   Suspended suspended;
@@ -63,9 +68,13 @@ void ThreadTracer::leave_frame(Exit exit, Ticks time) {
   add_overhead(recording_.options.costs.lined_call / 2);
   if (tracker_) flush_memory();
   OpenFrame& open = *frames.top();
-  if (open.line) close_line(open, time);
   if (open.line && exit == Exit::kAwait) suspended_lines_[uintptr_t(open.frame)] = {time, open.line};
+  close_frame(time);
+}
 
+void ThreadTracer::close_frame(Ticks time) {
+  OpenFrame& open = *frames.top();
+  if (open.line) close_line(open, time);
   Function& function = *open.function;
   Ticks elapsed = time - open.start, cost = overhead() - open.overhead;
   bool outermost = --functions_open_[function.id] == 0;
@@ -83,32 +92,6 @@ void ThreadTracer::leave_frame(Exit exit, Ticks time) {
   }
 }
 
-void ThreadTracer::count_frames(int change) {
-  for (size_t i = 0; i < frames.size(); ++i) {
-    functions_open_[frames[i].function->id] += change;
-    if (i + 1 < frames.size() && frames[i].line) lines_below_[frames[i].line->id] += change;
-  }
-}
-
-void ThreadTracer::switch_greenlet(const void* greenlet) {
-  if (tracker_) flush_memory();
-  count_frames(-1);
-  {
-    std::lock_guard guard(recording_.structure);
-    Greenlet next{};
-    other_greenlets_.take(uintptr_t(greenlet) + 1, next);
-    std::swap(frames, next.frames);
-    std::swap(calls, next.calls);
-    std::swap(open_ranges_, next.open_ranges);
-    if (!next.frames.empty() || !next.calls.empty())
-      other_greenlets_[uintptr_t(greenlet_) + 1] = std::move(next);
-  }
-  greenlet_ = greenlet;
-  count_frames(1);
-  counters_.line = frames.top() && frames.top()->line ? frames.top()->line->id : 0;
-  counters_.node = calls.top() ? calls.top()->node->id : 0;
-}
-
 void ThreadTracer::close_stacks(Ticks time) {
   while (!frames.empty()) leave_frame(Exit::kFinish, time);
   while (!calls.empty()) {
@@ -120,11 +103,14 @@ void ThreadTracer::close_stacks(Ticks time) {
 }
 
 void ThreadTracer::close_all(Ticks time) {
+  if (counters_.has_released) charge_release();
+  counters_.latest_return = {};
+  finalizer_ = nullptr;
   std::vector<const void*> keys;
   other_greenlets_.each([&](uint64_t key, Greenlet&) { keys.push_back(reinterpret_cast<void*>(key - 1)); });
   close_stacks(time);
   for (const void* greenlet : keys) {
-    switch_greenlet(greenlet);
+    switch_greenlet(greenlet, time);
     close_stacks(time);
   }
 

@@ -11,7 +11,7 @@
 namespace proflens {
 
 enum class Entry { kStart, kResume };
-enum class Exit { kFinish, kYield, kAwait };
+enum class Exit { kFinish, kYield, kAwait, kBuiltIn };
 
 // One device's counters when something opened, and their highest values since.
 struct MemoryScope {
@@ -71,11 +71,14 @@ class ThreadTracer {
   void add_overhead(Ticks cost) { counters_.overhead += cost; }
   // Takes memory that the interpreter allocates only to report an event off this thread's account.
   void discount(int64_t size);
-  void restore(int64_t size) { counters_.accounts[kCpu].net += size; }
+  void restore(int64_t size) {
+    counters_.accounts[kCpu].net += size;
+    counters_.note_release(kCpu, size);
+  }
 
   // Greenlets share a thread; `greenlet` names the one that is running.
   PROFLENS_INLINE void follow(const void* greenlet) {
-    if (PROFLENS_UNLIKELY(greenlet != greenlet_)) switch_greenlet(greenlet);
+    if (PROFLENS_UNLIKELY(greenlet != greenlet_)) switch_greenlet(greenlet, now());
   }
 
   PROFLENS_INLINE OpenFrame* open_frame(const void* frame) {
@@ -85,6 +88,11 @@ class ThreadTracer {
   // `line` is where a resumed frame goes on, or 0. A frame that was already running enters as resumed.
   OpenFrame& enter_frame(const void* frame, Function& function, Entry entry, int line, Ticks time);
   void leave_frame(Exit exit, Ticks time);
+
+  // Where memory is traced, comes just before a frame that has finished is left.
+  void expect_release(const void* frame, const Return& latest);
+  // Until this frame has finished, no return replaces the one whose variables are dying.
+  void enter_finalizer(const void* frame) { finalizer_ = finalizer_ ? finalizer_ : frame; }
 
   // Returns whether the line is due for a look at the program's memory.
   PROFLENS_INLINE bool hit_line(OpenFrame& open, int number, Ticks time) {
@@ -170,10 +178,25 @@ class ThreadTracer {
     std::vector<OpenCall> ranges;
   };
 
+  // One that is switched out.
   struct Greenlet {
-    Stack<OpenFrame> frames;
+    struct Frame {
+      const void* frame;
+      Function* function;
+      Line* line;
+      int last_number;
+    };
+
+    Ticks since;
+    std::vector<Frame> frames;  // the innermost first
     Stack<OpenCall> calls;
     int open_ranges;
+  };
+
+  struct Returned {
+    Function* function;
+    Node* node;
+    uint32_t serial;
   };
 
   static PROFLENS_INLINE Line* known_line(const Function& function, int number) {
@@ -200,11 +223,15 @@ class ThreadTracer {
     }
   }
 
+  PROFLENS_INLINE bool is_open_below(const Line& line) const {
+    return line.id < lines_below_.size() && lines_below_[line.id];
+  }
+
   // Returns false for a line that is also open further down the stack.
   PROFLENS_INLINE bool add_line_time(OpenFrame& open, Ticks time) {
     Line& line = *open.line;
     Ticks elapsed = time - open.line_start, cost = overhead() - open.line_overhead;
-    bool outermost = line.id >= lines_below_.size() || lines_below_[line.id] == 0;
+    bool outermost = !is_open_below(line);
     if (PROFLENS_LIKELY(outermost)) {
       line.time += elapsed;
       line.overhead += cost;
@@ -334,8 +361,17 @@ class ThreadTracer {
   void close_call_memory(OpenCall& call);
   void drain_helpers(DeviceCounters& counters, Account& account);
 
-  void switch_greenlet(const void* greenlet);
-  void count_frames(int change);
+  // thread_tracer_greenlets.cpp
+  void switch_greenlet(const void* greenlet, Ticks time);
+  Greenlet suspend_greenlet(Ticks time);
+  void resume_greenlet(const Greenlet& greenlet, Ticks time);
+  void begin_lap(OpenCall& call, const OpenCall* below, Ticks time);
+
+  // thread_tracer_returns.cpp
+  void charge_release();
+
+  OpenFrame& push_frame(const void* frame, Function& function, int line, Ticks time);
+  void close_frame(Ticks time);
   void close_stacks(Ticks time);
 
   Recording& recording_;
@@ -353,6 +389,8 @@ class ThreadTracer {
   FlatMap<Suspended> suspended_calls_, suspended_lines_;
   FlatMap<std::vector<OpenCall>> waiting_tasks_;  // their ranges, innermost first
   FlatMap<int> ranges_too_deep_;                  // how often each is open beyond `max_depth_`
+  Returned returned_{};
+  const void* finalizer_ = nullptr;
   const void* greenlet_ = nullptr;
   FlatMap<Greenlet> other_greenlets_;
 };

@@ -37,6 +37,7 @@ void ThreadTracer::discount(int64_t size) {
 }
 
 void ThreadTracer::flush_memory() {
+  if (counters_.has_released) charge_release();
   int devices = recording_.tracker->devices();
   devices == 1 ? flush_memory(1) : flush_memory(devices);
 }

@@ -72,6 +72,16 @@ HOOK_TAKEN = _CODE.add(
     "keeps the hook for good after some errors; a later recording then misses the threads that begin "
     "during it.",
 )
+TRACING_REFUSED_RESIZE = _CODE.add(
+    "Tracing made `ndarray.resize` raise ValueError: on Python 3.11, any tracer adds a reference to the "
+    "array. The default measure, `samples`, does not.",
+    "Or pass `refcheck=False`, `exclude` that function, or use a later Python.",
+)
+TRACING_COPIED_STRING = _CODE.add(
+    "Tracing slowed {place} down: on Python 3.11, any tracer makes `+=` copy the whole string each time. "
+    "The default measure, `samples`, does not.",
+    "Or `exclude` that function, or use a later Python.",
+)
 DEEP_RECURSION = _CODE.add(
     "Recursion took over half of a thread's stack; other threads were not fully recorded meanwhile.",
     "On Python 3.11, calls take C stack while recording, so that thread is then followed more slowly. Raise "

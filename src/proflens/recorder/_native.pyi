@@ -212,6 +212,7 @@ class _Status(TypedDict):
     gpu_allocator_events: int
     deep_stacks: int
     foreign_hooks: int
+    refused_resizes: int
     sessions: int
     sampler_reads: bool  # whether the system lets it copy this process's memory
     sampler_thread: bool

@@ -35,7 +35,9 @@ def run(context: Context, settings: Settings, before: _native._Status) -> Iterat
         if not status["tensor_shape_slots"]:
             yield notices.NO_TENSOR_SHAPES()
     if status["foreign_hooks"] > before["foreign_hooks"]:
-        yield (notices.HOOK_TAKEN())
+        yield notices.HOOK_TAKEN()
+    if status["refused_resizes"] > before["refused_resizes"] and settings.lines:
+        yield notices.TRACING_REFUSED_RESIZE()
     if status["deep_stacks"] > before["deep_stacks"] and (settings.lines or settings.calls):
         yield notices.DEEP_RECURSION()
     for name in dict.fromkeys(context.session.ranges_left_open() if context.role == "main" else ()):

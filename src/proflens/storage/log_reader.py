@@ -19,6 +19,7 @@ from proflens.storage.log_resident import read_resident
 from proflens.storage.log_samples import LogSamples
 from proflens.storage.log_steps import read_steps
 from proflens.storage.log_texts import Texts
+from proflens.storage.log_tracing_effects import copied_strings
 from proflens.storage.log_waits import read_waits
 
 
@@ -43,7 +44,8 @@ def _tables(context: LogContext, sampled: LogSamples) -> Tables:
     builder, log = Builder(), context.log
     native = log_native.read_rows(context)
     builder.add_process(**_process_fields(context), waiting_ns=log_native.waiting_time(native))
-    builder.extend(log_lines.read_lines(context, sampled))
+    line_rows = list(log_lines.read_lines(context, sampled))
+    builder.extend(line_rows)
     calls = list(log_calls.read_calls(context, sampled, native))
     builder.extend(calls)
     if log.count("samples") or (log.count("resident") and log.count("stacks")):
@@ -63,7 +65,7 @@ def _tables(context: LogContext, sampled: LogSamples) -> Tables:
         builder.extend(
             msgspec.convert(row | {"process": context.process}, TABLE_TYPES[table]) for row in rows
         )
-    for sentence in _notices(context):
+    for sentence in (*_notices(context), *copied_strings(context, line_rows)):
         builder.notice(sentence)
     return builder.build()
 
