@@ -1,6 +1,7 @@
 // proflens.recorder._native. src/proflens/recorder/_native.pyi describes each function.
 #include <pthread.h>
 
+#include "bindings/gpu_functions.h"
 #include "bindings/lifecycle.h"
 #include "bindings/metric_functions.h"
 #include "bindings/types.h"
@@ -85,7 +86,7 @@ PyObject* status(PyObject*, PyObject*) {
   using Count = long long;
   auto truth = [](bool value) { return value ? Py_True : Py_False; };
   return Py_BuildValue(
-      "{ss ss sd sO sL sL sL sL sL sL sL si sO sO sO sO}", "engine", kEngineName, "clock",
+      "{ss ss sd sO sL sL sL sL sL sL sL sL si sO sO sO sO}", "engine", kEngineName, "clock",
       clocks[int(clock_source)], "ns_per_tick", nanoseconds_per_tick(), "small_objects",
       counts_small_objects() ? Py_True : Py_False, "malloc_slots", Count(hooked_malloc_slots()),
       "cpu_tensor_slots", Count(hooked_cpu_tensor_slots()), "tensor_shape_slots",
@@ -198,7 +199,7 @@ int fill_module(PyObject* module) {
   if (!add_type(module, "Attachment", attachment)) return -1;
   bool made = add_type(module, "Session", session) && add_type(module, "TorchWatch", torch_watch) &&
               add_type(module, "Range", range) && add_type(module, "Adapter", adapter);
-  return made ? 0 : -1;
+  return made && add_gpu_functions(module) ? 0 : -1;
 }
 
 PyModuleDef_Slot slots[] = {

@@ -9,6 +9,7 @@
 #include "cpython/python_heap.h"
 #include "cpython/python_reader.h"
 #include "hooks/allocators.h"
+#include "hooks/gpu_runtime.h"
 #include "hooks/wrappers.h"
 #include "log/log_thread.h"
 #include "profile/stack_profile.h"
@@ -78,7 +79,7 @@ bool Session::start() {
   watch_library_loads();
   update_hooks();
   if (recording->options.sampled) {
-    hook_gpu_waits();
+    hook_gpu_runtime();
     hook_signal_waits();
     sampler.start(PythonReader::of_this_process(), reinterpret_cast<uintptr_t>(PyLong_Type.tp_repr));
   }

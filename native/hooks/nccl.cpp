@@ -26,6 +26,7 @@ constexpr Signature kSignatures[] = {
     {"ncclScatter", 7, 2, Parts::kOnePerRankOnRoot},
     {"ncclReduceScatter", 7, 2, Parts::kOnePerRank},
     {"ncclAlltoAll", 6, 2, Parts::kOnePerRank},
+    {"ncclAllToAll", 6, 2, Parts::kOnePerRank},  // as ROCm spells it
     {"ncclSend", 6, 1},
     {"ncclRecv", 6, 1},
 };

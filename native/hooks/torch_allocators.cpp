@@ -1,8 +1,5 @@
 // torch's allocators, found by their mangled names. A changed signature changes the name, so a torch
 // that differs is left unpatched rather than called wrongly.
-#include <sys/prctl.h>
-
-#include <cstring>
 #include <iterator>
 
 #include "hooks/allocators.h"
@@ -57,13 +54,6 @@ void on_free_cpu(void* block) {
   wrapped(free_function, -1);
   RecursionGuard recursion_guard;
   real_free_cpu(block);
-}
-
-// A GPU's backward pass runs on threads of autograd's own, which torch names.
-bool on_autograd_thread() {
-  static PROFLENS_THREAD_LOCAL char name[16];
-  if (!*name) prctl(PR_GET_NAME, name);
-  return strncmp(name, "pt_autograd", 11) == 0;
 }
 
 // Runs under the caching allocator's lock, so it must never wait for the GIL.

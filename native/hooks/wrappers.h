@@ -19,7 +19,6 @@ size_t hook_gloo();
 size_t hook_family(Family family);
 
 // What the sampler needs to know of.
-void hook_gpu_waits();
 void hook_signal_waits();
 
 // While it lives, what gloo queues on this thread is part of the call, which runs until all of it is done.

@@ -61,7 +61,7 @@ class Accountant::Event {
  private:
   void locate_by_tracer(int kind) {
     own_ = accountant_.traced_counters();
-    for_owner_ = kind & kForOwner || (!own_ && !host.runs_python());
+    for_owner_ = kind & kForOwner || (host.runs_python() ? on_autograd_thread() : !own_);
     if (for_owner_ && !host.runs_python()) own_ = nullptr;
     if (own_) site = {own_->line, own_->node};
     if (for_owner_ && !site.line) site = {accountant_.owner_->line, accountant_.owner_->node};

@@ -1,10 +1,12 @@
 #include "profile/threads.h"
 
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <mutex>
+#include <string_view>
 
 namespace proflens {
 
@@ -54,6 +56,12 @@ bool waits_for_gpu(int system_id) {
     if (thread->waits_for_gpu && thread->system_id == system_id) return true;
   }
   return false;
+}
+
+bool on_autograd_thread() {
+  static PROFLENS_THREAD_LOCAL char name[16];
+  if (!*name) prctl(PR_GET_NAME, name);
+  return std::string_view(name).substr(0, 11) == "pt_autograd";
 }
 
 void reset_threads_after_fork() {

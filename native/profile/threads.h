@@ -114,6 +114,8 @@ extern PROFLENS_THREAD_LOCAL ThreadLocals locals;
 
 Thread& claim_thread();
 bool waits_for_gpu(int system_id);
+// A GPU's backward pass runs on threads of autograd's own. Ask only once the thread is at work.
+bool on_autograd_thread();
 void reset_threads_after_fork();
 int this_system_id();  // the kernel's number for the calling thread
 

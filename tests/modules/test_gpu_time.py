@@ -2,7 +2,7 @@
 
 import gzip
 import json
-import threading
+import os
 import time
 from array import array
 from collections import Counter
@@ -15,6 +15,7 @@ from small_models import Net, by_path, leaf
 from torch import nn
 
 import proflens
+from proflens.recorder import _native
 from proflens.recorder.probes.pytorch import gpu_events, gpu_kernels
 
 
@@ -27,6 +28,10 @@ class Gpu:
 
     def launch(self, ns):
         self.queued_ns += ns
+
+    def finish(self, cards, seconds):
+        self.done = self.recorded
+        return True
 
     def event(self, enable_timing):
         assert enable_timing
@@ -74,12 +79,14 @@ def gpu(monkeypatch):
         "synchronize": refuse_to_wait,
         "_lazy_call": lambda start: None,
         "get_rng_state_all": list,
-        "device_count": lambda: 0,
+        "device_count": lambda: 1,
+        "memory_stats_as_nested_dict": lambda card: {},
         "get_allocator_backend": lambda: "native",
     }.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
     monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda card: True, raising=False)  # CUDA builds
+    monkeypatch.setattr(_native, "wait_for_gpus", gpu.finish)
     monkeypatch.setattr(gpu_events, "card_of", lambda device: 0 if device else None)
     return gpu
 
@@ -277,12 +284,6 @@ def notices(run):
     return " ".join(run.profile.to_dict()["notices"])
 
 
-def in_thread(work):
-    thread = threading.Thread(target=work)
-    thread.start()
-    thread.join()
-
-
 def test_a_range_is_timed_on_the_only_card_in_use(gpu, monkeypatch):
     cards = []
     monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda card: card == 1, raising=False)
@@ -301,27 +302,23 @@ def test_a_range_that_is_older_than_cuda_says_why_it_has_no_time(gpu, monkeypatc
     assert "opened before the program first used its GPU" in notices(run)
 
 
-def test_another_thread_reads_no_event_since_it_cannot_see_a_capture(gpu, monkeypatch):
-    askers, query = set(), Event.query
-    monkeypatch.setattr(Event, "query", lambda event: askers.add(threading.get_ident()) or query(event))
-
-    def load():
+def test_no_event_is_read_while_another_thread_captures(gpu, monkeypatch):
+    with proflens.record("gpu_time") as run, monkeypatch.context() as meanwhile:
+        meanwhile.setattr(_native, "gpu_is_capturing", lambda: True)
+        meanwhile.setattr(Event, "query", refuse_to_wait)
         for _ in range(200):
             with proflens.Range("load"):
                 gpu.launch(MS)
-
-    with proflens.record("gpu_time") as run:
-        in_thread(load)
     assert calls(run.profile.to_dict(), "load")[0]["gpu_time_ns"] == 200 * MS
-    assert askers == {threading.get_ident()}
 
 
-def test_kineto_is_left_alone_when_another_thread_starts_cuda(kineto, monkeypatch):
-    queued = []
-    monkeypatch.setattr(torch.cuda, "_lazy_call", queued.append)
-    with proflens.record("gpu_time") as run:
-        in_thread(queued[0])
-    assert "another thread started CUDA" in notices(run)
+def test_a_forked_child_destroys_no_event(gpu, monkeypatch):
+    parent = os.getpid()
+    monkeypatch.setattr(Event, "__del__", lambda _: os.getpid() == parent or os._exit(9), raising=False)
+    with proflens.record("modules", "gpu_time"):
+        queues(gpu, MS, 0)(leaf())
+        child = os.fork() or os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_trace_that_kineto_cut_short_is_not_taken_for_the_whole(kineto, monkeypatch):

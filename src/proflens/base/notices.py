@@ -297,13 +297,9 @@ KINETO_UNREADABLE = _GPUS.add(
     "Lines have no GPU time: Kineto's trace could not be read ({error!r}).",
     "Check that `torch.profiler` works by itself on this machine.",
 )
-CUDA_STARTED_ON_OTHER_THREAD = _GPUS.add(
-    "Lines have no GPU time: another thread started CUDA. Call torch.cuda.init() before that thread runs.",
-    "Kineto belongs to the thread that starts it.",
-)
-STOPPED_ON_OTHER_THREAD = _GPUS.add(
-    "Lines have no GPU time: only the thread that started the recording can read Kineto's trace.",
-    "Stop the recording on that thread.",
+CUPTI_TAKEN = _GPUS.add(
+    "Lines have no GPU time: Nsight or a similar tool is attached, and has priority.",
+    "Read that tool's report, or run without it. Modules and ranges keep their GPU time.",
 )
 RANGE_BEFORE_GPU = _GPUS.add(
     "Ranges that opened before the program first used its GPU have no GPU time.",

@@ -238,6 +238,18 @@ def is_users_module(name: str, file: str, /) -> bool:
 def instances_of(kind: type[_T], /) -> list[_T]:
     """Among the objects that the garbage collector tracks. No other thread runs meanwhile."""
 
+def gpu_is_capturing() -> bool:
+    """Whether any thread is capturing a CUDA graph."""
+
+def own_cupti_buffers(on: bool, /) -> None:
+    """While on, the buffers that Kineto gives to CUPTI are not counted as the program's."""
+
+def wait_for_gpus(devices: list[int], seconds: float, /) -> bool:
+    """Whether all their streams have finished in time."""
+
+def keep_for_ever(value: object, /) -> None:
+    """It is not destroyed even when the interpreter ends."""
+
 def hook_wrappers(family: int, /) -> int:
     """Patches its functions, in libraries loaded later too. Returns how many slots that has taken so far."""
 

@@ -27,6 +27,7 @@ _OPERATORS: dict[str, tuple[str, tuple[int, ...]]] = {
     "allgather_coalesced_": ("all_gather", (1,)),
     "allgather_into_tensor_coalesced_": ("all_gather", (1,)),
     "gather_": ("gather", (1,)),
+    "gather_into_tensor_": ("gather", (1,)),
     "scatter_": ("scatter", (1, 0)),
     "reduce_scatter_": ("reduce_scatter", (1,)),
     "_reduce_scatter_base_": ("reduce_scatter", (1,)),

@@ -64,6 +64,8 @@ class Probe(BaseProbe):
         }
 
     def _poll(self) -> None:
+        if _native.gpu_is_capturing():  # asking the pool would break it; the next poll makes up for it
+            return
         try:
             statistics = self._statistics()
         except Exception as error:

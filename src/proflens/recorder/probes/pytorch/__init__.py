@@ -90,7 +90,7 @@ class Probe(BaseProbe):
         from proflens.recorder.probes.pytorch.gpu_events import EventTimer
 
         if self._watch:
-            self._events = EventTimer(self._torch, self._home_thread)
+            self._events = EventTimer(self._torch)
             self._watch.time_gpu()
 
     def find_row(self, caller: int, module: Any) -> tuple[int, bool] | None:
@@ -226,7 +226,7 @@ class Probe(BaseProbe):
     def abandon(self) -> None:
         imports.stop_waiting("torch", self._attach)
         self.ignore_training()
-        for part in (self._watch, self.modules, self._kernels):
+        for part in (self._watch, self.modules, self._events, self._kernels):
             if part:
                 part.stop()
         self._watch = self.modules = self._events = self._kernels = None

@@ -6,8 +6,9 @@ includes the gaps in which the GPU waited for the host.
 
 from __future__ import annotations
 
-from _thread import allocate_lock, get_native_id
+from _thread import allocate_lock
 from collections import defaultdict, deque
+from posix import getpid
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from proflens.base import notices
@@ -18,12 +19,31 @@ if TYPE_CHECKING:
 
 _BATCH = 64  # intervals between two looks at the queue
 _MOST_PENDING = 100_000
-_MOST_LEFT_TO_HOME = 10_000
 _PATIENCE = 10.0  # seconds, at the end of a recording
 
 
 def card_of(device: str | None) -> int | None:
     return int(device[5:]) if device and device.startswith("cuda:") else None
+
+
+def cards_in_use(torch: Any) -> list[int]:
+    """An event on any other would start CUDA there."""
+    if not torch.cuda.is_initialized():
+        return []
+    return list(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
+
+
+def card_in_use(torch: Any) -> int | None:
+    """The current one, or else the first in use."""
+    if not torch.cuda.is_initialized():
+        return None
+    current: int = torch.cuda.current_device()
+    return current if torch._C._cuda_hasPrimaryContext(current) else next(iter(cards_in_use(torch)), None)
+
+
+def is_capturing(torch: Any) -> bool:
+    """A query from any thread breaks the capture of a CUDA graph. torch knows only of this thread's."""
+    return bool(_native.gpu_is_capturing() or torch.cuda.is_current_stream_capturing())
 
 
 class _Stamp(NamedTuple):
@@ -40,9 +60,8 @@ class _Interval(NamedTuple):
 
 
 class EventTimer:
-    def __init__(self, torch: Any, home_thread: int) -> None:
-        self._torch, self._cuda = torch, torch.cuda
-        self._home_thread = home_thread  # the system's id of the one that started the recording
+    def __init__(self, torch: Any) -> None:
+        self._torch, self._cuda, self._pid = torch, torch.cuda, getpid()
         self._module_ns: dict[int, int] = {}
         self._range_ns: dict[int, int] = {}
         self._pools: defaultdict[int, list[Any]] = defaultdict(list)
@@ -65,7 +84,7 @@ class EventTimer:
             self._running[thread] = begun, node
 
     def open_range(self, identity: int) -> None:
-        card = self._card_in_use()
+        card = card_in_use(self._torch)
         self._open_ranges.setdefault(identity, []).append(None if card is None else self._stamp(card))
 
     def close_range(self, identity: int, node: int) -> None:
@@ -73,24 +92,14 @@ class EventTimer:
         start = starts.pop() if starts else None
         if not starts:
             self._open_ranges.pop(identity, None)
-        self._range_missed_start |= not start and not self._skipped and self._card_in_use() is not None
+        self._range_missed_start |= not start and not self._skipped and card_in_use(self._torch) is not None
         if start and (end := self._stamp(start.card)):
             self._add(_Interval(start, end, self._range_ns, node, False))
-
-    def _card_in_use(self) -> int | None:
-        """The current one, or else the first in use. An event on any other would start CUDA there."""
-        if not self._cuda.is_initialized():
-            return None
-        current: int = self._cuda.current_device()
-        has_context = getattr(self._torch._C, "_cuda_hasPrimaryContext", lambda card: True)
-        if has_context(current):
-            return current
-        return next(filter(has_context, range(self._cuda.device_count())), None)
 
     def _stamp(self, card: int) -> _Stamp | None:
         if self._cuda.is_current_stream_capturing() or len(self._pending) >= _MOST_PENDING:
             self._skipped += 1
-            self._resolve_if_safe()
+            self._resolve()
             return None
         pool = self._pools[card]
         event = pool.pop() if pool else self._cuda.Event(enable_timing=True)
@@ -101,17 +110,11 @@ class EventTimer:
         self._pending.append(interval)
         self._added += 1
         if self._added >= _BATCH:
-            self._resolve_if_safe()
-
-    def _resolve_if_safe(self) -> None:
-        """Any thread's query breaks a CUDA graph's capture, of which only the capturing thread can tell."""
-        if get_native_id() == self._home_thread or len(self._pending) > _MOST_LEFT_TO_HOME:
-            self._added = 0
             self._resolve()
 
     def _resolve(self) -> None:
-        pending = self._pending
-        if not pending or self._cuda.is_current_stream_capturing() or not self._resolving.acquire(False):
+        self._added, pending = 0, self._pending
+        if not pending or is_capturing(self._torch) or not self._resolving.acquire(False):
             return
         try:
             while pending and pending[0].end.event.query() and pending[0].start.event.query():
@@ -123,21 +126,19 @@ class EventTimer:
             self._resolving.release()
 
     def wait(self) -> bool:
-        """Polls until the work that is queued now is done; False if that takes too long."""
-        card = self._card_in_use()
-        if card is not None and (last := self._stamp(card)):
-            self._pending.append(_Interval(last, last, {}, 0, True))
-        deadline = _native.monotonic() + _PATIENCE
-        never_released = allocate_lock()  # to sleep on, since the program may have replaced `time.sleep`
-        never_released.acquire()
+        """For the work that is queued now, on every stream of every card; False if that takes too long."""
+        cards = cards_in_use(self._torch)
+        if cards and (is_capturing(self._torch) or not _native.wait_for_gpus(cards, _PATIENCE)):
+            return False
         self._resolve()
-        while self._pending and _native.monotonic() < deadline:
-            never_released.acquire(timeout=0.001)
-            self._resolve()
         return not self._pending
 
+    def stop(self) -> None:
+        if getpid() != self._pid:  # destroying an event calls CUDA, which aborts a forked child
+            _native.keep_for_ever(self)
+
     def publish(self, context: Context) -> None:
-        self._resolve_if_safe()
+        self._resolve()
         context.set_metadata(module_gpu=self._module_ns)
         context.set_metadata(range_gpu=self._range_ns)
         if self._skipped:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import gc
-from _thread import get_native_id
+import os
+import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,12 @@ if TYPE_CHECKING:
 _MOST_SPANS = 2_000_000  # 48 MB
 _SHORTEST_SPAN_NS = 1000  # no launch fits in less
 _WAITS = ("Stream Sync", "Context Sync", "Event Sync", "Stream Wait Event")  # drawn on the GPU, but no work
-_STARTERS = ("_prepare_profiler", "_enable_profiler")  # every torch profiler calls one of these first
+# Every torch profiler calls one of these first.
+_STARTERS = (
+    ("torch.autograd.profiler", "_prepare_profiler"),
+    ("torch.autograd.profiler", "_enable_profiler"),
+    ("torch.autograd.profiler_legacy", "_enable_profiler_legacy"),
+)
 
 _tracing: list[KernelTracer] = []  # at most one, since a process has one Kineto
 
@@ -63,13 +69,13 @@ def _both_clocks() -> tuple[int, int]:
 
 
 class KernelTracer:
-    """torch keeps a profiler's state with the thread that started it, so only the recording's own may."""
+    """Kineto's state is kept with the process, not with a thread, so any thread can start it or take over."""
 
     def __init__(self, torch: Any, watch: _native.TorchWatch, context: Context, home_thread: int) -> None:
         self._torch, self._watch, self._context = torch, watch, context
         self._home_thread = home_thread  # the system's id of the one that started the recording
         self._profiler = torch.autograd.profiler
-        self._starters: dict[str, Any] = {}
+        self._starters: dict[tuple[Any, str], Any] = {}
         self._stopped = False
         self._began = (0, 0)
         # Now if CUDA has started, else when the program starts it.
@@ -80,8 +86,8 @@ class KernelTracer:
         if self._stopped:
             return
         try:
-            if get_native_id() != self._home_thread:
-                self._context.notice(notices.CUDA_STARTED_ON_OTHER_THREAD())
+            if os.environ.get("CUDA_INJECTION64_PATH"):  # CUPTI serves only one tool
+                self._context.notice(notices.CUPTI_TAKEN())
             elif self._is_taken():
                 self._context.notice(notices.KINETO_TAKEN())
             else:
@@ -99,18 +105,26 @@ class KernelTracer:
         return any(getattr(found, "entered", False) and found.kineto_results is None for found in sessions)
 
     def _start_kineto(self) -> None:
-        starters = {name: getattr(self._profiler, name) for name in _STARTERS}
-        session = self._profiler.profile(use_cpu=False, use_device="cuda", use_kineto=True)
+        homes = [(sys.modules[module], name) for module, name in _STARTERS if module in sys.modules]
+        starters = {home: getattr(*home) for home in homes}
+        everywhere = self._torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+        session = self._profiler.profile(
+            use_cpu=False, use_device="cuda", use_kineto=True, experimental_config=everywhere
+        )
+        _tracing.append(self)
+        _native.own_cupti_buffers(True)
         try:
             session._prepare_trace()
             session._start_trace()
+        except BaseException:
+            self.stop()
+            raise
         finally:
             self._profiler._run_on_profiler_stop()  # only clears a flag that sends compiled code a slower way
-        _tracing.append(self)
         self._watch.keep_line_spans(_MOST_SPANS, _SHORTEST_SPAN_NS)
         self._began, self._starters = _both_clocks(), starters
-        for name, starter in starters.items():
-            setattr(self._profiler, name, self._giving_way(starter))
+        for home, starter in starters.items():
+            setattr(*home, self._giving_way(starter))
 
     def _giving_way(self, starter: Any) -> Callable[..., Any]:
         def start_theirs(*arguments: Any, **keywords: Any) -> Any:
@@ -126,9 +140,6 @@ class KernelTracer:
             return
         self.stop()
         packed, full = self._watch.take_line_spans()
-        if get_native_id() != self._home_thread:
-            self._context.notice(notices.STOPPED_ON_OTHER_THREAD())
-            return
         try:
             full |= getattr(self._torch.autograd, "_is_kineto_stopped", bool)()  # its own buffers can fill
             events = self._profiler._disable_profiler().events()  # `__exit__` would synchronise
@@ -164,5 +175,7 @@ class KernelTracer:
         self._stopped = True
         if self in _tracing:
             _tracing.remove(self)
+            _native.own_cupti_buffers(False)
         while self._starters:
-            setattr(self._profiler, *self._starters.popitem())
+            home, starter = self._starters.popitem()
+            setattr(*home, starter)
