@@ -2,6 +2,10 @@ cmake_minimum_required(VERSION 3.18)
 project(proflens LANGUAGES NONE)
 
 include(native/prerequisites.cmake)
+if(NOT can_record)
+  message(WARNING "proflens is built without its recorder, which needs glibc and a 64-bit Python.")
+  return()
+endif()
 find_package(Threads REQUIRED)
 
 set(CMAKE_CXX_STANDARD 17)

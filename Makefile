@@ -2,6 +2,7 @@ PYTHON ?= python3
 # A sanitized build does not load in a plain Python, so it has an environment of its own.
 VENV ?= $(if $(filter test-asan test-tsan,$(MAKECMDGOALS)),.venv-sanitized,.venv)
 GPU_PYTHON ?= 3.12
+PYTHONS ?= 3.11 3.12 3.13 3.14 3.15
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALL = PATH=$(abspath $(BIN)):$$PATH $(PIP) install --no-build-isolation
@@ -9,6 +10,7 @@ FORMATTED = $(wildcard native/*/*.h native/*/*.cpp)
 NATIVE = $(filter-out native/tests/%,$(FORMATTED))
 
 .PHONY: example test test-engine test-native test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
+.PHONY: wheels test-windows
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -45,6 +47,13 @@ test-install:
 # Other projects' tests must end the same way under `proflens run`. Too long for CI; SUITES picks some.
 test-foreign: install $(VENV)/has-foreign
 	$(BIN)/python tests/foreign/compare.py $(SUITES)
+
+wheels:
+	packaging/wheels.sh $(PYTHONS)
+
+# Opens the kept profiles in a real Windows Python. Needs Wine and micromamba.
+test-windows: install
+	tests/compatibility/windows.sh $(abspath $(BIN))/python $(abspath $(VENV))/windows
 
 # For a machine with no network: run this where there is one, and bring .whl along.
 gpu-wheels:

@@ -1,5 +1,6 @@
 #include "cpython/interruptions.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace proflens {
@@ -14,7 +15,7 @@ bool is_interruption(PyObject* error) {
 }
 
 void raise_later(Ref error) {
-  if (gettid() != getpid()) {
+  if (syscall(SYS_gettid) != getpid()) {
     // Only the main thread runs pending calls, or signal handlers. This came as a class, and goes as one.
     PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), PyExceptionInstance_Class(error.get()));
     return;

@@ -38,9 +38,7 @@ LogThread& log_thread = *new LogThread;
 LogThread::Change::Change() { ++log_thread.changes_; }
 LogThread::Change::~Change() { --log_thread.changes_; }
 
-LogThread::LogThread() : process_(getpid()), due_(nanoseconds(CLOCK_MONOTONIC) + kInterval) {
-  sem_init(&wakes_, 0, 0);
-}
+LogThread::LogThread() : process_(getpid()), due_(nanoseconds(CLOCK_MONOTONIC) + kInterval) {}
 
 void LogThread::forget_all_after_fork() {
   new (this) LogThread;
@@ -163,10 +161,8 @@ void LogThread::checkpoint_or_sleep() {
     due_ = end + std::max(kInterval, std::min(rest, 10 * kInterval));
     earliest_ = end + std::max(kShortestInterval, rest);
   }
-  if (!has_periodic_log && !first_thread_ended_) return void(sem_wait(&wakes_));
-  int64_t until = std::min(due_, end + kLookInterval);
-  timespec deadline{until / kSecond, until % kSecond};
-  sem_clockwait(&wakes_, CLOCK_MONOTONIC, &deadline);
+  if (!has_periodic_log && !first_thread_ended_) return wakeup_.wait();
+  wakeup_.wait_for(std::min(due_ - end, kLookInterval));
 }
 
 }  // namespace proflens

@@ -1,13 +1,12 @@
 // The thread that adds a checkpoint to each log about once a second, and at the end of the process.
 #pragma once
 
-#include <semaphore.h>
-
 #include <mutex>
 #include <vector>
 
 #include "log/log_file.h"
 #include "platform/own_thread.h"
+#include "platform/wakeup.h"
 
 namespace proflens {
 
@@ -55,7 +54,7 @@ class LogThread {
  private:
   void start();
   void stop();
-  void wake() { sem_post(&wakes_); }  // safe in a signal handler, unlike a condition variable
+  void wake() { wakeup_.wake(); }  // safe in a signal handler
   void watch_first_thread();
   bool is_locked();
   void run();
@@ -63,7 +62,7 @@ class LogThread {
 
   const pid_t process_;
   OwnThread thread_;
-  sem_t wakes_;
+  Wakeup wakeup_;
   std::mutex writing_;  // also guards `logs_`
   SpinLock listing_;    // also held to change `logs_`, for readers that cannot wait for the disk
   std::vector<LogFile*> logs_;

@@ -96,3 +96,24 @@ def test_the_profiles_of_each_version_fill_all_its_tables():
 def test_the_script_has_a_recipe_for_each():
     recipes = runpy.run_path(str(FOLDER / "make_profiles.py"))
     assert [path.stem for path in KEPT if f"test_{path.stem}" not in recipes] == []
+
+
+# What Windows lacks, of all that the package uses. The libraries load first, since they ask the real system.
+WITHOUT_LINUX = """
+import os, runpy, signal, sys
+import matplotlib.pyplot, msgspec, numpy, rich.console, tempfile
+for name in "fork register_at_fork uname geteuid getpgrp pread sysconf sched_getaffinity O_NONBLOCK".split():
+    delattr(os, name)
+for name in set(signal.Signals.__members__) - {"SIGINT", "SIGTERM", "SIGABRT", "SIGFPE", "SIGILL", "SIGSEGV"}:
+    delattr(signal, name)
+sys.modules.update(dict.fromkeys("fcntl nvtx posix resource termios proflens.recorder._native".split()))
+sys.platform = "other"
+runpy.run_path(sys.argv.pop(1))
+"""
+
+
+def test_they_open_without_the_recorder_and_without_linux(sandbox):
+    sandbox.python("-c", WITHOUT_LINUX, str(FOLDER / "read_everything.py"), "written")
+    for path in FOLDER.glob("format-*/training.proflens"):
+        written = sandbox.folder / "written" / f"{path.parent.name}.json"
+        assert json.loads(written.read_text()) == proflens.load(path).to_dict()

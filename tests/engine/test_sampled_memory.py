@@ -68,16 +68,18 @@ def test_a_sample_or_an_allocation_elsewhere_ends_a_run_of_a_line(advance, tick)
     assert [row["rise"] for row in found] == [near(4 * MIB), near(MIB), near(MIB)]
 
 
-def test_small_blocks_and_objects_count_where_they_pile_up(advance):
-    with proflens.record() as run:
+def test_small_blocks_and_objects_count_where_they_pile_up(sandbox):
+    """In a new process, since the pools that earlier tests have left free would be filled first."""
+    report = sandbox.run(
+        """
         blocks = [bytes(4000 + number % 2) for number in range(4000)]
         for number in range(4000):
             bytes(4000 + number % 2), "come and go"
         objects = [bytes(300 + number % 2) for number in range(100_000)]
-    report = run.profile.to_dict()
-    assert ram(line(report, "blocks = "))["net"] == approx(sum(map(bytes.__sizeof__, blocks)), rel=0.03)
-    # The pools that were free before are filled first.
-    assert 0.5 < ram(line(report, "objects = "))["net"] / sum(map(bytes.__sizeof__, objects)) < 1.2
+        """
+    )
+    assert ram(line(report, "blocks = "))["net"] == approx(4000 * bytes(4000).__sizeof__(), rel=0.03)
+    assert ram(line(report, "objects = "))["net"] == approx(100_000 * bytes(300).__sizeof__(), rel=0.1)
     assert all(abs(ram(row)["net"]) <= BATCH for row in report["lines"] if "come and go" in row["source"])
 
 

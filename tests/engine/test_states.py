@@ -91,10 +91,10 @@ REAL = """
 import gc, threading, time, zlib
 import proflens
 from proflens.storage.log_reader import read_log
-from proflens.recorder import active
+from proflens.recorder import lifecycle
 
 def until_seen(state, work):
-    session = active.running[0].session
+    session = lifecycle.running[0].session
     deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         work()

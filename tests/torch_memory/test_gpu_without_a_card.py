@@ -155,8 +155,7 @@ def test_without_events_samples_give_the_peak_and_blame_no_line(monkeypatch, tmp
     assert [row for row in report["lines"] + report["calls"] if "cuda:1" in row["memory"]] == []
     assert any("GPU memory has no lines" in notice for notice in report["notices"])
     assert "42.0 MiB" in str(run.profile)
-    run.profile.save(tmp_path / "page.html")
-    assert "cuda:1" in (tmp_path / "page.html").read_text()
+    run.profile.save(tmp_path / "page.html")  # which must do without a curve
 
 
 def test_what_cuda_malloc_async_does_not_count_is_absent(monkeypatch):

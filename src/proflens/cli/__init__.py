@@ -12,6 +12,8 @@ import proflens
 from proflens.base.errors import ProflensError
 from proflens.recorder import extension
 
+_SIGPIPE = 13  # Windows has no name for it
+
 COMMANDS = {
     "run": "profile a program, save the profile and print its report",
     "report": "print or convert a saved profile",
@@ -39,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
-        return 128 + signal.SIGPIPE
+        return 128 + _SIGPIPE
     return status
 
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from proflens.base import notices
@@ -41,12 +42,33 @@ def load_error() -> str | None:
         try:
             __import__(_NATIVE)
         except ModuleNotFoundError:
-            _load_error.append("the extension was not built for this Python; install proflens with it")
+            _load_error.append(_why_missing())
         except ImportError as error:
             _load_error.append(f"the extension does not load ({error})")
         else:
             _load_error.append(None)
     return _load_error[0]
+
+
+def _unmet_need() -> str | None:
+    if not sys.platform.startswith("linux"):
+        return "Linux"
+    if sys.implementation.name != "cpython" or not sys.version_info < (3, 16):
+        return "CPython 3.11 to 3.15"
+    if "t" in sys.abiflags:
+        return "a Python with a GIL"
+    if os.uname().machine not in ("x86_64", "aarch64") or sys.maxsize < 2**32:
+        return "a 64-bit Python on x86-64 or aarch64"
+    return "glibc" if "musl" in getattr(sys.implementation, "_multiarch", "") else None
+
+
+def _why_missing() -> str:
+    if need := _unmet_need():
+        return f"the recorder needs {need}; here proflens can only open saved profiles"
+    return (
+        "the recorder was not built for this Python; with a C++ compiler, build it by `pip install .` in a "
+        "clone, or by `pip install --force-reinstall --no-deps --no-binary proflens proflens`"
+    )
 
 
 def require() -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import socket
 import stat
 import time
 from collections.abc import Iterable, Iterator
@@ -124,7 +125,7 @@ def _texts_of(folders: list[str]) -> Iterator[tuple[str, bytes]]:
 def _is_running(process: Process) -> bool:
     if time.time_ns() - (process.started_ns or 0) - (process.wall_ns or 0) > _LONGEST_SILENCE_NS:
         return False
-    return process.host != os.uname().nodename or is_alive(process.pid or 0)
+    return process.host != socket.gethostname() or is_alive(process.pid or 0)
 
 
 def is_unmerged(path: str, head: bytes) -> bool:

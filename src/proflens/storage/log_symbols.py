@@ -83,7 +83,8 @@ class _Symbols:
         if unknown := set(places) - self._names.keys():
             with open(self._path, "rb") as file:
                 for place in unknown:
-                    name = os.pread(file.fileno(), _LONGEST_NAME, place).partition(b"\0")[0]
+                    file.seek(place)
+                    name = file.read(_LONGEST_NAME).partition(b"\0")[0]
                     self._names[place] = readable(name.decode(errors="replace")) or None
         return [self._names[place] for place in places]
 

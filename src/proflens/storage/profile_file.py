@@ -7,7 +7,7 @@ import struct
 import tempfile
 import zlib
 from contextlib import closing
-from urllib.parse import quote
+from pathlib import Path
 
 import msgspec
 
@@ -70,7 +70,7 @@ def is_profile(head: bytes) -> bool:
 def read_profile(path: StrPath) -> Tables:
     name = os.fspath(path)
     version = _checked_version(name)
-    address = f"file://{quote(os.fsencode(os.path.realpath(name)))}?mode=ro&immutable=1"
+    address = f"{Path(name).resolve().as_uri()}?mode=ro&immutable=1"
     try:
         with closing(sqlite3.connect(address, uri=True)) as file:
             check_database(file, name, os.path.getsize(name))

@@ -193,4 +193,5 @@ class Recording:
 
 
 recording = Recording()
-os.register_at_fork(after_in_child=recording.__init__)  # type: ignore[misc]
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=recording.__init__)  # type: ignore[misc]

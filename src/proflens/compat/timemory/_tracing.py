@@ -76,4 +76,5 @@ def _add(totals: Totals, log: bytes | bytearray) -> None:
 
 
 tracing = Tracing()
-os.register_at_fork(after_in_child=tracing.__init__)  # type: ignore[misc]
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=tracing.__init__)  # type: ignore[misc]

@@ -19,28 +19,30 @@ __all__ = ["Signal", "disable_signal_detection", "enable_signal_detection", "set
 
 
 class Signal(enum.IntEnum):
-    Hangup = signal.SIGHUP
-    Interrupt = signal.SIGINT
-    Quit = signal.SIGQUIT
-    Illegal = signal.SIGILL
-    Trap = signal.SIGTRAP
-    Abort = signal.SIGABRT
-    FPE = signal.SIGFPE
-    Kill = signal.SIGKILL
-    Bus = signal.SIGBUS
-    SegFault = signal.SIGSEGV
-    System = signal.SIGSYS
-    Pipe = signal.SIGPIPE
-    Alarm = signal.SIGALRM
-    Terminate = signal.SIGTERM
-    Urgent = signal.SIGURG
-    Stop = signal.SIGTSTP
-    CPUtime = signal.SIGXCPU
-    FileSize = signal.SIGXFSZ
-    VirtualAlarm = signal.SIGVTALRM
-    ProfileAlarm = signal.SIGPROF
-    User1 = signal.SIGUSR1
-    User2 = signal.SIGUSR2
+    """With Linux's numbers, so that this module also loads where some of them are missing."""
+
+    Hangup = 1
+    Interrupt = 2
+    Quit = 3
+    Illegal = 4
+    Trap = 5
+    Abort = 6
+    FPE = 8
+    Kill = 9
+    Bus = 7
+    SegFault = 11
+    System = 31
+    Pipe = 13
+    Alarm = 14
+    Terminate = 15
+    Urgent = 23
+    Stop = 20
+    CPUtime = 24
+    FileSize = 25
+    VirtualAlarm = 26
+    ProfileAlarm = 27
+    User1 = 10
+    User2 = 12
 
 
 _DEFAULT = (Signal.Quit, Signal.Illegal, Signal.Abort, Signal.Bus, Signal.SegFault)
@@ -69,6 +71,8 @@ def enable_signal_detection(signal_list: Iterable[Signal | int] = ()) -> None:
         }
     except (TypeError, ValueError):
         raise ProflensError(f"signal_list takes members of signals.Signal, not {signal_list!r}") from None
+    if sys.platform != "linux":
+        return
     if Signal.Kill in wanted:
         unsupported("detecting Signal.Kill")
     wanted = (wanted | detection.earlier.keys()) - {Signal.Kill}
