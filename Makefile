@@ -10,7 +10,7 @@ FORMATTED = $(wildcard native/*/*.h native/*/*.cpp)
 NATIVE = $(filter-out native/tests/%,$(FORMATTED))
 
 .PHONY: example test test-engine test-native test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
-.PHONY: wheels test-windows
+.PHONY: wheels test-windows test-attach
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -54,6 +54,10 @@ wheels:
 # Opens the kept profiles in a real Windows Python. Needs Wine and micromamba.
 test-windows: install
 	tests/compatibility/windows.sh $(abspath $(BIN))/python $(abspath $(VENV))/windows
+
+# Attaches 1,000 times to a busy process, and compares the hottest lines of real jobs with py-spy's.
+test-attach: install $(VENV)/has-test $(VENV)/has-bench
+	$(BIN)/python -m pytest -s tests/attach/long_checks.py
 
 # For a machine with no network: run this where there is one, and bring .whl along.
 gpu-wheels:

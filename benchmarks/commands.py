@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 _PYTHON = [sys.executable]
-_PY_SPY = shutil.which("py-spy", path=os.path.dirname(sys.executable)) or shutil.which("py-spy")
+PY_SPY = shutil.which("py-spy", path=os.path.dirname(sys.executable)) or shutil.which("py-spy")
 
 # Each writes to `profile`, in the working folder.
 TOOLS = {"plain": _PYTHON, "proflens": [*_PYTHON, "-m", "proflens", "run", "-q", "-o", "profile"]}
-if _PY_SPY:
-    TOOLS["py-spy"] = [_PY_SPY, "record", "--format", "raw", "-o", "profile", "--", *_PYTHON]
+if PY_SPY:
+    TOOLS["py-spy"] = [PY_SPY, "record", "--format", "raw", "-o", "profile", "--", *_PYTHON]
 if importlib.util.find_spec("pyinstrument"):
     TOOLS["pyinstrument"] = [*_PYTHON, "-m", "pyinstrument", "-r", "json", "-o", "profile"]
 if importlib.util.find_spec("memray"):

@@ -226,6 +226,27 @@ def test_killed(sandbox, keep):
     keep(run(sandbox, source, "--flat", status=-signal.SIGKILL))
 
 
+def test_stuck(sandbox, keep):
+    source = """
+        import asyncio, signal, threading
+
+        lock = threading.Lock()
+
+        def twice():
+            with lock:
+                with lock:
+                    pass
+
+        async def serve():
+            await asyncio.Event().wait()
+
+        threading.Thread(target=asyncio.run, args=[serve()], name="loop").start()
+        signal.alarm(4)
+        twice()
+    """
+    keep(run(sandbox, source, status=-signal.SIGALRM))
+
+
 def test_gpu_memory(sandbox, keep, allocator):  # noqa: F811
     source = """
         import proflens

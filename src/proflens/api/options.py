@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from typing import Any
 
 from proflens.base import measures
 from proflens.recorder import wrappers
@@ -13,8 +14,7 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=help)
 
     repeatable("--measure", "LIST", f"any of {', '.join(measures.NAMES)} (default: time and memory)")
-    repeatable("--include", "WHAT", "also measure the lines of this package, module, function or path")
-    repeatable("--exclude", "WHAT", "leave it out, even where it is included")
+    add_selection_options(parser)
     repeatable("--metrics", "LIST", "components for each call and range; `proflens doctor` lists them")
     repeatable("--wrap", "LIST", f"also record calls into any of {', '.join(wrappers.NAMES)}")
     parser.add_argument("--flat", action="store_true", help="count calls by function, not by caller")
@@ -31,8 +31,7 @@ def add_privacy_option(parser: argparse.ArgumentParser) -> None:
 def request_from(arguments: argparse.Namespace, steps: str | None = None) -> Request:
     return Request(
         arguments.measure,
-        include=_split(arguments.include),
-        exclude=_split(arguments.exclude),
+        **selection_from(arguments),
         metrics=arguments.metrics,
         flat=arguments.flat,
         timeline=arguments.timeline,
@@ -41,6 +40,18 @@ def request_from(arguments: argparse.Namespace, steps: str | None = None) -> Req
         keep_private=arguments.keep_private,
         steps=steps,
     )
+
+
+def add_selection_options(parser: argparse.ArgumentParser) -> None:
+    for flag, help in (
+        ("--include", "also measure the lines of this package, module, function or path"),
+        ("--exclude", "leave it out, even where it is included"),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar="WHAT", help=help)
+
+
+def selection_from(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"include": _split(arguments.include), "exclude": _split(arguments.exclude)}
 
 
 def _split(values: list[str]) -> list[str]:

@@ -55,7 +55,6 @@ class Metadata(TypedDict, total=False):
     """Each field is one payload of JSON text, which replaces the one before."""
 
     process: ProcessInfo
-    peak_rss: int  # of a process that is recorded from outside
     keep_private: bool
     components: list[tuple[str, str]]  # name and unit, by position
     wrap: list[str]

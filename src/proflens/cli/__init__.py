@@ -16,12 +16,15 @@ _SIGPIPE = 13  # Windows has no name for it
 
 COMMANDS = {
     "run": "profile a program, save the profile and print its report",
+    "attach": "profile a Python process that is running already",
+    "watch": "a live view of a running job, or of any Python process",
     "report": "print or convert a saved profile",
     "plot": "draw a profile as an image",
     "export": "convert a profile for Perfetto, speedscope, pstats or Hatchet",
     "diff": "compare two profiles, and fail on a regression",
     "doctor": "check which clocks, hooks and devices work on this machine",
 }
+_START_NO_PROGRAM = ("report", "plot", "export", "attach", "watch")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,9 +58,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv[:1] == [name]:  # the other commands' imports would only slow this one down
-            if name in ("report", "plot", "export"):  # they start no program; numpy's idle threads cost CPU
+            if name in _START_NO_PROGRAM:  # numpy's idle threads cost CPU
                 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-            if name in ("run", "doctor"):
+            if name in ("run", "attach", "doctor"):
                 extension.require()
             command = importlib.import_module(f"proflens.cli.{name}")
             command.add_arguments(subparser)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import posix
 
 
-def memory_limit(root: str = "") -> int | None:
+def memory_limit(root: str = "", pid: int | str = "self") -> int | None:
     """The lowest of its own and those above it. One beyond the machine's memory is none."""
     names = ("memory.max", "memory.limit_in_bytes")
-    texts = (_read(f"{folder}/{name}").strip() for folder in _folders(root) for name in names)
+    texts = (_read(f"{folder}/{name}").strip() for folder in _folders(root, pid) for name in names)
     machine = posix.sysconf("SC_PHYS_PAGES") * posix.sysconf("SC_PAGE_SIZE")
     return min((int(text) for text in texts if text.isdecimal() and int(text) < machine), default=None)
 
@@ -22,9 +22,9 @@ def oom_kills(root: str = "") -> int | None:
     return None
 
 
-def _folders(root: str) -> list[str]:
+def _folders(root: str, pid: int | str = "self") -> list[str]:
     """Its own first. A container sees its own cgroup as the top, whatever path it is told."""
-    paths = dict(line.split(":", 2)[1:] for line in _read(f"{root}/proc/self/cgroup").splitlines())
+    paths = dict(line.split(":", 2)[1:] for line in _read(f"{root}/proc/{pid}/cgroup").splitlines())
     controllers = next((names for names in paths if "memory" in names.split(",")), "")
     if controllers not in paths:
         return []

@@ -80,6 +80,12 @@ def _indices(tables: Tables) -> Iterator[tuple[Any, int, Column | int, str]]:
         yield np.isin(held.at_ns, moments.get(held.process, ())), 1, 2, "a holder names an unknown moment"
     if not all(0 <= row.stack < sizes.get(row.process, 0) for row in tables.native_times):
         raise ValueError("a native function names an unknown stack")
+    if not all(0 <= row.stack < sizes.get(row.process, 0) for row in tables.pending_tasks):
+        raise ValueError("a task names an unknown stack")
+    if not all(
+        0 <= row.stack < sizes.get(row.process, 0) and row.state in STATES for row in tables.positions
+    ):
+        raise ValueError("a thread has an unknown stack or state")
     sizes = {spans.process: len(spans.parent) for spans in tables.operator_spans}
     for spans in tables.operator_spans:
         yield spans.parent, -1, np.arange(len(spans.parent)), "a span names an unknown parent"

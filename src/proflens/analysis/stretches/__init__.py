@@ -10,8 +10,9 @@ from typing import Any
 
 from msgspec import structs
 
-from proflens.analysis.stretches import events, memory, samples
+from proflens.analysis.stretches import events, memory, samples, steps
 from proflens.analysis.stretches.window import Window
+from proflens.analysis.time.sampled_waits import with_sampled_waits
 from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.model.builder import TABLE_TYPES, Builder
@@ -20,17 +21,23 @@ from proflens.model.stretch import Stretch
 from proflens.model.tables import Tables
 
 _TIMELESS = ("devices",)
+# The fields of a process that hold for any stretch, and for one that reaches its end.
+_IDENTITY: tuple[str, ...] = ("id", "pid", "parent_pid", "forked", "host", "rank", "world_size", "role")
+_IDENTITY += ("origin", "command", "python", "cores", "memory_limit", "clock_base_ns")
+_ENDING = ("complete", "ending", "exit_status", "exception", "oom_killed", "last_file", "last_line")
 _SLACK = 0.02  # of a stretch's length, by which its edges may move without a word
 _LEFT_OUT = {
     "modules": "modules",
     "operators": "operators",
-    "steps": "steps",
+    "compiles": "compiles",
     "communication": "collectives",
     "native_times": "native functions",
     "blocks": "the names of blocks",
     "growth": "growth",
     "allocator_stats": "the allocator's statistics",
     "gpu_use": "GPU use",
+    "gpu_idle": "why a GPU was idle",
+    "memory_splits": "memory by use",
 }
 
 
@@ -55,7 +62,8 @@ def cut(tables: Tables, stretch: Stretch, totals_of_spans: Callable[[Tables], It
     for process, delay_ns in _delays(tables):
         own = Tables(processes=(process,), **{name: tuple(found) for name, found in rows[process.id].items()})
         low, high = max(start_ns - delay_ns, 0), min(end_ns - delay_ns, process.wall_ns or 0)
-        if low < high and (window := samples.snapped(own, Window(low, high))):
+        if low < high:
+            window = samples.snapped(own, Window(low, high))
             builder.extend(_rows(own, window))
             processes.append(_process(own, window, delay_ns))
             windows.append((own, window))
@@ -65,6 +73,8 @@ def cut(tables: Tables, stretch: Stretch, totals_of_spans: Callable[[Tables], It
     found = dataclasses.replace(builder.build(), processes=tuple(processes), sources=tables.sources)
     if not any(getattr(found, name) for name in ("samples", "call_events", "operator_spans", "peaks")):
         raise ProflensError("this profile has only totals of its whole run, so it has no stretch to show")
+    on_gpu = {row.process for row in tables.peaks if row.device != "cpu"}
+    found = with_sampled_waits(found, {p.id for p in tables.processes if p.waiting_ns is not None} - on_gpu)
     said = [*_resolution(windows, end_ns - start_ns), *_left_out(tables, found)]
     return dataclasses.replace(found, notices=(*said, *tables.notices))
 
@@ -94,6 +104,7 @@ def _rows(own: Tables, window: Window) -> Iterator[Any]:
     yield from samples.rows(own, window, with_calls=not own.call_events)
     yield from events.rows(own, window)
     yield from memory.rows(own, window)
+    yield from steps.rows(own, window)
     if _reaches_end(own, window):
         yield from (_moved_position(row, window) for row in own.positions if row.until_ns > window.start_ns)
         yield from own.pending_tasks
@@ -114,16 +125,7 @@ def _reaches_end(own: Tables, window: Window) -> bool:
 
 def _process(own: Tables, window: Window, delay_ns: int) -> Process:
     (process,) = own.processes
-    ending = ("complete", "ending", "exit_status", "exception", "oom_killed", "last_file", "last_line")
-    kept = ("id", "pid", "parent_pid", "forked", "host", "rank", "world_size", "role", "origin", "command")
-    names = (
-        *kept,
-        "python",
-        "cores",
-        "memory_limit",
-        "clock_base_ns",
-        *(ending if _reaches_end(own, window) else ()),
-    )
+    names = _IDENTITY + _ENDING * _reaches_end(own, window)
     measures = ("samples",) * bool(own.samples) + ("calls",) * bool(own.call_events)
     offset_ns = process.stretch_ns[0] if process.stretch_ns else delay_ns
     return Process(
@@ -138,7 +140,8 @@ def _process(own: Tables, window: Window, delay_ns: int) -> Process:
 
 def _resolution(windows: list[tuple[Tables, Window]], asked_ns: int) -> Iterator[str]:
     widest = max(
-        max(samples.widest_bucket(own, window), memory.widest_bucket(own)) for own, window in windows
+        max(samples.widest_bucket(own, window), steps.widest_bucket(own, window), memory.widest_bucket(own))
+        for own, window in windows
     )
     if widest > 2 * _SLACK * asked_ns:
         yield notices.STRETCH_IS_COARSE(width=_seconds(widest))
@@ -146,8 +149,9 @@ def _resolution(windows: list[tuple[Tables, Window]], asked_ns: int) -> Iterator
 
 def _left_out(whole: Tables, found: Tables) -> Iterator[str]:
     names = [words for name, words in _LEFT_OUT.items() if getattr(whole, name) and not getattr(found, name)]
+    names += ["steps"] * bool(whole.steps and not whole.step_spans)
     names += ["hits and counts"] * any(line.hits is not None for line in whole.lines)
-    names += ["memory by line"] * any(line.memory for line in whole.lines)
+    names += ["memory by line"] * any(line.memory or line.resident for line in whole.lines)
     names += ["time at awaits"] * any(line.wait_ns for line in whole.lines)
     if names:
         yield notices.STRETCH_LEAVES_OUT(what=", ".join(names))

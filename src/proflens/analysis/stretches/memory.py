@@ -9,16 +9,18 @@ from msgspec import structs
 from proflens.analysis.stretches.events import only, span_rows
 from proflens.analysis.stretches.window import Window
 from proflens.model.nesting import Mask, pick
+from proflens.model.resident import ResidentHolders, ResidentLevels
 from proflens.model.rows import Peak
 from proflens.model.streams import ABSENT, Column, MemoryBuckets, MemoryEvents
 from proflens.model.tables import Tables
 
 
 def widest_bucket(own: Tables) -> int:
-    return max((buckets.width_ns for buckets in own.memory_buckets), default=0)
+    widths = [int((levels.end_ns - levels.start_ns).max(initial=0)) for levels in own.resident_levels]
+    return max([*widths, *(buckets.width_ns for buckets in own.memory_buckets)], default=0)
 
 
-def held_or_changed(window: Window, start_ns: Column, end_ns: Column) -> tuple[Mask, Mask]:
+def _held_or_changed(window: Window, start_ns: Column, end_ns: Column) -> tuple[Mask, Mask]:
     """A curve has buckets only where it changed. The last one before the stretch says how that begins."""
     inside = window.takes(start_ns, end_ns)
     before = np.flatnonzero(~inside & (start_ns < window.start_ns))[-1:]
@@ -27,6 +29,7 @@ def held_or_changed(window: Window, start_ns: Column, end_ns: Column) -> tuple[M
 
 
 def rows(own: Tables, window: Window) -> Iterator[Any]:
+    yield from _resident(own, window)
     peaks: dict[str, Peak] = {}
     for whole in own.memory_events:
         inside = window.touches(whole.time_ns, whole.time_ns)
@@ -38,7 +41,7 @@ def rows(own: Tables, window: Window) -> Iterator[Any]:
             yield events
             peaks[events.device] = _peak_of_events(events)
     for found in own.memory_buckets:
-        held, inside = held_or_changed(window, found.start_ns, found.start_ns + found.width_ns)
+        held, inside = _held_or_changed(window, found.start_ns, found.start_ns + found.width_ns)
         flat = {name: np.where(held, found.last, getattr(found, name)) for name in ("low", "high")}
         buckets = only(found, held | inside, start_ns=window.shifted(found.start_ns), **flat)
         if len(buckets.high):
@@ -51,6 +54,21 @@ def rows(own: Tables, window: Window) -> Iterator[Any]:
     yield from peaks.values()
     for failure in (row for row in own.out_of_memory if _is_inside(row.at_ns, window)):
         yield structs.replace(failure, at_ns=(failure.at_ns or 0) - window.start_ns)
+
+
+def _resident(own: Tables, window: Window) -> Iterator[ResidentLevels | ResidentHolders]:
+    """A bucket knows the moment of its high. The last one before the stretch gives the level at its start."""
+    for whole, holders in zip(own.resident_levels, own.resident_holders, strict=True):
+        inside = (window.start_ns < whole.at_ns) & (whole.at_ns <= window.end_ns)
+        held = np.isin(np.arange(len(inside)), np.flatnonzero(whole.at_ns <= window.start_ns)[-1:])
+        columns = {name: np.where(held, whole.last, getattr(whole, name)) for name in ("low", "high")}
+        columns |= {name: window.shifted(getattr(whole, name)) for name in ("start_ns", "end_ns", "at_ns")}
+        columns["shared"] = np.minimum(whole.shared, columns["high"])
+        columns["stack"] = np.where(held, ABSENT, whole.stack)
+        yield only(whole, held | inside, **columns)
+        still_holds = held & (whole.high == whole.last)
+        moments = np.isin(holders.at_ns, whole.at_ns[inside | still_holds])
+        yield only(holders, moments, at_ns=window.shifted(holders.at_ns))
 
 
 def _is_inside(at_ns: int | None, window: Window) -> bool:

@@ -19,13 +19,15 @@ from proflens.model.tables import Tables
 _Figures = Counter[str]  # by state, and by the names of a row's fields
 
 
-def snapped(own: Tables, window: Window) -> Window | None:
-    """To the edges of its buckets. None if the process was sampled, but not then."""
+def snapped(own: Tables, window: Window) -> Window:
+    """To the edges of its buckets."""
     if not own.samples:
         return window
     (samples,) = own.samples
     rows = window.takes(samples.start_ns, samples.end_ns)
-    return Window(int(samples.start_ns[rows].min()), int(samples.end_ns[rows].max())) if rows.any() else None
+    return (
+        Window(int(samples.start_ns[rows].min()), int(samples.end_ns[rows].max())) if rows.any() else window
+    )
 
 
 def _inside(samples: Samples, window: Window) -> Mask:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from proflens.analysis.caching import once_per_profile
 from proflens.model.positions import PendingTasks, Position
@@ -130,7 +131,9 @@ def _chosen(positions: Sequence[Position], process: Process, was_interrupted: bo
     chosen = {row.thread_id: row for row in positions if not row.is_over}
     for wait in (row for row in positions if row.is_over and was_interrupted):
         if (process.wall_ns or 0) - wait.until_ns < min(wait.until_ns - wait.line_since_ns, _SHUTDOWN_NS):
-            chosen[wait.thread_id] = wait
+            now = chosen.get(wait.thread_id)  # a signal's handler may have run in the middle of that wait
+            collective = now.collective if now and now.stack == wait.stack else None
+            chosen[wait.thread_id] = structs.replace(wait, collective=collective)
     return list(chosen.values())
 
 

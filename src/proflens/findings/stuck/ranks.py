@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from proflens.analysis.time.stalls import A_WHILE_NS, Stalls, stalls_of, still_ns
+from proflens.analysis.time.stalls import A_WHILE_NS, PROOF_NS, Stalls, stalls_of, still_ns
 from proflens.analysis.time.threads import Thread
 from proflens.findings.rule import Rule, Words
 from proflens.findings.stuck.evidence import SEE_STACKS, SYMPTOMS, TOPIC, Stuck, about
@@ -22,7 +22,7 @@ class StuckRanks(Stuck, kw_only=True):
 
 def detect(tables: Tables) -> Iterator[StuckRanks]:
     stalls = stalls_of(tables)
-    ranks = [main for main in stalls.mains if main.process.role == "main" and main.process.rank is not None]
+    ranks = _ranks(stalls)
     waiting = [rank for rank in ranks if _is_communicating(rank)]
     if not waiting or any(rank.wait == "child" for rank in ranks):
         return
@@ -30,11 +30,29 @@ def detect(tables: Tables) -> Iterator[StuckRanks]:
     seen = {rank.process.rank for rank in ranks}
     ended = (p.rank for p in tables.processes if p.role == "main" and p.ending == "exit")
     exited = sorted({rank for rank in ended if rank is not None} - seen)
-    unseen = max(max(rank.process.world_size or 0 for rank in ranks) - len(seen) - len(exited), 0)
+    unseen = max(max(rank.process.world_size or 0 for rank in ranks) - len(ranks) - len(exited), 0)
     differ = len({(rank.collective, rank.frame) for rank in ranks}) > 1
-    if time_ns >= (A_WHILE_NS if (differ or exited) and not unseen else _UNEXPLAINED_NS):
+    if unseen or not (differ or exited):
+        least_ns = _UNEXPLAINED_NS
+    else:
+        least_ns = PROOF_NS if len(waiting) == len(ranks) else A_WHILE_NS
+    if time_ns >= least_ns:
         by_blame = _by_blame(tables, ranks)
         yield StuckRanks(**about(by_blame, time_ns, in_job=True), exited=tuple(exited), unseen=unseen)
+
+
+def _ranks(stalls: Stalls) -> list[Thread]:
+    """From outside, ranks that the program starts itself have no numbers. They are siblings, or a parent."""
+    numbered = [m for m in stalls.mains if m.process.role == "main" and m.process.rank is not None]
+    parents = {m.process.parent_pid for m in stalls.mains if m.collective} - {None}
+
+    def is_rank(main: Thread) -> bool:
+        is_launcher = main.wait == "child" or stalls.waits_for_the_job(main)
+        if main.process.pid in parents:
+            return not is_launcher
+        return main.process.parent_pid in parents and not main.is_in("/multiprocessing/resource_tracker.py")
+
+    return numbered or list(filter(is_rank, stalls.mains))
 
 
 def _is_communicating(rank: Thread) -> bool:
@@ -47,7 +65,8 @@ def _waited_ns(stalls: Stalls, rank: Thread) -> int:
     """MPI and CUDA spin, and gloo wakes now and then. A rank that is elsewhere must not have run at all."""
     if _is_communicating(rank):
         return rank.on_line_ns if rank.state in ("native", "gpu") else rank.blocked_ns
-    own = [thread for thread in stalls.threads if thread.process.rank == rank.process.rank]
+    family = [rank, *(child for child in stalls.children_of(rank) if not _is_communicating(child))]
+    own = [thread for main in family for thread in stalls.by_process[main.process.id]]
     if any(frame.name == "_MultiProcessingDataLoaderIter._get_data" for frame in rank.library_frames):
         return min(rank.on_line_ns, still_ns(thread for thread in own if thread is not rank))
     return still_ns(own)

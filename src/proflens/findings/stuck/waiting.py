@@ -61,7 +61,8 @@ def _by_blame(stalls: Stalls, threads: list[Thread]) -> list[Thread]:
         return bool(names & {"join", "result", "map", "starmap", "shutdown", "_shutdown", "as_completed"})
 
     return sorted(
-        threads, key=lambda t: (not t.user_frame, is_joining(t), not stalls.takes(t), not t.is_main)
+        threads,
+        key=lambda t: (not t.user_frame, is_joining(t), not stalls.takes(t), t.is_main == is_joining(t)),
     )
 
 

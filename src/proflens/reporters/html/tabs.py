@@ -16,7 +16,7 @@ from proflens.views.memory import allocator, resident
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 from proflens.views.sources import Sources
-from proflens.views.time import calls, hot_functions, marks, ranks
+from proflens.views.time import calls, hot_functions, marks, ranks, stacks
 from proflens.views.time.lines import NO_LINES
 from proflens.views.torch import activity, operator_places, operators, steps
 from proflens.views.torch import modules as modules_view
@@ -30,7 +30,8 @@ _SHOWN_OTHERWISE = (findings.parts, hot_functions.parts)  # as cards, and as who
 def report(tables: Tables, first_view: str) -> Record:
     facts = overview.facts(tables)
     sources = Sources(tables)
-    sections = (section for section in summary.SECTIONS if section not in _SHOWN_OTHERWISE)
+    wanted = [stacks.body] if first_view == "stacks" else summary.SECTIONS  # stacks have no tab of their own
+    sections = (section for section in wanted if section not in _SHOWN_OTHERWISE)
     return {
         "kind": "profile",
         "title": overview.title(tables),

@@ -26,8 +26,8 @@ def write(tables: Tables, view: View, stream: TextIO) -> None:
     write_parts(view.parts(tables), stream)
 
 
-def write_parts(parts: Iterable[Part], stream: TextIO) -> None:
-    terminal = _Terminal(stream)
+def write_parts(parts: Iterable[Part], stream: TextIO, width: int | None = None) -> None:
+    terminal = _Terminal(stream, max(width, _NARROWEST) if width else _width(stream))
     previous: Part | None = None
     for part in parts:
         if previous is not None and _stands_apart(part, previous):
@@ -43,11 +43,11 @@ def _stands_apart(part: Part, previous: Part) -> bool:
 
 
 class _Terminal:
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, width: int) -> None:
         self._stream = stream
         self._encoding = encoding_of(stream)
         self._ascii_only = visible("─…▁⣿", self._encoding) != "─…▁⣿"
-        self._width = _width(stream)
+        self._width = width
         # Rich only wraps and styles text: if it wrote, a closed pipe would make it exit the program.
         self._console = Console(file=io.StringIO(), width=self._width, height=25, force_jupyter=False)
         self._painter = Painter(self._console, self._encoding, _wants_colour(stream))

@@ -1,0 +1,1 @@
+"""Recording processes from outside, which know nothing of proflens and are never stopped or signalled."""
