@@ -165,9 +165,9 @@ PyObject* run_untracked(TorchWatch& watch, PyObject* arguments) {
 }
 
 PyObject* follow_steps(TorchWatch& watch, PyObject* arguments) {
-  PyFunctionObject *start, *next;
-  PyObject* pairs;
-  if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyFunction_Type, &start, &PyFunction_Type, &next, &PyTuple_Type,
+  PyFunctionObject* next;
+  PyObject *starts, *pairs;
+  if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyTuple_Type, &starts, &PyFunction_Type, &next, &PyTuple_Type,
                         &pairs)) {
     return nullptr;
   }
@@ -180,7 +180,11 @@ PyObject* follow_steps(TorchWatch& watch, PyObject* arguments) {
   if (!watch.active() || watch.recording().training) Py_RETURN_NONE;
   watch.recording().training = new TrainingLoops(watch.recording(), std::move(savers));
   watch.follows_steps = true;
-  hook_input_calls(start, next);
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(starts); ++i) {
+    PyObject* start = PyTuple_GET_ITEM(starts, i);
+    if (PyFunction_Check(start)) hook_loader_start(reinterpret_cast<PyFunctionObject*>(start));
+  }
+  hook_fetch(next);
   Py_RETURN_NONE;
 }
 

@@ -16,6 +16,11 @@ bool EvaluationFinder::is_trained(const void* module) const {
 
 void EvaluationFinder::loader_starts(const LoopTally& tally) { loader_started_ = tally; }
 
+// A loader that keeps its iterator, or its workers, is not seen to start.
+void EvaluationFinder::fetch_begins(const void* iterator, const LoopTally& tally) {
+  if (std::exchange(last_iterator_, iterator) != iterator && !loader_started_) loader_starts(tally);
+}
+
 // Shutting an evaluation's workers down is part of it.
 void EvaluationFinder::loader_ran_out(const LoopTally& tally) {
   if (!stretch_ || loader_started_ || !stretch_->is_batch_open) return;

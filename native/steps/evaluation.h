@@ -24,6 +24,7 @@ class EvaluationFinder {
  public:
   // Each takes the thread's running tally, as it is at that moment.
   void loader_starts(const LoopTally& tally);
+  void fetch_begins(const void* iterator, const LoopTally& tally);
   void batch_came() { has_batch_ = true; }
   void loader_ran_out(const LoopTally& tally);
   void pass_ended(const ForwardPass& pass, bool made_graph, const LoopTally& before, LoopTally& tally);
@@ -56,6 +57,7 @@ class EvaluationFinder {
   std::optional<Stretch> stretch_;
   std::optional<LoopTally> loader_started_;  // since the last pass
   std::vector<const void*> trained_;         // only compared, so they may be dead
+  const void* last_iterator_ = nullptr;
   bool has_batch_ = false, is_mid_step_ = false;
   // Passes without a graph that may have been its own.
   bool this_step_had_passes_ = false;

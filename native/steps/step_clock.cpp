@@ -53,10 +53,10 @@ void StepClock::begin(Spent activity, const Reading& reading) {
   optimizer_is_new_ = activity == kOptimizer;
 }
 
-void StepClock::begin_loader(const Reading& reading) {
+void StepClock::begin_input(const void* iterator, const Reading& reading) {
   bool is_outermost = is_in_loop();
   begin(kInput, reading);
-  if (is_outermost) evaluation_.loader_starts(tally_);
+  if (is_outermost) iterator ? evaluation_.fetch_begins(iterator, tally_) : evaluation_.loader_starts(tally_);
 }
 
 bool StepClock::close(Spent activity, const Reading& reading) {

@@ -25,7 +25,7 @@ class StepClock {
 
   // kInput, kForward, kBackward, kOptimizer or kCompile. What has not begun here does not end.
   void begin(Spent activity, const Reading& reading);
-  void begin_loader(const Reading& reading);
+  void begin_input(const void* iterator, const Reading& reading);  // null as a loader starts
   void end(Spent activity, const Reading& reading);
   void end_forward(const ForwardPass& pass, const Reading& reading);
   // These say whether a step has ended. `samples` is -1 if there was no batch.

@@ -51,13 +51,13 @@ void tell(TorchWatch& watch, Event event) {
   if (after != before) turn_stage(watch, after);
 }
 
-void begin(Spent activity, bool starts_loader = false) {
+void begin(Spent activity, const void* iterator = nullptr) {
   each_watch([&](TorchWatch& watch) {
     if (std::exchange(watch.awaits_loop, false)) watch.ask(*watch.thread_state(), 0, "loop_begins", nullptr);
   });
   each_watch([&](TorchWatch& watch) {
     tell(watch, [&](StepClock& clock, const Reading& reading) {
-      starts_loader ? clock.begin_loader(reading) : clock.begin(activity, reading);
+      activity == kInput ? clock.begin_input(iterator, reading) : clock.begin(activity, reading);
     });
   });
 }
@@ -93,7 +93,7 @@ bool is_in_training_mode(PyObject* module) {
 }
 
 PyObject* on_loader_start(PyObject* function, PyObject* const* arguments, size_t flags, PyObject* keywords) {
-  begin(kInput, true);
+  begin(kInput);
   PyObject* result = plain_entry(function, arguments, flags, keywords);
   each_watch([](TorchWatch& watch) {
     tell(watch, [](StepClock& clock, const Reading& reading) { clock.end(kInput, reading); });
@@ -102,7 +102,7 @@ PyObject* on_loader_start(PyObject* function, PyObject* const* arguments, size_t
 }
 
 PyObject* on_fetch(PyObject* function, PyObject* const* arguments, size_t flags, PyObject* keywords) {
-  begin(kInput);
+  begin(kInput, PyVectorcall_NARGS(flags) ? arguments[0] : nullptr);
   PyObject* batch = plain_entry(function, arguments, flags, keywords);
   each_watch([&](TorchWatch& watch) {
     long samples = batch ? watch.ask(*watch.thread_state(), 0, "batch_size", "OO", arguments[0], batch) : -1;
@@ -177,10 +177,8 @@ void set_compiling(TorchWatch& watch, bool compiling) {
   watch.thread_state()->acting().since += spent;  // nor is it the time of the module that is running
 }
 
-void hook_input_calls(PyFunctionObject* start, PyFunctionObject* next) {
-  hook(start, on_loader_start);
-  hook(next, on_fetch);
-}
+void hook_loader_start(PyFunctionObject* start) { hook(start, on_loader_start); }
+void hook_fetch(PyFunctionObject* next) { hook(next, on_fetch); }
 
 void hook_compiler(PyFunctionObject* compile) { hook(compile, on_compile); }
 

@@ -40,7 +40,8 @@ void optimizer_begins();
 void optimizer_ends(PyObject* optimizer);
 
 // These take the functions over for good.
-void hook_input_calls(PyFunctionObject* start, PyFunctionObject* next);
+void hook_loader_start(PyFunctionObject* start);
+void hook_fetch(PyFunctionObject* next);
 void hook_compiler(PyFunctionObject* compile);
 // For compiling that does not go through that function.
 void set_compiling(TorchWatch& watch, bool compiling);

@@ -177,3 +177,19 @@ def test_module_rows_tell_evaluation_calls(report):
         (m["calls"], m["evaluation_calls"], m["forward_ns"], m["evaluation_ns"]) for m in found["modules"]
     ]
     assert figures == [(7, 3, 70 * MS, 30 * MS), (7, 3, 0, 0), (7, 3, 70 * MS, 30 * MS)]
+
+
+def test_a_loader_that_fetches_ahead_and_is_not_seen_to_start_belongs_to_its_evaluation(report):
+    model = net()
+
+    @torch.no_grad()
+    def evaluate_as_accelerate_does():
+        batches = DataLoader(Samples(4, 100)).__iter__()
+        batch = next(batches)
+        for coming in batches:
+            model(batch)
+            batch = coming
+        model(batch)
+
+    found = report(loop, model, 6, after=lambda step: step == 2 and evaluate_as_accelerate_does())
+    assert (per_step(found), outside(found), found["steps"]["samples"]) == ((5, STEP), {"evaluation": 440}, 5)

@@ -142,8 +142,10 @@ class TorchWatch:
     def row_of(self, node: int, /) -> int: ...
     def run_untracked(self, function: Callable[..., object], argument: object = ..., /) -> None:
         """Runs it as the listener's methods are run."""
-    def follow_steps(self, start: object, advance: object, savers: tuple[tuple[str, str], ...], /) -> None:
-        """Times the phases of steps, given a loader's two functions and those that save checkpoints.
+    def follow_steps(
+        self, starts: tuple[object, ...], advance: object, savers: tuple[tuple[str, str], ...], /
+    ) -> None:
+        """Times the phases of steps, given a loader's functions and those that save checkpoints.
 
         The listener then gets `batch_size(iterator, batch)`, `optimizer_stepped(optimizer)` and
         `step_ended(steps so far, sign, the optimizer's id or 0)`.

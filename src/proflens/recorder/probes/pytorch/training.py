@@ -80,9 +80,11 @@ class Training:
         self.has_optimizer = False
         self._matched_size = 0
         loaders = sys.modules["torch.utils.data.dataloader"]
-        start, advance = loaders.DataLoader.__iter__, loaders._BaseDataLoaderIter.__next__
+        advance = loaders._BaseDataLoaderIter.__next__
+        # Python 3.11 inlines an explicit `loader.__iter__()`, as accelerate has, but not making the iterator.
+        starts = (loaders.DataLoader.__iter__, loaders._MultiProcessingDataLoaderIter.__init__)
         optimizer_hooks.hold()
-        watch.follow_steps(start, advance, _SAVERS)
+        watch.follow_steps(starts, advance, _SAVERS)
 
     def stop(self) -> None:
         self._watch.ignore_steps()
