@@ -1,5 +1,6 @@
 """Names the code that ran between a loop's phases, from the stacks that the sampler saw there."""
 
+import re
 from collections import Counter, defaultdict
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ _PHASE_ENTRIES = {
     "_BaseDataLoaderIter.__next__",
     "Optimizer.profile_hook_step.<locals>.wrapper",
 }
+_DISPATCHER = re.compile(r"fire_event|call_event|hooks?$|^CallbackHandler\.")
 _MOST_CULPRITS = 8
 _LEAST_SHARE = 0.01
 
@@ -94,9 +96,10 @@ class Culprits:
 
 
 def _is_public(qualified: str) -> bool:
-    """Not a helper, nor a decorator's wrapper."""
+    """Not a helper, a decorator's wrapper, or what only calls callbacks."""
     name = qualified.rpartition(".")[2]
-    return "<" not in qualified and (not name.startswith("_") or name == "__call__")
+    is_private = name.startswith("_") and name != "__call__"
+    return not (is_private or "<" in qualified or _DISPATCHER.search(qualified))
 
 
 def _known_as(label: Any) -> str:
