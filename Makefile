@@ -10,7 +10,7 @@ FORMATTED = $(wildcard native/*/*.h native/*/*.cpp)
 NATIVE = $(filter-out native/tests/%,$(FORMATTED))
 
 .PHONY: example test test-engine test-native test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
-.PHONY: wheels test-windows test-attach
+.PHONY: wheels test-windows test-attach fuzz
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -58,6 +58,11 @@ test-windows: install
 # Attaches 1,000 times to a busy process, and compares the hottest lines of real jobs with py-spy's.
 test-attach: install $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m pytest -s tests/attach/long_checks.py
+# Fuzzes each reader for FUZZ_SECONDS; READERS picks some. An input that fails is saved in build/fuzz.
+FUZZ_SECONDS ?= 60
+fuzz: install $(VENV)/has-fuzz
+	for reader in $(or $(READERS),log profile trace snapshot selector); do \
+		nice $(BIN)/python tests/fuzz/run.py $$reader build/fuzz -max_total_time=$(FUZZ_SECONDS) || exit; done
 
 # For a machine with no network: run this where there is one, and bring .whl along.
 gpu-wheels:

@@ -154,6 +154,10 @@ PyObject* finish_log(Session& session, PyObject*) {
 
 PyObject* snapshot(Session& session, PyObject*) { return snapshot_of(*session.recording); }
 
+PyObject* snapshot_without_texts(Session& session, PyObject*) {
+  return snapshot_of(*session.recording, false);
+}
+
 PyObject* ranges_left_open(Session& session, PyObject*) {
   Recording& recording = *session.recording;
   Ref names(PyList_New(0));
@@ -207,6 +211,7 @@ PyMethodDef methods[] = {
     {"log_error", method<log_error>, METH_NOARGS},
     {"finish_log", method<finish_log>, METH_NOARGS},
     {"snapshot", method<snapshot>, METH_NOARGS},
+    {"snapshot_without_texts", method<snapshot_without_texts>, METH_NOARGS},
     {"ranges_left_open", method<ranges_left_open>, METH_NOARGS},
     {"poll_with", method<poll_with>, METH_VARARGS},
     {"report_gpu", method<report_gpu>, METH_VARARGS},

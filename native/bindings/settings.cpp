@@ -30,7 +30,7 @@ Rules rules_from(Fields& settings) {
           settings.text("root_folder")};
 }
 
-PyObject* snapshot_of(Recording& recording) {
+PyObject* snapshot_of(Recording& recording, bool with_texts) {
   struct : Sink {
     void write(std::string_view more) override {
       if (!bytes) return;
@@ -41,7 +41,7 @@ PyObject* snapshot_of(Recording& recording) {
     Ref bytes{PyByteArray_FromStringAndSize("", 0)};
   } sink;
   LogCursor cursor;
-  write_checkpoint(recording, cursor, sink);
+  write_checkpoint(recording, cursor, sink, with_texts);
   return sink.bytes.release();
 }
 

@@ -33,6 +33,6 @@ class Fields {
 
 Options options_from(Fields& settings);
 Rules rules_from(Fields& settings);
-PyObject* snapshot_of(Recording& recording);  // a whole log, as a bytearray
+PyObject* snapshot_of(Recording& recording, bool with_texts = true);  // a whole log, as a bytearray
 
 }  // namespace proflens

@@ -158,12 +158,9 @@ def test_split_of_a_step_and_its_collectives(tmp_path, kernel):
     ]
     report = load(tmp_path, text_of(events, distributedInfo={"rank": 3})).to_dict()
     split = {"input": 20, "forward": 40, "backward": 40, "optimizer": 40, "communication": 30, "other": 30}
-    assert report["steps"] == {
-        "count": 1,
-        "time_ns": 200_000,
-        "warmup": None,
-        "split": {k: v * 1000 for k, v in split.items()},
-    }
+    steps = report["steps"]
+    assert (steps["count"], steps["time_ns"], steps["median_ns"]) == (1, 200_000, 200_000)
+    assert steps["split"] == {phase: us * 1000 for phase, us in split.items()}
     assert report["communication"] == [
         {"name": "all_reduce", "backend": "nccl", "rank": 3, "count": 1, "bytes": 200, "time_ns": 30_000}
     ]

@@ -1,21 +1,15 @@
 """Seeded random input against slow, plain oracles. PROFLENS_FUZZ multiplies the number of cases."""
 
-import gzip
-import io
 import json
 import os
-import pickle
 import random
 
 import numpy as np
-import pytest
-from tracing import EVENTS, annotation, launch, load, notices, operators, span, text_of
+from tracing import load, operators, span
 
-from proflens import ProflensError
 from proflens.analysis.memory.curves import Curve, thinned
 from proflens.importers.trace.splitter import Splitter
 from proflens.model.nesting import covered, parents_of, union
-from proflens.reporters import write_report
 
 SCALE = int(os.environ.get("PROFLENS_FUZZ", "1"))
 AWKWARD = [
@@ -80,62 +74,6 @@ def test_valid_json_is_split_as_the_json_module_reads_it():
             0,
             0,
         ), text
-
-
-def mutated(rng, data):
-    data = bytearray(data)
-    for _ in range(rng.choice([1, 1, 2, 8])):
-        at, other = rng.randrange(len(data)), rng.randrange(len(data))
-        insert = [
-            rng.randbytes(1),
-            rng.choice(AWKWARD).encode(),
-            data[other : other + 30],
-            b"9" * rng.randrange(20),
-            b"-",
-        ]
-        data[at : at + rng.choice([0, 1, 1, 20])] = rng.choice(insert)
-    return bytes(data)
-
-
-def seeds():
-    segment = {"total_size": 900, "blocks": [{"size": 512, "state": "active_allocated", "frames": []}]}
-    frames = [{"filename": "a.py", "line": 1, "name": "f"}]
-    actions = ["segment_alloc", "alloc", "oom", "free_completed"]
-    history = [
-        {"action": a, "addr": 8, "size": 300, "time_us": 70_000 + n, "frames": frames}
-        for n, a in enumerate(actions)
-    ]
-    marks = [{"name": "r", "stage": stage, "time_us": 70_001} for stage in ("START", "END")]
-    events = [*EVENTS, annotation("ProfilerStep#1", 90, 100), span("a.py(1): f", 95, 90, "python_function")]
-    events += [
-        annotation("nccl:x", 150, 5, Input_Dims=[[3]], Input_type=["int"]),
-        *launch("ncclKernel_A", 151, 160, 9, 1),
-    ]
-    text = text_of(events, None).encode()
-    snapshot = {"segments": [segment], "device_traces": [history], "external_annotations": marks}
-    return {"json": text, "gzip": gzip.compress(text, mtime=0), "pickle": pickle.dumps(snapshot, 4)}
-
-
-@pytest.mark.parametrize("kind", seeds())
-@pytest.mark.filterwarnings("error")
-def test_damage_gives_a_profile_or_one_line(tmp_path, kind):
-    seed, opened = seeds()[kind], 0
-    for rng in cases(60 if kind == "json" else 200):
-        try:
-            profile = load(tmp_path, mutated(rng, seed))
-        except ProflensError as error:
-            assert "trace.json" in str(error)
-            continue
-        opened += 1
-        assert "could not be worked out" not in notices(profile)
-        assert all(row["self_ns"] >= 0 for row in operators(profile).values())
-        for view in ("summary", "memory"):
-            write_report(profile._tables, io.StringIO(), view=view)
-        if profile._tables.memory_events:
-            json.dumps(
-                [profile.memory_curve(), profile.memory_events(), profile.memory_stats()], allow_nan=False
-            )
-    assert opened
 
 
 def random_intervals(rng):

@@ -123,3 +123,47 @@ def test_a_folder_of_ranks(tmp_path):
         0: 4,
         1: 4,
     }
+
+
+@pytest.mark.parametrize(("stem", "work_ms"), [("h100_qwen_gpu_behind", 31.9), ("mi300_qwen", 29.7)])
+def test_a_step_has_its_own_work_where_the_gpu_runs_behind(stem, work_ms):
+    report = load(stem).to_dict()
+    (gpu,) = report["gpus"]
+    busy = report["steps"]["time_ns"] - sum(row["time_ns"] for row in gpu["idle_causes"])
+    assert (gpu["device"], round(busy / 1e6, 1)) == ("cuda:0", work_ms)
+    assert report["steps"]["split"]["other"] < 0.02 * report["steps"]["time_ns"]
+
+
+def test_symmetric_memory_is_communication():
+    report = load("b200_symmetric_memory").to_dict()
+    assert (report["communication"][0]["time_ns"], report["gpus"][0]["busy_ns"]) == (2_119_548, 11_596_482)
+
+
+def test_every_block_of_a_real_snapshot_has_an_origin():
+    peak = load("training_snapshot").to_dict()["memory"]["cuda:0"]
+    assert peak["peak"] == 7_013_335_044
+    unplaced = {
+        block["operator"].split(":")[0].split(" (")[0] for block in peak["blocks"] if not block["file"]
+    }
+    assert unplaced == {"backward", "allocated before the history began"}
+
+
+# From Holistic Trace Analysis 0.5.0, in microseconds: `host_wait` of the only stream, or the time of
+# collectives less their overlap with computing. It counts no copy as computing, and has no bounds of steps.
+@pytest.mark.parametrize(
+    ("stem", "causes", "theirs"),
+    [
+        ("b200_symmetric_memory", ("launching", "host", "synchronising"), 72_470.09),
+        ("mi300_qwen", ("launching", "host", "synchronising"), 3_393.83),
+        ("h100_qwen_gpu_behind", ("launching", "host", "synchronising"), 1_509.72),
+        ("vllm_cuda_graph", ("queued",), 25.47),
+        ("a100_nccl_basetime", ("communication",), 46_876.5 * (1 - 0.1561)),
+        ("nccl128_rank0", ("communication",), 396_199 * (1 - 0.1495)),
+        ("v100_ddp_rank1_memory", ("communication",), 357_343),
+    ],
+)
+def test_idle_time_agrees_with_holistic_trace_analysis(stem, causes, theirs):
+    rows = load(stem).to_dict()["gpus"][0]["idle_causes"]
+    assert sum(row["time_ns"] for row in rows if row["cause"] in causes) / 1000 == pytest.approx(
+        theirs, rel=0.01
+    )

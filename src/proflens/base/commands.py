@@ -13,14 +13,22 @@ _OPTIONS_WITH_A_VALUE = "cmWX"  # of the interpreter
 _SECRETS = ("token", "pass", "password", "passwd", "pwd", "passphrase", "secret", "key", "pin", "auth", "otp")
 
 
+def is_private_kept() -> bool:
+    return os.environ.get("PROFLENS_KEEP_PRIVATE") == "1"
+
+
 def shown(words: list[str], keep_private: bool = False) -> str:
+    return " ".join(shown_words(words, keep_private))
+
+
+def shown_words(words: list[str], keep_private: bool) -> list[str]:
     """Of a Python process: the interpreter, its program, the names of options, and numbers."""
     interpreter, *rest = words or ["python"]
     if not keep_private:
         program, arguments = _program(rest)
         before = ["", *arguments]
         rest = program + [_argument(word, last) for last, word in zip(before, arguments, strict=False)]
-    return " ".join([interpreter.rpartition("/")[2], *rest])
+    return [interpreter.rpartition("/")[2], *rest]
 
 
 def _program(words: list[str]) -> tuple[list[str], list[str]]:

@@ -11,7 +11,7 @@ from proflens.model.rows import Row
 PHASES = ("input", "forward", "backward", "optimizer", "communication", "other")
 OUTSIDE = ("evaluation", "checkpoint", "compile")
 
-_MOST_SLOWEST = 10
+MOST_SLOWEST = 10
 
 
 class Culprit(Row, kw_only=True):
@@ -116,7 +116,7 @@ def combined(rows: Sequence[Steps]) -> Steps:
         if outliers
         else None,
         durations=tuple(sorted(bin for row in rows for bin in row.durations)),
-        slowest=tuple(slowest[:_MOST_SLOWEST]),
+        slowest=tuple(slowest[:MOST_SLOWEST]),
         other=_together(culprit for row in rows for culprit in row.other),
         outside=_summed(row.outside or {} for row in rows) or None,
         savers=_together(culprit for row in rows for culprit in row.savers),

@@ -39,6 +39,8 @@ class Session:
         """Returns an errno, or 0."""
     def snapshot(self) -> bytearray:
         """A whole log of all that has been recorded so far."""
+    def snapshot_without_texts(self) -> bytearray:
+        """With only the checksums of source files, for a log that may be left beside the output."""
     def ranges_left_open(self) -> list[str]: ...
     def poll_with(self, poller: Callable[[], None] | None, /) -> None:
         """Calls it at every event of a measured line."""

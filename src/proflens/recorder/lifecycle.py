@@ -53,6 +53,7 @@ class Recorder(RecordingSession):
         super().__init__(request, chosen, own.package, role=role, forked=forked, inherited=logs)
         self.job, self.logs, self.log_name = job, logs, directory.new_name(LOG_SUFFIX)
         self._earlier: JobFiles = []  # its own logs from before measures were added
+        self._earlier_to_leave: JobFiles = []  # the same without source files
         running.append(self)
         if job:
             self._take_place_in(job)
@@ -89,7 +90,7 @@ class Recorder(RecordingSession):
         job = self.job
         if not self.logs and isinstance(job, OwnJob) and len(job.folders) == 1 and job.add_beside(output):
             self.session.finish_log()
-            for name, content in self._earlier:
+            for name, content in self._earlier_to_leave:
                 job.leave_file(name, content)
             self._start_log(job)
 
@@ -97,16 +98,18 @@ class Recorder(RecordingSession):
         """A leader goes on with more measures. Its job stays open, so running children go on with theirs."""
         self.stop_measuring()
         name, content = f"{EARLIER}{os.urandom(4).hex()}.{OWN_LOG}", self.snapshot()
+        to_leave = name, self.session.snapshot_without_texts()
         self.session.finish_log()
         self.session.discard()
         if self.job:
             for folder in self.job.folders:
                 directory.remove_file(os.path.join(folder, OWN_LOG))
-            self.job.leave_file(name, content)
+            self.job.leave_file(*to_leave)
             self.job.request = request.portable()
             self.job.save()
         successor = Recorder(request, self.job, self.chosen)
         successor._earlier = [*self._earlier, (name, content)]
+        successor._earlier_to_leave = [*self._earlier_to_leave, to_leave]
         return successor
 
     def stop(self) -> JobFiles:

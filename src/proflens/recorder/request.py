@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from proflens.base import measures
+from proflens.base import commands, measures
 from proflens.base.errors import ProflensError
 from proflens.base.options import as_list
 from proflens.recorder import code_objects, components, wrappers
@@ -89,7 +89,7 @@ class Request:
         if max_depth is not None and (not isinstance(max_depth, int) or max_depth < 1):
             raise ProflensError(f"max_depth must be a whole number of 1 or more, not {max_depth!r}")
         self.max_depth = max_depth
-        self.keep_private = bool(keep_private) or os.environ.get("PROFLENS_KEEP_PRIVATE") == "1"
+        self.keep_private = bool(keep_private) or commands.is_private_kept()
         self.only_decorated = only_decorated
         if not self.asked:
             needs_events = self.timeline or self.metrics or self.flat or max_depth or only_decorated

@@ -21,6 +21,7 @@ from proflens.storage.log_steps import read_steps
 from proflens.storage.log_texts import Texts
 from proflens.storage.log_tracing_effects import copied_strings
 from proflens.storage.log_waits import read_waits
+from proflens.storage.profile_checks import check_references
 
 
 def read_log(data: bytes | bytearray) -> Tables:
@@ -35,7 +36,9 @@ def read_logged(data: bytes | bytearray, texts: Texts | None = None) -> Logged:
         sampled = LogSamples(context)
         waits = read_waits(context, sampled) if log.count("samples") else None
         called, steps = log_native.libraries_called(log), int(log.column("loop", "number").sum())
-        return Logged(_tables(context, sampled), log.metadata, called, waits, steps)
+        tables = _tables(context, sampled)
+        check_references(tables)
+        return Logged(tables, log.metadata, called, waits, steps)
     except (*log_format.DAMAGE, msgspec.ValidationError) as error:
         raise ProflensError(f"it is damaged ({error})") from None
 

@@ -90,7 +90,7 @@ class _Compiler:
             return word[0].translate(_HIDE) if is_path else word[0]
 
         try:
-            (parsed,) = cssselect.parse(_WORD.sub(hide, text))
+            parsed, *others = cssselect.parse(_WORD.sub(hide, text))
         except cssselect.SelectorError as error:
             cause = str(error).translate(_SHOW)
             at = re.search(r" at (\d+)>?$", cause)
@@ -99,6 +99,8 @@ class _Compiler:
             found = repr(text[position]) if text[position:].strip() else "the end"
             problem = f"expected {expected}, found {found}" if expected else f"did not expect {found}"
             raise self._error(position, problem) from None
+        if others:  # a quoted or escaped parenthesis has hidden the comma
+            raise self._error(text.index(","), "did not expect ','")
         if parsed.pseudo_element:
             raise self._unsupported(":", "a pseudo-element")
         self.test = self._compile(parsed.parsed_tree)

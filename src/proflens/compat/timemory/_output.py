@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from xml.sax.saxutils import escape, quoteattr
 
+from proflens.base import commands
 from proflens.base.errors import ProflensError
 from proflens.base.files import replace_whole
 from proflens.compat.timemory import _difference, _plot, _serialize, _table
@@ -39,7 +40,8 @@ def write_all(graphs: Graphs) -> None:
         if settings.file_output and settings.plot_output:
             _write_plot(component, entries, f"{stem}{component.label}.png")
     if settings.file_output:
-        metadata = {"command": sys.argv, "pid": os.getpid(), "settings": vars(settings)}
+        command = commands.shown_words([sys.executable, *sys.argv], commands.is_private_kept())[1:]
+        metadata = {"command": command, "pid": os.getpid(), "settings": vars(settings)}
         _write("metadata", f"{stem}metadata.json", _json({"timemory": {"metadata": metadata}}))
 
 

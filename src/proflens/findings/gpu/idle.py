@@ -74,7 +74,7 @@ def describe(found: IdleGpu) -> Words:
     window = "the steps" if found.has_steps else "the time from its first kernel to its last"
     message = (
         f"{gpu} computes nothing for {units.duration(idle.time_ns)}, {units.share(idle.share)} of {window}, "
-        f"{_REASONS[idle.cause]} ({units.counted(idle.count, 'gap')})."
+        f"{_REASONS[idle.cause]}."
     )
     operator = idle.operator and labels.quoted(idle.operator)
     culprit = " at ".join(filter(None, (operator, labels.place(idle.file, idle.line))))

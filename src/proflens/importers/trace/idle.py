@@ -19,7 +19,9 @@ from proflens.model.spans import Kernels, Spans
 from proflens.model.streams import Column
 
 _MAY_WAIT = re.compile(r"Synchronize|Memcpy|Free|[qQ]ueueWait").search
+_IS_ENGINE = re.compile("autograd::engine::").match  # it only wraps a node, which has the shorter name
 _LEAST_WAIT_NS = 50_000  # a call that merely queues a copy takes less
+_LOOKS = 16  # at the host, in a gap that is not about launching
 _LONG_GAP_NS = 1_000_000  # no launch takes so long
 
 
@@ -29,6 +31,7 @@ class _Blame(NamedTuple):
     time_ns: Column
     operator: Index
     place: Index
+    per_gap: int = 1  # stretches
 
 
 def idle_rows(timeline: Timeline) -> Iterator[GpuIdle]:
@@ -48,7 +51,7 @@ def idle_rows(timeline: Timeline) -> Iterator[GpuIdle]:
                     cause=cause,
                     time_ns=int(blame.time_ns.sum()),
                     window_ns=int(last - first),
-                    count=int(np.count_nonzero(blame.time_ns)),
+                    count=int(blame.time_ns.reshape(-1, blame.per_gap).any(axis=1).sum()),
                     **_culprit(spans, blame, name),
                 )
 
@@ -56,9 +59,9 @@ def idle_rows(timeline: Timeline) -> Iterator[GpuIdle]:
 class _Host:
     def __init__(self, spans: Spans, gpus: Sequence[Kernels]) -> None:
         self.spans = spans
-        is_operator = spans.of_kind("operator", "collective")
-        in_operator = pick(nearest(spans.parent, is_operator), spans.parent) != NONE
         # The outermost operator is the one that the user wrote. Outside any, a range says most.
+        is_operator = spans.of_kind("operator", "collective") & ~spans.named(_IS_ENGINE)
+        in_operator = pick(nearest(spans.parent, is_operator), spans.parent) != NONE
         self._named = nearest(spans.parent, (is_operator | spans.of_kind("range")) & ~in_operator)
         launching = np.unique(np.concatenate([pick(spans.track, kernels.launch) for kernels in gpus]))
         waits = np.flatnonzero(spans.of_kind("runtime") & spans.named(_MAY_WAIT))
@@ -70,14 +73,17 @@ class _Host:
         named = pick(self._named, rows)
         return pick(self.spans.label, np.where(named == NONE, rows, named)), pick(self.spans.place, rows)
 
-    def at(self, launch: Index, time: Column) -> tuple[Index, Index]:
-        """What the thread of each launch was running. Between operators, that is the way to the launch."""
-        spans, rows = self.spans, np.flatnonzero(launch != NONE)
-        running, frame = np.full((2, len(launch)), NONE, np.int32)
-        running[rows] = spans.open_at(spans.track[launch[rows]], time[rows])
-        frame[rows] = spans.open_at(spans.track[launch[rows]] | 1, time[rows])
+    def during(self, launch: Index, start: Column, end: Column, blamed: Column) -> _Blame:
+        """What the thread of each launch ran in each gap, from looks at even distances."""
+        spans, rows = self.spans, np.flatnonzero(blamed)
+        looks = np.arange(_LOOKS)
+        shares = (blamed[rows, None] + looks) // _LOOKS
+        half = (end - start)[rows, None] // (2 * _LOOKS)
+        time: Column = np.ravel(start[rows, None] + half * (2 * looks + 1))
+        track = pick(spans.track, launch[rows]).repeat(_LOOKS)
+        running, frame = spans.open_at(track, time), spans.open_at(track | 1, time)
         place = pick(spans.place, np.where(frame == NONE, running, frame))
-        return pick(spans.label, pick(self._named, running)), place
+        return _Blame(shares.ravel(), pick(spans.label, pick(self._named, running)), place, _LOOKS)
 
 
 def _gaps(
@@ -91,16 +97,15 @@ def _gaps(
     yield "queued", _Blame((end - start) * ~is_late, *host.of(launch))
 
     start, end, launch = start[is_late], end[is_late], launch[is_late]
-    running = host.at(launch, (start + end) // 2)
     loading = covered(timeline.loading, start, end)
-    yield "input", _Blame(loading, *running)
+    yield "input", host.during(launch, start, end, loading)
 
     rest = end - start - loading
     lost, wait = _after_waits(host, busy, end, rest)
     yield "synchronising", _Blame(lost, *host.of(wait))
 
     is_long = rest >= _LONG_GAP_NS
-    yield "host", _Blame((rest - lost) * is_long, *running)
+    yield "host", host.during(launch, start, end, (rest - lost) * is_long)
     yield "launching", _Blame((rest - lost) * ~is_long, *host.of(launch))
 
 

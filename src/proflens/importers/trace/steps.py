@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from proflens.importers.trace.collectives import communicates
 from proflens.model.nesting import NONE, Index, covered, nearest, pick, slices, union
 from proflens.model.spans import Kernels, SpanKind, Spans
-from proflens.model.steps import PHASES, Steps
+from proflens.model.steps import MOST_SLOWEST, PHASES, SlowStep, Steps, StepSpan
 from proflens.model.streams import Column
 
 _INPUT, _FORWARD, _BACKWARD, _OPTIMIZER, _COMMUNICATION, _OTHER = range(len(PHASES))
@@ -25,6 +25,7 @@ _NAMES = {
     _BACKWARD: re.compile(r"autograd::engine::|torch::autograd::|\w+Backward\d*$"),
     _COMMUNICATION: re.compile(r"c10d::|record_param_comms"),
 }
+_MOST_SPANS = 128
 _PASSES = (_BACKWARD, _FORWARD)
 _BY_PRIORITY = (_INPUT, _OPTIMIZER, _BACKWARD, _FORWARD, _COMMUNICATION)
 
@@ -66,7 +67,7 @@ class Timeline:
         return done
 
 
-def step_rows(timeline: Timeline) -> Iterator[Steps]:
+def step_rows(timeline: Timeline) -> Iterator[Steps | StepSpan]:
     start, end = timeline.steps
     if not len(start):
         return
@@ -76,12 +77,45 @@ def step_rows(timeline: Timeline) -> Iterator[Steps]:
         claimed = union(np.r_[claimed[0], begins], np.r_[claimed[1], ends])
         splits[phase] += covered(claimed, start, end) - splits.sum(axis=0)
     splits[_OTHER] += end - start - splits.sum(axis=0)
+    process, numbers = timeline.spans.process, _numbers(timeline)
+    times, counts = np.unique(end - start, return_counts=True)
     yield Steps(
-        process=timeline.spans.process,
+        process=process,
         count=len(start),
         time_ns=int(splits.sum()),
-        split=dict(zip(PHASES, splits.sum(axis=1).tolist(), strict=True)),
+        split=_by_phase(splits),
+        durations=tuple(zip(times.tolist(), counts.tolist(), strict=True)),
+        slowest=tuple(_slowest(splits, numbers)),
     )
+    for rows in np.array_split(np.arange(len(start)), min(len(start), _MOST_SPANS)):
+        yield StepSpan(
+            process=process,
+            first=numbers[rows[0]],
+            count=len(rows),
+            start_ns=int(start[rows[0]]),
+            end_ns=int(end[rows[-1]]),
+            split=_by_phase(splits[:, rows]),
+        )
+
+
+def _numbers(timeline: Timeline) -> list[int]:
+    """torch.profiler's own, which count from 0 too."""
+    written = (timeline.spans.name(row).partition("#")[2] for row in timeline.step_spans.tolist())
+    return [int(text) if text.isdecimal() and len(text) < 10 else n for n, text in enumerate(written)]
+
+
+def _by_phase(splits: Column) -> dict[str, int]:
+    return dict(zip(PHASES, splits.sum(axis=1).tolist(), strict=True))
+
+
+def _slowest(splits: Column, numbers: list[int]) -> Iterator[SlowStep]:
+    times, usual = splits.sum(axis=0), np.median(splits, axis=1)
+    for row in np.argsort(-times, kind="stable")[:MOST_SLOWEST].tolist():
+        excess = splits[:, row] - usual
+        cause = PHASES[(excess if excess.max() > 0 else usual).argmax()]
+        yield SlowStep(
+            step=numbers[row], time_ns=int(times[row]), cause=cause, excess_ns=max(int(excess.max()), 0)
+        )
 
 
 def _claims(spans: Spans, gpus: Sequence[Kernels], phase: Index) -> Iterator[tuple[int, Column, Column]]:

@@ -109,7 +109,7 @@ def _imports(tables: Tables, peak: Peak) -> Iterator[Part]:
     for line in lines:
         by_file[line.file] += line.memory[peak.device].net if peak.device in line.memory else 0
     left = max(by_file.values(), default=0)  # a file's imports include those of the files that it imports
-    if _IMPORTS_SHARE * peak.bytes <= left <= peak.bytes:
+    if 0 < _IMPORTS_SHARE * peak.bytes <= left <= peak.bytes:
         share = units.share(left / peak.bytes)
         yield Paragraph(f"Imports left {units.size(left)} in use, as much as {share} of the peak.")
 
