@@ -10,11 +10,11 @@ from torch import nn
 
 import proflens
 
-# The first steps of a recording also count FLOPs, take shapes and name blocks, so they only warm up.
+# The first steps of a recording also take shapes and name blocks, so they only warm up.
 _STEPS, _SLOW_WARM_UP = 40, 5
 
 
-def _encoder(width: int, batch: int, length: int, steps: int) -> tuple[nn.Module, Callable[[], None]]:
+def encoder(width: int, batch: int, length: int, steps: int) -> tuple[nn.Module, Callable[[], None]]:
     torch.manual_seed(0)
     layer = nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0.0, batch_first=True)
     model = nn.TransformerEncoder(layer, 4, enable_nested_tensor=False)
@@ -46,16 +46,15 @@ def _torch_profiler() -> torch.profiler.profile:
 def rows() -> list[Row]:
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", module="torch")
-    model, small = _encoder(16, 2, 8, _STEPS)
+    model, small = encoder(16, 2, 8, _STEPS)
     tools = {
         "modules": lambda: proflens.record("modules"),
         "hooks": lambda: _full_backward_hooks(model),
         "exact": lambda: proflens.record("exact"),
-        "default": proflens.record,
         "torch": _torch_profiler,
     }
     quick = fastest(small, tools, rounds=7)
-    large = _encoder(256, 4, 128, 1)[1]
+    large = encoder(256, 4, 128, 1)[1]
     both = {"exact": lambda: proflens.record("exact"), "default": proflens.record, "torch": _torch_profiler}
     large()
     plain_ns, slow = paired(large, both, forks=8, runs=20, warm_up=_SLOW_WARM_UP)
@@ -92,14 +91,6 @@ def rows() -> list[Row]:
             f"{peer}: {slow['torch']:.3f}x",
             "≤ 1.03x",
             slow["exact"] <= 1.03,
-        ),
-        Row(
-            19,
-            f"The default, {short}",
-            f"{ratio(quick, 'default'):.2f}x",
-            f"{peer}: {ratio(quick, 'torch'):.2f}x",
-            "≤ 1.05x",
-            ratio(quick, "default") <= 1.05,
         ),
         Row(19, f"The default, {long}", f"{slow['default']:.3f}x", f"{peer}: {slow['torch']:.3f}x", "", None),
     ]

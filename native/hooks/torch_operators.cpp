@@ -208,7 +208,9 @@ struct Answer {
       add(callbacks, scope, {on_trial_start, on_trial_end}, kInputs | kOutput);
     } else if (collector.sees_operators && scope <= kAutogradNode && !locals.untracked && !locals.muted) {
       unsigned needs = 0;
-      each_profile([&](ThreadOperators& own) { needs |= own.announce(site, scope == kAutogradNode); });
+      each_profile([&](ThreadOperators& own) __attribute__((always_inline)) {
+        needs |= own.announce(site, scope == kAutogradNode);
+      });
       if (PROFLENS_UNLIKELY(needs)) add(callbacks, scope, {on_start, on_end}, needs);
     }
   }

@@ -2,6 +2,7 @@
 
 #include "memory/inspector.h"
 #include "profile/collector.h"
+#include "profile/operator_profile.h"
 #include "profile/stack_profile.h"
 #include "resident/resident_profile.h"
 #include "tracer/thread_tracer.h"
@@ -74,8 +75,11 @@ class Accountant::Event {
 
   void locate_by_stack(int kind) {
     if (!recording_ || !recording_->options.sampled_memory) return;
-    StackProfile::Followed *own = recording_->stacks->locate_own(), *owner = nullptr;
-    if (own && !(kind & kGrows)) returned_ = recording_->stacks->returned_call(*own);
+    // Quick steps make hundreds of small tensors. Which of torch's functions made one can do without a look.
+    bool needs_only_line = !(kind & kLarge) && is_in_untimed_pass(accountant_.slot());
+    StackProfile::Followed* unmoved = needs_only_line ? recording_->stacks->own_on_same_line() : nullptr;
+    StackProfile::Followed *own = unmoved ? unmoved : recording_->stacks->locate_own(), *owner = nullptr;
+    if (own && !unmoved && !(kind & kGrows)) returned_ = recording_->stacks->returned_call(*own);
     if ((for_owner_ = !own || kind & kForOwner || on_autograd_thread()))
       owner = recording_->stacks->locate_owner();
     if (owner == own && own) owner = nullptr, for_owner_ = false;
@@ -89,7 +93,7 @@ class Accountant::Event {
     if (kind & kLarge) site.instruction = own->stack.user_instruction();
     if (auto count = recording_->count_operations.get(); count && own_)
       own_->mark_operations(count(), own->stack.operation_line());
-    if (recording_->inspector) recording_->inspector->before_growth(own->stack);
+    if (recording_->inspector && !unmoved) recording_->inspector->before_growth(own->stack);
   }
 
   Accountant& accountant_;

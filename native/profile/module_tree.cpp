@@ -16,6 +16,8 @@ ModuleNode::Totals& totals_of(ModuleNode& node, Phase phase) {
   return phase == Phase::kForward ? node.forward : node.backward;
 }
 
+bool is_forward(const PassSample& sample) { return sample.parts.front().cursor.phase == Phase::kForward; }
+
 }  // namespace
 
 const OpOrigin* ModuleThreadState::origin_of(uint64_t operation) const {
@@ -114,7 +116,13 @@ void ModuleTree::move(ModuleThreadState& own, Cursor next, bool must_time) {
     operators->cursor = next;
     operators->counts_flops = next.node && next.phase == Phase::kForward && !nodes[next.node].opaque;
   }
-  if (thread_state.estimated_from && !next.idle()) return void(thread_state.cursor = next);
+  if (thread_state.estimated_from && !next.idle()) {
+    if (is_forward(*thread_state.estimated_from)) {
+      Ticks elapsed = end_stretch(own, operators);
+      charge_time(thread_state, last, elapsed, elapsed);
+    }
+    return void(thread_state.cursor = next);
+  }
 
   Ticks elapsed = end_stretch(own, operators);
   if (last.idle()) {
@@ -125,29 +133,31 @@ void ModuleTree::move(ModuleThreadState& own, Cursor next, bool must_time) {
     if (next.idle()) end_pass(thread_state);
   }
   thread_state.cursor = next;
-  open_stretch_memory(thread_state);
+  begin_stretch(thread_state, operators);
 }
 
 void ModuleTree::time_from_here(ModuleThreadState& own) {
   ModuleThreadState& thread_state = own.acting();
   if (!thread_state.estimated_from) return;
   std::lock_guard guard(totals->lock);
+  ThreadOperators* operators = own_operators();
   charge_estimate(thread_state, *std::exchange(thread_state.estimated_from, nullptr),
-                  end_stretch(own, own_operators()));
+                  end_stretch(own, operators));
   thread_state.round.is_timed = true;
-  open_stretch_memory(thread_state);
+  begin_stretch(thread_state, operators);
 }
 
 // Returns how long it took. A wait for another rank is that rank's time, whichever module happens to make it.
 Ticks ModuleTree::end_stretch(ModuleThreadState& own, ThreadOperators* operators) {
   ModuleThreadState& thread_state = own.acting();
   Ticks time = now(), left_out = locals.waited + (operators ? operators->overhead : 0);
-  if (recording_.tracker) thread_state.tracer->flush_memory();
+  if (recording_.tracker && !thread_state.estimated_from) thread_state.tracer->flush_memory();
   Ticks elapsed = time - std::exchange(thread_state.since, time);
   return std::max<Ticks>(elapsed - std::max<Ticks>(left_out - std::exchange(own.left_out, left_out), 0), 0);
 }
 
-void ModuleTree::open_stretch_memory(ModuleThreadState& thread_state) {
+void ModuleTree::begin_stretch(ModuleThreadState& thread_state, ThreadOperators* operators) {
+  if (operators) operators->is_in_untimed_pass = bool(thread_state.estimated_from);
   ThreadTracer& tracer = *thread_state.tracer;
   bool counted = recording_.tracker && (!only_inside_lines || tracer.counters_.line || tracer.counters_.node);
   counted && !thread_state.cursor.idle() && !thread_state.estimated_from
@@ -157,19 +167,19 @@ void ModuleTree::open_stretch_memory(ModuleThreadState& thread_state) {
 
 void ModuleTree::begin_pass(ModuleThreadState& own, Cursor first, bool must_time) {
   Round& round = own.round;
-  bool is_forward = first.phase == Phase::kForward;
+  bool is_root = first.phase == Phase::kForward;
   bool awaits_backward = operations_made() != round.operations && round.calls < kMostCallsInRound;
-  if (round.is_over || (is_forward && !awaits_backward)) {
+  if (round.is_over || (is_root && !awaits_backward)) {
     bool is_timed =
         pacer_.allows(own.since, round.is_timed) || (operators_ && operators_->wants_round(own.since));
     // Without a root, what led up to this backward pass was the operators' own round.
-    if (operators_ && is_forward) operators_->lead_round(own.since);
+    if (operators_ && is_root) operators_->lead_round(own.since);
     round = {false, is_timed || !is_paced, operations_made()};
   }
   // A recurrent cell is called any number of times, so a root counts once.
-  if (is_forward) round.roots |= uint64_t{1} << first.node % 64;
-  if (operators_ && is_forward) operators_->open_models += 1;
-  uint64_t key = is_forward ? first.node : hash_of({round.roots}) | uint64_t{1} << 63;
+  if (is_root) round.roots |= uint64_t{1} << first.node % 64;
+  if (operators_ && is_root) operators_->open_models += 1;
+  uint64_t key = is_root ? first.node : hash_of({round.roots}) | uint64_t{1} << 63;
   bool has_room = is_paced && (pass_kinds_.size() < kMaxPassKinds || pass_kinds_.count(key));
   own.pass_kind = has_room ? &pass_kinds_[key] : nullptr;
   totals->passes += 1;
@@ -211,9 +221,11 @@ void ModuleTree::charge_stretch(ModuleThreadState& thread_state, Ticks elapsed) 
 
 void ModuleTree::charge_estimate(const ModuleThreadState& thread_state, const PassSample& sample,
                                  Ticks elapsed) {
+  if (is_forward(sample)) charge_time(thread_state, thread_state.cursor, elapsed, elapsed);
   double scale = double(elapsed) / sample.time;
   for (const PassSample::Part& part : sample.parts) {
-    charge_time(thread_state, part.cursor, part.time * scale + 0.5, part.longest * scale);
+    if (!is_forward(sample))
+      charge_time(thread_state, part.cursor, part.time * scale + 0.5, part.longest * scale);
     auto& memory = totals_of(nodes[part.cursor.node], part.cursor.phase).memory;
     for (size_t device = 0; device < part.memory.size(); ++device) {
       memory[device].allocated += part.memory[device].allocated;

@@ -115,7 +115,7 @@ class ModuleTree {
   void charge_time(const ModuleThreadState& thread_state, Cursor cursor, Ticks time, Ticks longest);
   void charge_stretch(ModuleThreadState& thread_state, Ticks elapsed);
   void charge_estimate(const ModuleThreadState& thread_state, const PassSample& sample, Ticks elapsed);
-  void open_stretch_memory(ModuleThreadState& thread_state);
+  void begin_stretch(ModuleThreadState& thread_state, ThreadOperators* operators);
   void mark(ModuleThreadState& own, uint32_t line, uint64_t made);
   void mark_by_stack(ModuleThreadState& own);
   void charge_memory(ModuleThreadState& thread_state, ModuleNode::Totals& totals, PassSample::Part* part);

@@ -43,7 +43,7 @@ class ThreadOperators {
 
   // The module tree's part, on this thread.
   Cursor cursor;
-  bool counts_flops = false;
+  bool counts_flops = false, is_in_untimed_pass = false;
   int64_t flops = 0, uncounted_products = 0;  // since it last took them
   Ticks overhead = 0;
 
@@ -140,6 +140,13 @@ class OperatorProfile {
   Shared<bool> is_timing_, is_led_;
   Shared<uint32_t> round_{1}, looks_in_round_;
 };
+
+// Takes no lock, so an allocator's hook can ask.
+inline bool is_in_untimed_pass(int slot) {
+  const Thread::Operators* known = locals.thread ? &locals.thread->operators[slot] : nullptr;
+  return known && known->own && known->profile.get() == collector.slots[slot].operators.get() &&
+         known->own->is_in_untimed_pass;
+}
 
 PROFLENS_INLINE unsigned ThreadOperators::announce(const void* address, bool is_autograd_node) {
   if (PROFLENS_UNLIKELY(--calls_to_look_ == 0)) calls_to_look_ = kCallsPerLook, profile_.review_round();

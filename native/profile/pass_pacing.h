@@ -1,7 +1,7 @@
 // Which passes through a model are timed module by module. A pass is a root's call, or a backward pass.
 //
-// Of any other pass only the whole is timed, and that time is split as in the last timed pass of its kind.
-// So a model's total is measured, and only its parts are estimates.
+// In any other, a module's call only reads the clock. Its bytes are taken from the last timed pass of its
+// kind, and a backward pass, which then gets no hooks, is split as that one was.
 #pragma once
 
 #include <memory>

@@ -81,6 +81,12 @@ StackProfile::Followed* StackProfile::locate_own() {
   return scratch_.frames.empty() ? nullptr : &move(this_system_id(), scratch_);
 }
 
+StackProfile::Followed* StackProfile::own_on_same_line() {
+  reader_.read_own_stack(scratch_);
+  Followed& own = thread(this_system_id());
+  return own.stack.is_on_same_line(scratch_) ? &own : nullptr;
+}
+
 StackProfile::Followed* StackProfile::locate_owner() {
   if (this_system_id() == owner_.system_id) return locate_own();
   PythonThread owner = owner_;

@@ -59,6 +59,8 @@ class StackProfile {
   Followed* locate_owner();
   // Right after locate_own(): the call whose variables are dying, or null.
   const StackEntry* returned_call(const Followed& own);
+  // Null, too, if the thread has left the line where it was last seen. The frames below that line are stale.
+  Followed* own_on_same_line();
 
   Node* open_range(uint64_t identity, uint32_t label, const void* task);
   Node* close_range(uint64_t identity);

@@ -52,6 +52,28 @@ bool ThreadStack::move(const PythonStack& stack) {
   return is_whole;
 }
 
+bool ThreadStack::is_on_same_line(const PythonStack& stack) {
+  auto level = std::find_if(levels_.rbegin(), levels_.rend(), [&](const Level& known) {
+    return known.adds_entry && table_[known.position.stack].line;
+  });
+  if (level == levels_.rend() || stack.is_cut || stack.context != context_) return false;
+  auto generation = [](const RawFrame& frame) {
+    return generation_of(frame.code).load(std::memory_order_acquire);
+  };
+  auto frame = stack.frames.rbegin();
+  for (; frame != stack.frames.rend() && !level->key.is_same_call(*frame); ++frame) {
+    const uint32_t* known = library_codes_.find(frame->code);
+    if (!known || *known != generation(*frame)) return false;
+  }
+  for (; level != levels_.rend(); ++level) {
+    if (!level->key.code) continue;  // a range
+    if (frame == stack.frames.rend() || !level->key.is_same_call(*frame)) return false;
+    if (level->key.instruction != frame->instruction || level->generation != generation(*frame)) return false;
+    ++frame;
+  }
+  return true;
+}
+
 bool ThreadStack::add_frame(size_t level, const RawFrame& frame, bool was_running) {
   uint32_t generation = generation_of(frame.code).load(std::memory_order_acquire);
   if (level < levels_.size()) {
@@ -66,6 +88,10 @@ bool ThreadStack::add_frame(size_t level, const RawFrame& frame, bool was_runnin
   std::optional<StackTable::Position> position = table_.step(above, frame, was_running);
   const Code* code = position ? reader_.code_of(frame) : nullptr;
   if (!code) return false;
+  if (!table_[position->stack].line && !position->hides_libraries) {
+    if (library_codes_.size() >= kMostLibraryCodes) library_codes_ = {};
+    library_codes_[frame.code] = generation;
+  }
   levels_.push_back({{frame.address, frame.code, frame.instruction},
                      frame.first_local,
                      generation,

@@ -22,6 +22,9 @@ class ThreadStack {
   // False if a frame cannot be read. The stack then ends above it.
   bool move(const PythonStack& stack);
 
+  // Whether a move would change only the libraries' frames below the innermost line of the user's.
+  bool is_on_same_line(const PythonStack& stack);
+
   StackTable::Position position() const { return position_; }
   const StackEntry& entry() const { return table_[position_.stack]; }
   Instruction user_instruction() const;  // of the innermost user frame
@@ -50,6 +53,7 @@ class ThreadStack {
 
  private:
   static constexpr uint64_t kNoTask = 1;
+  static constexpr size_t kMostLibraryCodes = 4096;
 
   struct FrameKey {
     uintptr_t address, code, instruction;
@@ -90,6 +94,7 @@ class ThreadStack {
   uintptr_t context_ = 0;
   std::vector<FrameKey> base_;
   std::vector<Level> levels_;
+  FlatMap<uint32_t> library_codes_;     // the generations of those that it has been in
   FlatMap<std::vector<Range>> ranges_;  // by task, the oldest first
 };
 

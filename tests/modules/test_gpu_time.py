@@ -189,6 +189,20 @@ def kineto(gpu, monkeypatch):
     return real_profile
 
 
+def test_kernels_hang_under_the_operators_that_launched_them(kineto):
+    x = torch.ones(600, 600)
+    with proflens.record("gpu_time") as run:
+        for _ in range(2):
+            x @ x
+    rows = {row["name"]: row for row in run.profile.to_dict()["operators"]}
+    on_gpu = [
+        (rows[name]["gpu_time_ns"], rows[name]["self_gpu_time_ns"]) for name in ("aten::matmul", "aten::mm")
+    ]
+    assert on_gpu == [(180 * MS, 0), (180 * MS, 180 * MS)]
+    kernel = [rows["kernel"][key] for key in ("kind", "count", "time_ns", "launched_by")]
+    assert kernel == ["kernel", 2, 180 * MS, "aten::mm"]
+
+
 def test_queued_work_goes_to_the_line_that_launched_it(kineto):
     x = torch.ones(400, 400)
     with proflens.record("gpu_time") as run:

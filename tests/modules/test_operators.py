@@ -143,19 +143,19 @@ def test_of_quick_steps_a_share_is_timed_and_all_are_counted(advance, measure):
     assert (product["timed_count"] == steps) == is_exact
 
 
-def test_a_models_total_is_measured_and_a_late_module_is_timed_when_it_comes(advance):
+def test_forward_times_are_measured_in_every_pass_so_a_rare_stall_stays_with_its_module(advance):
     def forward(self, x, late):
-        return self.late(self.usual(x)) if late else self.usual(x)
+        return self.late(self.usual(self.steady(x))) if late else self.usual(self.steady(x))
 
-    model = Net(forward, usual=Costly(1000), late=Costly(7000))
+    model = Net(forward, steady=Costly(500), usual=Costly(), late=Costly(7000))
     with proflens.record() as run, torch.no_grad():
         for call in range(8000):
-            model.usual.costs = (1000 + call % 7, 0)
+            model.usual.costs = (9000 if call % 1000 == 999 else 500, 0)
             model(leaf(), call == 7990)
     report = run.profile.to_dict()
     assert report["outside_modules"][0]["timed_passes"] < 6000
-    assert times(report)[""][0] == 7000 + sum(1000 + call % 7 for call in range(8000))
-    assert times(report)["late"][0] == 7000
+    forward_ns = [times(report)[path][0] for path in ("steady", "usual", "late")]
+    assert forward_ns == [8000 * 500, 7992 * 500 + 8 * 9000, 7000]
 
 
 def test_threads_and_nested_recordings_each_count_their_part():

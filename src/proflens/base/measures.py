@@ -19,7 +19,7 @@ PROBES = {
     "memory": ["memory_inspector"],
     "gpu_memory": ["cuda_memory", "memory_inspector"],
     "gpu_time": ["pytorch"],
-    "modules": ["pytorch"],
+    "modules": ["pytorch", "collectives"],  # so that a wait for another rank is left out
     "operators": ["pytorch"],
 }
 EXACT = frozenset({"lines", "calls", "ranges", "memory"})

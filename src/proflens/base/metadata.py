@@ -51,6 +51,23 @@ class ModuleFacts(TypedDict):
     without_flops: list[int] | None  # None if none are counted
 
 
+class ModelUse(TypedDict):
+    """The fields of the model's class of that name, with a node and ids of lines for its places."""
+
+    node: int
+    line: int
+    backward_line: int
+    calls: int
+    training: bool
+    synchronises: bool
+    graph_used: bool | None
+    graph_bytes: int | None
+    batch: int | None
+    takes_slices: bool
+    dtype: str | None
+    dtype_is_default: bool
+
+
 class Metadata(TypedDict, total=False):
     """Each field is one payload of JSON text, which replaces the one before."""
 
@@ -72,6 +89,7 @@ class Metadata(TypedDict, total=False):
 
     module_rows: list[ModuleRow]
     module_facts: ModuleFacts
+    model_uses: list[ModelUse]
     line_gpu: dict[int, int]  # nanoseconds, as are the next two
     module_gpu: dict[int, int]
     range_gpu: dict[int, int]

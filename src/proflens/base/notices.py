@@ -309,6 +309,10 @@ LINE_SPANS_FULL = _GPUS.add(
     "Lines have GPU time only for the first part of the run: record a shorter block.",
     "The cap is 2 million line executions of 1 µs or more. Kineto's own buffers may fill sooner.",
 )
+OPERATOR_SPANS_FULL = _GPUS.add(
+    "The run was too long to find the operator of every kernel; later ones count for none.",
+    "Record a few steps, with `--steps`.",
+)
 GPU_TIME_OUTSIDE_LINES = _GPUS.add(
     "{milliseconds:,.1f} ms of GPU time was launched outside the measured lines.",
     "`--include` the code that launches it.",

@@ -28,6 +28,13 @@ RULES = (
     "training.compile_time",
     "training.slowing_steps",
     "training.slow_module",
+    "training.batch_of_one",
+    "training.tensor_loop",
+    "training.float64_model",
+    "training.repeated_all_reduce",
+    "training.host_sync",
+    "training.unused_graph",
+    "training.activations",
     "gpu.idle",
     # Memory
     "memory.growth",

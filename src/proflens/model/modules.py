@@ -46,3 +46,27 @@ class ModuleRun(Row, kw_only=True):
     passes: int | None = None  # calls of roots, and backward passes
     timed_passes: int | None = None  # module by module; the time of the others is split as theirs was
     averaged_passes: int | None = None  # from `profile_model`: all figures are the mean of so many passes
+
+
+class ModelUse(Row, kw_only=True):
+    """The calls of a model in one way: training or not, and with a graph from one line, or without one.
+
+    All but `calls` comes from a few of them.
+    """
+
+    process: int
+    model: str
+    path: str
+    file: str | None = None
+    line: int | None = None
+    backward_file: str | None = None  # where the process mostly starts its backward passes
+    backward_line: int | None = None
+    calls: int
+    training: bool
+    synchronises: bool  # it is wrapped in DDP, which all-reduces the gradients of these calls
+    graph_used: bool | None = None  # by a backward pass; None if the calls make no graph
+    graph_bytes: int | None = None  # that one call's graph saves
+    batch: int | None = None  # the most samples in a call
+    takes_slices: bool  # its inputs move through larger tensors that do not change
+    dtype: str | None = None  # of most of its parameters
+    dtype_is_default: bool

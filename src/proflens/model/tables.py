@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proflens.model import activity, evidence, rows, spans, streams
-from proflens.model.modules import Module, ModuleRun
+from proflens.model.modules import ModelUse, Module, ModuleRun
 from proflens.model.positions import PendingTasks, Position
 from proflens.model.resident import ResidentHolders, ResidentLevels
 from proflens.model.samples import NativeTime, Samples, Stacks
@@ -21,6 +21,7 @@ class Tables:
     calls: tuple[rows.Call, ...] = ()
     modules: tuple[Module, ...] = ()
     module_runs: tuple[ModuleRun, ...] = ()
+    model_uses: tuple[ModelUse, ...] = ()
     peaks: tuple[rows.Peak, ...] = ()
     blocks: tuple[rows.Block, ...] = ()
     highs: tuple[evidence.High, ...] = ()

@@ -105,6 +105,8 @@ class Adapter:
     def count_children(on: bool, /) -> None:
         """Whether the metrics from getrusage describe waited-for child processes."""
 
+_OperatorSpans = tuple[int, int, bytes, list[tuple[int, str]]]
+
 @final
 class TorchWatch:
     """Follows torch for one session, which has at most one. A node is a module under one chain of callers.
@@ -126,7 +128,7 @@ class TorchWatch:
         """False if autograd's count of operations cannot be read."""
     def follow_operators(self, timing: int, /) -> None:
         """Only after `try_operators` has found no fault."""
-    def take_operator_spans(self) -> tuple[list[tuple[int, int, bytes, list[tuple[int, str]]]], bool]:
+    def take_operator_spans(self) -> tuple[list[_OperatorSpans], bool]:
         """As for lines, with paths in their place; and each thread's paths, as a caller and a name."""
     def products(self) -> tuple[list[int | None], bool]:
         """Each node's own FLOPs, and whether a thread outside modules multiplied while one ran."""

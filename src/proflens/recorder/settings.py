@@ -40,7 +40,7 @@ class Settings:
         self.flat = request.flat
         self.timeline = request.timeline
         self.metrics = components.as_set(request.metrics)
-        self.wrapped = wrappers.as_set(request.wrap, torch=samples or "calls" in measures)
+        self.wrapped = wrappers.as_set(request.wrap, torch=bool({"samples", "calls", "modules"} & measures))
         self.max_depth = min(request.max_depth or sys.maxsize, sys.maxsize)
         self.max_nodes = request.max_nodes
         self.max_events = request.max_events

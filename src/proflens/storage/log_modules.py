@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from proflens.model.figures import total
-from proflens.model.modules import Module, ModuleRun
+from proflens.model.modules import ModelUse, Module, ModuleRun
 from proflens.model.rows import Memory
 from proflens.storage.log_context import LogContext
 
@@ -16,6 +16,16 @@ _ABSENT = -1  # the longest stretch of a pass that never ran, and FLOPs that hav
 def read_modules(context: LogContext) -> Iterator[Module | ModuleRun]:
     if "module_facts" in context.log.metadata and context.log.count("module_nodes"):
         yield from _Reader(context).rows()
+
+
+def read_model_uses(context: LogContext) -> Iterator[ModelUse]:
+    names = module_names(context)
+    for use in context.log.metadata.get("model_uses", []):
+        fields: dict[str, Any] = dict(use)
+        if name := names.get(fields.pop("node")):
+            fields["file"], fields["line"] = context.place(use["line"])
+            fields["backward_file"], fields["backward_line"] = context.place(use["backward_line"])
+            yield ModelUse(process=context.process, model=name[0], path=name[1], **fields)
 
 
 def module_names(context: LogContext) -> dict[int, tuple[str, str]]:

@@ -80,8 +80,8 @@ class _Reader:
             file=file,
             line=line,
             module=by_module.most_common(1)[0][0],
-            input_shapes=usual and usual.input_shapes,
-            input_dtypes=usual and usual.input_dtypes,
+            input_shapes=usual.input_shapes if usual else None,
+            input_dtypes=usual.input_dtypes if usual else None,
         )
 
     def places(self) -> Iterator[OperatorPlace]:

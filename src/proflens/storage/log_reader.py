@@ -61,6 +61,7 @@ def _tables(context: LogContext, sampled: LogSamples) -> Tables:
     builder.extend(log_calls.read_timeline(context))
     builder.extend(log_memory.read_memory(context))
     builder.extend(log_modules.read_modules(context))
+    builder.extend(log_modules.read_model_uses(context))
     builder.extend(read_operators(context))
     builder.extend(read_steps(context))
     builder.extend(log_memory.read_failures(context))

@@ -93,13 +93,14 @@ class ModuleTree:
         averaged = max((run.averaged_passes or 0 for run in self._runs), default=0)
         passes = sum(run.backward_passes for run in self._runs)
         timed = sum(run.timed_passes or 0 for run in self._runs)
+        estimated = "bytes and backward times" if passes else "bytes"
         counted = sum(run.passes or 0 for run in self._runs)
         return labels.joined(
             labels.role_name(self._tables, self.role),
             f"on {where}",
             f"per pass, mean of {averaged}" if averaged else None,
             units.counted(passes, "backward pass", "backward passes") if passes and not averaged else None,
-            f"split estimated from {timed:,} of {counted:,} passes" if timed < counted else None,
+            f"{estimated} estimated from {timed:,} of {counted:,} passes" if timed < counted else None,
             "shares of GPU time" if self._on_gpu else "host times" if devices.keys() - {"cpu"} else None,
         )
 

@@ -26,7 +26,7 @@ def shape_records(tables: Tables) -> list[Record]:
 
 def parts(tables: Tables) -> Iterator[Part]:
     whole = sum(row.self_ns for row in tables.operator_places)
-    lines = {labels.place(file, line): caller for (file, line), caller in by_line(tables).items()}
+    lines = {labels.place(file, line) or file: caller for (file, line), caller in by_line(tables).items()}
     yield from _caller_parts("Line", lines, whole)
     modules = by_module(tables)
     several = len({model for model, _ in modules}) > 1

@@ -1,4 +1,4 @@
-"""GPU time of lines: Kineto's kernels, each charged to the line that was running when it was launched."""
+"""GPU time of lines and operators: each of Kineto's kernels goes to those that were running at its launch."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import gc
 import os
 import sys
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from proflens.base import notices
 from proflens.recorder import _native, interruptions
+from proflens.recorder.probes.pytorch import kernel_operators
 
 if TYPE_CHECKING:
     from proflens.recorder.context import Context
@@ -29,7 +30,7 @@ _tracing: list[KernelTracer] = []  # at most one, since a process has one Kineto
 
 
 class Timeline:
-    """When each line ran on one thread: the start, end and line of each span, as 64-bit integers."""
+    """When each line, or path of operators, ran on one thread: its start, end and id, as 64-bit integers."""
 
     def __init__(self, packed: bytes) -> None:
         numbers = memoryview(packed).cast("q")
@@ -40,25 +41,47 @@ class Timeline:
         return self._lines[index] if index >= 0 and ticks <= self._ends[index] else 0
 
 
-def time_by_line(
-    events: Iterable[Any], threads: dict[int, Timeline], home: Timeline, ticks_at: Callable[[int], int]
-) -> dict[int, int]:
-    """Line 0 gets the work of no measured line. Autograd's threads work for the `home` one's line."""
+def _launched_work(events: Iterable[Any], ticks_at: Callable[[int], int]) -> Iterator[tuple[Any, int, int]]:
+    """Each event of the GPU, with the thread and the ticks of its launch; or 0 and -1."""
     launches: dict[int, tuple[int, int]] = {}
     work = []
     for event in events:
         if event.device_type().name != "CPU":
             if event.name() not in _WAITS and not event.is_user_annotation():
-                work.append((event.correlation_id(), event.duration_ns()))
+                work.append(event)
         elif event.name().startswith(("cu", "hip")):
             middle = event.start_ns() + event.duration_ns() // 2  # the two clocks agree only so well
             launches[event.correlation_id()] = event.device_resource_id(), ticks_at(middle)
+    return ((event, *launches.get(event.correlation_id(), (0, -1))) for event in work)
+
+
+def time_by_line(
+    events: Iterable[Any], threads: dict[int, Timeline], home: Timeline, ticks_at: Callable[[int], int]
+) -> dict[int, int]:
+    """Line 0 gets the work of no measured line. Autograd's threads work for the `home` one's line."""
     totals: dict[int, int] = {}
-    for correlation, duration in work:
-        thread, ticks = launches.get(correlation, (0, None))
-        line = 0 if ticks is None else threads.get(thread, home).line_at(ticks) or home.line_at(ticks)
-        totals[line] = totals.get(line, 0) + duration
+    for event, thread, ticks in _launched_work(events, ticks_at):
+        line = threads.get(thread, home).line_at(ticks) or home.line_at(ticks)
+        totals[line] = totals.get(line, 0) + event.duration_ns()
     return totals
+
+
+def _work_by_operator(
+    events: Iterable[Any], packed: list[_native._OperatorSpans], ticks_at: Callable[[int], int]
+) -> Iterator[tuple[str, int, tuple[str, ...]]]:
+    threads: dict[int, tuple[Timeline, list[tuple[str, ...]]]] = {}
+    for system_id, posix_id, spans, paths in packed:
+        threads |= dict.fromkeys(
+            _ids_of(system_id, posix_id), (Timeline(spans), kernel_operators.chains(paths))
+        )
+    for event, thread, ticks in _launched_work(events, ticks_at):
+        found = threads.get(thread)
+        yield event.name(), event.duration_ns(), found[1][found[0].line_at(ticks)] if found else ()
+
+
+def _ids_of(system_id: int, posix_id: int) -> tuple[int, ...]:
+    low = (posix_id + 2**31) % 2**32 - 2**31  # what some versions of CUPTI call a thread
+    return low, abs(low), low % 2**32, system_id
 
 
 def _both_clocks() -> tuple[int, int]:
@@ -148,16 +171,20 @@ class KernelTracer:
             interruptions.pass_on(error)
             self._context.notice(notices.KINETO_UNREADABLE(error=error))
 
-    def _join(self, events: Iterable[Any], packed: list[tuple[int, int, bytes]]) -> dict[int, int]:
+    def _join(self, events: list[Any], packed: list[tuple[int, int, bytes]]) -> dict[int, int]:
         threads: dict[int, Timeline] = {}
         for system_id, posix_id, spans in packed:
-            low = (posix_id + 2**31) % 2**32 - 2**31  # what some versions of CUPTI call a thread
-            threads |= dict.fromkeys((low, abs(low), low % 2**32, system_id), Timeline(spans))
+            threads |= dict.fromkeys(_ids_of(system_id, posix_id), Timeline(spans))
         (first_ns, first), (last_ns, last) = self._began, _both_clocks()
 
         def ticks_at(epoch_ns: int) -> int:
             return first + (epoch_ns - first_ns) * (last - first) // max(last_ns - first_ns, 1)
 
+        operators, full = self._watch.take_operator_spans()
+        if work := list(_work_by_operator(events, operators, ticks_at)):
+            kernel_operators.report(self._context, work)
+            if full and operators:
+                self._context.notice(notices.OPERATOR_SPANS_FULL())
         return time_by_line(events, threads, threads.get(self._home_thread, Timeline(b"")), ticks_at)
 
     def _report(self, totals: dict[int, int], full: bool) -> None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from proflens.base import notices
 from proflens.recorder import _native, self_checks
 from proflens.recorder.probes.pytorch import flops, tensors
+from proflens.recorder.probes.pytorch.model_calls import ModelCalls
 from proflens.recorder.probes.pytorch.module_index import ModuleIndex, ModuleInfo
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Modules:
         self.most_saved = 0  # bytes, by the graph of one detailed pass
         self._node_infos: list[ModuleInfo] = []
         self._root_calls: Counter[int] = Counter()
+        self._model_calls = ModelCalls(torch, watch)
         self._open_roots = 0
         self._details: dict[int, ModuleDetails] = {}
         self._multiplying: set[int] = set()  # nodes of layers that exist to multiply matrices
@@ -64,6 +66,7 @@ class Modules:
         return self in _followers
 
     def stop(self) -> None:
+        self._model_calls.stop()
         if self.follows_backward:
             _followers.remove(self)
             autograd = self._torch.autograd
@@ -106,6 +109,8 @@ class Modules:
         thread = self._watch.thread_number()
         if thread != self._home_thread:
             _native.call_recorded(self._label, inputs, self._home_thread)
+        if self.takes_details and self.follows_backward:
+            self._model_calls.root_begins(node, inputs, module, thread)
         self._root_calls[node] = number = self._root_calls[node] + 1
         if number & (number - 1) or not number.bit_length() % 2:  # not a power of four
             return MEASURE
@@ -118,6 +123,7 @@ class Modules:
     def root_ends(self, node: int, output: Any) -> None:
         self._open_roots -= 1
         thread = self._watch.thread_number()
+        self._model_calls.root_ends(output, thread)
         info = self._info_of(node)
         if self._graph_is_due and (module := info.module()) is not None and self._root_calls[node] == 1:
             self.index.describe(info, module)  # lazy parameters have their sizes now
@@ -162,6 +168,7 @@ class Modules:
         if self._is_tracing():
             return IGNORE
         self.backward_passes += 1
+        self._model_calls.backward_begins(self.backward_passes)
         # A gradient that a model takes inside its forward pass covers only part of the graph.
         due, self._graph_is_due = self._graph_is_due, self._graph_is_due and self._open_roots > 0
         return DETAILED if due else MEASURE
@@ -196,6 +203,7 @@ class Modules:
                 "without_flops": self._without_flops(parents) if self._counts_flops else None,
             }
         )
+        context.set_metadata(model_uses=self._model_calls.uses())
         for sentence in self_checks.host_times(context):
             context.notice(sentence)
         if index.full:
