@@ -4,14 +4,15 @@
 
 namespace proflens {
 
-bool Moment::gives_way_to(int64_t other_level, int64_t other_free) const {
+bool Moment::gives_way_to(int64_t other_level, int64_t other_idle) const {
   int64_t little = level / 64;
-  return other_level > level + little || (other_level >= level && other_free <= free + little);
+  if (std::abs(other_level - level) > little) return other_level > level;
+  return std::abs(other_idle - idle) > little ? other_idle < idle : other_level >= level;
 }
 
 void ResidentHistory::extend(Bucket& bucket, Bucket&& later) {
   Moment& better =
-      bucket.moment.gives_way_to(later.moment.level, later.moment.free) ? later.moment : bucket.moment;
+      bucket.moment.gives_way_to(later.moment.level, later.moment.idle) ? later.moment : bucket.moment;
   const Bucket& higher = later.high >= bucket.high ? later : bucket;
   bucket = {bucket.index,     std::min(bucket.low, later.low),
             higher.high,      later.last,

@@ -9,12 +9,12 @@ namespace proflens {
 
 struct Moment {
   Ticks time = 0;
-  uint32_t running = 0;  // the stack that was charged for the last growth
-  int64_t level = -1, free = 0;
+  uint32_t running = 0;          // the stack that was charged for the last growth
+  int64_t level = -1, idle = 0;  // the latter is freed memory, and what is older than the recording
   std::vector<Holder> holders;
 
-  // A level that is hardly higher, but mostly memory that has been freed since, explains less.
-  bool gives_way_to(int64_t other_level, int64_t other_free) const;
+  // A level that is hardly higher, but mostly idle, explains less.
+  bool gives_way_to(int64_t other_level, int64_t other_idle) const;
 };
 
 class ResidentHistory {

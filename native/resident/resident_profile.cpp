@@ -69,11 +69,6 @@ void ResidentProfile::stop(uint32_t running) {
   holders_.each_specimen([&](Specimen& specimen) { name(specimen), specimen.address = 0; });
 }
 
-std::optional<ResidentProfile::Reading> ResidentProfile::read() {
-  std::optional<ResidentSize> size = reader_.read();
-  return size ? std::optional(Reading{*size, size->held() - size_.held()}) : std::nullopt;
-}
-
 int64_t ResidentProfile::charge(const ResidentSize& size, uint32_t running,
                                 std::optional<int64_t> small_heap) {
   if (int64_t change = small_heap ? *small_heap - holders_.small_counted() : 0;
@@ -131,13 +126,21 @@ int64_t ResidentProfile::settle(const ResidentSize& size, uint32_t running, bool
 }
 
 void ResidentProfile::remember(bool even_unchanged) {
-  int64_t level = size_.held(), free = holders_.total(Held::kFree);
-  if (std::exchange(remembered_, level) == level && !even_unchanged) return;
-  Moment& moment =
-      history_.add(now(), size_, {is_forked ? holders_.total(Held::kEarlier) : 0, shared_share_});
-  bool is_news = even_unchanged || level - moment.level > std::max(kNotable, level / 1024);
-  if (is_news && moment.gives_way_to(level, free))
-    moment = {now(), last_grower_, level, free, largest_holders()};
+  int64_t level = size_.held(), earlier = holders_.total(Held::kEarlier);
+  int64_t idle = holders_.total(Held::kFree) + earlier;
+  if (level == remembered_ && std::abs(idle - remembered_idle_) <= level / 64 && !even_unchanged) return;
+  remembered_ = level, remembered_idle_ = idle;
+  Moment& moment = history_.add(now(), size_, {is_forked ? earlier : 0, shared_share_});
+  bool is_news = even_unchanged || level - moment.level > std::max(kNotable, level / 1024) ||
+                 moment.idle - idle > level / 64;
+  bool is_near_high = history_.buckets().back().high - level <= level / 64;
+  if (is_news && is_near_high && moment.gives_way_to(level, idle))
+    moment = {now(), last_grower_, level, idle, largest_holders()};
+
+  // The kernel may be about to kill it, so the log must not wait for its next checkpoint.
+  if (level < alarm_level_ || !own_bytes_at_start_) return;
+  bool is_first = !std::exchange(alarm_level_, level + std::max(kWorthAReading, level / 16));
+  if (!is_first && AllocationTracker::on_alarm) AllocationTracker::on_alarm();
 }
 
 // A large holder keeps its stack. A smaller one joins the others of its line, or else of its kind.

@@ -26,11 +26,7 @@ class ResidentProfile {
   void count_small(int64_t change, uint32_t stack) { holders_.count_small(change, stack); }
 
   // For the sampler, which first reads, and then says who is behind the change.
-  struct Reading {
-    ResidentSize size;
-    int64_t change;
-  };
-  std::optional<Reading> read();
+  std::optional<ResidentSize> read() { return reader_.read(); }
   // `small_heap` is the hooks' total of small blocks. Returns the growth that no hook explains.
   int64_t charge(const ResidentSize& size, uint32_t running, std::optional<int64_t> small_heap = {});
   void see(uint32_t stack) { lines_.see(stack); }
@@ -73,7 +69,7 @@ class ResidentProfile {
   uint32_t last_grower_ = 0;
   uint32_t growing_ = 0;  // a stack that was seen growing, while its thread has not left its line
   int quiet_readings_ = 0;
-  int64_t remembered_ = -1;
+  int64_t remembered_ = -1, remembered_idle_ = 0, alarm_level_ = 0;
   double shared_share_ = 1;
   Ticks sharing_read_at_;
   FlatMap<int64_t> suspects_;  // by stack, from 1: page faults that added no page

@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#include "platform/resident_size.h"
 #include "sampler/states.h"
 #include "support/flat_map.h"
 
@@ -19,7 +20,7 @@ class ResidentWatch {
   struct Thread {
     int system_id;
     State state;
-    bool has_run;           // since the last tick
+    int still_for;          // looks that found it as it was; 0 if it has run since the last tick
     bool waits_for_python;  // in `threading` and its like, rather than for a library's own threads
   };
 
@@ -31,14 +32,19 @@ class ResidentWatch {
   bool is_hurried() const { return is_hurried_; }
 
  private:
-  struct Cause {
-    const Thread* thread = nullptr;
-    bool is_own_doing = true;  // rather than that of threads outside Python
+  // The shares of a change that one thread is behind.
+  struct Part {
+    int system_id;
+    double anonymous = 1, shared = 1;
   };
 
   template <typename Visit>
   void each_resident(Visit visit);
-  Cause cause_of(int64_t change, const std::vector<Thread>& threads, StackProfile& profile);
+  std::vector<Part> parts_of(const ResidentSize& before, const ResidentSize& after,
+                             const std::vector<Thread>& threads, StackProfile& profile);
+  std::vector<Part> parts_by_faults(int64_t shared_growth, const std::vector<Thread>& threads);
+  const Thread* likeliest(bool grows, const std::vector<Thread>& threads, StackProfile& profile) const;
+  int64_t suspected_copies(int64_t change);
   int64_t new_faults_of(int system_id);
   bool is_sharing_due(int64_t time) const;
   void read_sharing(int system_id);
@@ -46,8 +52,9 @@ class ResidentWatch {
   Recording* const attached_;
   const pid_t process_;
   FlatMap<int64_t> faults_;  // by thread, when last read
-  int mover_ = 0;            // the thread that was last charged
-  int foreign_ticks_ = 0;    // in a row, at which other threads grew while the mover ran Python or slept
+  int64_t faults_of_all_ = 0;
+  int grower_ = 0;         // the thread that was last charged for growth
+  int foreign_ticks_ = 0;  // in a row, at which other threads grew while it ran Python or slept
   Shared<bool> is_hurried_;
   int64_t hurried_until_ = 0;  // what the hurried ticks have cost is paid for by then
 

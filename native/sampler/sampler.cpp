@@ -192,7 +192,7 @@ void Sampler::watch_resident() {
   for (const Followed& thread : threads_) {
     if (thread.has_stack && thread.python.system_id != paused_system_id)
       seen.push_back(
-          {thread.python.system_id, thread.sample.state, !thread.still_for, thread.is_in_lock_code});
+          {thread.python.system_id, thread.sample.state, thread.still_for, thread.is_in_lock_code});
   }
   resident_watch_->tick(seen);
 }

@@ -2,7 +2,9 @@
 
 import mmap
 import os
+import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,8 @@ import pytest
 from programs import MIB, findings, line
 
 import proflens
+from proflens.analysis.memory.resident import histories_of
+from proflens.views.memory.resident import layers
 
 SLACK = 8 * MIB
 
@@ -84,16 +88,13 @@ def test_shared_memory_counts_and_a_mapped_file_stands_apart():
     assert report["resident"]["mapped"] >= len(mapped)
 
 
-def test_every_hump_has_its_holder(capsys):
+def test_every_hump_has_its_holder():
     with proflens.record() as run:
         for _ in range(2):
             np.ones(200 * MIB, np.uint8).sum()
             time.sleep(0.05)
             np.full(160 * MIB, 1, np.uint8).sum()
             time.sleep(0.05)
-    from proflens.analysis.memory.resident import histories_of
-    from proflens.views.memory.resident import layers
-
     report, tables = run.profile.to_dict(), run.profile._tables
     history = histories_of(tables)[0]
     lines = [line(report, text)["line"] for text in ("np.ones", "np.full")]
@@ -143,4 +144,17 @@ def test_the_job_counts_common_pages_once_and_copies_for_each(sandbox):
     assert (copies[0]["line"], copies[0]["bytes"]) == (5, near(32 * MIB))
     assert "3 workers" in findings(report, "peak")[0]["message"]
     view = sandbox.proflens("report", "program.proflens", "--view", "memory").stdout
-    assert "The job peaks at" in view and view.count("\nworker ") == 3
+    assert "The job peaks at" in view and len(re.findall(r"^worker \d+ ", view, re.MULTILINE)) == 3
+
+
+def test_growth_goes_to_the_thread_that_causes_it():
+    def fill(memory):
+        np.frombuffer(memory, np.uint8).fill(1)
+
+    private = mmap.mmap(-1, 96 * MIB, mmap.MAP_PRIVATE)
+    with proflens.record() as run, ThreadPoolExecutor(1) as pool:
+        filling = pool.submit(fill, private)
+        while not filling.done():
+            time.sleep(0.001 + 0 * sum(range(2000)))
+    report = run.profile.to_dict()
+    assert holding(report, "fill(1)", "untracked") == pytest.approx(96 * MIB, abs=2 * SLACK)

@@ -137,7 +137,7 @@ def test_a_budget_counts_only_what_the_test_took():
 @pytest.mark.parametrize(
     ("held", "requested", "share"),
     [
-        ({"blocks": 40, "objects": 40}, 80, 0.5),
+        ({"blocks": 40, "objects": 40, "free": 100}, 80, 0.5),
         ({"blocks": 40, "untracked": 760}, 80, 0),  # trivial beside the real peak
         ({"blocks": 40, "untracked": 160}, 80, 0.2),
         ({"objects": 40}, 4000, 0),  # never written

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from proflens.analysis.memory.curves import curve_of, devices_with_curves
+from proflens.analysis.memory.curves import curve_of, devices_with_curves, resident_curve
 from proflens.base.errors import ProflensError
 from proflens.exporters.names import text, title_of
 from proflens.exporters.tracks import Track, tracks_of
@@ -78,8 +78,11 @@ class _Trace:
 
     def _counters(self, process: Process, pid: int, offset: int) -> Iterator[Event]:
         curves = (curve_of(self._tables, *key) for key in self._curves if key[0] == process.id)
-        for curve in filter(None, curves):
-            series = {"change" if curve.relative else "allocated": curve.allocated}
+        held = (levels for levels in self._tables.resident_levels if levels.process == process.id)
+        for curve in filter(None, (*curves, *map(resident_curve, held))):
+            series = {
+                "resident" if curve.resident else "change" if curve.relative else "allocated": curve.allocated
+            }
             if curve.has_reserved:
                 series["reserved"] = curve.reserved
             name, times = text(labels.device_name(curve.device)), curve.time_ns.tolist()

@@ -43,11 +43,11 @@ def difference(moment: Moment, requested: Peak | None) -> str | None:
     if not requested:
         return None
     gap, asked = moment.bytes - requested.bytes, units.size(requested.bytes)
-    if abs(gap) < max(_NOTABLE_BYTES, _NOTABLE_SHARE * moment.bytes):
-        return None
-    if gap < 0:
+    if moment.falls_short_of(requested.bytes):
         where = f" in {labels.place(requested.file, requested.line)}" if requested.file else ""
         return f"Requests peak at {asked}{where}, but a page takes no RAM until it is written."
+    if gap < max(_NOTABLE_BYTES, _NOTABLE_SHARE * moment.bytes):
+        return None
     kind = max(_CAUSES, key=moment.of_kind)
     if 2 * moment.of_kind(kind) < gap:
         return None

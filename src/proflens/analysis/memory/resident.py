@@ -16,7 +16,7 @@ from proflens.model.samples import Stacks
 from proflens.model.tables import Tables
 
 _NEARLY = 1 / 64  # of the peak
-_APART_BYTES, _APART_SHARE = 32 * 2**20, 0.3
+_APART_BYTES = 32 * 2**20
 _TRIVIAL = 0.1  # of the peak
 _SAME = 0.1  # of their bytes, by which two lists of the same blocks may differ
 
@@ -63,6 +63,12 @@ class Moment:
     def of_kind(self, *kinds: str) -> int:
         return sum(holder.bytes for holder in self.holders if holder.kind in kinds)
 
+    def falls_short_of(self, requested: int) -> bool:
+        """By more than smaller blocks can explain, which reuse older pages between two readings."""
+        earlier = self.of_kind("earlier")
+        taken = self.bytes - earlier
+        return requested - taken >= max(_APART_BYTES + min(earlier, 3 * _APART_BYTES), taken / 4)
+
     def lines(self) -> list[list[Holder]]:
         """The holders of each line, the fullest line first. Imports are no line's."""
         groups = defaultdict(list)
@@ -90,11 +96,11 @@ class History:
         high, holders = self.levels.high, self._holders
         top = int(high.argmax())
         near = np.flatnonzero(high >= (1 - _NEARLY) * high[top]).tolist()
-        is_free = holders.kind == KINDS.index("free")
-        at_ns, sizes = holders.at_ns[is_free], holders.bytes[is_free]
-        free = {row: int(sizes[at_ns == self.levels.at_ns[row]].sum()) for row in near}
-        best = min(near, key=free.__getitem__)
-        row = best if free[top] - free[best] > _NEARLY * high[top] else top
+        is_idle = np.isin(holders.kind, [KINDS.index("free"), KINDS.index("earlier")])
+        at_ns, sizes = holders.at_ns[is_idle], holders.bytes[is_idle]
+        idle = {row: int(sizes[at_ns == self.levels.at_ns[row]].sum()) for row in near}
+        best = min(near, key=idle.__getitem__)
+        row = best if idle[top] - idle[best] > _NEARLY * high[top] else top
         return self._moment(row, top)
 
     def at(self, time_ns: int) -> Moment:
@@ -258,17 +264,17 @@ def _by_block(whole: Holder, parts: Sequence[Holder], blocks: Sequence[Block], p
 def share_of_real_peak(tables: Tables, requested: Peak, variables: Collection[str], saved: int) -> float:
     """What releasing these variables is worth, as a share of the peak that counts; 0 if it is trivial.
 
-    `saved` comes off the requested peak. A resident peak that is far from it is another story, in which the
-    variables must have a large part of their own.
+    `saved` comes off the requested peak. Where the resident one is mostly memory that no hook sees, or the
+    requests were never written, the variables must be a good part of the resident peak too.
     """
     if requested.device != "cpu" or requested.process not in histories_of(tables):
         return saved / requested.bytes
     moment = resident_peak(tables, requested.process)
-    real = moment.bytes - moment.of_kind("earlier", "profiler")
-    if abs(real - requested.bytes) <= max(_APART_BYTES, _APART_SHARE * real):
+    unseen = moment.of_kind("untracked", "copied", "shared")
+    if unseen < max(_APART_BYTES, requested.bytes / 2) and not moment.falls_short_of(requested.bytes):
         return saved / requested.bytes
     held = sum(h.bytes for h in moment.holders if h.name and re.split(r"[.\[]", h.name)[0] in variables)
-    share = min(saved, held) / moment.bytes
+    share = min(saved, held) / max(moment.bytes - moment.of_kind("earlier"), 1)
     return share if share >= _TRIVIAL else 0
 
 

@@ -23,7 +23,7 @@ class Rank(NamedTuple):
     working_ns: int | None
     waiting_ns: int | None  # for other ranks; None where that was not seen
     peak_rss: int | None
-    peaks: dict[str, int]  # by device
+    peaks: dict[str, int]  # by device; of RAM the resident one, where it is known
 
 
 def _ranked(tables: Tables) -> dict[int, int]:
@@ -47,6 +47,9 @@ def ranks_of(tables: Tables) -> list[Rank]:
     for peak in sorted(tables.peaks, key=lambda peak: peak.bytes):
         if peak.process in ranked:
             peaks[ranked[peak.process]][peak.device] = peak.bytes
+    for levels in sorted(tables.resident_levels, key=lambda levels: levels.high.max(initial=0)):
+        if levels.process in ranked:
+            peaks[ranked[levels.process]]["cpu"] = int(levels.high.max(initial=0))
 
     found = []
     for rank, own in sorted(processes.items()):

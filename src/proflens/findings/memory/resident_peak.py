@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from proflens.analysis.memory.job import Job, fullest_job
 from proflens.analysis.memory.peaks import peak_of
 from proflens.analysis.memory.resident import Holder, Moment, fullest
+from proflens.analysis.memory.widening import Widening, widening_at
+from proflens.findings.memory.peak import with_widening
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.rows import Peak
 from proflens.model.tables import Tables
@@ -20,6 +22,8 @@ class ResidentPeak(Evidence, kw_only=True):
     who: str
     requested: Peak | None
     job: Job
+    is_close: bool  # to the limit
+    widening: Widening | None
 
     def details(self) -> dict[str, object]:
         return {"job_peak": self.job.peak}
@@ -33,15 +37,19 @@ def detect(tables: Tables) -> Iterator[ResidentPeak]:
     holders = (holder for holder in moment.holders if 100 * holder.bytes >= moment.bytes)
     names = dict.fromkeys(holder.name for holder in holders if holder.name and holder.name != "temporary")
     is_close = bool(job.limit and job.peak >= _CLOSE * job.limit)
+    requested = peak_of(tables, moment.process, "cpu")
+    widening = widening_at(tables, requested) if requested else None
     yield ResidentPeak(
         moment=moment,
         who=labels.process_name(tables, process),
-        requested=peak_of(tables, moment.process, "cpu"),
+        requested=requested,
+        is_close=is_close,
+        widening=widening,
         job=job,
         file=file,
         line=line,
-        gain=1.0 if is_close else 0.0,
-        alarm=is_close,
+        gain=1.0 if is_close else widening.bytes / 2 / moment.bytes if widening else 0.0,
+        alarm=is_close or bool(widening),
         bytes=moment.bytes,
         variables=tuple(names)[:_NAMES] or None,
         rank=process.rank,
@@ -68,11 +76,12 @@ def describe(peak: ResidentPeak) -> Words:
         resident.limit(peak.job),
     )
     advice = "At the limit the kernel kills it. Raise the limit, or hold less at once."
-    return Words(
+    words = Words(
         " ".join(filter(None, sentences)),
-        advice if peak.alarm else None,
+        advice if peak.is_close else None,
         tuple(code for line in lines for code in _code(line)),
     )
+    return with_widening(words, peak.widening)
 
 
 def _size(holders: Sequence[Holder]) -> int:
