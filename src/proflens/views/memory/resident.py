@@ -56,7 +56,7 @@ def process_parts(tables: Tables, process: int) -> Iterator[Part]:
     if not matters(tables, moment):
         return
     curve = resident_curve(histories_of(tables)[process].levels)
-    if len(curve.time_ns) > 1:
+    if len(curve.time_ns) > 1 and curve.allocated.min() < 0.9 * moment.bytes:  # a forked worker's is flat
         yield Drawing(partial(chart.draw, curve))
     yield Heading("Held at the peak", level=2)
     yield from holder_parts(sources, moment, _ROWS)
