@@ -10,7 +10,7 @@ FORMATTED = $(wildcard native/*/*.h native/*/*.cpp)
 NATIVE = $(filter-out native/tests/%,$(FORMATTED))
 
 .PHONY: example test test-engine test-native test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
-.PHONY: wheels test-windows test-attach fuzz
+.PHONY: test-findings wheels test-windows test-attach fuzz
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -63,6 +63,12 @@ FUZZ_SECONDS ?= 60
 fuzz: install $(VENV)/has-fuzz
 	for reader in $(or $(READERS),log profile trace snapshot selector); do \
 		nice $(BIN)/python tests/fuzz/run.py $$reader build/fuzz -max_total_time=$(FUZZ_SECONDS) || exit; done
+
+# Healthy programs must get no alarm, and each known slow use of a library must get one. Too long for CI.
+# PROGRAMS picks some, and LOAD=4 keeps four other processes busy meanwhile.
+test-findings: install $(VENV)/has-healthy
+	$(BIN)/python tests/healthy/check.py $(PROGRAMS)
+	PROFLENS_TEST_FULL=1 $(BIN)/python -m pytest tests/findings/test_slow_uses.py
 
 # For a machine with no network: run this where there is one, and bring .whl along.
 gpu-wheels:

@@ -6,30 +6,10 @@
 #include <map>
 
 #include "cpython/bytecode.h"
+#include "cpython/iterators.h"
 
 namespace proflens {
 namespace {
-
-// The starts of CPython's private iterators.
-struct RangeIterator {
-  PyObject base;
-#if PY_MINOR_VERSION >= 12
-  long next, step, left;
-#else
-  long index, start, step, length;
-#endif
-};
-
-struct SequenceIterator {
-  PyObject base;
-  Py_ssize_t index;
-  PyObject* sequence;  // null once it is exhausted
-};
-
-struct Enumerate {
-  PyObject base;
-  Py_ssize_t index;
-};
 
 constexpr int kIteratorSlots = PY_MINOR_VERSION >= 15 ? 2 : 1;
 

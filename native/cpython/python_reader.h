@@ -47,13 +47,22 @@ class PythonReader : public InterpreterReader {
   // python_reader_tasks.cpp
   std::vector<uintptr_t> read_tasks(const std::vector<PythonThread>& threads) override;
   bool read_awaits(uintptr_t task, std::vector<RawFrame>& frames) override;
+  bool is_finished(uintptr_t task) override;
   bool task_runner(RawFrame& frame) override;
+
+  // python_reader_operands.cpp
+  std::vector<Operand> read_operands(const RawFrame& frame) override;
 
  protected:
   PythonReader(const ProcessMemory& memory, const InterpreterAddresses& at);
   static RawFrame raw_frame(uintptr_t address, const _PyInterpreterFrame& frame);
 
  private:
+  struct TypeInfo {
+    Text name;
+    bool is_iterator;
+  };
+
   // A stretch of memory as it was at one moment.
   struct Window {
     uintptr_t start = 0;
@@ -71,6 +80,9 @@ class PythonReader : public InterpreterReader {
   Walk walk(uintptr_t innermost, const PyThreadState& state, bool is_last_try, bool trust_returns,
             PythonStack& stack);
   uintptr_t coroutine_of(uintptr_t task);
+  const TypeInfo* type_at(uintptr_t address);  // good until the next call
+  std::optional<Operand> operand_at(uintptr_t address, int wrappers);
+  void add_operands(const RawFrame& frame, int wrappers, std::vector<Operand>& operands);
 
   const ObjectReader objects_;
   const ProcessMemory& memory_ = objects_.memory;
@@ -82,6 +94,7 @@ class PythonReader : public InterpreterReader {
   uint64_t last_serial_ = 0;
   Window chunk_, page_;
   FlatMap<bool> modules_seen_;
+  FlatMap<TypeInfo> types_;
   std::set<Text, std::less<>> installed_packages_;
   mutable uintptr_t linecache_ = 0;
   uintptr_t task_set_ = 0, task_runner_ = 0;

@@ -88,6 +88,13 @@ bool PythonReader::read_awaits(uintptr_t task, std::vector<RawFrame>& frames) {
   return !frames.empty();
 }
 
+bool PythonReader::is_finished(uintptr_t task) {
+  uintptr_t coroutine = coroutine_of(task);
+  int8_t state;
+  return !coroutine || !memory_.read(PROFLENS_FIELD(coroutine, PyGenObject, gi_frame_state), state) ||
+         state > FRAME_EXECUTING;
+}
+
 bool PythonReader::task_runner(RawFrame& frame) {
   if (!task_runner_) {
     uintptr_t handle = objects_.global("asyncio.events", "Handle");

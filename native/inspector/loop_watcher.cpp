@@ -167,7 +167,8 @@ void LoopWatcher::follow_loop(const UserFrame& user, const Code& code, size_t in
   bool is_new;
   Cursor& cursor = *cursor_of(*loop, user, is_new);
   Cursor now{flattened(unit, code.loops, index + 1), position_of(shape, frame)};
-  if (!now.position && cursor.position && !shape.has_iterator[unit - shape.first]) return;
+  bool has_left = shape.fetch >= 0 && !shape.has_iterator[unit - shape.first];
+  if (!now.position && cursor.position && has_left) return;
   if (!now.position) {
     now.variables = now.unit >= 0 ? frame.digest_of_variables() : 0;
     now.site = digest_of_site(RunningFrame::innermost(PyGILState_GetThisThreadState()));

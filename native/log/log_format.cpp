@@ -518,6 +518,47 @@ void write_steps(LogWriter& log, Recording& recording) {
   }
 }
 
+void write_causes(LogWriter& log, StackProfile& profile) {
+  std::optional<CollectorLock> lock(std::in_place);
+  std::vector<OperandReadings::Reading> readings = profile.operands.readings;
+  std::vector<EventLoopHolds::Row> holds = profile.event_loop_holds.rows;
+  std::vector<CoreDemand> demands = profile.core_demands.rows;
+  lock.reset();
+  std::vector<Owned<const OperandReadings::Item*>> operands;
+  for (size_t i = 0; i < readings.size(); ++i) {
+    for (const OperandReadings::Item& item : readings[i].items) operands.push_back({i, &item});
+  }
+  log.replace("readings", readings,
+              COLUMN(thread, int32_t, row.system_id),
+              COLUMN(cpu_ns, int64_t, row.cpu_time),
+              COLUMN(line, Id, row.line));
+  log.replace("operands", operands,
+              COLUMN(reading, uint16_t, row.owner),
+              COLUMN(frame, uint8_t, row.item->frame),
+              COLUMN(line, Id, row.item->line),
+              COLUMN(type, uint16_t, row.item->type),  // 0 for an iterator
+              COLUMN(address, uint32_t, row.item->address),
+              COLUMN(has_amount, bool, row.item->amount.has_value()),
+              COLUMN(amount, int64_t, row.item->amount.value_or(0)));
+  log.append("operand_types", profile.operands.types,
+             COLUMN(name, Path, row));
+  log.replace("event_loop_holds", holds,
+              COLUMN(stack, Id, row.stack),
+              COLUMN(state, uint8_t, row.state),
+              COLUMN(time, Ticks, row.time),
+              COLUMN(longest, Ticks, row.longest),
+              COLUMN(other_tasks, uint32_t, row.other_tasks));
+  log.replace("core_demands", demands,
+              COLUMN(start, Ticks, row.start),
+              COLUMN(end, Ticks, row.end),
+              COLUMN(threads, int32_t, row.threads),
+              COLUMN(cpu_ns, int64_t, row.cpu_time),
+              COLUMN(delay_ns, int64_t, row.run_delay),
+              COLUMN(periods, int64_t, row.periods.all),
+              COLUMN(throttled, int64_t, row.periods.throttled),
+              COLUMN(quota, double, row.quota));
+}
+
 void write_totals(LogWriter& log, Recording& recording) {
   log.replace("metrics", recording.metric_totals,
               COLUMN(node, Id, row.node),
@@ -602,6 +643,7 @@ size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink, boo
   if (recording.stacks) write_positions(log, *recording.stacks);
   if (recording.stacks && recording.stacks->resident) write_resident(log, *recording.stacks->resident);
   if (recording.training) write_steps(log, recording);
+  if (recording.stacks) write_causes(log, *recording.stacks);
   if (recording.stacks) write_samples(log, *recording.stacks);
   write_totals(log, recording);
   write_names(log, recording, with_texts);

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int64_t kNarrowestBucket = 10'000'000;  // nanoseconds
 constexpr size_t kMostNativeCounts = 8192;        // beyond these, a library's addresses are not told apart
+constexpr int64_t kOperandInterval = 5'000'000, kLongCallback = 25'000'000;  // nanoseconds
 constexpr int64_t kTicksToForget = 256;
 
 }  // namespace
@@ -21,6 +22,8 @@ StackProfile::StackProfile(Recording& recording, InterpreterReader& reader)
       samples(recording.started_at, kNarrowestBucket / nanoseconds_per_tick()),
       resident(
           ResidentProfile::start(recording.other_process, stacks, recording.tracker, recording.started_at)),
+      operands(kOperandInterval / nanoseconds_per_tick()),
+      event_loop_holds(kLongCallback / nanoseconds_per_tick()),
       recording_(recording),
       reader_(reader),
       owner_(reader.own_thread()),
@@ -69,7 +72,26 @@ void StackProfile::follow_with_memory(Followed& thread) {
     thread.memory.move(recording_, stacks, thread.stack.position().stack);
 }
 
-void StackProfile::move_thread(int system_id, const PythonStack& stack) { move(system_id, stack); }
+void StackProfile::move_thread(int system_id, const PythonStack& stack) {
+  follow_callback(move(system_id, stack), stack);
+}
+
+void StackProfile::follow_callback(Followed& thread, const PythonStack& stack) {
+  uintptr_t handle = 0;
+  if (RawFrame runner; event_loop_holds.tasks && thread.stack.event_loop() && reader_.task_runner(runner)) {
+    for (const RawFrame& frame : stack.frames)
+      handle = frame.code == runner.code ? frame.first_local : handle;
+  }
+  thread.callback.move_to(handle);
+}
+
+void StackProfile::read_operands(int system_id, const PythonStack& stack, int64_t cpu_time) {
+  Followed& followed = thread(system_id);
+  Ticks time = now();
+  if (time - followed.operands_read_at < operands.interval()) return;
+  followed.operands_read_at = time;
+  operands.take(reader_, followed.stack, stack, system_id, cpu_time);
+}
 
 uint32_t StackProfile::stack_of(int system_id) {
   std::unique_ptr<Followed>* known = system_id ? threads_.find(system_id) : nullptr;
@@ -116,7 +138,7 @@ void StackProfile::add_samples(const std::vector<ThreadSample>& seen, bool cores
   weigh(activities_, cores_busy);
 
   for (size_t i = 0; i < seen.size(); ++i) {
-    const Followed& followed = thread(seen[i].system_id);
+    Followed& followed = thread(seen[i].system_id);
     if (!followed.is_placed) continue;
     const StackEntry& entry = followed.stack.entry();
     positions.note(seen[i], entry, activities_[i].is_main, activities_[i].is_daemon);
@@ -133,6 +155,7 @@ void StackProfile::add_samples(const std::vector<ThreadSample>& seen, bool cores
     bool mostly_waited = 2 * descheduled > elapsed;
     add(State::kDescheduled, mostly_waited, descheduled);
     add(seen[i].state == State::kPoll ? State::kIo : seen[i].state, !mostly_waited, elapsed - descheduled);
+    event_loop_holds.add(followed.callback, entry.id, seen[i].state, elapsed - descheduled);
   }
 }
 

@@ -6,6 +6,8 @@
 
 #include "memory/allocation_tracker.h"
 #include "memory/stack_memory.h"
+#include "profile/event_loop_holds.h"
+#include "profile/operand_readings.h"
 #include "profile/thread_positions.h"
 #include "profile/thread_stack.h"
 #include "sampler/sample_buckets.h"
@@ -33,6 +35,8 @@ class StackProfile {
     ThreadInfo info;
     int64_t moves = 0, last_tick = 0;
     bool is_placed = false;
+    Callback callback;
+    Ticks operands_read_at = 0;
 
     Site site() const {
       const StackEntry& entry = stack.entry();
@@ -47,6 +51,7 @@ class StackProfile {
 
   // For the sampler.
   void move_thread(int system_id, const PythonStack& stack);
+  void read_operands(int system_id, const PythonStack& stack, int64_t cpu_time);  // if it is time to
   void add_samples(const std::vector<ThreadSample>& samples, bool cores_busy);
   void add_native_sample(const RawFrame& frame, bool holds_gil, std::string_view library, uint64_t offset);
   uint32_t stack_of(int system_id);  // where it was last seen, or 0
@@ -72,6 +77,9 @@ class StackProfile {
   SampleBuckets samples;
   ThreadPositions positions;
   std::unique_ptr<ResidentProfile> resident;  // null where the kernel does not tell
+  OperandReadings operands;
+  EventLoopHolds event_loop_holds;
+  CoreDemands core_demands;
   std::vector<NativeCount> native_counts;
   Arena<Text, 16> libraries;
   int64_t ticks = 0;
@@ -80,6 +88,7 @@ class StackProfile {
   Followed& thread(int system_id);
   Followed& move(int system_id, const PythonStack& stack);
   void follow_with_memory(Followed& thread);
+  void follow_callback(Followed& thread, const PythonStack& stack);
   void forget_ended_threads();
   std::optional<StackTable::Position> event_loop();
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "sampler/code.h"
+#include "sampler/operand.h"
 
 namespace proflens {
 
@@ -76,6 +77,7 @@ class InterpreterReader {
   virtual bool is_in_native_call(const RawFrame&) const { return false; }
 
   // Each is empty where it is unknown.
+  virtual std::vector<Operand> read_operands(const RawFrame&) { return {}; }  // from the bottom
   virtual ModuleNames module_of(const RawFrame& frame) const = 0;
   virtual Text function_name_of(const RawFrame& frame) const = 0;
   virtual Text file_that_runs(const RawFrame& frame) const = 0;  // the nearest caller's that is another
@@ -91,6 +93,7 @@ class InterpreterReader {
   // asyncio's tasks, in no order, and the frames of one that is suspended at an await.
   virtual std::vector<uintptr_t> read_tasks(const std::vector<PythonThread>& threads) = 0;
   virtual bool read_awaits(uintptr_t task, std::vector<RawFrame>& frames) = 0;
+  virtual bool is_finished(uintptr_t) { return false; }
   virtual bool task_runner(RawFrame& frame) = 0;  // stands for the frame that a running task has above it
 };
 

@@ -22,6 +22,7 @@ constexpr int64_t kMillisecond = 1'000'000, kSecond = 1000 * kMillisecond;
 constexpr int kStillLooks = 8;
 constexpr size_t kParkedLooks = 8;
 constexpr size_t kTasksInSweep = 32, kTasksInIdleSweep = 4096;
+constexpr int64_t kCensusInterval = 50 * kMillisecond;  // at least
 
 // `age` is that of the newest recording, and `cost` the CPU time of a tick.
 int64_t interval_at(int64_t age, int64_t cost) {
@@ -184,6 +185,7 @@ bool Sampler::tick(std::optional<State> own_state) {
   }
   if (runs_event_loop && (own_state || time >= next_task_sweep_)) sample_tasks();
   if (own_state || time >= next_import_check_) note_imports();
+  if (!own_state && time >= next_census_ && time - newest_start_ >= kCensusInterval) take_census();
   return !threads_.empty() || !threads_version_;  // the first reading of the list can be torn
 }
 
@@ -195,6 +197,17 @@ void Sampler::watch_resident() {
           {thread.python.system_id, thread.sample.state, thread.still_for, thread.is_in_lock_code});
   }
   resident_watch_->tick(seen);
+}
+
+void Sampler::take_census() {
+  int64_t start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  std::vector<int> python_threads;
+  for (const ThreadSample& sample : samples_) python_threads.push_back(sample.system_id);
+  if (std::optional<CoreDemand> demand = census_.take(process_, python_threads)) {
+    CollectorLock lock;
+    each_profile([&](StackProfile& profile) { profile.core_demands.add(*demand); });
+  }
+  next_census_ = last_tick_ + std::max(kCensusInterval, 500 * (nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start));
 }
 
 void Sampler::note_imports() {
@@ -298,7 +311,10 @@ void Sampler::read_stack(Followed& thread) {
   thread.has_ended = reading == InterpreterReader::Reading::kEnded;
   thread.has_stack = !thread.has_ended && !stack_.frames.empty();
   if (!thread.has_stack) return;
-  each_profile([&](StackProfile& profile) { profile.move_thread(thread.python.system_id, stack_); });
+  each_profile([&](StackProfile& profile) {
+    profile.move_thread(thread.python.system_id, stack_);
+    if (thread.cpu_time >= 0) profile.read_operands(thread.python.system_id, stack_, thread.cpu_time);
+  });
   if (const Code* code = reader_->code_of(stack_.frames.back()))
     thread.is_in_lock_code =
         ends_with(code->file, "/threading.py") || ends_with(code->file, "/futures/thread.py");
@@ -337,12 +353,16 @@ void Sampler::sample_tasks() {
   bool is_idle = last_tick_ - last_work_ > kSecond / 4;
   size_t count = std::min(tasks.size(), is_idle ? kTasksInIdleSweep : kTasksInSweep);
   std::vector<std::vector<RawFrame>> awaits;
+  size_t finished = 0;  // before 3.14, a task is listed for as long as anything refers to it
   CollectorLock lock;
   for (size_t i = 0; i < count; ++i) {
     std::swap(tasks[i], tasks[i + next_random() % (tasks.size() - i)]);
     if (!reader_->read_awaits(tasks[i], awaits.emplace_back())) awaits.pop_back();
+    finished += reader_->is_finished(tasks[i]);
   }
+  size_t unfinished = count ? tasks.size() * (count - finished) / count : 0;
   each_profile([&](StackProfile& profile) {
+    profile.event_loop_holds.tasks = unfinished;
     profile.add_awaits(awaits, double(tasks.size()) / std::max<size_t>(count, 1));
   });
   bool is_young = last_tick_ - newest_start_ < kSecond;

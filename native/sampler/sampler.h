@@ -9,6 +9,7 @@
 
 #include "platform/code_mappings.h"
 #include "platform/own_thread.h"
+#include "sampler/core_demand.h"
 #include "sampler/interpreter_reader.h"
 #include "sampler/states.h"
 
@@ -80,6 +81,7 @@ class Sampler {
   void take_native_sample(const Followed& thread);
   void watch_resident();
   void sample_tasks();
+  void take_census();
   void note_imports();
 
   InterpreterReader* reader_ = nullptr;
@@ -105,6 +107,8 @@ class Sampler {
   PythonStack stack_;
   std::vector<ThreadSample> samples_;
   std::shared_ptr<ResidentWatch> resident_watch_;
+  ThreadCensus census_;
+  int64_t next_census_ = 0;
   CodeMappings mappings_;
   Text interpreter_file_, own_file_;
 };

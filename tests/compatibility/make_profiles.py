@@ -123,6 +123,24 @@ def test_sampled(sandbox, keep):
     keep(run(sandbox, source))
 
 
+def test_causes(sandbox, keep):
+    source = """
+        import asyncio, time
+
+        async def dedupe(seen):
+            for n in range(10_000):
+                if n not in seen:
+                    seen.append(n)
+            time.sleep(0.4)
+
+        async def main():
+            await asyncio.gather(asyncio.sleep(0.1), dedupe([]))
+
+        asyncio.run(main())
+    """
+    keep(run(sandbox, source))
+
+
 def test_timeline(sandbox, keep):
     source = """
         import asyncio, proflens

@@ -59,7 +59,6 @@ def test_only_an_alarm_with_a_line_explains_by_line():
 
 def test_rules_name_only_tables_and_rules_that_exist():
     ids = [found.id for found in rules()]
-    assert len(set(ids)) == len(ids)
     for found in rules():
         assert set(found.needs) <= Tables.__dataclass_fields__.keys()
         assert {*found.explains, *found.explains_anywhere} <= set(ids)

@@ -136,7 +136,7 @@ def test_a_librarys_import_module_is_named_and_summed_over_ranks():
 @pytest.mark.parametrize(
     ("source", "told"),
     [
-        ("from lazy import Net", "400 ms (40.0% of the time), led by `from lazy import Net` in job.py:1."),
+        ("from lazy import Net", "400 ms (40.0% of the time), led by `from lazy import Net`."),
         ("kind = lazy.Trainer", "380 ms (38.0% of the time), led by `import lazy.trainer` under job.py:1."),
     ],
 )
@@ -168,7 +168,7 @@ def test_compiling_is_named_and_is_no_hot_line():
 def test_a_long_import_is_cut_between_words():
     source = "from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer"
     text = " ".join(report(built(line(1, "<module>", 1, time_ns=MS, source=source))).split())
-    assert "`from transformers import AutoModelForCausalLM, ...`" in text
+    assert "`from transformers import ...`" in text
 
 
 @pytest.mark.parametrize(("caller", "listed"), [("<module>", False), ("main", True)])

@@ -20,6 +20,21 @@ RULES = (
     # Time
     "time.straggler",
     "time.hot_line",
+    # Waiting
+    "waiting.gil",
+    "waiting.contended_lock",
+    "waiting.blocked_event_loop",
+    "waiting.serial_io",
+    "waiting.oversubscribed",
+    "waiting.throttled",
+    # Computing
+    "computing.garbage_collection",
+    "computing.slowing_loop",
+    "computing.list_search",
+    "computing.array_loop",
+    "computing.row_by_row",
+    "computing.slow_call",
+    "computing.pickling",
     # Training
     "training.input_bound",
     "training.evaluation",

@@ -47,3 +47,4 @@ class NativeTime(Row, kw_only=True):
     library: str  # the path of the shared library
     function: str | None = None  # None where the library has no symbol
     time_ns: int
+    with_gil_ns: int = 0  # the part for which it held the GIL

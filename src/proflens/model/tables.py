@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from proflens.model import activity, evidence, rows, spans, streams
+from proflens.model import activity, causes, evidence, rows, spans, streams
 from proflens.model.modules import ModelUse, Module, ModuleRun
 from proflens.model.positions import PendingTasks, Position
 from proflens.model.resident import ResidentHolders, ResidentLevels
@@ -47,6 +47,10 @@ class Tables:
     pending_tasks: tuple[PendingTasks, ...] = ()
     resident_levels: tuple[ResidentLevels, ...] = ()
     resident_holders: tuple[ResidentHolders, ...] = ()
+    loop_passes: tuple[causes.LoopPasses, ...] = ()
+    operands: tuple[causes.Operands, ...] = ()
+    event_loop_holds: tuple[causes.EventLoopHold, ...] = ()
+    core_demand: tuple[causes.CoreDemand, ...] = ()
     call_events: tuple[streams.CallEvents, ...] = ()
     call_memory: tuple[streams.CallMemory, ...] = ()
     call_metrics: tuple[streams.CallMetric, ...] = ()

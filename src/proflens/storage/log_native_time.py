@@ -47,18 +47,24 @@ class NativeSamples:
         columns = (stacks, self._site[stacks], with_gil[stacks], without_gil[stacks])
         for stack, site, held, released in np.column_stack(columns).tolist():
             times: dict[_Function, int] = defaultdict(int)
+            with_gil_ns: dict[_Function, int] = defaultdict(int)
             for group, time in ((2 * site + 1, held), (2 * site, released)):
                 reached = given = 0
                 for function, count in functions.get(group, ()) if time else ():
                     reached += count
                     part = time * reached // self._whole[group] - given
                     times[function] += part
+                    with_gil_ns[function] += part * (group % 2)
                     given += part
             for (library, name), time in times.items():
                 if time > 0:
-                    process = self._context.process
                     yield NativeTime(
-                        process=process, stack=stack - 1, library=library, function=name, time_ns=time
+                        process=self._context.process,
+                        stack=stack - 1,
+                        library=library,
+                        function=name,
+                        time_ns=time,
+                        with_gil_ns=with_gil_ns[library, name],
                     )
 
     def _functions(self) -> dict[int, list[tuple[_Function, int]]]:

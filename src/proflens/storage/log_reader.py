@@ -11,6 +11,7 @@ from proflens.base.errors import ProflensError
 from proflens.model.builder import TABLE_TYPES, Builder
 from proflens.model.tables import Tables
 from proflens.storage import log_calls, log_format, log_lines, log_memory, log_modules, log_native
+from proflens.storage.log_causes import read_causes
 from proflens.storage.log_context import LogContext
 from proflens.storage.log_operators import read_operators
 from proflens.storage.log_positions import read_positions
@@ -56,6 +57,7 @@ def _tables(context: LogContext, sampled: LogSamples) -> Tables:
     if log.count("samples"):
         builder.extend([sampled.stream(), *sampled.native_times])
         builder.extend(read_positions(context, sampled.stacks, native))
+        builder.extend(read_causes(context))
     builder.extend(read_resident(context, sampled.stacks))
     builder.extend(log_native.read_collectives(context, native))
     builder.extend(log_calls.read_timeline(context))

@@ -15,7 +15,18 @@ from proflens.model.streams import ABSENT, Column, Stream
 from proflens.model.tables import Tables
 
 # Whoever reads these adds up the rows that measure the same thing.
-_ADDED = ("notices", "sources", "functions", "lines", "modules", "module_runs", "communication", "growth")
+_ADDED = (
+    "notices",
+    "sources",
+    "functions",
+    "lines",
+    "modules",
+    "module_runs",
+    "communication",
+    "growth",
+    "loop_passes",
+    "operands",
+)
 # Each stretch counts live bytes from its own start, so a device has those of the one that peaked highest.
 _OF_THE_PEAK = ("peaks", "blocks", "highs", "memory_splits", "memory_buckets")
 _POSITION_TIMES = ("line_since_ns", "since_ns", "until_ns")
@@ -83,6 +94,10 @@ def _delayed(tables: Tables, delay_ns: int, first_id: int) -> Tables:
             structs.replace(row, spans=tuple((start + delay_ns, ns) for start, ns in row.spans))
             for row in tables.compiles
         ),
+        core_demand=tuple(
+            dataclasses.replace(row, start_ns=row.start_ns + delay_ns, end_ns=row.end_ns + delay_ns)
+            for row in tables.core_demand
+        ),
         peaks=tuple(map(moved, tables.peaks)),
         out_of_memory=tuple(map(moved, tables.out_of_memory)),
         memory_buckets=tuple(
@@ -109,6 +124,7 @@ def _samples(earlier: Tables, later: Tables) -> dict[str, Any]:
         "stacks": (_chained(first, second, functions=first.functions + second.functions),),
         "samples": (_chained(*samples),) if samples[1:] else tuple(samples),
         "native_times": (*earlier.native_times, *moved(later.native_times)),
+        "event_loop_holds": (*earlier.event_loop_holds, *moved(later.event_loop_holds)),
         "positions": moved(later.positions),
         "pending_tasks": moved(later.pending_tasks),
     }

@@ -86,6 +86,12 @@ def _indices(tables: Tables) -> Iterator[tuple[Any, int, Column | int, str]]:
         0 <= row.stack < sizes.get(row.process, 0) and row.state in STATES for row in tables.positions
     ):
         raise ValueError("a thread has an unknown stack or state")
+    if not all(0 <= row.stack < sizes.get(row.process, 0) for row in tables.event_loop_holds):
+        raise ValueError("a hold of the event loop names an unknown stack")
+    if not all(row.state in STATES for row in tables.event_loop_holds):
+        raise ValueError("a hold of the event loop has an unknown state")
+    if any(row.depth < 0 for row in tables.loop_passes) or any(r.of_readings < 1 for r in tables.operands):
+        raise ValueError("a loop's depth or a line's number of readings is out of range")
     sizes = {spans.process: len(spans.parent) for spans in tables.operator_spans}
     for spans in tables.operator_spans:
         yield spans.parent, -1, np.arange(len(spans.parent)), "a span names an unknown parent"

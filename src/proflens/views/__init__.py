@@ -14,7 +14,8 @@ from proflens.model.tables import Tables
 from proflens.views.parts import Part
 
 VIEWS = {
-    "summary": "the hottest lines, the peak, and the functions that matter",
+    "summary": "the findings, the hottest lines and the peak, on one screen",
+    "details": "every part in brief, with the source of the functions that matter",
     "lines": "every measured line",
     "calls": "the call tree",
     "modules": "each torch module, forward and backward",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from proflens.findings import ranked
+from proflens.findings import checked, ranked
 from proflens.model.findings import Finding
 from proflens.model.tables import Tables
 from proflens.views.parts import Heading, Paragraph, Part
@@ -12,7 +12,7 @@ from proflens.wording import units
 
 __all__ = ["parts", "ranked", "records"]
 
-_SHOWN = 5
+_SHOWN = 10
 _ALWAYS_THERE = ("kind", "message", "file", "line")
 
 
@@ -35,29 +35,32 @@ def next_step(finding: Finding) -> str | None:
     return finding.advice
 
 
-def parts(tables: Tables) -> Iterator[Part]:
+def parts(tables: Tables, most: int = _SHOWN) -> Iterator[Part]:
     """Those to act on. The other findings have sections of their own, and the opening tells of a kill."""
-    alarms = [
+    found = ranked(tables)
+    shown = [
         finding
-        for finding in ranked(tables)
+        for finding in found
         if (finding.alarm or finding.advice)
         and not finding.caused_by
         and finding.kind not in ("killed", "hot_line")
     ]
-    if not alarms:
-        return
-    yield Heading("Findings")
+    if any(finding.alarm for finding in found):
+        yield from [Heading("Findings")] if shown else []
+    elif topics := checked(tables):
+        yield Heading("No fault found")
+        yield Paragraph(f"Checked: {', '.join(topics)}.", "faint")
+    elif shown:
+        yield Heading("Findings")
     sources = Sources(tables)
-    for number, finding in enumerate(alarms[:_SHOWN], 1):
-        yield Paragraph(
-            f"{number}. {finding.message}", "strong", indent=3, hanging=True, quotes=finding.quotes
-        )
+    for number, finding in enumerate(shown[:most], 1):
+        lead = f"{number}. " if finding.alarm else "Note: "
+        yield Paragraph(lead + finding.message, "strong", indent=3, hanging=True, quotes=finding.quotes)
         if text := sources.line(finding.file, finding.line):
             place = sources.place(finding.file, finding.line)
             yield Paragraph(f"{place}  {text.strip()}", "faint", indent=3, quotes=())
         if step := next_step(finding):
             yield Paragraph(step, indent=3)
-    if more := len(alarms[_SHOWN:]):
-        yield Paragraph(
-            f"{units.counted(more, 'more finding')}: `proflens report FILE --format json`", "faint"
-        )
+    if more := len(shown[most:]):
+        option = "--view details" if most < _SHOWN else "--format json"
+        yield Paragraph(f"{units.counted(more, 'more finding')}: `proflens report FILE {option}`", "faint")

@@ -88,7 +88,16 @@ def _length(tables: Tables, longest: Process) -> str | None:
             f"{ns / 1e9:,.{3 if max(edges) - min(edges) < 1e9 else 1}f} s" for ns in (min(edges), max(edges))
         )
         return f"Only the {units.duration(max(edges) - min(edges))} from {start} to {end} of the run"
-    return None if longest.wall_ns is None else f"{units.duration(longest.wall_ns)} in all"
+    if longest.wall_ns is None:
+        return None
+    length = units.duration(longest.wall_ns)
+    if longest.ending == "exit" and longest.complete and not longest.exception:
+        status = next((process.exit_status for process in _mains(tables) if process.exit_status), 0)
+        if status:
+            return f"Exited with status {status} after {length}"
+        if all(process.complete and process.ending == "exit" for process in _mains(tables)):
+            return f"Finished: {length} in all"
+    return f"{length} in all"
 
 
 def warnings(tables: Tables) -> Iterator[Part]:

@@ -1,73 +1,81 @@
-"""The report that a run ends with: about two screens, however large the profile."""
+"""The report that a run ends with. For the default recording it is one screen; `details` has the rest."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 
-from proflens.analysis.time.trees import call_tree, folded, outline
+from proflens.analysis.time.stacks import is_sampled
 from proflens.model.tables import Tables
-from proflens.views import findings, overview
-from proflens.views.memory import allocator, failures, peaks, resident
-from proflens.views.parts import Heading, Paragraph, Part
-from proflens.views.records import Record
-from proflens.views.time import calls, hot_functions, hot_lines, lines, marks
+from proflens.views import details, findings, overview, screen
+from proflens.views.details import records
+from proflens.views.memory import failures, peaks, resident
+from proflens.views.parts import Part
+from proflens.views.time import hot_lines, marks
 from proflens.views.torch import activity, modules, steps
 
-_TREE_ROWS = 30
-_RANGE_ROWS = 15
-_COLD_SHARE = 0.01
+__all__ = ["parts", "records"]
 
-
-def _tree(tables: Tables) -> Iterator[Part]:
-    """Beside lines, only the ranges, unless components were asked for: those are measured on calls."""
-    if tables.lines and not any(call.metrics and call.kind != "range" for call in tables.calls):
-        if not any(call.kind == "range" for call in tables.calls):
-            return
-        nodes = folded(call_tree(tables, timeline=False), lambda node: node.call.kind != "range")
-    else:
-        nodes = outline(call_tree(tables, timeline=False))
-    title = "Ranges" if all(node.call.kind == "range" for node in nodes) else "Calls"
-    rows = _RANGE_ROWS if tables.lines else _TREE_ROWS
-    yield from calls.tree_parts(
-        tables, nodes, title=title, rows=rows, cold_share=_COLD_SHARE, hard_limit=True
-    )
-
-
-# In the order of the report. Each yields nothing for a profile without its data.
-SECTIONS: list[Callable[[Tables], Iterable[Part]]] = [
-    failures.parts,
-    findings.parts,
-    hot_lines.parts,
-    steps.summary_parts,
-    modules.summary_parts,
-    resident.summary_parts,
-    peaks.peak_parts,
-    peaks.split_parts,
-    activity.summary_parts,
-    _tree,
-    hot_functions.parts,
-    allocator.parts,
-]
+LINES = 40
+_FOOTNOTES = 2  # lines; a terminal may name the columns that it had no room for
+_SECTIONS = {
+    "failures": failures.parts,
+    "findings": findings.parts,
+    "lines": hot_lines.brief_parts,
+    "inside": hot_lines.inside_parts,
+    "waits": hot_lines.wait_parts,
+    "steps": steps.summary_parts,
+    "modules": modules.summary_parts,
+    "activity": activity.summary_parts,
+    "RAM": resident.summary_parts,
+    "peaks": peaks.peak_parts,
+    "ranges": details.tree_parts,
+}
+# What gets room first: a section, the rows of each of its tables or its findings, and whether with sentences.
+_PRIORITIES = (
+    ("findings", 1, True),
+    ("failures", 3, True),
+    ("lines", 3, False),
+    ("RAM", 0, False),
+    ("peaks", 0, False),
+    ("findings", 2, True),
+    ("steps", 0, False),
+    ("lines", 3, True),
+    ("findings", 3, True),
+    ("ranges", 4, False),
+    ("RAM", 2, False),
+    ("peaks", 2, False),
+    ("steps", 6, False),
+    ("inside", 4, False),
+    ("RAM", 3, True),
+    ("waits", 2, False),
+    ("ranges", 8, False),
+    ("modules", 3, False),
+    ("lines", 5, True),
+    ("steps", 9, True),
+    ("peaks", 4, True),
+    ("ranges", 16, True),
+    ("inside", 8, False),
+    ("activity", 3, False),
+    ("RAM", 9, True),
+    ("lines", 9, True),
+    ("inside", 16, False),
+)
 
 
 def parts(tables: Tables) -> Iterator[Part]:
-    if modules.leads(tables):
-        yield from modules.parts(tables)
+    """Whoever traces, measures components or imports a file has asked for the details."""
+    has_components = any(call.metrics for call in tables.calls if call.kind != "native")
+    if not is_sampled(tables) or has_components or modules.leads(tables):
+        yield from details.parts(tables)
         return
-    yield from overview.opening(tables)
-    body = list(marks.explained(tables, (part for section in SECTIONS for part in section(tables))))
-    yield from body or (Heading("Nothing was measured"), Paragraph(lines.NO_LINES))
-    needs = {
-        "lines": "lines",
-        "calls": "calls",
-        "modules": "modules",
-        "memory": "peaks",
-        "operators": "operators",
-    }
-    if more := [view for view, table in needs.items() if getattr(tables, table)]:
-        yield Paragraph(f"More: `proflens report FILE --view {'|'.join(more)}`", "faint")
-    yield from overview.notices(tables)
-
-
-def records(tables: Tables) -> list[Record]:
-    if modules.leads(tables):
-        return modules.records(tables)
-    return lines.records(tables) or calls.records(tables)
+    whole = {name: list(section(tables)) for name, section in _SECTIONS.items()}
+    opening = list(overview.opening(tables))
+    closing = [details.more(tables, "details"), *overview.notices(tables)]
+    offers = (
+        (name, findings.parts(tables, n) if name == "findings" else screen.cut(whole[name], n, notes=notes))
+        for name, n, notes in _PRIORITIES
+    )
+    note = marks.note(tables, chain(*whole.values()))
+    room = LINES - _FOOTNOTES - screen.height([*opening, *note, *closing])
+    # Long notices make the report longer, rather than leave it without findings.
+    body = screen.fitted(list(_SECTIONS), offers, max(room, LINES // 2))
+    yield from chain(opening, marks.explained(tables, body), closing)

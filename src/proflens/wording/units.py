@@ -32,6 +32,10 @@ def share(fraction: float) -> str:
     return f"{fraction:.0%}" if fraction >= 0.9995 else f"{fraction:.1%}"
 
 
+def part_of_run(ns: float, fraction: float) -> str:
+    return f"{duration(ns)}, {fraction:.0%} of the run"
+
+
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 

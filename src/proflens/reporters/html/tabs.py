@@ -10,7 +10,7 @@ from proflens.model.rows import STATES
 from proflens.model.tables import Tables
 from proflens.reporters.html import flames, memory, modules, source
 from proflens.reporters.html.parts import encoded
-from proflens.views import findings, overview, summary
+from proflens.views import details, findings, overview
 from proflens.views import memory as memory_view
 from proflens.views.memory import allocator, resident
 from proflens.views.parts import Heading, Paragraph, Part
@@ -28,9 +28,10 @@ _SHOWN_OTHERWISE = (findings.parts, hot_functions.parts)  # as cards, and as who
 
 
 def report(tables: Tables, first_view: str) -> Record:
+    first_view = "summary" if first_view == "details" else first_view
     facts = overview.facts(tables)
     sources = Sources(tables)
-    wanted = [stacks.body] if first_view == "stacks" else summary.SECTIONS  # stacks have no tab of their own
+    wanted = [stacks.body] if first_view == "stacks" else details.SECTIONS  # stacks have no tab of their own
     sections = (section for section in wanted if section not in _SHOWN_OTHERWISE)
     return {
         "kind": "profile",

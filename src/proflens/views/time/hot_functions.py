@@ -35,9 +35,10 @@ def parts(tables: Tables) -> Iterator[Part]:
         found = listings(functions.get(role, ()), lines)
         yield from _Selection(tables, role, lines).parts(found, sources, _LISTING_ROWS // len(roles))
     if tables.lines and any(line.memory for line in tables.lines):
-        run = "run" if is_sampled(tables) else "hit"
         yield Paragraph(
-            f"Rise: the highest climb within one {run}. Net: what all {run}s left behind.", "faint"
+            "Rise: the most that memory went up during one run of the line. "
+            "Net: what all its runs took, less what they freed.",
+            "faint",
         )
 
 

@@ -4,6 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 
 from proflens.analysis.source.imports import only_imports
 from proflens.analysis.time import hotspots
@@ -23,8 +24,9 @@ _ALWAYS_SHOWN = 3
 _WAITING_LINES = 3
 _COLD_SHARE = 0.01
 _NOTABLE_SHARE = 0.1  # of a role's time, from which a wait that is no work is told
+_SECOND_ROLE_SHARE = 0.05
 _STARVED_SHARE = 0.25
-_STATEMENT = 60  # characters
+_STATEMENT = 32  # characters
 
 
 def busy_roles(tables: Tables) -> list[Work]:
@@ -43,26 +45,61 @@ def parts(tables: Tables) -> Iterator[Part]:
     for work in busy_roles(tables):
         name = labels.role_name(tables, work.role)
         if work.work_ns or any(map(hotspots.self_time, work.lines)):
-            yield from _hottest(work, libraries_of(tables)[work.role], sources, name)
+            libraries = libraries_of(tables)[work.role]
+            yield from _hottest(work, libraries, sources, name)
+            yield from inside.parts(work, libraries, _hot(work), sources, name)
         elif growing := sorted(filter(hotspots.rise, work.lines), key=hotspots.rise, reverse=True):
             yield Heading("Largest rises of memory", labels.joined(name, "callees included"))
             yield _table(sources, [], [([], line) for line in growing[:_HOT_LINES]])
-        waiting = [line for line in work.lines if hotspots.wait_time(line) > _COLD_SHARE * work.time_ns]
-        if waiting := sorted(waiting, key=hotspots.wait_time, reverse=True)[:_WAITING_LINES]:
-            yield Heading("Longest waits", labels.joined(name, "suspended at an await, summed over tasks"))
-            yield _table(sources, [Column("Wait", "duration")], [([line.wait_ns], line) for line in waiting])
+        yield from _awaits(work, sources, name)
+
+
+def brief_parts(tables: Tables) -> Iterator[Part]:
+    """With times alone, and without a role that does little."""
+    for n, work in enumerate(busy_roles(tables)):
+        if work.work_ns >= _SECOND_ROLE_SHARE * work.run_ns if n else work.work_ns or work.import_ns:
+            found = _hottest(
+                work, libraries_of(tables)[work.role], Sources(tables), labels.role_name(tables, work.role)
+            )
+            yield from (_without_sizes(part) if isinstance(part, Table) else part for part in found)
+
+
+def inside_parts(tables: Tables) -> Iterator[Part]:
+    for work in busy_roles(tables)[:1]:
+        libraries, name = libraries_of(tables)[work.role], labels.role_name(tables, work.role)
+        yield from inside.parts(work, libraries, _hot(work), Sources(tables), name)
+
+
+def wait_parts(tables: Tables) -> Iterator[Part]:
+    for work in busy_roles(tables)[:1]:
+        found = _awaits(work, Sources(tables), labels.role_name(tables, work.role))
+        yield from (_without_sizes(part) if isinstance(part, Table) else part for part in found)
+
+
+def _without_sizes(table: Table) -> Table:
+    is_kept = [column.kind != "size" for column in table.columns]
+    rows = [replace(row, cells=list(compress(row.cells, is_kept))) for row in table.rows]
+    return Table(list(compress(table.columns, is_kept)), rows)
+
+
+def _awaits(work: Work, sources: Sources, name: str) -> Iterator[Part]:
+    waiting = [line for line in work.lines if hotspots.wait_time(line) > _COLD_SHARE * work.time_ns]
+    if waiting := sorted(waiting, key=hotspots.wait_time, reverse=True)[:_WAITING_LINES]:
+        yield Heading("Longest waits", labels.joined(name, "suspended at an await, summed over tasks"))
+        yield _table(sources, [Column("Wait", "duration")], [([line.wait_ns], line) for line in waiting])
+
+
+def _hot(work: Work) -> list[Line]:
+    return [
+        line
+        for n, line in enumerate(work.hottest()[:_HOT_LINES])
+        if work_time(line) >= _COLD_SHARE * work.work_ns or (n < _ALWAYS_SHOWN and line.hits is not None)
+    ]
 
 
 def _hottest(work: Work, libraries: Libraries, sources: Sources, name: str) -> Iterator[Part]:
-    floor = _COLD_SHARE * work.work_ns
-    ranked = work.hottest()[:_HOT_LINES]
-    hot = [
-        line
-        for n, line in enumerate(ranked)
-        if work_time(line) >= floor or (n < _ALWAYS_SHOWN and line.hits is not None)
-    ]
-    shown: list[tuple[int, Line | None]] = [(work_time(line), line) for line in hot]
-    if work.outside_ns >= max(floor, 1):
+    shown: list[tuple[int, Line | None]] = [(work_time(line), line) for line in _hot(work)]
+    if work.outside_ns >= max(_COLD_SHARE * work.work_ns, 1):
         shown.append((work.outside_ns, None))
     shown.sort(key=lambda pair: -pair[0])
     rows = [(_figures(ns, line, work, libraries), line) for ns, line in shown]
@@ -73,7 +110,6 @@ def _hottest(work: Work, libraries: Libraries, sources: Sources, name: str) -> I
     yield from _compiling(work, sources)
     yield from _waits(work, sources)
     yield from _lack_of_cores(work, libraries)
-    yield from inside.parts(work, libraries, hot, sources, name)
 
 
 def _figures(ns: int, line: Line | None, work: Work, libraries: Libraries) -> list[object]:
@@ -113,16 +149,14 @@ def _imports(work: Work, sources: Sources) -> Iterator[Part]:
     """A library's late import is named too, or the first call of `Adam` would seem to have vanished."""
     if not work.import_ns or work.import_ns < _COLD_SHARE * work.time_ns:
         return
-    slowest = sorted(work.lines, key=lambda line: -(line.import_ns or 0))
-    leaders = [line for line in slowest[:2] if (line.import_ns or 0) >= _NOTABLE_SHARE * work.import_ns]
-    statements = [_statement(work, line) for line in leaders]
-    led = " and ".join(
-        f"{labels.quoted(statement)} {'in' if only_imports(line.source) else 'under'} "
-        f"{sources.place(line.file, line.line)}"
-        for statement, line in zip(statements, leaders, strict=True)
-    )
-    sentence = labels.joined(f"Imports took another {_amount(work.import_ns, work)}", led and f"led by {led}")
-    yield Paragraph(f"{sentence}.", quotes=tuple(statements))
+    sentence = f"Imports took another {_amount(work.import_ns, work)}"
+    line = max(work.lines, key=lambda line: line.import_ns or 0, default=None)
+    if line is None or (line.import_ns or 0) < _NOTABLE_SHARE * work.import_ns:
+        yield Paragraph(f"{sentence}.")
+        return
+    statement = _statement(work, line)
+    where = "" if only_imports(line.source) else f" under {sources.place(line.file, line.line)}"
+    yield Paragraph(f"{sentence}, led by {labels.quoted(statement)}{where}.", quotes=(statement,))
 
 
 def _statement(work: Work, line: Line) -> str:

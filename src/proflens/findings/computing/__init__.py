@@ -1,0 +1,1 @@
+"""Findings about work that need not be done."""

@@ -1,0 +1,1 @@
+"""Findings about threads and tasks that wait."""
