@@ -24,17 +24,17 @@ _CASES = [
     ),
     ("pyarrow", "import pyarrow as pa; pa.repeat(1.5, 1)", "pa.repeat(1.5, 40_000_000)"),
     (
-        "A polars join",
+        "a polars join",
         "import numpy as np, polars as pl; keys = pl.DataFrame({'k': np.arange(10_000) % 10, 'x': 1.5})",
         "keys.join(keys, on='k')",
     ),
     (
-        "A DuckDB table",
+        "a DuckDB table",
         "import duckdb; database = duckdb.connect()",
         "database.execute('create table numbers as select range a, range * 3 b from range(16_000_000)')",
     ),
     (
-        "Shared memory",
+        "shared memory",
         "import mmap, numpy as np; shared = np.frombuffer(mmap.mmap(-1, 300 << 20))",
         "shared.fill(1)",
     ),

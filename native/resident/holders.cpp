@@ -128,17 +128,17 @@ int64_t ResidentHolders::excess_over(const ResidentSize& size) const {
   return counted - size.anonymous;
 }
 
-// Once a block has been measured, it can only gain what the process has gained since.
+// Once a block has been measured, it can only gain what the process has gained since. But a measurement comes
+// after its reading, so a larger gain is put down to reads only if the next reading lacks it too.
 void ResidentHolders::measure(uintptr_t address, Block& block) {
   int64_t gap, from = block.whole_until;
-  int64_t resident = from + measure_(address + from, block.size - from, gap) - block.only_read;
+  int64_t gain = from + measure_(address + from, block.size - from, gap) - block.only_read - block.resident;
   block.whole_until += gap;
-  if (int64_t possible = faulted_ - block.faulted_then, gain = resident - block.resident;
-      block.is_measured && gain > 2 * possible + kAlwaysMeasured) {
-    block.only_read += gain;
-    resident -= gain;
-  }
-  resident = std::max<int64_t>(resident, 0);
+  bool is_too_much = block.is_measured && gain > 2 * (faulted_ - block.faulted_then) + kAlwaysMeasured;
+  if ((block.is_doubted = is_too_much && !block.is_doubted)) return;
+  if (is_too_much) block.only_read += std::exchange(gain, 0);
+  int64_t resident = std::max<int64_t>(block.resident + gain, 0);
+  since_.measured += block.is_measured ? gain : resident;
   change(block.holder, resident - block.resident);
   block.resident = resident;
   block.is_measured = true;
@@ -155,7 +155,8 @@ void ResidentHolders::measure_filling(bool thorough) {
     Block* block = blocks_.find(address);
     if (!block || !block->is_filling) continue;
     int64_t worth = std::max(block->size / (thorough ? 256 : 16), kLargeSize);
-    if (faulted_ - block->faulted_then >= worth && measured++ < kMostMeasured) measure(address, *block);
+    bool is_due = block->is_doubted || faulted_ - block->faulted_then >= worth;
+    if (is_due && measured++ < kMostMeasured) measure(address, *block);
     block->is_filling = block->size - block->resident - block->only_read >= kLargeSize;
     if (block->is_filling) filling_[kept++] = address;
   }
@@ -181,13 +182,16 @@ void ResidentHolders::explain_growth(int64_t bytes, uint32_t running, Movers& mo
   give(Held::kFree, since_.allocated_by, spend(bytes, since_.released));
   give(Held::kUntracked, running, bytes);
   movers.unexplained += bytes;
+  if (!filling_.empty()) provisional_ += bytes;
 }
 
 // The holders count `bytes` more than there is.
 void ResidentHolders::explain_fall(int64_t bytes, uint32_t running) {
   untouched_ += spend(bytes, since_.new_arenas);
+  bytes -= take(Held::kUntracked, running, std::min({bytes, provisional_, since_.measured}));
   bytes -= take(Held::kFree, running, bytes);
   untouched_ += spend(bytes, since_.assumed);
+  untouched_ += ahead_ = spend(bytes, since_.measured);
   for (Held kind : {Held::kUntracked, Held::kCopied, Held::kEarlier}) bytes -= take(kind, running, bytes);
   untouched_ += bytes;  // swapped out, perhaps
 }
@@ -200,6 +204,7 @@ ResidentHolders::Movers ResidentHolders::settle(const ResidentSize& size, uint32
 
   faulted_ +=
       std::max<int64_t>(size.anonymous - std::exchange(anonymous_, size.anonymous) + since_.released, 0);
+  untouched_ -= std::exchange(ahead_, 0);
   int64_t older = since_.older_released;
   for (Held kind : {Held::kEarlier, Held::kCopied}) older -= take(kind, running, older);
   measure_filling(thorough);
@@ -217,6 +222,7 @@ ResidentHolders::Movers ResidentHolders::settle(const ResidentSize& size, uint32
       movers.arrived.push_back({stack, block->resident});
     }
   }
+  if (since_.measured > 0 || filling_.empty()) provisional_ = 0;
   arrivals_.clear();
   since_ = {};
   return movers;
@@ -225,11 +231,12 @@ ResidentHolders::Movers ResidentHolders::settle(const ResidentSize& size, uint32
 // What is not yet touched is taken off the blocks and arenas that came last.
 std::vector<Holder> ResidentHolders::all() const {
   std::vector<Holder> found;
-  int64_t untouched = untouched_;
+  int64_t untouched = untouched_ - ahead_, ahead = ahead_;
   for (Held kind : {Held::kArenas, Held::kProfiler, Held::kSmallBlocks, Held::kBlocks, Held::kUntracked,
                     Held::kShared, Held::kCopied, Held::kFree, Held::kEarlier}) {
     for (uint32_t at = pools_[int(kind)].newest; at; at = entries_[at].older) {
       Holder holder = entries_[at].holder;
+      if (kind == Held::kBlocks) untouched += std::exchange(ahead, 0);
       holder.bytes -= spend(untouched, holder.bytes);
       if (holder.bytes) found.push_back(std::move(holder));
     }

@@ -87,7 +87,7 @@ class ResidentHolders {
   struct Block {
     int64_t size, resident;
     uint32_t holder;
-    bool is_new = true, is_measured = false, is_filling = false;
+    bool is_new = true, is_measured = false, is_filling = false, is_doubted = false;
     int64_t whole_until = 0;  // an offset, below which no page is missing
     int64_t only_read = 0;    // such pages seem resident, but are all the kernel's one page of zeros
     int64_t faulted_then = 0;
@@ -123,12 +123,14 @@ class ResidentHolders {
   Pool pools_[int(Held::kCount)];
   FlatMap<Block> blocks_;
   std::vector<uintptr_t> filling_;
-  int64_t untouched_ = 0;  // counted for a block or an arena, but not yet resident
-  int64_t faulted_ = 0;    // all growth so far
+  int64_t untouched_ = 0;    // counted for a block or an arena, but not yet resident
+  int64_t ahead_ = 0;        // the part of that which was measured, and so may only be newer than the reading
+  int64_t provisional_ = 0;  // called untracked while blocks were filling, since one last gained
+  int64_t faulted_ = 0;      // all growth so far
   int64_t anonymous_, small_counted_ = 0;
 
   struct SinceReading {
-    int64_t released = 0, largest_release = 0, older_released = 0, new_arenas = 0, assumed = 0;
+    int64_t released = 0, largest_release = 0, older_released = 0, new_arenas = 0, assumed = 0, measured = 0;
     uint32_t allocated_by = 0, released_by = 0;
   } since_;
   std::vector<uintptr_t> arrivals_;

@@ -66,6 +66,23 @@ TEST_F(Resident, AnArenaThatFillsSlowlyTakesNothingFromOthers) {
   EXPECT_EQ(read(101, 3), (Holdings{{{Held::kArenas, 2}, 1}, {{Held::kUntracked, 1}, 100}}));
 }
 
+TEST_F(Resident, AMeasurementMayBeAheadOfItsReading) {
+  read(100, 1);
+  add(1, 200, 20, 2);
+  read(105, 2);
+  written[1] = 200 * kMiB;
+  read(130, 2);
+  EXPECT_EQ(read(300, 3), (Holdings{{{Held::kBlocks, 2}, 200}, {{Held::kUntracked, 1}, 100}}));
+}
+
+TEST_F(Resident, PagesThatWereOnlyReadAreNotHeld) {
+  add(1, 500, 0, 1);
+  read(0, 1);
+  written[1] = 500 * kMiB;
+  read(10, 2);
+  EXPECT_EQ(read(20, 2), (Holdings{{{Held::kUntracked, 2}, 20}}));
+}
+
 TEST_F(Resident, HoldersAddUpWhateverHappens) {
   std::mt19937 random(1);
   for (int round = 0; round < 5000; ++round) {

@@ -144,7 +144,7 @@ def test_the_job_counts_common_pages_once_and_copies_for_each(sandbox):
     assert (copies[0]["line"], copies[0]["bytes"]) == (5, near(32 * MIB))
     assert "3 workers" in findings(report, "peak")[0]["message"]
     view = sandbox.proflens("report", "program.proflens", "--view", "memory").stdout
-    assert "The job peaks at" in view and len(re.findall(r"^worker \d+ ", view, re.MULTILINE)) == 3
+    assert "The job peaks at" in view and len(re.findall(r"^worker pid \d+ ", view, re.MULTILINE)) == 3
 
 
 def test_growth_goes_to_the_thread_that_causes_it():
