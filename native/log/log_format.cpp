@@ -8,6 +8,7 @@
 #include <cinttypes>
 #include <cstdio>
 
+#include "platform/other_process.h"
 #include "profile/module_totals.h"
 #include "profile/operator_profile.h"
 #include "profile/stack_profile.h"
@@ -312,7 +313,8 @@ void write_devices(LogWriter& log, AllocationTracker& tracker) {
   write_curves(log, states);
 }
 
-void write_positions(LogWriter& log, StackProfile& profile) {
+void write_positions(LogWriter& log, StackProfile& profile, pid_t process) {
+  bool is_alone = (process ? count_threads_of(process) : count_program_threads()) == 1;
   std::optional<CollectorLock> lock(std::in_place);
   std::vector<ThreadPosition> current = profile.positions.current(), earlier = profile.positions.earlier_waits();
   std::vector<PendingTasks> tasks = profile.positions.tasks;
@@ -326,6 +328,7 @@ void write_positions(LogWriter& log, StackProfile& profile) {
                 COLUMN(lock, int64_t, row.lock),
                 COLUMN(is_main, bool, row.is_main),
                 COLUMN(is_daemon, bool, row.is_daemon),
+                COLUMN(is_alone, bool, is_alone),
                 COLUMN(line_since, Ticks, row.line_since),
                 COLUMN(since, Ticks, row.since),
                 COLUMN(until, Ticks, row.until));
@@ -640,7 +643,7 @@ size_t write_checkpoint(Recording& recording, LogCursor& cursor, Sink& sink, boo
   write_threads(log, recording);
   write_memory(log, recording);
   if (recording.tracker) write_devices(log, *recording.tracker);
-  if (recording.stacks) write_positions(log, *recording.stacks);
+  if (recording.stacks) write_positions(log, *recording.stacks, recording.other_process);
   if (recording.stacks && recording.stacks->resident) write_resident(log, *recording.stacks->resident);
   if (recording.training) write_steps(log, recording);
   if (recording.stacks) write_causes(log, *recording.stacks);

@@ -53,6 +53,13 @@ int OtherProcess::system_id_of(int own_id) const {
   return system_ids_[own_id];
 }
 
+int count_threads_of(pid_t process) {
+  char path[32];
+  snprintf(path, sizeof path, "/proc/%d/task", process);
+  struct stat folder;  // it has a link for each thread, and two of its own
+  return stat(path, &folder) == 0 ? int(folder.st_nlink) - 2 : 0;
+}
+
 bool read_file_under(const Text& root, const Text& path, Text& contents) {
   constexpr long kOpenAt2 = 437;  // from Linux 5.6; older headers lack these names
   constexpr uint64_t kResolveInRoot = 0x10;

@@ -25,6 +25,8 @@ class OtherProcess {
   mutable FlatMap<int> system_ids_;
 };
 
+int count_threads_of(pid_t process);  // 0 once it has gone
+
 // A regular file, as a process whose root folder is `root` sees it: its links cannot lead out of there.
 bool read_file_under(const Text& root, const Text& path, Text& contents);
 

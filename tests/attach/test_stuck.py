@@ -111,6 +111,17 @@ IDLE_SERVER = """
     stop.wait()
 """
 
+# Each waits for long on a thread that is busy, and is then stopped.
+SLOW_THEN_STOPPED = """
+    import signal
+    from concurrent.futures import ThreadPoolExecutor
+    def work():
+        for _ in range(60): time.sleep(0.1)
+        if FAULTY: raise ValueError
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT), time.sleep(0.2)
+    ThreadPoolExecutor().submit(work).result()
+"""
+
 
 def source_of(source, is_faulty):
     return HEADER + textwrap.dedent(source).lstrip("\n").replace("FAULTY", str(is_faulty))
@@ -122,6 +133,7 @@ def jobs(tmp_path_factory):
         (name, kind): source_of(row[2], kind) for name, row in PROGRAMS.items() for kind in (True, False)
     }
     sources["server", False] = source_of(IDLE_SERVER, False)
+    sources |= {("slow", raises): source_of(SLOW_THEN_STOPPED, raises) for raises in (True, False)}
     with ExitStack() as stack:
         sandboxes = {key: Sandbox(tmp_path_factory.mktemp(key[0])) for key in sources}
         runs = {key: stack.enter_context(profiled(sandboxes[key], sources[key], "-q")) for key in sources}
@@ -174,3 +186,10 @@ def test_a_job_that_was_stopped_is_shown_where_it_hung(jobs, name, number):
         (f["kind"], f["line"]) for f in hangs(before)
     ]
     assert [row["frames"] for row in after["stacks"]] == [row["frames"] for row in before["stacks"]]
+
+
+@pytest.mark.parametrize("raises", [True, False])
+def test_a_long_wait_for_a_thread_that_has_ended_since_is_no_hang(jobs, raises):
+    sandbox, run = jobs["slow", raises]
+    assert run.wait(60) == (1 if raises else -signal.SIGINT)
+    assert hangs(sandbox.report("program.proflens")) == []

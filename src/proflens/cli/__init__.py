@@ -60,7 +60,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         if argv[:1] == [name]:  # the other commands' imports would only slow this one down
             if name in _START_NO_PROGRAM:  # numpy's idle threads cost CPU
                 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-            if name in ("run", "attach", "doctor"):
+            if name in ("run", "attach", "doctor") or (name, sys.platform) == ("watch", "win32"):
                 extension.require()
             command = importlib.import_module(f"proflens.cli.{name}")
             command.add_arguments(subparser)

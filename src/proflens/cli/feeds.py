@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from proflens.model.tables import Tables
 
 _FIRST_SAMPLES = 0.1  # seconds
+_STARTING = 1.5  # for a job that was started just before
 _BETWEEN_PROGRAMS = 3.0  # for which a job may have no Python process, as in a shell script
 
 
@@ -53,6 +54,9 @@ class LogFeed:
     pause = 1.0
 
     def __init__(self, path: str) -> None:
+        deadline = time.monotonic() + _STARTING
+        while not self.finds(path) and time.monotonic() < deadline:
+            time.sleep(0.05)
         if not self.finds(path):
             raise ProflensError(
                 f"cannot watch {path}: it is no process id, and no job is writing to that path"
@@ -83,4 +87,8 @@ class LogFeed:
             self._last_alive = time.monotonic()
         else:
             self.is_over = not has_logs or time.monotonic() > self._last_alive + _BETWEEN_PROGRAMS
-        return tables if self.is_over or any(process.is_running for process in tables.processes) else None
+        is_young = all((process.wall_ns or 0) < _STARTING * 1e9 for process in tables.processes)
+        has_news = any(process.is_running for process in tables.processes) and (
+            tables.samples or not is_young
+        )
+        return tables if self.is_over or has_news else None

@@ -98,6 +98,8 @@ class _Watch:
 
 def _idle_seconds() -> float:
     """Of the cores that this process may use, since the machine started."""
+    if not os.path.exists("/proc/stat"):  # the job runs elsewhere, then
+        return time.monotonic()
     names = {f"cpu{core}" for core in os.sched_getaffinity(0)}
     with open("/proc/stat") as file:
         rows = [fields for fields in map(str.split, file) if fields and fields[0] in names]

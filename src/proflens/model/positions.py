@@ -16,6 +16,7 @@ class Position(Row, kw_only=True):
     thread_id: int  # the kernel's
     is_main: bool = False
     is_daemon: bool = False
+    is_alone: bool = False  # its process has no other thread, native ones included
     stack: int  # an id in Stacks
     state: str  # one of STATES
     wait: Wait | None = None

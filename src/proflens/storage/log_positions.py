@@ -23,6 +23,7 @@ def read_positions(
                 thread_id=row.system_id,
                 is_main=bool(row.is_main),
                 is_daemon=bool(row.is_daemon),
+                is_alone=bool(row.is_alone),
                 stack=row.stack - 1,
                 state=STATES[row.state] if row.state < len(STATES) else "io",
                 wait=WAITS[row.wait - 1] if row.wait else None,

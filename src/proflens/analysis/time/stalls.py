@@ -8,7 +8,8 @@ from typing import NamedTuple
 from proflens.analysis.caching import once_per_profile
 from proflens.analysis.source import locks, scopes
 from proflens.analysis.source.locks import Lock
-from proflens.analysis.time.threads import StackFrame, Thread, threads_of
+from proflens.analysis.time.frames import StackFrame
+from proflens.analysis.time.threads import Thread, threads_of
 from proflens.model.tables import Tables
 
 A_WHILE_NS = 5 * 10**9
@@ -30,7 +31,7 @@ class Held(NamedTuple):
 
 class Stalls:
     def __init__(self, tables: Tables) -> None:
-        self.threads = [thread for thread in threads_of(tables) if thread.position]
+        self.threads = threads_of(tables)
         self.in_job = len(tables.processes) > 1
         self.by_process: dict[int, list[Thread]] = defaultdict(list)
         for thread in self.threads:

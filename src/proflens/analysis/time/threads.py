@@ -9,13 +9,14 @@ import numpy as np
 from msgspec import structs
 
 from proflens.analysis.caching import once_per_profile
+from proflens.analysis.time.frames import StackFrame, root_of, walk
+from proflens.analysis.time.interruption import end_of, stopped_at
 from proflens.model.positions import PendingTasks, Position
 from proflens.model.rows import STATES, Process
-from proflens.model.samples import Category, Samples, Stacks
+from proflens.model.samples import Samples, Stacks
 from proflens.model.tables import Tables
 
-_SHUTDOWN_NS = 10 * 10**9  # the longest way from an interruption to a process's end
-_LAST_SECONDS_NS = 2 * 10**9
+_LAST_SECONDS_NS, _WAKING_NS = 2 * 10**9, 10**9
 _LOOP_FRAMES = ("Handle._run", "BaseEventLoop._run_once", "Runner.run")
 _TORCH_COLLECTIVE = re.compile(
     r"(all_|reduce|broadcast|gather|scatter|barrier|monitored_barrier|i?send|i?recv|batch_isend"
@@ -25,13 +26,6 @@ _TORCH_COLLECTIVE = re.compile(
 _MPI_CALL = re.compile(
     r"(?:comm|COMM|world)\w*\.((?i:barrier|bcast|(?:all)?(?:reduce|gatherv?)|scatterv?|alltoallv?|s?send|recv))\("
 )
-
-
-class StackFrame(NamedTuple):
-    category: Category
-    name: str
-    file: str
-    line: int
 
 
 class Thread(NamedTuple):
@@ -89,75 +83,57 @@ class Tasks(NamedTuple):
 
 
 def last_processes(tables: Tables) -> list[Process]:
-    """Without those that had finished well before the others."""
-    ends = {process.id: (process.started_ns or 0) + (process.wall_ns or 0) for process in tables.processes}
-    last = max(ends.values(), default=0)
-    return [
-        process
-        for process in tables.processes
-        if _was_interrupted(process) or process.is_running or last - ends[process.id] <= _LAST_SECONDS_NS
-    ]
-
-
-def _was_interrupted(process: Process) -> bool:
-    if process.is_running:
-        return False
-    return not process.complete or bool(process.exception) or (process.ending or "").startswith("SIG")
+    """Without those that had finished well before the job did, or before it was stopped."""
+    last = stopped_at(tables) or max(map(end_of, tables.processes), default=0)
+    return [p for p in tables.processes if p.is_running or last - end_of(p) <= _LAST_SECONDS_NS]
 
 
 @once_per_profile
 def threads_of(tables: Tables) -> list[Thread]:
-    """By process, and the main thread first. An interrupted job has its threads where they were waiting."""
+    """By process, and the main thread first. A job that was stopped has its threads as they were then."""
     stacks, positions = {stream.process: stream for stream in tables.stacks}, defaultdict(list)
     for position in tables.positions:
         positions[position.process].append(position)
     samples = {stream.process: stream for stream in tables.samples}
-    is_cut_short = any(_was_interrupted(process) for process in tables.processes if process.role != "worker")
-    collectives = _Collectives(tables)
-    threads = []
+    stop, collectives, threads = stopped_at(tables), _Collectives(tables), []
     for process in (process for process in last_processes(tables) if process.id in stacks):
-        own = stacks[process.id]
-        if process.id in positions:
-            chosen = _chosen(positions[process.id], process, is_cut_short and not process.is_running)
-            found = [Thread(process, *_walk(own, row.stack), row.state, row) for row in chosen]
-        else:
-            found = list(_from_samples(process, own, samples[process.id])) if process.id in samples else []
+        own, rows = stacks[process.id], positions[process.id]
+        at_ns = None if stop is None else min(stop, end_of(process)) - (process.started_ns or 0)
+        rows = [row for row in rows if not row.is_over] if at_ns is None else _positions_at(rows, at_ns)
+        found = [Thread(process, *walk(own, row.stack), row.state, row) for row in rows]
+        if process.id in samples and (at_ns is not None or not rows):
+            placed = {root_of(own, row.stack) for row in rows}
+            found += _from_samples(process, own, samples[process.id], at_ns, placed)
         found.sort(key=lambda thread: (not thread.is_main, thread.name))
         threads += [thread._replace(collective=collectives.of(thread)) for thread in found]
     return threads
 
 
-def _chosen(positions: Sequence[Position], process: Process, was_interrupted: bool) -> list[Position]:
-    chosen = {row.thread_id: row for row in positions if not row.is_over}
-    for wait in (row for row in positions if row.is_over and was_interrupted):
-        if (process.wall_ns or 0) - wait.until_ns < min(wait.until_ns - wait.line_since_ns, _SHUTDOWN_NS):
-            now = chosen.get(wait.thread_id)  # a signal's handler may have run in the middle of that wait
-            collective = now.collective if now and now.stack == wait.stack else None
+def _positions_at(positions: Sequence[Position], at_ns: int) -> list[Position]:
+    """A thread that has moved on since has one only if it was in a long wait."""
+    last = {row.thread_id: row for row in positions if not row.is_over}
+    moment = min(at_ns, max((row.until_ns for row in positions), default=0))
+    chosen = {id: row for id, row in last.items() if row.since_ns <= moment}
+    for wait in (row for row in positions if row.is_over):
+        now = last.get(wait.thread_id)
+        # A signal's handler, or a timeout in a loop, may have woken it there.
+        is_still_there = now and now.stack == wait.stack and moment - wait.until_ns < _WAKING_NS
+        if wait.since_ns < moment and (is_still_there or wait.until_ns >= moment):
+            collective = now.collective if now and is_still_there else None
             chosen[wait.thread_id] = structs.replace(wait, collective=collective)
     return list(chosen.values())
 
 
-def _from_samples(process: Process, stacks: Stacks, samples: Samples) -> Iterator[Thread]:
-    """Where each thread spent most of the last bucket."""
-    rows = np.flatnonzero(samples.end_ns == samples.end_ns.max(initial=0))
-    seen = set()
+def _from_samples(
+    process: Process, stacks: Stacks, samples: Samples, at_ns: int | None, placed: set[int]
+) -> Iterator[Thread]:
+    """Where each other thread spent most of the last bucket that had begun by then."""
+    begun = samples.start_ns if at_ns is None else samples.start_ns[samples.start_ns < at_ns]
+    rows = np.flatnonzero(samples.start_ns == begun.max(initial=-1))
     for row in rows[np.argsort(-samples.time_ns[rows], kind="stable")].tolist():
-        root = stack = int(samples.stack[row])
-        while stacks.parent[root] >= 0:
-            root = int(stacks.parent[root])
-        if root not in seen:
-            seen.add(root)
-            yield Thread(process, *_walk(stacks, stack), STATES[samples.state[row]])
-
-
-def _walk(stacks: Stacks, stack: int) -> tuple[str, tuple[StackFrame, ...]]:
-    """The thread's name, and the frames."""
-    frames = []
-    while stack >= 0:
-        category, name, file, _ = stacks.functions[stacks.function[stack]]
-        frames.append(StackFrame(category, name, file, int(stacks.line[stack])))
-        stack = int(stacks.parent[stack])
-    return frames[-1].name, tuple(frames[-2::-1])
+        if (root := root_of(stacks, stack := int(samples.stack[row]))) not in placed:
+            placed.add(root)
+            yield Thread(process, *walk(stacks, stack), STATES[samples.state[row]])
 
 
 def tasks_of(tables: Tables) -> list[Tasks]:
@@ -166,7 +142,7 @@ def tasks_of(tables: Tables) -> list[Tasks]:
     processes = {process.id: process for process in last_processes(tables)}
     found = []
     for row in (row for row in tables.pending_tasks if row.process in processes):
-        _, frames = _walk(stacks[row.process], row.stack)
+        _, frames = walk(stacks[row.process], row.stack)
         loop = [
             n for n, frame in enumerate(frames) if frame.name in _LOOP_FRAMES and "/asyncio/" in frame.file
         ]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from proflens.analysis.time.interruption import end_of, stopped_at
 from proflens.analysis.time.stalls import A_WHILE_NS, PROOF_NS, Stalls, stalls_of, still_ns
 from proflens.analysis.time.threads import Thread
 from proflens.findings.rule import Rule, Words
@@ -28,8 +29,10 @@ def detect(tables: Tables) -> Iterator[StuckRanks]:
         return
     time_ns = min(_waited_ns(stalls, rank) for rank in ranks)
     seen = {rank.process.rank for rank in ranks}
-    ended = (p.rank for p in tables.processes if p.role == "main" and p.ending == "exit")
-    exited = sorted({rank for rank in ended if rank is not None} - seen)
+    ended = [p for p in tables.processes if p.role == "main" and p.rank not in {*seen, None} and p.wall_ns]
+    exited = sorted({process.rank or 0 for process in ended})
+    now = stopped_at(tables) or max(end_of(rank.process) for rank in ranks)
+    time_ns = min([time_ns, *(now - end_of(process) for process in ended)])
     unseen = max(max(rank.process.world_size or 0 for rank in ranks) - len(ranks) - len(exited), 0)
     differ = len({(rank.collective, rank.frame) for rank in ranks}) > 1
     if unseen or not (differ or exited):

@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from proflens.analysis.time.threads import StackFrame, Tasks, Thread, last_processes, tasks_of, threads_of
+from proflens.analysis.time.frames import StackFrame
+from proflens.analysis.time.interruption import stopped_at
+from proflens.analysis.time.threads import Tasks, Thread, last_processes, tasks_of, threads_of
 from proflens.model.tables import Tables
 from proflens.views import overview
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
@@ -36,10 +38,10 @@ def body(tables: Tables) -> Iterator[Part]:
 
 
 def _moment(tables: Tables, threads: Sequence[Thread]) -> str:
-    if not any(thread.position for thread in threads):
+    if stopped_at(tables):
+        moment = "when the program was stopped"
+    elif not any(thread.position for thread in threads):
         moment = "where each spent most of its last samples"
-    elif any(thread.position and thread.position.is_over for thread in threads):
-        moment = "before the program was stopped"
     else:
         moment = "now" if any(process.ending == "running" for process in tables.processes) else "at the end"
     return f"{moment}; the innermost call first"

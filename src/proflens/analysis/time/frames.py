@@ -1,0 +1,28 @@
+"""One stack, frame by frame."""
+
+from typing import NamedTuple
+
+from proflens.model.samples import Category, Stacks
+
+
+class StackFrame(NamedTuple):
+    category: Category
+    name: str
+    file: str
+    line: int
+
+
+def walk(stacks: Stacks, stack: int) -> tuple[str, tuple[StackFrame, ...]]:
+    """The thread's name, and the frames from the outermost on."""
+    frames = []
+    while stack >= 0:
+        category, name, file, _ = stacks.functions[stacks.function[stack]]
+        frames.append(StackFrame(category, name, file, int(stacks.line[stack])))
+        stack = int(stacks.parent[stack])
+    return frames[-1].name, tuple(frames[-2::-1])
+
+
+def root_of(stacks: Stacks, stack: int) -> int:
+    while stacks.parent[stack] >= 0:
+        stack = int(stacks.parent[stack])
+    return stack
