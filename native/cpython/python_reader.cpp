@@ -75,7 +75,7 @@ const Code* PythonReader::code_of(const RawFrame& frame) {
   if (!known || (*known)->generation != generation_of(frame.code).load()) {
     // Where nothing else can be read, frames come only from their own thread, which keeps their code alive.
     std::optional<Code> code =
-        (is_readable() ? objects_ : ObjectReader(ProcessMemory::trusted())).code(frame.code, true);
+        (memory_.is_readable() ? objects_ : ObjectReader(ProcessMemory::trusted())).code(frame.code, true);
     if (!code) return nullptr;
     code->serial = ++last_serial_;
     if (codes_.size() >= kMostCodes) codes_ = {};

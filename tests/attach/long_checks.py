@@ -101,6 +101,7 @@ def shares_by_py_spy(sandbox, pid, name):
 
 @pytest.mark.parametrize("job", ["SERVER", "DEADLOCKED_RANKS", "LOADER", "CHURN"])
 def test_the_top_lines_are_those_of_py_spy(sandbox, job):
+    assert PY_SPY, "py-spy is not installed"
     script = sandbox.write("job.py", getattr(real_targets, job))
     launcher = real_targets.TORCHRUN * (job == "DEADLOCKED_RANKS")
     with ExitStack() as stack:
