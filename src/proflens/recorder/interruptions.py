@@ -21,9 +21,12 @@ def pass_on(error: Exception) -> None:
 
 def is_interruption(error: Exception) -> bool:
     entry, handlers = error.__traceback__, _code_of_signal_handlers()
+    if entry and entry.tb_frame.f_code in handlers:  # native code was interrupted
+        return True
     while entry and entry.tb_next:
         caller, entry = entry.tb_frame, entry.tb_next
-        if entry.tb_frame.f_code in handlers or _was_given(entry.tb_frame, caller):
+        frame = entry.tb_frame
+        if frame.f_code in handlers or _was_given(frame, caller) or _sets_handlers(frame):
             return True
     return entry is not None and _came_from_another_thread(error, entry)
 
@@ -40,6 +43,11 @@ def _was_given(frame: FrameType, caller: FrameType) -> bool:
     values = list(frame.f_locals.values()) if frame.f_code.co_flags & 0x01 else []  # of a function
     values += [item for value in values if type(value) is tuple for item in value[-1:]]  # *args
     return any(value is caller for value in values)
+
+
+def _sets_handlers(frame: FrameType) -> bool:
+    """One that has uninstalled itself may also have let go of its arguments."""
+    return bool(frame.f_code.co_flags & 0x01) and "signal" in frame.f_code.co_names
 
 
 def _came_from_another_thread(error: Exception, origin: TracebackType) -> bool:
