@@ -12,6 +12,8 @@ constexpr size_t kMaxThreads = 256;            // beyond these, ended threads ar
 constexpr size_t kMaxPassKinds = 1024;
 constexpr int64_t kMostCallsInRound = 4096;  // for graphs that no backward pass ever comes for
 
+bool is_traced(const Recording& recording) { return recording.traces_lines || recording.traces_calls; }
+
 ModuleNode::Totals& totals_of(ModuleNode& node, Phase phase) {
   return phase == Phase::kForward ? node.forward : node.backward;
 }
@@ -150,7 +152,9 @@ void ModuleTree::time_from_here(ModuleThreadState& own) {
 // Returns how long it took. A wait for another rank is that rank's time, whichever module happens to make it.
 Ticks ModuleTree::end_stretch(ModuleThreadState& own, ThreadOperators* operators) {
   ModuleThreadState& thread_state = own.acting();
-  Ticks time = now(), left_out = locals.waited + (operators ? operators->overhead : 0);
+  // A tracer's overhead includes that of the operators.
+  Ticks overhead = is_traced(recording_) ? own.tracer->overhead() : operators ? operators->overhead : 0;
+  Ticks time = now(), left_out = locals.waited + overhead;
   if (recording_.tracker && !thread_state.estimated_from) thread_state.tracer->flush_memory();
   Ticks elapsed = time - std::exchange(thread_state.since, time);
   return std::max<Ticks>(elapsed - std::max<Ticks>(left_out - std::exchange(own.left_out, left_out), 0), 0);
@@ -289,7 +293,7 @@ ModuleTree::OwnWork::~OwnWork() {
   ThreadCounters& share = own_.tracer->counters_;
   share.overhead = overhead_ + elapsed;
   share.accounts[kCpu].allocated = allocated_;
-  own_.acting().since += elapsed;
+  if (!is_traced(own_.tracer->recording_)) own_.acting().since += elapsed;  // else it comes off as overhead
 }
 
 }  // namespace proflens

@@ -18,9 +18,7 @@ bool has_name(std::string_view qualified, std::string_view name) {
 
 Reading TrainingLoops::read() {
   auto count = recording_.count_operations.get();
-  // A tracer's overhead is an estimate. Without one, it is only what has been timed.
-  bool traces = recording_.traces_lines || recording_.traces_calls;
-  return {now(), locals.waited, traces ? 0 : recording_.tracer().overhead(), count ? count() : 0};
+  return {now(), locals.waited, recording_.tracer().overhead(), count ? count() : 0};
 }
 
 StepClock& TrainingLoops::own_clock(const Reading& reading) {

@@ -18,7 +18,6 @@ _FETCHES = ("_MapDatasetFetcher.fetch", "_IterableDatasetFetcher.fetch")
 # Any loader takes a moment for each batch, which is no fault beside a tiny model. One of these must hold:
 # the least share of a step, time in each, and time in all.
 _THRESHOLDS = ((0.2, 5e6, 0.15e9), (0.5, 1e6, 2e9))
-_MOST_OVERHEAD = 0.5  # of loading; the estimate is too high for code that polls a clock
 _CAUSE_SHARE = 0.25  # of the time spent loading
 
 
@@ -46,9 +45,8 @@ def detect(tables: Tables) -> Iterator[InputBound]:
     # One long wait may be a stall, or the only burst of a short run whose workers never rest.
     workers = sum(process.role == "worker" for process in tables.processes)
     never_rest = in_workers and loading / max(workers, 2) >= steps.time_ns / len(tables.steps)
-    usual = waited if never_rest else sum(row.usual("input") for row in tables.steps)
-    overhead = min(sum(node.call.overhead_ns or 0 for node in tops) / max(loading, 1), _MOST_OVERHEAD)
-    if not _is_bound(steps, len(tables.steps), usual * (1 - overhead)):
+    usual = waited if never_rest else exposed * sum(row.usual("input") for row in tables.steps)
+    if not _is_bound(steps, len(tables.steps), usual):
         return
     bound = InputBound(
         step_ns=waited / steps.count,

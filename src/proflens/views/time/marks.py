@@ -7,7 +7,7 @@ from proflens.analysis.time.stacks import is_sampled
 from proflens.model.rows import Call, Line
 from proflens.model.tables import Tables
 from proflens.views.parts import Column, Paragraph, Part, Rough, Table
-from proflens.wording import states
+from proflens.wording import states, units
 
 MEASURED = Column("Measured", "duration")
 
@@ -63,6 +63,20 @@ def own_states(row: Line | Call) -> str | None:
 
 def _does_much_itself(row: Line | Call) -> bool:
     return (row.self_ns or 0) >= _OWN_SHARE * (row.time_ns or 0)
+
+
+def net_of_overhead(tables: Tables) -> Iterator[Part]:
+    """For steps and modules, whose rows have no overhead of their own."""
+    traced = [
+        p for p in tables.processes if p.role == "main" and {"lines", "calls", "memory"} & {*p.measures}
+    ]
+    measured, overhead = sum(p.wall_ns or 0 for p in traced), sum(p.overhead_ns or 0 for p in traced)
+    if has_large_overhead(measured, overhead):
+        yield Paragraph(
+            "~ These times are rough: the tracer's overhead came off by an estimate, which for the whole run "
+            f"was {units.duration(overhead)} of {units.duration(measured)} as measured.",
+            "faint",
+        )
 
 
 def explained(tables: Tables, parts: Iterable[Part]) -> Iterator[Part]:

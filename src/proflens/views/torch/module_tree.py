@@ -24,6 +24,7 @@ from proflens.model.rows import Role
 from proflens.model.tables import Tables
 from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Column, Paragraph, Part, Row, Table, Tone
+from proflens.views.time import marks
 from proflens.wording import labels, units
 
 _BAR = 10  # characters
@@ -210,6 +211,8 @@ class ModuleTree:
         return Row(cells, tone, depth)
 
     def footer(self) -> Iterator[Part]:
+        if not self._on_gpu:
+            yield from marks.net_of_overhead(self._tables)
         if self._slowest_selected:
             slowest = self._slowest_selected.module
             together = sum(self._time(node.module) or 0 for node in outermost_selected(self._nodes))

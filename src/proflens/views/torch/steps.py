@@ -10,6 +10,7 @@ from proflens.model.tables import Tables
 from proflens.views.columns import fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.records import Record, record
+from proflens.views.time import marks
 from proflens.wording import labels, units
 from proflens.wording.steps import OUTSIDE_NAMES, culprit_name
 
@@ -48,6 +49,7 @@ def parts(tables: Tables, limit: int = _ALL) -> Iterator[Part]:
         yield _heading(tables, steps)
         columns = [Column("Per step", "duration"), Column("Share", "share"), Column("Phase", "name")]
         yield Table(columns, list(_phase_rows(steps, limit)))
+        yield from marks.net_of_overhead(tables)
         sentences = (_outside(tables, steps), _trend(tables), _slowest(steps, limit))
         yield from (Paragraph(text, quotes=()) for text in sentences if text)
     yield from _compile_parts(analysis.merged_compiles(tables), limit)
