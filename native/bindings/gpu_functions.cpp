@@ -29,14 +29,13 @@ PyObject* wait(PyObject*, PyObject* arguments) {
   return PyBool_FromLong(in_time);
 }
 
+PyObject* spare_forks(PyObject*, PyObject*) { return let_forks_exit(), Py_NewRef(Py_None); }
 PyObject* keep_for_ever(PyObject*, PyObject* object) { return Py_INCREF(object), Py_NewRef(Py_None); }
 
 PyMethodDef functions[] = {
-    {"gpu_is_capturing", is_capturing, METH_NOARGS},
-    {"own_cupti_buffers", own_buffers, METH_O},
-    {"wait_for_gpus", wait, METH_VARARGS},
-    {"keep_for_ever", keep_for_ever, METH_O},
-    {},
+    {"gpu_is_capturing", is_capturing, METH_NOARGS}, {"own_cupti_buffers", own_buffers, METH_O},
+    {"wait_for_gpus", wait, METH_VARARGS},           {"let_forks_exit", spare_forks, METH_NOARGS},
+    {"keep_for_ever", keep_for_ever, METH_O},        {},
 };
 
 }  // namespace

@@ -67,6 +67,9 @@ PyObject* follow_operators(TorchWatch& watch, PyObject* timing) {
 }
 
 PyObject* time_gpu(TorchWatch& watch, PyObject*) { return watch.times_gpu = true, Py_NewRef(Py_None); }
+PyObject* announce_next_fetch(TorchWatch& watch, PyObject*) {
+  return watch.announces_next_fetch = true, Py_NewRef(Py_None);
+}
 PyObject* stop(TorchWatch& watch, PyObject*) { return watch.stop(), Py_NewRef(Py_None); }
 
 PyObject* keep_line_spans(TorchWatch& watch, PyObject* arguments) {
@@ -269,6 +272,7 @@ PyMethodDef methods[] = {
     {"follow_operators", method<follow_operators>, METH_O},
     {"take_operator_spans", method<take_operator_spans>, METH_NOARGS},
     {"products", method<products>, METH_NOARGS},
+    {"announce_next_fetch", method<announce_next_fetch>, METH_NOARGS},
     {"time_gpu", method<time_gpu>, METH_NOARGS},
     {"keep_line_spans", method<keep_line_spans>, METH_VARARGS},
     {"take_line_spans", method<take_line_spans>, METH_NOARGS},

@@ -1,7 +1,11 @@
 #include "hooks/gpu_runtime.h"
 
+#include <unistd.h>
+
 #include <chrono>
 #include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
 #include <iterator>
 #include <memory>
 #include <mutex>
@@ -133,6 +137,14 @@ void hook_gpu_runtime() {
 
 bool gpu_is_capturing() { return captures; }
 void own_cupti_buffers(bool on) { owns_buffers = on; }
+
+void let_forks_exit() {
+  static const pid_t parent = getpid();
+  auto leave = [](int status, void*) {
+    if (getpid() != parent) fflush(nullptr), _exit(status);
+  };
+  [[maybe_unused]] static int registered = on_exit(leave, nullptr);
+}
 
 // No call tells of all streams without blocking, so another thread blocks.
 bool wait_for_gpus(std::vector<int> devices, double seconds) {

@@ -16,4 +16,8 @@ bool wait_for_gpus(std::vector<int> devices, double seconds);
 // While on, the buffers that CUPTI is given for its records are not the program's.
 void own_cupti_buffers(bool on);
 
+// Once Kineto has started, one of its destructors waits for a thread that a forked child does not have. From
+// this call on, such a child's `exit` leaves out the destructors that were registered before it.
+void let_forks_exit();
+
 }  // namespace proflens

@@ -103,6 +103,10 @@ PyObject* on_loader_start(PyObject* function, PyObject* const* arguments, size_t
 
 PyObject* on_fetch(PyObject* function, PyObject* const* arguments, size_t flags, PyObject* keywords) {
   begin(kInput, PyVectorcall_NARGS(flags) ? arguments[0] : nullptr);
+  each_watch([](TorchWatch& watch) {
+    if (std::exchange(watch.announces_next_fetch, false))
+      watch.ask(*watch.thread_state(), 0, "fetch_begins", nullptr);
+  });
   PyObject* batch = plain_entry(function, arguments, flags, keywords);
   each_watch([&](TorchWatch& watch) {
     long samples = batch ? watch.ask(*watch.thread_state(), 0, "batch_size", "OO", arguments[0], batch) : -1;

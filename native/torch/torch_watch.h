@@ -67,6 +67,7 @@ class TorchWatch final : public Observer, public std::enable_shared_from_this<To
   std::map<std::pair<uint32_t, const void*>, Callee> callees;  // by calling node
   std::shared_ptr<OperatorProfile> operators;
   bool times_gpu = false;
+  bool announces_next_fetch = false;
   bool follows_steps = false, awaits_loop = false;  // see step_events.h
   Ref engine;                                       // autograd's
   Ref failure;

@@ -296,12 +296,14 @@ def test_gpu_time(sandbox, keep, gpu, kineto):  # noqa: F811
 
         x = torch.ones(400, 400, requires_grad=True)
         with proflens.record("time", "modules", "gpu_time", exclude=[tests], max_depth=2) as run:
-            with proflens.Range("step"):
-                product = x @ x
-                model(product).sum().backward()
+            for _ in torch.utils.data.DataLoader(range(4)):
+                gpu.finish([], 0)
+                with proflens.Range("step"):
+                    product = x @ x
+                    model(product).sum().backward()
     """
     model = torch.nn.Sequential(queues(gpu, 10**6, 2 * 10**6))
-    keep(recorded_here(sandbox, source, model=model, tests=FOLDER.parent))
+    keep(recorded_here(sandbox, source, model=model, gpu=gpu, tests=FOLDER.parent))
 
 
 def test_trace(sandbox, keep):

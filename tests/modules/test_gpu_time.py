@@ -135,6 +135,24 @@ def test_nothing_is_recorded_into_a_cuda_graph(gpu):
     assert "CUDA graph" in notice
 
 
+@pytest.mark.parametrize(("idle_ns", "kinds"), [(0, ["gpu_bound"]), (100 * MS, ["input_bound"])])
+def test_input_is_blamed_only_if_it_leaves_the_gpu_idle(gpu, idle_ns, kinds):
+    def load(batch):
+        time.sleep(0.04)
+        gpu.launch(idle_ns)  # the stream's clock moves on only while it has nothing to do
+        gpu.finish([], 0)
+
+    model = nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with proflens.record() as run:
+        for _ in torch.utils.data.DataLoader(range(8), collate_fn=load):
+            model(torch.ones(4)).sum().backward()
+            optimizer.step()
+    assert [
+        found["kind"] for found in run.profile.to_dict()["findings"] if "_bound" in found["kind"]
+    ] == kinds
+
+
 def test_without_gpu_time_the_report_says_that_times_are_the_hosts(gpu):
     with proflens.record("time") as run:
         gpu.launch(MS)

@@ -51,6 +51,7 @@ RULES = (
     "training.unused_graph",
     "training.activations",
     "gpu.idle",
+    "gpu.bound",
     # Memory
     "memory.growth",
     "memory.saving",

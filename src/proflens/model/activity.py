@@ -89,6 +89,14 @@ class GpuUse(Row, kw_only=True):
     idle_ns: int
 
 
+class GpuInputWait(Row, kw_only=True):
+    """A sample of a process's waits for a DataLoader, timed on the host and on its GPU's stream."""
+
+    process: int
+    waited_ns: int
+    idle_ns: int  # the part of that in which the stream had no work
+
+
 class GpuIdle(Row, kw_only=True):
     """The time that a GPU did not compute for one reason. All but `communication` is idle time."""
 

@@ -38,6 +38,7 @@ class Tables:
     memory_splits: tuple[activity.MemorySplit, ...] = ()
     communication: tuple[activity.Collective, ...] = ()
     gpu_use: tuple[activity.GpuUse, ...] = ()
+    gpu_input_waits: tuple[activity.GpuInputWait, ...] = ()
     gpu_idle: tuple[activity.GpuIdle, ...] = ()
     out_of_memory: tuple[activity.OutOfMemory, ...] = ()
     stacks: tuple[Stacks, ...] = ()

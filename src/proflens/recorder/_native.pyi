@@ -133,6 +133,9 @@ class TorchWatch:
     def products(self) -> tuple[list[int | None], bool]:
         """Each node's own FLOPs, and whether a thread outside modules multiplied while one ran."""
     def time_gpu(self) -> None: ...
+    def announce_next_fetch(self) -> None:
+        """The listener's `fetch_begins()` comes before a loader is next asked for a batch."""
+
     def keep_line_spans(self, limit: int, shortest_ns: int, /) -> None: ...
     def take_line_spans(self) -> tuple[list[tuple[int, int, bytes]], bool]:
         """Each thread's system id, POSIX id and spans; and whether the limit was reached."""
@@ -252,6 +255,9 @@ def own_cupti_buffers(on: bool, /) -> None:
 
 def wait_for_gpus(devices: list[int], seconds: float, /) -> bool:
     """Whether all their streams have finished in time."""
+
+def let_forks_exit() -> None:
+    """Once Kineto has started: a forked child would hang in its destructor."""
 
 def keep_for_ever(value: object, /) -> None:
     """It is not destroyed even when the interpreter ends."""

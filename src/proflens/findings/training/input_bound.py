@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from proflens.analysis.time.causes import below, hottest_line_under
 from proflens.analysis.time.trees import Node
+from proflens.analysis.torch.overlap import exposed_input_share
 from proflens.analysis.torch.steps import merged_steps
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.rows import Call
@@ -35,7 +36,8 @@ def detect(tables: Tables) -> Iterator[InputBound]:
     steps = merged_steps(tables)
     if not steps or not steps.time_ns:
         return
-    waited = steps.split["input"]
+    exposed = exposed_input_share(tables)
+    waited = round(steps.split["input"] * exposed)
     if not _is_bound(steps, len(tables.steps), waited):
         return
     found = below(tables, is_fetch)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from proflens.recorder.context import Context
     from proflens.recorder.probes.pytorch.compiles import Compiles
     from proflens.recorder.probes.pytorch.gpu_events import EventTimer
+    from proflens.recorder.probes.pytorch.gpu_input import InputTimer
     from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
     from proflens.recorder.probes.pytorch.modules import Modules
     from proflens.recorder.probes.pytorch.training import Training
@@ -33,6 +34,7 @@ class Probe(BaseProbe):
         self._training: Training | None = None
         self._compiles: Compiles | None = None
         self._events: EventTimer | None = None
+        self._input: InputTimer | None = None
         self._kernels: KernelTracer | None = None
         self._watch: _native.TorchWatch | None = None
         self._torch: Any = None
@@ -54,6 +56,10 @@ class Probe(BaseProbe):
             if "modules" in measures:
                 self.modules = Modules(torch, self._watch, self.context, counts_flops=sees_operators)
                 self._follow_training(torch, self._watch, self.modules)
+            if self._training and torch.backends.cuda.is_built():
+                from proflens.recorder.probes.pytorch.gpu_input import InputTimer
+
+                self._input = InputTimer(torch, self._watch)
             if "gpu_time" in measures and torch.backends.cuda.is_built():
                 from proflens.recorder.probes.pytorch.gpu_kernels import KernelTracer
 
@@ -130,7 +136,13 @@ class Probe(BaseProbe):
             self._next_publication = 0.0  # so that a job killed early has one whole step
         self._publish_when_due()
 
+    def fetch_begins(self) -> None:
+        if self._input:
+            self._input.fetch_begins()
+
     def batch_size(self, iterator: Any, batch: Any) -> int:
+        if self._input:
+            self._input.fetch_ends()
         return self._training.batch_size(iterator, batch) if self._training else 0
 
     def optimizer_stepped(self, optimizer: Any) -> None:
@@ -185,8 +197,9 @@ class Probe(BaseProbe):
             self.modules.publish()
             if self._training:
                 self._training.publish(self.context, self.modules.most_saved)
-        if self._events:
-            self._events.publish(self.context)
+        for timer in (self._events, self._input):
+            if timer:
+                timer.publish(self.context)
 
     def stop(self) -> None:
         """Each part is tried, since after a fault on the GPU every call to CUDA raises."""
@@ -201,12 +214,13 @@ class Probe(BaseProbe):
             self.abandon()
 
     def _finish_gpu_work(self) -> None:
+        waited_from = _native.time_ns()
         try:
             if self._events and not self._events.wait():
                 self.context.notice(notices.GPU_STILL_BUSY())
         finally:
             if self._kernels:
-                self._kernels.finish()
+                self._kernels.finish(waited_from)
 
     def _explain(self) -> None:
         failure, forgotten = self._watch.troubles() if self._watch else (None, 0)
@@ -226,7 +240,7 @@ class Probe(BaseProbe):
     def abandon(self) -> None:
         imports.stop_waiting("torch", self._attach)
         self.ignore_training()
-        for part in (self._watch, self.modules, self._events, self._kernels):
+        for part in (self._watch, self.modules, self._events, self._input, self._kernels):
             if part:
                 part.stop()
-        self._watch = self.modules = self._events = self._kernels = None
+        self._watch = self.modules = self._events = self._input = self._kernels = None

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _MOST_SPANS = 2_000_000  # 48 MB
 _SHORTEST_SPAN_NS = 1000  # no launch fits in less
+_CLOCK_SKEW_NS = 10_000_000
 _WAITS = ("Stream Sync", "Context Sync", "Event Sync", "Stream Wait Event")  # drawn on the GPU, but no work
 # Every torch profiler calls one of these first.
 _STARTERS = (
@@ -144,6 +145,7 @@ class KernelTracer:
             raise
         finally:
             self._profiler._run_on_profiler_stop()  # only clears a flag that sends compiled code a slower way
+        _native.let_forks_exit()
         self._watch.keep_line_spans(_MOST_SPANS, _SHORTEST_SPAN_NS)
         self._began, self._starters = _both_clocks(), starters
         for home, starter in starters.items():
@@ -158,14 +160,18 @@ class KernelTracer:
 
         return start_theirs
 
-    def finish(self) -> None:
+    def finish(self, waited_from: int | None = None) -> None:
+        """`waited_from` is the time since 1970 at which the recording began to wait for the GPU."""
         if self not in _tracing:
             return
         self.stop()
         packed, full = self._watch.take_line_spans()
         try:
-            full |= getattr(self._torch.autograd, "_is_kineto_stopped", bool)()  # its own buffers can fill
+            is_stopped = getattr(self._torch.autograd, "_is_kineto_stopped", None)  # its own buffers can fill
+            full |= bool(is_stopped and is_stopped())
             events = self._profiler._disable_profiler().events()  # `__exit__` would synchronise
+            if waited_from and not is_stopped:  # then only the absence of that wait tells
+                full |= all(event.start_ns() < waited_from - _CLOCK_SKEW_NS for event in events)
             self._report(self._join(events, packed), full)
         except Exception as error:
             interruptions.pass_on(error)
