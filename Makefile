@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # A sanitized build does not load in a plain Python, so it has an environment of its own.
-VENV ?= $(if $(filter test-asan test-tsan,$(MAKECMDGOALS)),.venv-sanitized,.venv)
+VENV ?= $(if $(filter test-asan test-tsan,$(MAKECMDGOALS)),.venv-sanitized,.venv$(CUDA_BUILD))
+# So has the CUDA build of torch.
+CUDA_BUILD = $(if $(filter test-simulated-gpu,$(MAKECMDGOALS)),-cuda)
 GPU_PYTHON ?= 3.12
 PYTHONS ?= 3.11 3.12 3.13 3.14 3.15
 BIN = $(VENV)/bin
@@ -10,7 +12,7 @@ FORMATTED = $(wildcard native/*/*.h native/*/*.cpp)
 NATIVE = $(filter-out native/tests/%,$(FORMATTED))
 
 .PHONY: example test test-engine test-native test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
-.PHONY: test-findings wheels test-windows test-attach fuzz
+.PHONY: test-findings wheels test-windows test-attach fuzz test-simulated-gpu test-launchers
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -84,6 +86,14 @@ test-gpu:
 		-I$$($(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))") $(filter %.cpp,$(NATIVE)) \
 		-Wl,-z,nodelete,-z,now,--version-script=native/exports.map -ldl -o build/gpu/proflens/recorder/_native.so
 	PYTHONPATH=$(CURDIR)/build/gpu$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m pytest -m gpu tests/gpu
+
+# The same tests without a card: torch's CUDA build, over a simulated runtime. It installs 5 GB.
+test-simulated-gpu: install $(VENV)/has-simulated-gpu
+	tests/gpu/simulated/run.sh $(BIN)/python -m pytest -m gpu $(or $(TESTS),tests/gpu)
+
+# Slurm and Lightning themselves, in a network of their own. The script says what it needs.
+test-launchers: install $(VENV)/has-test $(VENV)/has-launchers
+	tests/launchers/run.sh $(BIN)/python -m pytest $(or $(TESTS),tests/launchers)
 
 lint: install $(VENV)/has-lint
 	$(BIN)/ruff check .

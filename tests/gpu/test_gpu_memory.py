@@ -45,7 +45,9 @@ def test_a_training_run_has_torchs_peak_and_leaves_its_counters_alone(sandbox):
 
 
 def test_an_allocator_without_events_is_polled(sandbox):
-    report = sandbox.run(TRAINING, env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
+    report = sandbox.run(
+        TRAINING, "--measure=exact", env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    )
     assert line(report, "Sequential")["memory"]["cuda:0"]["net"] >= 16 * MIB
     assert any("polled" in notice for notice in report["notices"])
 
