@@ -20,7 +20,7 @@ from proflens.model.rows import Process
 from proflens.model.stretch import Stretch
 from proflens.model.tables import Tables
 
-_TIMELESS = ("devices",)
+_TIMELESS = ("devices", "gpu_input_waits")  # only the ratio of the latter is used
 # The fields of a process that hold for any stretch, and for one that reaches its end.
 _IDENTITY: tuple[str, ...] = ("id", "pid", "parent_pid", "forked", "host", "rank", "world_size", "role")
 _IDENTITY += ("origin", "command", "python", "cores", "memory_limit", "clock_base_ns")

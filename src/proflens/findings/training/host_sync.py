@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from proflens.analysis.torch.overlap import exposed_input_share
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.rows import Line
 from proflens.model.steps import Steps
@@ -38,7 +39,8 @@ def _syncs(tables: Tables, steps: Steps) -> Iterator[HostSync]:
     lines = [line for line in tables.lines if line.process == steps.process and line.states.get("gpu")]
     # The GPU works during the wait, which is no loss. It idles afterwards, until the host launches again.
     waited = sum(line.states["gpu"] for line in lines)
-    idle = steps.split.get("input", 0) + max(steps.split.get("other", 0) - waited, 0)
+    idle = round(steps.split.get("input", 0) * exposed_input_share(tables))
+    idle += max(steps.split.get("other", 0) - waited, 0)
     for line in lines:
         lost = min(line.states["gpu"], idle)
         if lost >= max(_LEAST_NS, _LEAST_SHARE * steps.time_ns) and (cause := _cause(tables, line, steps)):
