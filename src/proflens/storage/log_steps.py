@@ -64,7 +64,7 @@ def _times(context: LogContext, row: Any, names: list[str] | tuple[str, ...]) ->
 
 def _slow_step(context: LogContext, row: Any, usual: dict[str, float], culprits: Culprits) -> SlowStep:
     split = _times(context, row, PHASES)
-    cause = max(PHASES, key=lambda phase: split[phase] - usual[phase])
+    cause = max(PHASES, key=lambda phase: (split[phase] > 0, split[phase] - usual[phase]))
     excess = max(round(split[cause] - usual[cause]), 0)
     if context.ns(row.collecting) > excess / 2:
         cause = "gc"
