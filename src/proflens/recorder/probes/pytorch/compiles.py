@@ -114,7 +114,7 @@ class Compiles:
             return
         del self._attempts[get_ident()]
         entry = attempt.entry()
-        if entry is None or attempt.key[1].startswith(OWN_FOLDER):
+        if entry is None or attempt.key[1].startswith(f"{OWN_FOLDER}/recorder/"):
             return
         key = attempt.key
         if key not in self._functions and len(self._functions) >= _MOST_FUNCTIONS:
