@@ -1,8 +1,6 @@
 // Holds the cost of optional measuring under a share of the time that passes.
 #pragma once
 
-#include <algorithm>
-
 #include "platform/clock.h"
 
 namespace proflens {
@@ -11,24 +9,24 @@ namespace proflens {
 // its core in the middle of one does not run up a debt. Threads may race here, and then lose a charge.
 class Pacer {
  public:
-  explicit Pacer(double share)
-      : ticks_per_cost_(1 / share / nanoseconds_per_tick()), paid_until_(now() - ticks_for(kMostCredit)) {}
+  explicit Pacer(double share);
 
-  // Costs are in nanoseconds.
-  void charge(Ticks time, int64_t cost) {
-    paid_until_ = std::max<Ticks>(paid_until_, time - ticks_for(kMostCredit)) + ticks_for(cost);
+  // Costs and credit are in nanoseconds on a core.
+  void charge(Ticks time, int64_t cost);
+  int64_t credit(Ticks time) const {
+    double left = (time - paid_until_) / ticks_per_cost_;
+    return left < 0 ? left / slowdown_ : left;
   }
-  int64_t credit(Ticks time) const { return (time - paid_until_) / ticks_per_cost_; }
   // Measuring goes on a little past its credit, so that it comes in bursts, and mostly finds its code cached.
   bool allows(Ticks time, bool is_measuring) const { return credit(time) >= (is_measuring ? -kBurst : 0); }
 
  private:
-  static constexpr int64_t kMostCredit = 8'000'000, kBurst = 300'000;
-
-  Ticks ticks_for(int64_t cost) const { return cost * ticks_per_cost_; }
+  static constexpr int64_t kBurst = 300'000;
 
   const double ticks_per_cost_;
-  Shared<Ticks> paid_until_;
+  const Ticks review_interval_;
+  Shared<Ticks> paid_until_, next_review_;
+  Shared<double> slowdown_{1};  // a debt takes longer to pay where threads wait for cores
 };
 
 }  // namespace proflens
