@@ -63,8 +63,9 @@ def compare(before: Side, after: Side, limits: dict[str, float]) -> Comparison:
         *changes.line_changes(old, new, methods),
         *changed("module", lambda run: changes.module_items(SECTIONS["modules"](run))),
         *changes.call_changes(old, new, methods),
-        *changed("operator", changes.operator_items),
     ]
+    if all(run.operators for run in runs):  # else a side did not record them, and none was added or removed
+        rows += changed("operator", changes.operator_items)
     return Comparison(before, after, found, rows, list(_notices(before, after, found, methods)), methods)
 
 

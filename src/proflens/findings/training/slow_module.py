@@ -115,7 +115,8 @@ def describe(slow: SlowModule) -> Words:
         why = f"against {units.duration(measure.call_ns)} for {twins} of the same size"
     else:
         why = f"to read and write only {units.count(measure)} elements"
-    name = f"{module.path} ({module.class_name})" if module.path else module.class_name
+    path = labels.module_name(module.model, module.path)
+    name = f"{path} ({module.class_name})" if module.path else module.class_name
     message = f"{name} takes {units.duration(_per_call(module, slow.phase))} a call in {slow.phase}, {why}."
     if slow.function:
         message += f" The time goes to {labels.function_name(slow.function)}."
