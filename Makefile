@@ -60,6 +60,7 @@ test-windows: install
 # Attaches 1,000 times to a busy process, and compares the hottest lines of real jobs with py-spy's.
 test-attach: install $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m pytest -s tests/attach/long_checks.py
+
 # Fuzzes each reader for FUZZ_SECONDS; READERS picks some. An input that fails is saved in build/fuzz.
 FUZZ_SECONDS ?= 60
 fuzz: install $(VENV)/has-fuzz

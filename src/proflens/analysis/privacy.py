@@ -11,6 +11,7 @@ from proflens.analysis.memory.growth import Judge
 from proflens.analysis.memory.savings import ARENA, all_savings
 from proflens.analysis.source import locks, scopes
 from proflens.analysis.source.imports import only_imports
+from proflens.analysis.source.thread_settings import lines_that_set_threads
 from proflens.analysis.source.trimming import GAP, trimmed
 from proflens.model.figures import net_time
 from proflens.model.rows import Line, Source
@@ -76,6 +77,9 @@ class _File:
         self._defined = {function.name for function in scopes.functions_in(module)} if module else None
         if module and tables.positions:  # these say who holds the lock that a thread waits for
             named = named | locks.lines_of_calls(module)
+        if module and any(demand.threads.any() for demand in tables.core_demand):  # the cause of too many
+            settings = lines_that_set_threads(whole.text)
+            named = named | {number for number in settings if scopes.scope_at(module, number) is module}
         spans = {
             (line.function_line, line.line + 1)
             for rows in self._rows.values()

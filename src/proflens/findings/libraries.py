@@ -150,7 +150,6 @@ THREAD_POOLS = (
     ThreadPool(r"libmkl", "`MKL_NUM_THREADS={n}`"),
     ThreadPool(r"lib[gi]?omp", "`OMP_NUM_THREADS={n}`"),
 )
-SETS_THREADS = r"set_num_threads|threadpool_limits|_NUM_THREADS"  # in the user's source
 
 # Pickling for another process, the way there, and unpickling.
 TRANSFERS = (

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from proflens.analysis.source.thread_settings import lines_that_set_threads
 from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, sampled_processes, sampled_run
-from proflens.findings.libraries import SETS_THREADS, THREAD_POOLS, ThreadPool
+from proflens.findings.libraries import THREAD_POOLS, ThreadPool
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.causes import CoreDemand
 from proflens.model.streams import Column
@@ -107,9 +108,8 @@ def _library(tables: Tables) -> ThreadPool | None:
 def _place(tables: Tables) -> tuple[str, int] | tuple[None, None]:
     """The line that sets the number of threads, if the profile has it; else the one that they serve most."""
     for source in tables.sources:
-        for number, text in enumerate(source.text.split("\n"), 1):
-            if re.search(SETS_THREADS, text.partition("#")[0]):
-                return source.file, number
+        if numbers := lines_that_set_threads(source.text):
+            return source.file, numbers[0]
     lines = sampled_run(tables).by_line(lambda sampled: sampled.time(["native", "descheduled"]))
     return max(lines, key=lines.__getitem__, default=(None, None))
 

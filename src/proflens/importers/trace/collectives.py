@@ -35,7 +35,7 @@ def message_bytes(args: Args) -> int | None:
     if args.elements is not None and (item := _item_size(args.dtype or "")):
         return args.elements * item
     try:
-        shapes = msgspec.json.decode(args.dims or args.old_dims, type=list[list[Size]])
+        shapes = msgspec.json.decode(args.dims or args.old_dims, type=list[list[Size]], strict=False)
         items = [_item_size(name) for name in msgspec.json.decode(args.types, type=list[str])]
     except (msgspec.MsgspecError, UnicodeDecodeError):
         return None

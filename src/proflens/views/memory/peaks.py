@@ -97,7 +97,7 @@ def holder_parts(tables: Tables, sources: Sources, peak: Peak, limit: int = _PLA
         ]
         yield Table(columns, rows).measured()
         yield from _imports(tables, peak)
-    if peak.earlier:
+    if peak.earlier and peak.earlier > 0:
         share = units.share(peak.earlier / max(peak.bytes, peak.earlier))
         yield Paragraph(f"{units.size(peak.earlier)} ({share}) was allocated before the trace began.")
 
