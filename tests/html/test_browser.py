@@ -1,13 +1,13 @@
-"""The report in a real browser, with the network off. Any request or console error fails a test."""
+"""The report in a real browser."""
 
 import random
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import handmade
 import numpy as np
 import pytest
+from browsing import expect, expect_cells, needs_browser, open_tab, row
 from handmade import FILE, MIB, MS, built, call, events, job, line, report, together
 from programs import TRACES, needs_shared
 from sampled_job import sampled
@@ -18,63 +18,8 @@ from proflens.model import activity, rows, streams
 from proflens.model.modules import Module
 from proflens.wording import units
 
-CHROMIUM = Path("/usr/bin/chromium")
+pytestmark = needs_browser
 TABS = ("Summary", "Source", "Memory", "Calls", "Modules", "Operators", "Ranks")
-
-pytestmark = pytest.mark.skipif(not CHROMIUM.exists(), reason="needs Debian's chromium")
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")  # no longer: while Playwright runs, this thread has an event loop
-def tab():
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM)
-        yield browser.new_context(offline=True).new_page()
-        browser.close()
-
-
-@pytest.fixture
-def show(tab, tmp_path):
-    """Opens the report of some tables, or a page's text."""
-    faults = []
-    listeners = {
-        "pageerror": lambda error: faults.append(error),
-        "console": lambda message: message.type == "error" and faults.append(message.text),
-        "request": lambda request: request.url.startswith(tmp_path.as_uri()) or faults.append(request.url),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    tab.set_viewport_size({"width": 1280, "height": 800})
-    tab.emulate_media(color_scheme="light")
-    tab.mouse.move(0, 0)  # where the last test left it, it could hover over a chart
-
-    def show(content, address=""):
-        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.html"
-        path.write_text(content if isinstance(content, str) else report(content, format="html"), "utf-8")
-        tab.goto(f"{path.as_uri()}#{address}")
-        tab.locator("main, iframe").first.wait_for()
-        return tab
-
-    yield show
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert not faults
-
-
-def open_tab(page, name):
-    page.locator(f"nav a:text-is('{name}')").click()
-    expect(page.locator("nav [aria-current]")).to_have_text(name)
-
-
-def row(page, text):
-    return page.locator("tbody tr", has_text=text).first
-
-
-def expect_cells(found, *cells):
-    """In this order, among others."""
-    expect(found.locator("td")).to_contain_text([re.compile(f"^{re.escape(cell)}$") for cell in cells])
 
 
 def with_events(tables, *changes):
@@ -137,7 +82,7 @@ def everything():
 
 def test_a_finding_links_to_its_line_which_has_the_terminals_figures(show):
     page = show(job())
-    expect(page.locator("main h2").first).to_have_text("Findings")
+    expect(page.locator("main h2")).to_contain_text(["No fault found", "Findings"])
     findings = proflens.Profile(job()).to_dict()["findings"]
     messages = [finding["message"].replace("`", "") for finding in findings]
     assert messages
@@ -169,11 +114,12 @@ def test_sampled_source_has_states_marks_and_what_ran_inside_a_line(show):
 
 
 def test_sampled_calls_have_states_and_samples_and_no_count(show):
-    page = show(sampled(), "view=calls&frame=4")
+    page = show(sampled(), "view=calls")
     expect(page.locator("th", has_text="Count")).to_have_count(0)
     expect(row(page, "job.py:11").get_by_role("img")).to_have_attribute("title", "100% I/O")
+    page.locator("g[name='smooth'] rect").click()
     expect(page.locator(".details")).to_have_text(
-        re.compile("^smooth800 ms.*self 600 ms800 samplesjob.py:4$")
+        re.compile("^smooth800 ms.*self 600 ms800 samplesjob.py:4Reset zoom$")
     )
     expect(page.locator(".details").get_by_role("img")).to_have_attribute(
         "title", "25.0% Python, 75.0% native"

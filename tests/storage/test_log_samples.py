@@ -345,6 +345,19 @@ def test_a_wait_is_work_except_while_a_descendant_is_busy(workers, work_ns):
     assert work_of_parent("main:1", "lock", *(worker(**settings) for settings in workers)) == work_ns
 
 
+@pytest.mark.parametrize(
+    ("stack", "work_ns"),
+    [
+        ("site-packages/torch/utils/data/worker.loop:1 multiprocessing/queues.get:1 selectors/.select:1", 0),
+        ("main:5 multiprocessing/connection.recv:1", 0),
+        ("site-packages/torch/utils/data/worker.loop:1 site-packages/images/folder.load:1", 1000),
+    ],
+)
+def test_a_worker_that_waits_for_a_task_does_no_work_but_one_that_reads_does(stack, work_ns):
+    (samples,) = read_job(ScriptedLog(), worker(stack, "io")).samples[-1:]
+    assert (samples.time_ns.sum(), samples.critical_ns.sum()) == (1000, work_ns)
+
+
 def test_a_sampled_child_that_only_forks_and_execs_is_left_out():
     brief, long = (
         ScriptedLog(name=name, parent="main", started_ns=start, forked=True, ending="exec")

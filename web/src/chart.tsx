@@ -5,20 +5,22 @@ import { useContext, useLayoutEffect, useMemo, useRef, useState } from "preact/h
 import uPlot from "uplot";
 import { axis, colour } from "./axes";
 import { onKeys, percent } from "./controls";
-import { levels, type Curve } from "./data";
+import { levels, type Curve, type Residency } from "./data";
 import { Dark, useWidth } from "./hooks";
+import { Place } from "./text";
 import { duration, LONG_TIMES, precise, size, SIZES, unitFor } from "./units";
 
 export type Zoom = [fromNs: number, toNs: number];
 type Points = [timeNs: number[], allocated: number[], reserved: (number | null)[]];
 
-const LEFT = 66;
-const RIGHT = 20;
+export const LEFT = 66;
+export const RIGHT = 20;
 const TOP = 30;
 const AXIS = 30;
 const LANES = 4;
 const THINNEST_RANGE = 1.5; // pixels
 const NARROWEST_NS = 100;
+const CLICK_PIXELS = 4; // a press that moves less is a click
 const KEY_STEPS = 100; // presses of an arrow that cross the chart
 
 const decoded = new WeakMap<Curve, Points>();
@@ -48,6 +50,29 @@ export function levelsAt(curve: Curve, ns: number): { allocated?: number; reserv
   return { allocated: allocated[low - 1], reserved: reserved[low - 1] };
 }
 
+/** The row of the bucket that a time lies in. */
+export const bucketAt = ({ startNs }: Residency, ns: number) => startNs.findLastIndex((start) => start <= ns);
+
+const layerColour = ({ residency }: Curve, n: number) =>
+  n === residency!.layers.length - 1 ? "--library" : `--layer-${n}`;
+
+/** The top of each layer, the highest first. Within a bucket, holders keep the shares of its highest moment. */
+function stacked(curve: Curve): number[][] {
+  const { residency } = curve;
+  if (!residency) return [];
+  const [times, allocated] = pointsOf(curve);
+  const rows = times.map((ns) => Math.max(bucketAt(residency, ns), 0));
+  let tops = times.map(() => 0);
+  return residency.layers
+    .map(
+      ({ bytes }) =>
+        (tops = tops.map(
+          (top, n) => top + (allocated[n] * bytes[rows[n]]) / (residency.bytes[rows[n]] || 1),
+        )),
+    )
+    .reverse();
+}
+
 export const wholeOf = (curve: Curve): Zoom => [Math.min(curve.timeNs[0], 0), curve.endNs];
 
 /** A window of this width about `centre`, moved to lie within the curve; none if it is the whole. */
@@ -72,6 +97,8 @@ function options(curve: Curve, width: number, height: number): uPlot.Options {
   const line = { paths, points: { show: false }, width: 1.5 };
   const series: uPlot.Series[] = [{}, { ...line, stroke: colour("--memory"), fill: colour("--memory-wash") }];
   if (curve.reserved) series.push({ ...line, stroke: colour("--time"), dash: [5, 4] });
+  const layers = [...(curve.residency?.layers.keys() ?? [])].reverse(); // each is drawn over those above it
+  series.push(...layers.map((n) => ({ ...line, width: 0, fill: colour(layerColour(curve, n)) })));
   return {
     width,
     height,
@@ -80,7 +107,7 @@ function options(curve: Curve, width: number, height: number): uPlot.Options {
     cursor: {
       y: false,
       points: { show: false },
-      drag: { x: true, y: false, setScale: false, dist: 4 },
+      drag: { x: true, y: false, setScale: false, dist: CLICK_PIXELS },
       bind: { dblclick: () => null },
     },
     scales: {
@@ -128,17 +155,31 @@ export function Chart(props: Props) {
       setSelect: [
         ({ select }) => {
           const [first, last] = [timeAt(select.left), timeAt(select.left + select.width)];
-          if (select.width > 0) latest.current.onZoom(windowAt(curve, (first + last) / 2, last - first));
+          if (select.width >= CLICK_PIXELS)
+            latest.current.onZoom(windowAt(curve, (first + last) / 2, last - first));
           made.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
         },
       ],
     };
-    const data = pointsOf(curve).slice(0, curve.reserved ? 3 : 2) as uPlot.AlignedData;
+    const data = [
+      ...pointsOf(curve).slice(0, curve.reserved ? 3 : 2),
+      ...stacked(curve),
+    ] as uPlot.AlignedData;
     const made = new uPlot({ ...options(curve, width, height), hooks }, data, canvas.current!);
-    // uPlot swallows the click that ends a drag.
-    made.over.onclick = (event) =>
-      latest.current.onPick(timeAt(event.clientX - made.over.getBoundingClientRect().left));
-    made.over.ondblclick = () => latest.current.onZoom();
+    // Not `click`, which uPlot swallows once the mouse has moved at all.
+    let [pressedAt, momentBefore] = [NaN, moment];
+    made.over.onmousedown = ({ clientX, detail, button }) => {
+      pressedAt = button === 0 ? clientX : NaN;
+      if (detail === 1) momentBefore = latest.current.moment;
+    };
+    made.over.onmouseup = ({ clientX }) => {
+      if (Math.abs(clientX - pressedAt) < CLICK_PIXELS)
+        latest.current.onPick(timeAt(clientX - made.over.getBoundingClientRect().left));
+    };
+    made.over.ondblclick = () => {
+      latest.current.onPick(momentBefore);
+      latest.current.onZoom();
+    };
     plot.current = made;
     return () => made.destroy();
   }, [curve, width, height, dark]);
@@ -200,8 +241,8 @@ function Legend({ curve, ns, zoom }: { curve: Curve; ns?: number; zoom: Zoom }) 
   const { allocated, reserved } = ns === undefined ? {} : levelsAt(curve, ns);
   return (
     <div class="legend" style={{ marginLeft: `${LEFT}px` }}>
-      <span class="key memory">
-        {curve.relative ? "Change since the start" : "Allocated"}{" "}
+      <span class={curve.residency ? "" : "key memory"}>
+        {curve.relative ? "Change since the start" : curve.residency ? "Resident" : "Allocated"}{" "}
         <b>{allocated !== undefined && size(allocated)}</b>
       </span>
       {curve.reserved && (
@@ -209,6 +250,11 @@ function Legend({ curve, ns, zoom }: { curve: Curve; ns?: number; zoom: Zoom }) 
           Reserved <b>{typeof reserved === "number" && size(reserved)}</b>
         </span>
       )}
+      {curve.residency?.layers.map(({ name }, n) => (
+        <span class="key" style={{ "--colour": `var(${layerColour(curve, n)})` }}>
+          <Place place={name} />
+        </span>
+      ))}
       {curve.failuresNs.length > 0 && <span class="key alarm">Out of memory</span>}
       {ns !== undefined && (
         <span>

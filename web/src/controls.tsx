@@ -32,6 +32,25 @@ export function Choice({ label, options, chosen, onChoose }: ChoiceProps) {
   );
 }
 
+export function Switch(props: {
+  label: string;
+  isOn: boolean;
+  disabled?: boolean;
+  onChange: (isOn: boolean) => void;
+}) {
+  return (
+    <label>
+      <input
+        type="checkbox"
+        checked={props.isOn}
+        disabled={props.disabled}
+        onChange={() => props.onChange(!props.isOn)}
+      />{" "}
+      {props.label}
+    </label>
+  );
+}
+
 /** Its text is kept in the address, under `name`. */
 export function Search(props: {
   name: string;
@@ -39,6 +58,8 @@ export function Search(props: {
   label: string;
   hint?: string;
   invalid?: boolean;
+  /** What else in the address a new text makes stale. */
+  resets?: string;
 }) {
   return (
     <input
@@ -50,7 +71,12 @@ export function Search(props: {
       spellcheck={false}
       autocomplete="off"
       value={props.value}
-      onInput={(event) => adjust({ [props.name]: event.currentTarget.value })}
+      onInput={(event) =>
+        adjust({
+          [props.name]: event.currentTarget.value,
+          ...(props.resets && { [props.resets]: undefined }),
+        })
+      }
     />
   );
 }

@@ -34,6 +34,8 @@ export interface Heading {
   text: string;
   detail: string;
   level: number;
+  /** Whose figures follow. */
+  role: string | null;
 }
 
 /** Text and code in turn. */
@@ -43,6 +45,9 @@ export type Part = Heading | Table | { type: "paragraph"; pieces: Pieces; tone: 
 
 export interface Finding {
   kind: string;
+  role: string;
+  /** The tab with its evidence. */
+  view: string;
   alarm: boolean;
   ofMemory: boolean;
   message: Pieces;
@@ -59,11 +64,14 @@ export interface SourceFile {
   time: string | null;
   share: number | null;
   text: string[];
+  /** The lines whose text the profile does not keep. */
+  omitted: number[];
   /** A row for each of `lines`. */
   figures: Table;
   lines: { number: number; function: string; earlierText: string | null }[];
   /** By line number, the library functions and native functions that take its time. */
   inside: Record<number, Table>;
+  operators: Record<number, Table>;
   notes: Part[];
 }
 
@@ -79,8 +87,24 @@ export interface Blocks {
   total: number;
 }
 
+/** A row for each bucket of time, about the moment of its highest level. */
+export interface Residency {
+  startNs: number[];
+  atNs: number[];
+  bytes: number[];
+  holders: Part[][];
+  /** They add up to `bytes`. */
+  layers: { name: string; bytes: number[] }[];
+}
+
 export interface Curve {
   name: string;
+  role: string;
+  /** The process, unless this is a GPU's curve. */
+  ramOf: number | null;
+  /** From the start of the job to that of its process, from which its other times count. */
+  delayNs: number;
+  residency: Residency | null;
   endNs: number;
   timeNs: Steps;
   allocated: Steps;
@@ -109,18 +133,27 @@ export interface Frame {
   /** Of its self time. */
   states: Shares | null;
   timeNs: number | null;
+  cpuNs: number;
   selfNs: number | null;
   allocated: (number | null)[];
   folded: number;
 }
 
+export interface Thread {
+  name: string;
+  role: string;
+  frames: Frame[];
+}
+
 export interface Forest {
-  threads: { name: string; frames: Frame[] }[];
+  threads: Thread[];
   leftOut: number;
 }
 
 export interface Flames {
   timed: boolean;
+  /** Then `timeNs` is self time, since totals overlap. */
+  flat: boolean;
   devices: string[];
   folded: Forest;
   whole: Forest | null;
@@ -140,6 +173,8 @@ export interface ModuleTree {
   /** Begins with a row for each of `nodes`. */
   whole: Table;
   nodes: ModuleNode[];
+  /** What `--select` chose. */
+  selector: string;
   wholeNs: number;
 }
 
@@ -147,6 +182,38 @@ export interface RankBar {
   rank: number;
   timeNs: number;
   workingNs: number | null;
+}
+
+/** A stack is its parent and one more frame, and a root is a thread. Parents come first. */
+export interface Stacks {
+  functions: { name: string; kind: Frame["kind"]; role: string; path: string | null; place: string | null }[];
+  parent: number[];
+  function: number[];
+  line: number[];
+  leftOut: number;
+  /** From here on, a row for each stack, state and column of the timeline. */
+  stack: Steps;
+  state: number[];
+  column: number[];
+  timeNs: number[];
+  samples: number[];
+}
+
+export interface Track {
+  name: string;
+  spans: [startNs: number, timeNs: number, name: string][];
+  /** An index into the summary's findings. */
+  finding: number | null;
+}
+
+export interface Timeline {
+  /** Of its columns. */
+  edgesNs: number[];
+  /** For each state and column, the part of the column's time. */
+  lanes: { name: string; percents: number[][] }[];
+  threadsLeftOut: number;
+  tracks: Track[];
+  stacks: Stacks;
 }
 
 interface Page {
@@ -159,11 +226,19 @@ export interface Report extends Page {
   kind: "profile";
   firstView: string;
   /** In the order in which bars show them. */
-  states: Record<string, { name: string; meaning: string }>;
-  summary: { warnings: Part[]; findings: Finding[]; parts: Part[]; notices: Part[] };
+  states: Record<string, { name: string; meaning: string; onCore: boolean }>;
+  summary: {
+    warnings: Part[];
+    /** Without an alarm, what was looked for. */ checked: string[];
+    findings: Finding[];
+    parts: Part[];
+    notices: Part[];
+  };
+  timeline: Timeline | null;
+  stacks: Part[];
   lines: { files: SourceFile[]; parts: Part[] };
-  memory: { curves: Curve[]; measured: boolean; parts: Part[] };
-  calls: { flames: Flames | null; parts: Part[] };
+  memory: { curves: Curve[]; measured: boolean; failures: Part[]; parts: Part[] };
+  calls: { flames: Flames | null; ranks: { rank: number; flames: Flames }[]; parts: Part[] };
   modules: { trees: ModuleTree[]; parts: Part[] };
   operators: { measured: boolean; parts: Part[] };
   ranks: { bars: RankBar[]; parts: Part[] };

@@ -3,6 +3,8 @@ import { useLayoutEffect, useState } from "preact/hooks";
 import type { Column, SourceFile } from "./data";
 
 export const Files = createContext<SourceFile[]>([]);
+/** Whose figures are shown here, and so whose a link to a line opens. */
+export const Role = createContext("main");
 export const Dark = createContext(false);
 
 type Box = RefObject<HTMLElement | null>;

@@ -3,7 +3,7 @@ import { useLayoutEffect, useState } from "preact/hooks";
 import { unpack, type Data, type Report } from "./data";
 import { Dark, Files } from "./hooks";
 import { Cards } from "./parts";
-import { go, Link, useRoute, type Route } from "./route";
+import { adjust, go, Link, restorePosition, useRoute, type Route } from "./route";
 import { States } from "./states";
 import { Calls } from "./views/calls";
 import { Lines } from "./views/lines";
@@ -11,7 +11,9 @@ import { Memory } from "./views/memory";
 import { Modules } from "./views/modules";
 import { Operators } from "./views/operators";
 import { Ranks } from "./views/ranks";
+import { Stacks } from "./views/stacks";
 import { Summary } from "./views/summary";
+import { Timeline } from "./views/timeline";
 
 interface Tab {
   view: string;
@@ -28,6 +30,8 @@ const TABS: Tab[] = [
   { view: "modules", label: "Modules", Body: Modules, hasData: (report) => report.modules.trees.length },
   { view: "operators", label: "Operators", Body: Operators, hasData: (report) => report.operators.measured },
   { view: "ranks", label: "Ranks", Body: Ranks, hasData: (report) => report.ranks.bars.length },
+  { view: "timeline", label: "Timeline", Body: Timeline, hasData: (report) => report.timeline },
+  { view: "stacks", label: "Stacks", Body: Stacks, hasData: (report) => report.stacks.length },
 ];
 
 function onShortcut(event: KeyboardEvent) {
@@ -74,18 +78,21 @@ function Profile({ report }: { report: Report }) {
 }
 
 /** The system's theme, until the reader chooses. */
-function useDark(): [boolean, (dark: boolean) => void] {
+function useDark(): boolean {
   const system = matchMedia("(prefers-color-scheme: dark)");
-  const [dark, setDark] = useState(system.matches);
+  const [isSystemDark, setSystemDark] = useState(system.matches);
+  const { theme } = useRoute();
+  const dark = theme ? theme === "dark" : isSystemDark;
   useLayoutEffect(() => {
-    system.onchange = () => setDark(system.matches);
+    system.onchange = () => setSystemDark(system.matches);
   }, []);
   document.documentElement.dataset.theme = dark ? "dark" : "light"; // before charts read their colours
-  return [dark, setDark];
+  return dark;
 }
 
 function Page({ data }: { data: Data }) {
-  const [dark, setDark] = useDark();
+  const dark = useDark();
+  useLayoutEffect(() => restorePosition(), []);
   return (
     <Dark.Provider value={dark}>
       <header>
@@ -94,7 +101,12 @@ function Page({ data }: { data: Data }) {
             <h1>{data.title}</h1>
             <p>{data.facts}</p>
           </div>
-          <button class="theme" aria-label="Dark theme" aria-pressed={dark} onClick={() => setDark(!dark)} />
+          <button
+            class="theme"
+            aria-label="Dark theme"
+            aria-pressed={dark}
+            onClick={() => adjust({ theme: dark ? "light" : "dark" })}
+          />
         </div>
       </header>
       {data.kind === "profile" ? (

@@ -1,6 +1,8 @@
 // The headings, paragraphs and tables that every format of the report is made of.
 
+import { useContext } from "preact/hooks";
 import type { Heading, Part, Table } from "./data";
+import { Role } from "./hooks";
 import { DataTable } from "./table";
 import { Sentence } from "./text";
 
@@ -20,16 +22,28 @@ interface Props {
 }
 
 export function Parts({ parts, filter }: Props) {
+  let [role, id] = [useContext(Role), ""];
   return (
     <>
-      {parts.map((part) => {
-        if (part.type === "heading") return <Title heading={part} />;
-        if (part.type === "table")
-          return <DataTable table={part} only={filter ? matching(part, filter) : undefined} />;
+      {parts.map((part, n) => {
+        if (part.type === "heading") {
+          [role, id] = [part.role ?? role, `${part.text} ${part.role ?? ""}`.trim()];
+          return <Title heading={part} />;
+        }
         return (
-          <p class={part.tone}>
-            <Sentence pieces={part.pieces} />
-          </p>
+          <Role.Provider value={role}>
+            {part.type === "table" ? (
+              <DataTable
+                id={id && `${id} ${n}`}
+                table={part}
+                only={filter ? matching(part, filter) : undefined}
+              />
+            ) : (
+              <p class={part.tone}>
+                <Sentence pieces={part.pieces} />
+              </p>
+            )}
+          </Role.Provider>
         );
       })}
     </>
@@ -50,7 +64,7 @@ export function Cards({ parts, filter }: Props) {
   return (
     <>
       {found.map((card) => (
-        <section class="card">
+        <section class="card" key={card[0]}>
           <Parts parts={card} filter={filter} />
         </section>
       ))}
@@ -68,8 +82,15 @@ export function Absent({ parts }: { parts: Part[] }) {
   );
 }
 
+/** Tables show kernels without these words, and a pasted name has them. */
+const plain = (text: string) =>
+  text
+    .toLowerCase()
+    .replace(/^\s*void |at::native::|\(anonymous namespace\)::/g, "")
+    .trim();
+
 function matching({ columns, rows }: Table, filter: string) {
-  const wanted = filter.toLowerCase();
+  const wanted = plain(filter);
   return (index: number) =>
-    rows[index].cells.some((text, n) => !columns[n].numeric && text.toLowerCase().includes(wanted));
+    rows[index].cells.some((text, n) => !columns[n].numeric && plain(text).includes(wanted));
 }

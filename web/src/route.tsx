@@ -1,4 +1,5 @@
-// What is shown lives in the address, so a link, a reload and the back button all keep the view.
+// What every tab shows lives in the address, so a link, a reload and the back button all keep it. Where the
+// reader had scrolled to, and the focus, live in the entry of the history.
 
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
@@ -19,36 +20,72 @@ function show(route: Route) {
   listeners.forEach((listener) => listener(route));
 }
 
+const changed = (changes: Route): Route => ({ ...current, ...changes });
+
 function address(route: Route): string {
   const given = Object.entries(route).filter((entry): entry is [string, string] => Boolean(entry[1]));
   return `#${new URLSearchParams(given)}`;
 }
 
+interface Position {
+  top: number;
+  focus: number;
+}
+
+const focusable = () => [...document.querySelectorAll<HTMLElement>("a, button, input, select, [tabindex]")];
+const position = (): Position => ({
+  top: scrollY,
+  focus: focusable().indexOf(document.activeElement as HTMLElement),
+});
+const topOfView = new Map<string | undefined, number>();
+
+/** Once the view is drawn, and its charts have measured their room. */
+export function restorePosition(to: Position | null = hasAddress ? history.state : null) {
+  if (!to) return;
+  requestAnimationFrame(() =>
+    requestAnimationFrame(() => {
+      focusable()[to.focus]?.focus({ preventScroll: true });
+      scrollTo(0, to.top);
+    }),
+  );
+}
+
 function settle() {
-  if (pending !== undefined && hasAddress) history.replaceState(null, "", address(current));
+  if (hasAddress) history.replaceState(position(), "", address(current));
   clearTimeout(pending);
   pending = undefined;
 }
 
+function settleSoon() {
+  clearTimeout(pending);
+  pending = setTimeout(settle, SETTLE_MS);
+}
+
+history.scrollRestoration = "manual"; // the browser would scroll before there is anything to scroll
+addEventListener("scroll", settleSoon);
 addEventListener("popstate", () => {
   clearTimeout(pending);
   pending = undefined;
   show(read());
+  restorePosition();
 });
 
-/** A step that the back button undoes. */
-export function go(route: Route) {
+/** A step that the back button undoes. All that it does not change stays. */
+export function go(changes: Route) {
+  const route = changed(changes);
   settle();
+  topOfView.set(current.view, scrollY);
   if (hasAddress) history.pushState(null, "", address(route));
   if (route.view !== current.view || route.file !== current.file) scrollTo(0, 0);
+  const top = Object.keys(changes).join() === "view" && topOfView.get(route.view);
   show(route);
+  if (top) restorePosition({ top, focus: -1 });
 }
 
 /** A change within the view, such as a zoom or a search. */
 export function adjust(changes: Route) {
-  clearTimeout(pending);
-  pending = setTimeout(settle, SETTLE_MS);
-  show({ ...current, ...changes });
+  settleSoon();
+  show(changed(changes));
 }
 
 export function useRoute(): Route {
@@ -81,7 +118,7 @@ export function Link({ to, current, children, ...rest }: LinkProps) {
     go(to);
   }
   return (
-    <a href={address(to)} onClick={follow} aria-current={current ? "page" : undefined} {...rest}>
+    <a href={address(changed(to))} onClick={follow} aria-current={current ? "page" : undefined} {...rest}>
       {children}
     </a>
   );

@@ -20,8 +20,8 @@ function testOf(word: string, nodes: ModuleNode[]): (node: ModuleNode) => boolea
   };
 }
 
-/** The indexes of the nodes that match. Throws an error with a sentence for the reader. */
-export function select(nodes: ModuleNode[], selector: string): Set<number> {
+/** The indexes of the nodes that match, and the words that name none. Throws an error with a sentence for the reader. */
+export function select(nodes: ModuleNode[], selector: string): { matches: Set<number>; unknown: string[] } {
   const xml = new Document();
   const elements = nodes.map(() => xml.createElement("module"));
   nodes.forEach(({ parent }, n) => {
@@ -30,6 +30,9 @@ export function select(nodes: ModuleNode[], selector: string): Set<number> {
     elements[n].setAttribute("child", "");
   });
 
+  // A browser closes what is left open.
+  if (selector.split("(").length !== selector.split(")").length) throw new Error("A bracket is not closed.");
+  const unknown: string[] = [];
   const alternatives = selector.split(";").filter((text) => text.trim());
   const css = [...alternatives.join(",").matchAll(TOKEN)]
     .map((match, id) => {
@@ -38,14 +41,28 @@ export function select(nodes: ModuleNode[], selector: string): Set<number> {
       if (kept) return kept;
       if (!word) throw new Error(`Did not expect ${match[0]} here.`);
       const test = testOf(word, nodes);
+      if (!nodes.some(test)) unknown.push(word);
       nodes.forEach((node, n) => test(node) && elements[n].setAttribute(`word${id}`, ""));
       return `[word${id}]`;
     })
     .join("");
 
   try {
-    return new Set([...nodes.keys()].filter((n) => elements[n].matches(css)));
+    return { matches: new Set([...nodes.keys()].filter((n) => elements[n].matches(css))), unknown };
   } catch {
     throw new Error("This is not a whole selector.");
   }
+}
+
+const pairs = (text: string) =>
+  new Set([...` ${text.toLowerCase()}`].map((_, n, all) => all.slice(n, n + 2).join("")));
+
+/** The class or name that shares most pairs of letters with a word, if that is half of them. */
+export function closest(nodes: ModuleNode[], word: string): string | undefined {
+  const known = new Set(nodes.flatMap(({ className, name }) => [className, `#${name}`]));
+  const own = pairs(word);
+  const likeness = (other: Set<string>) =>
+    (2 * [...other].filter((pair) => own.has(pair)).length) / (own.size + other.size);
+  const [best] = [...known].map((name) => [name, likeness(pairs(name))] as const).sort((a, b) => b[1] - a[1]);
+  return best[1] >= 0.5 ? best[0] : undefined;
 }

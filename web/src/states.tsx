@@ -27,7 +27,7 @@ export function StateCell({ shares, text }: { shares: Shares; text: string }) {
   return (
     <span class="share">
       <StateBar shares={shares} />
-      <span>{text}</span>
+      <span>{text || "\u00a0"}</span>
     </span>
   );
 }

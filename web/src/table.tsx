@@ -4,6 +4,7 @@ import { useMemo, useRef, useState } from "preact/hooks";
 import { Bar } from "./controls";
 import type { Column, Row, Table } from "./data";
 import { useFittingColumns } from "./hooks";
+import { adjust, numberIn, useRoute } from "./route";
 import { StateCell } from "./states";
 import { Code, Place } from "./text";
 import { count } from "./units";
@@ -21,12 +22,14 @@ interface Order {
 
 interface Props {
   table: Table;
+  /** Under this name the address keeps its order. */
+  id?: string;
   /** Only these rows, by index. */
   only?: (index: number) => boolean;
   rowClass?: (index: number) => string;
 }
 
-export function DataTable({ table, only, rowClass }: Props) {
+export function DataTable({ table, id, only, rowClass }: Props) {
   const { rows } = table;
   const columns = useMemo(() => withSpares(table.columns), [table]);
   const isTree = rows.some((row) => row.depth > 0);
@@ -34,7 +37,7 @@ export function DataTable({ table, only, rowClass }: Props) {
   const isSortable = !isTree && rows.length > 2 && !columns.some((column) => column.kind === "figure");
   const box = useRef<HTMLDivElement>(null);
   const shown = useFittingColumns(box, columns);
-  const [order, setOrder] = useState<Order>();
+  const [order, setOrder] = useOrder(id, columns.length);
   const [closed, setClosed] = useState(new Set<number>());
   const [limit, setLimit] = useState(isTree ? FIRST_TREE_ROWS : FIRST_ROWS);
 
@@ -121,6 +124,18 @@ export function DataTable({ table, only, rowClass }: Props) {
   );
 }
 
+/** In the address, `-2` is the second column, descending. */
+function useOrder(id: string | undefined, columns: number): [Order | undefined, (order: Order) => void] {
+  const [own, setOwn] = useState<Order>();
+  const signed = Math.trunc(numberIn(useRoute()[`sort ${id}`]) ?? 0);
+  if (!id) return [own, setOwn];
+  const column = Math.abs(signed) - 1;
+  return [
+    0 <= column && column < columns ? { column, descending: signed < 0 } : undefined,
+    ({ column, descending }) => adjust({ [`sort ${id}`]: String((column + 1) * (descending ? -1 : 1)) }),
+  ];
+}
+
 function cell(column: Column, row: Row, n: number, measure: string) {
   const [text, value] = [row.cells[n], row.values[n]];
   if (row.states[n]) return <StateCell shares={row.states[n]} text={text} />;
@@ -193,4 +208,28 @@ function unfolded(rows: Row[], closed: Set<number>): number[] {
     found.push(n);
   });
   return found;
+}
+
+/** For a table whose figures the page works out. */
+export const column = (title: string, kind: string, spare = 0): Column => ({
+  title,
+  kind,
+  numeric: !["name", "place", "code", "label"].includes(kind),
+  spare,
+  clip: kind === "code",
+});
+
+/** Without the columns that are empty. */
+export function tableOf(columns: Column[], rows: Row[]): Table {
+  const kept = [...columns.keys()].filter((n) => rows.some(({ cells, states }) => cells[n] || states[n]));
+  return {
+    type: "table",
+    columns: kept.map((n) => columns[n]),
+    rows: rows.map((row) => ({
+      ...row,
+      cells: kept.map((n) => row.cells[n]),
+      values: kept.map((n) => row.values[n]),
+      states: Object.fromEntries(kept.flatMap((n, place) => (row.states[n] ? [[place, row.states[n]]] : []))),
+    })),
+  };
 }

@@ -4,7 +4,7 @@ import hljs from "highlight.js/lib/core";
 import python from "highlight.js/lib/languages/python";
 import { useContext, useMemo } from "preact/hooks";
 import type { SourceFile } from "./data";
-import { Files } from "./hooks";
+import { Files, Role } from "./hooks";
 import { Link, type Route } from "./route";
 
 hljs.registerLanguage("python", python);
@@ -54,12 +54,18 @@ export function Prose({ text }: { text: string }) {
 
 /** For a sentence that may hold a user's backticks, and so comes split into text and code in turn. */
 export function Sentence({ pieces }: { pieces: string[] }) {
-  return <>{pieces.map((piece, n) => (n % 2 ? quoted(piece, /^$|\. $/.test(pieces[n - 1])) : piece))}</>;
+  return (
+    <>{pieces.map((piece, n) => (n % 2 ? quoted(piece, /^$|\. $/.test(pieces[n - 1])) : linked(piece)))}</>
+  );
 }
+
+const PLACE = /([^\s(]+\.py:\d+)/;
+const linked = (text: string) =>
+  text.split(PLACE).map((piece, n) => (n % 2 ? <Place place={piece} /> : piece));
 
 /** What the terminal reaches by an option is a tab here. */
 function quoted(text: string, opensSentence: boolean) {
-  const view = text.match(/^--view (calls|memory|modules|operators|ranks)$/)?.[1];
+  const view = text.match(/^--view (calls|memory|modules|operators|ranks|stacks)$/)?.[1];
   if (!view) return <code class="quoted">{text}</code>;
   return (
     <Link to={{ view }}>
@@ -77,10 +83,11 @@ export const sourceRoute = (file: SourceFile, line?: number): Route => ({
 
 /** Where `file.py:12` is in the source view, if the report has that file. */
 export function useLineRoute(place: string | null): Route | undefined {
-  const files = useContext(Files);
+  const [files, role] = [useContext(Files), useContext(Role)];
   const [, name, line] = place?.match(/^(.*):(\d+)$/) ?? [];
   const namesakes = files.filter((file) => file.name === name);
-  const file = namesakes.find((file) => file.lines.some(({ number }) => number === +line)) ?? namesakes[0];
+  const ran = namesakes.filter((file) => file.lines.some(({ number }) => number === +line));
+  const file = ran.find((file) => file.role === role) ?? ran[0] ?? namesakes[0];
   return file && sourceRoute(file, +line);
 }
 

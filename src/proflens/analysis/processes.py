@@ -25,3 +25,9 @@ def only_rank(tables: Tables, rank: int) -> Tables:
         )
 
     return Tables(**{name: tuple(filter(belongs, getattr(tables, name))) for name in TABLE_TYPES})
+
+
+def delays(tables: Tables) -> dict[int, int]:
+    """By its id, how long after the first process each one started."""
+    first = min((p.started_ns for p in tables.processes if p.started_ns is not None), default=0)
+    return {p.id: 0 if p.started_ns is None else p.started_ns - first for p in tables.processes}

@@ -49,5 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.format == "json":
             reporter("json").write_document(diff.document(comparison), stream)
         else:
-            reporter(arguments.format).write_parts(diff.parts(comparison), stream)
+            reporter(arguments.format).write_parts(
+                diff.parts(comparison, in_full=arguments.format == "html"), stream
+            )
     return 1 if comparison.failed else 0

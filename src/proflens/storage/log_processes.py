@@ -116,7 +116,7 @@ def settle_waits(logs: list[Logged]) -> None:
             if log.waits and log.process.started_ns and above.process.started_ns:
                 descendants[id(above)].append((log.process.started_ns - above.process.started_ns, log.waits))
     for log in logs:
-        if log.waits and id(log) in descendants:
+        if log.waits and (id(log) in descendants or log.process.role == "worker"):
             log.tables = discounted(log.tables, log.waits, descendants[id(log)])
 
 

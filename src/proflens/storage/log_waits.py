@@ -1,4 +1,4 @@
-"""A process that waits while its own workers are busy is not what the run's length depends on."""
+"""The run's length depends neither on a wait for busy workers, nor on a worker's wait for its next task."""
 
 import dataclasses
 import re
@@ -23,6 +23,7 @@ _POOLS = re.compile(
     r"(multiprocessing|concurrent/futures|joblib|loky|dask|distributed|torch/utils/data"
     r"|torch/distributed/elastic|deepspeed/launcher)/"
 )
+_QUEUES = re.compile(r"/(multiprocessing|loky/backend)/(connection|queues|synchronize)\.py$")
 _SUBPROCESS = "/subprocess.py"
 
 
@@ -38,6 +39,7 @@ class Waits(NamedTuple):
     position: Column  # in the stream
     critical_ns: Column
     line: Column  # the id of the line whose work it is, or 0
+    at_queue: Mask  # blocked on a queue or a pipe between processes
     # By the id of such a line: its file and number, and all its sampled work.
     lines: dict[int, tuple[tuple[str | None, int | None], int]]
 
@@ -74,6 +76,7 @@ def read_waits(context: LogContext, sampled: LogSamples) -> Waits:
         sampled.position_in_stream[chosen],
         rows.critical_ns[chosen],
         worked_for,
+        (blocked & inside(bool(_QUEUES.search(file)) for file in files))[chosen],
         {id: (context.place(id), sampled.lines.work_ns[id]) for id in np.unique(worked_for).tolist() if id},
     )
 
@@ -87,12 +90,15 @@ def discounted(tables: Tables, waits: Waits, descendants: list[tuple[int, Waits]
     """`tables` hold one process. Each descendant comes with how much later it started."""
     if not len(waits.position):
         return tables
-    edges, busy_until = _busy_time(descendants)
-    busy = np.interp(waits.end_ns, edges, busy_until) - np.interp(waits.start_ns, edges, busy_until)
+    busy = np.zeros(len(waits.start_ns))
+    if descendants:
+        edges, busy_until = _busy_time(descendants)
+        busy = np.interp(waits.end_ns, edges, busy_until) - np.interp(waits.start_ns, edges, busy_until)
     # Within a bucket the order is lost. Workers are taken to have been busy when their parent waited.
     blocked = np.minimum(sums(waits.bucket, waits.critical_ns, len(busy)), waits.end_ns - waits.start_ns)
     share = np.clip(busy / np.maximum(blocked, 1), 0, 1)
-    removed = np.rint(waits.critical_ns * share[waits.bucket]).astype(np.int64)
+    is_idle = waits.at_queue & (tables.processes[0].role == "worker")
+    removed = np.rint(waits.critical_ns * np.where(is_idle, 1, share[waits.bucket])).astype(np.int64)
 
     (samples,) = tables.samples
     critical_ns = samples.critical_ns - sums(waits.position, removed, len(samples.critical_ns))

@@ -18,6 +18,7 @@ from proflens.views.records import Record
 from proflens.wording import labels, units
 
 _ROWS = 10  # of each kind; with the next, a pull-request comment stays far below GitHub's 65,536 characters
+_ALL_ROWS = 2000
 _NAME = 120
 _TITLES = {"line": "Lines", "module": "Modules", "call": "Calls", "operator": "Operators"}
 _REMEDIES = {
@@ -172,19 +173,21 @@ def _change_record(change: Change) -> Record:
     }
 
 
-def parts(comparison: Comparison) -> Iterator[Part]:
+def parts(comparison: Comparison, in_full: bool = False) -> Iterator[Part]:
+    """`in_full` is for a format that can page long tables, and has room for more columns."""
+    limit = _ALL_ROWS if in_full else _ROWS
     before, after = (
         side.name + (f" ({len(side.runs)} runs)" if side.runs[1:] else "") for side in comparison[:2]
     )
     yield Heading(_headline(comparison), f"from {before} to {after}")
     if comparison.totals:
-        yield _totals_table(comparison.totals)
+        yield _totals_table(comparison.totals, in_full)
     yield from (Paragraph(note, "faint") for note in _notes(comparison.totals))
     for kind, title in _TITLES.items():
         if rows := [change for change in comparison.changes if change.kind == kind]:
             yield Heading(title, "where the change arises; callers are left out" if kind == "line" else "")
-            yield _changes_table(rows[:_ROWS])
-            if more := len(rows[_ROWS:]):
+            yield _changes_table(rows[:limit], in_full)
+            if more := len(rows[limit:]):
                 yield Paragraph(f"... and {more:,} more: `--format json`", "faint")
     if not comparison.methods.mixed:
         yield from _unchanged(comparison)
@@ -234,9 +237,14 @@ def _written(quantity: str, value: float | None) -> str | None:
     return units.count(round(value)) if quantity == "count" else units.duration(value)
 
 
-def _totals_table(found: list[Total]) -> Table:
+def _totals_table(found: list[Total], in_full: bool) -> Table:
     columns = [Column("Total", "label"), Column("Before", "figure"), Column("After", "figure")]
-    columns += [Column("Change", "figure"), Column("Verdict", "label"), Column("Gate", "label")]
+    columns += [
+        Column("Change", "figure"),
+        Column("Of", "figure"),
+        Column("Verdict", "label"),
+        Column("Gate", "label"),
+    ]
     rows = []
     for total in found:
         name, estimate, change = total.quantity, total.estimate, None
@@ -247,12 +255,13 @@ def _totals_table(found: list[Total]) -> Table:
         figures = (_written(name, value) for value in (total.before, total.after))
         gate = total.outcome and f"{100 * (total.limit or 0):g}%: {total.outcome}"
         absence = "measured differently" if total.is_unlike else "not measured"
-        cells = [name, *figures, change, estimate.verdict if estimate else absence, gate]
+        base = _written(name, total.base) if in_full and change else None
+        cells = [name, *figures, change, base, estimate.verdict if estimate else absence, gate]
         rows.append(Row(cells, "warning" if total.outcome == "failed" else "plain"))
     return Table(columns, rows).measured()
 
 
-def _changes_table(rows: Sequence[Change]) -> Table:
+def _changes_table(rows: Sequence[Change], in_full: bool) -> Table:
     lines = rows[0].kind == "line"
     columns = [
         Column("What", "label"),
@@ -260,7 +269,7 @@ def _changes_table(rows: Sequence[Change]) -> Table:
         Column("After", "figure", spare=2),
     ]
     columns += [Column("Change", "figure"), Column("Status", "label", spare=1), Column("Where", "place")]
-    columns += [Column("Source", "code") if lines else Column("Name", "name")]
+    columns += [Column("Source", "code") if lines else Column("Name", "name"), Column("Was", "code", spare=1)]
     table = []
     items = [id(change.item) for change in rows]
     previous = None
@@ -279,7 +288,10 @@ def _changes_table(rows: Sequence[Change]) -> Table:
             status or None,
             labels.place(item.file, item.line),
             Code([text], 0) if lines else labels.function_name(text),
+            Code.alone(change.old.name)
+            if in_full and lines and change.old and change.old.name != item.name
+            else None,
         ]
-        table.append(Row([*cells[:4], None, None, None] if item is previous else cells))
+        table.append(Row([*cells[:4], *[None] * 4] if item is previous else cells))
         previous = item
     return Table(columns, table).measured()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from proflens.model.rows import Role
 from proflens.wording import units
 
 # `name` and `code` give way when room is short; `place` too, but it keeps its end.
@@ -32,6 +33,7 @@ class Heading:
     text: str
     detail: str = ""
     level: int = 1
+    role: Role | None = None  # whose figures follow, so that a link opens the same processes
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Bar } from "../controls";
 import type { Finding, Report, SourceFile } from "../data";
-import { useFittingColumns } from "../hooks";
+import { Role, useFittingColumns } from "../hooks";
 import { Absent, Parts } from "../parts";
 import { Link, numberIn, type Route } from "../route";
 import { StateBar, StateKey } from "../states";
+import { filesIn, StretchBar, useStretch } from "../stretch";
 import { DataTable } from "../table";
 import { Code, highlighted, sourceRoute, Tokens } from "../text";
 import { count } from "../units";
@@ -17,41 +18,56 @@ const SHORTEST_FOLD = 8;
 const MOST_MEASURED = 400; // of a file that has more, the coldest lines are folded too
 
 export function Lines({ report, route }: { report: Report; route: Route }) {
-  const { files, parts } = report.lines;
+  const stretch = useStretch(report, route);
+  const { parts } = report.lines;
+  const files = useMemo(
+    () => (stretch ? filesIn(stretch, report.lines.files) : report.lines.files),
+    [stretch],
+  );
   if (!files.length) return <Absent parts={parts} />;
   const file =
     files.find(({ name, role }) => name === route.file && role === (route.role ?? "main")) ?? files[0];
   return (
-    <div class={files.length > 1 ? "with-files" : ""}>
-      {files.length > 1 && (
-        <aside aria-label="Files">
-          {files.map((other) => (
-            <Link to={sourceRoute(other)} current={other === file} title={other.path}>
-              <span class="clip">
-                {other.name}
-                {other.role !== "main" && <small> {other.role}</small>}
-              </span>
-              <small>{other.time}</small>
-              {other.share !== null && <Bar fraction={other.share} kind="time" />}
-            </Link>
-          ))}
-        </aside>
-      )}
-      <section class="card listing">
-        <h2 title={file.path}>
-          {file.name} <small>{file.processes}</small>
-        </h2>
-        <Listing key={file} file={file} target={numberIn(route.line)} findings={report.summary.findings} />
-        <StateKey shown={file.figures.rows.flatMap((row) => Object.values(row.states))} />
-        <p class="faint">
-          {file.time &&
-            "Time includes callees; the solid part of its bar is the time outside other measured lines. "}
-          {file.figures.columns.some(({ kind }) => kind === "size") &&
-            "Rise is the highest climb within one run of a line, and net is what all its runs left behind."}
-        </p>
-        <Parts parts={file.notes} />
-      </section>
-    </div>
+    <Role.Provider value={file.role}>
+      <StretchBar stretch={stretch} note="Hits and memory are kept only for the whole run." />
+      <div class={files.length > 1 ? "with-files" : ""}>
+        {files.length > 1 && (
+          <aside aria-label="Files">
+            {files.map((other) => (
+              <Link to={sourceRoute(other)} current={other === file} title={other.path}>
+                <span class="clip">
+                  {other.name}
+                  {other.role !== "main" && <small> {other.role}</small>}
+                </span>
+                <small>{other.time}</small>
+                {other.share !== null && <Bar fraction={other.share} kind="time" />}
+              </Link>
+            ))}
+          </aside>
+        )}
+        <section class="card listing">
+          <h2 title={file.path}>
+            {file.name} <small>{file.processes}</small>
+          </h2>
+          <Listing
+            key={file}
+            file={file}
+            target={numberIn(route.line)}
+            findings={stretch ? [] : report.summary.findings.filter(({ role }) => role === file.role)}
+          />
+          <StateKey shown={file.figures.rows.flatMap((row) => Object.values(row.states))} />
+          <p class="faint">
+            {file.time &&
+              "Time includes callees; the solid part of its bar is the time outside other measured lines. "}
+            {file.figures.columns.some(({ title }) => title === "Work") &&
+              "Work is the part of that which made the run longer, and is what findings quote. "}
+            {file.figures.columns.some(({ kind }) => kind === "size") &&
+              "Rise is the highest climb within one run of a line, and net is what all its runs left behind."}
+          </p>
+          <Parts parts={file.notes} />
+        </section>
+      </div>
+    </Role.Provider>
   );
 }
 
@@ -173,12 +189,13 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
           </td>
         </tr>
       )),
-      file.inside[number] && (
+      (file.inside[number] || (number === target && file.operators[number])) && (
         <tr key={`${number} inside`} class="note">
           <td colSpan={shown.length + 1} />
           <td>
             <div class="inside">
-              <DataTable table={file.inside[number]} />
+              {file.inside[number] && <DataTable table={file.inside[number]} />}
+              {number === target && file.operators[number] && <DataTable table={file.operators[number]} />}
             </div>
           </td>
         </tr>
@@ -196,7 +213,13 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
     </tr>
   );
 
-  const items = layOut(file.text.length, target ? [...warmest, target] : warmest, opened);
+  // Of a run of lines that were not kept, only the first is shown, with its `...`.
+  const omitted = new Set(file.omitted);
+  const isBlank = (number: number) =>
+    omitted.has(number) && !file.text[number - 1].trim() && !rowsOf.has(number);
+  const items = layOut(file.text.length, target ? [...warmest, target] : warmest, opened).filter(
+    (item) => typeof item !== "number" || !isBlank(item),
+  );
   return (
     <div class="table" ref={box}>
       <table>

@@ -1,29 +1,34 @@
 // The curve of a device, and what was alive at its peak or at a chosen moment.
 
 import { useMemo } from "preact/hooks";
-import { Chart, focusOf, levelsAt, momentName, wholeOf, windowAt, type Zoom } from "../chart";
+import { bucketAt, Chart, focusOf, levelsAt, momentName, wholeOf, windowAt, type Zoom } from "../chart";
 import { Choice } from "../controls";
-import { levels, type Blocks, type Column, type Curve, type Report, type Row, type Table } from "../data";
+import { levels, type Blocks, type Curve, type Report, type Residency, type Row, type Table } from "../data";
+import { Role } from "../hooks";
 import { Absent, Cards, Parts } from "../parts";
 import { adjust, go, numberIn, type Route } from "../route";
-import { DataTable } from "../table";
+import { zoomIn, zoomRoute } from "../stretch";
+import { column, DataTable, tableOf } from "../table";
 import { Prose } from "../text";
 import { count, share, size } from "../units";
 
-export function Memory({ report: { memory }, route }: { report: Report; route: Route }) {
+export function Memory({ report: { memory, summary }, route }: { report: Report; route: Route }) {
   const { curves } = memory;
   if (!curves.length) return <Absent parts={memory.parts} />;
   const curve = curves[numberIn(route.curve) ?? 0] ?? curves[0];
-  const [from, to, moment] = [route.from, route.to, route.at].map(numberIn);
-  const zoom =
-    from !== undefined && to !== undefined && from < to
-      ? windowAt(curve, (from + to) / 2, to - from)
-      : undefined;
+  const [moment, wanted] = [numberIn(route.at), zoomIn(route, curve.delayNs)];
+  const zoom = wanted && windowAt(curve, (wanted[0] + wanted[1]) / 2, wanted[1] - wanted[0]);
+  // Requested bytes have no blocks over time without a timeline, and then the resident ones answer.
+  const residency = curve.blocks
+    ? null
+    : curves.find((other) => other.residency && other.ramOf === curve.ramOf)?.residency;
+  const shownAt = moment ?? (zoom && highestIn(curve, zoom));
   const [first, last] = zoom ?? wholeOf(curve);
-  const onZoom = (next?: Zoom) => adjust({ from: next?.[0].toString(), to: next?.[1].toString() });
+  const onZoom = (next?: Zoom) => adjust(zoomRoute(next, curve.delayNs));
   const focus = focusOf(curve, [first, last], moment);
   return (
-    <>
+    <Role.Provider value={curve.role}>
+      <Cards parts={memory.failures} />
       <section class="card">
         <div class="toolbar">
           <h2>Memory over time {curves.length === 1 && <small>{curve.name}</small>}</h2>
@@ -31,7 +36,7 @@ export function Memory({ report: { memory }, route }: { report: Report; route: R
             label="Device"
             options={curves.map(({ name }) => name)}
             chosen={curves.indexOf(curve)}
-            onChoose={(n) => go({ view: "memory", curve: String(n) })}
+            onChoose={(n) => go({ curve: String(n), at: undefined })}
           />
           <div class="segments end" role="group" aria-label="Zoom">
             <button aria-label="Zoom in" onClick={() => onZoom(windowAt(curve, focus, (last - first) / 2))}>
@@ -59,18 +64,55 @@ export function Memory({ report: { memory }, route }: { report: Report; route: R
         />
         <p class="faint">
           Drag to zoom.{" "}
-          <Prose text={curve.blocks ? "Click for what was alive at that moment." : curve.noBlocks} />
+          <Prose
+            text={curve.blocks || residency ? "Click for what was alive at that moment." : curve.noBlocks}
+          />
           {curve.thinned && " The curve is thinned, and keeps the extremes of each stretch."}
         </p>
       </section>
       <section class="card" aria-live="polite" key={curve}>
-        {moment === undefined ? (
+        {shownAt === undefined || (moment === undefined && !curve.blocks && !residency) ? (
           <Parts parts={curve.parts} />
+        ) : residency ? (
+          <Held residency={residency} ns={shownAt} zoom={[first, last]} />
         ) : (
-          <Moment curve={curve} ns={moment} zoom={[first, last]} />
+          <Moment curve={curve} ns={shownAt} zoom={[first, last]} />
         )}
       </section>
       <Cards parts={memory.parts} />
+      <Cards parts={summary.notices} />
+    </Role.Provider>
+  );
+}
+
+/** The moment of the highest level in a stretch. None if that is the peak, which has a table of its own. */
+function highestIn(curve: Curve, [from, to]: Zoom): number | undefined {
+  if (from <= curve.peak.atNs && curve.peak.atNs <= to) return undefined;
+  const times = [from, ...levels(curve.timeNs).filter((ns) => from < ns && ns <= to)];
+  const height = (ns: number) => levelsAt(curve, ns).allocated ?? -Infinity;
+  return times.reduce((best, ns) => (height(ns) > height(best) ? ns : best));
+}
+
+function PeakButton() {
+  return (
+    <button class="end" onClick={() => adjust({ at: undefined, ...zoomRoute() })}>
+      Show the peak
+    </button>
+  );
+}
+
+function Held({ residency, ns, zoom }: { residency: Residency; ns: number; zoom: Zoom }) {
+  const row = Math.max(bucketAt(residency, ns), 0);
+  return (
+    <>
+      <div class="toolbar">
+        <h2>
+          Alive at {momentName(residency.atNs[row], zoom)}{" "}
+          <small>{size(residency.bytes[row])} resident; the nearest moment that was kept</small>
+        </h2>
+        <PeakButton />
+      </div>
+      <Parts parts={residency.holders[row]} />
     </>
   );
 }
@@ -90,14 +132,14 @@ function Moment({ curve, ns, zoom }: { curve: Curve; ns: number; zoom: Zoom }) {
           Alive at {momentName(ns, zoom)}{" "}
           {allocated !== undefined && !curve.relative && <small>{size(allocated)} in all</small>}
         </h2>
-        <button class="end" onClick={() => adjust({ at: undefined })}>
-          Show the peak
-        </button>
+        <PeakButton />
       </div>
       {!table ? (
         <p>
           <Prose text={curve.noBlocks} />
         </p>
+      ) : allocated === undefined ? (
+        <p>The first event comes later, so what was alive then is not known.</p>
       ) : table.rows.length ? (
         <DataTable table={table} />
       ) : (
@@ -112,21 +154,13 @@ function Moment({ curve, ns, zoom }: { curve: Curve; ns: number; zoom: Zoom }) {
   );
 }
 
-const column = (title: string, kind: string, numeric: boolean): Column => ({
-  title,
-  kind,
-  numeric,
-  spare: 0,
-  clip: kind === "code",
-});
-
 const ALIVE_COLUMNS = [
-  column("Alive", "size", true),
-  column("Share", "share", true),
-  column("Blocks", "count", true),
-  column("Allocated by", "name", false),
-  column("Allocated in", "place", false),
-  column("Source", "code", false),
+  column("Alive", "size"),
+  column("Share", "share"),
+  column("Blocks", "count"),
+  column("Allocated by", "name"),
+  column("Allocated in", "place"),
+  column("Source", "code"),
 ];
 
 function aliveAt(blocks: Blocks, starts: number[], ns: number, level = 0): Table {
@@ -156,10 +190,5 @@ function aliveAt(blocks: Blocks, starts: number[], ns: number, level = 0): Table
   const rows = [...groups].map(([holder, group]) => row(group.bytes, group.blocks, blocks.holders[holder]));
   if (whole > known) rows.push(row(whole - known, null, ["Small or earlier blocks", "", ""]));
   rows.sort((a, b) => b.values[0]! - a.values[0]!);
-  const used = (_: unknown, n: number) => rows.some(({ cells }) => cells[n]);
-  return {
-    type: "table",
-    columns: ALIVE_COLUMNS.filter(used),
-    rows: rows.map((row) => ({ ...row, cells: row.cells.filter(used), values: row.values.filter(used) })),
-  };
+  return tableOf(ALIVE_COLUMNS, rows);
 }

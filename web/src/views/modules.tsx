@@ -1,11 +1,11 @@
 // The module tree. A selector narrows it to the modules that match, and those above them.
 
 import { useMemo } from "preact/hooks";
-import { Search } from "../controls";
+import { Search, Switch } from "../controls";
 import type { ModuleTree, Report } from "../data";
 import { Absent, Parts, Title } from "../parts";
 import { adjust, type Route } from "../route";
-import { select } from "../selectors";
+import { closest, select } from "../selectors";
 import { DataTable } from "../table";
 import { Prose } from "../text";
 import { counted, duration, share } from "../units";
@@ -24,16 +24,20 @@ export function Modules({ report: { modules }, route }: { report: Report; route:
 }
 
 function selection({ nodes, wholeNs }: ModuleTree, selector: string) {
-  let matches: Set<number>;
+  let matches: Set<number>, unknown: string[];
   try {
-    matches = select(nodes, selector);
+    ({ matches, unknown } = select(nodes, selector));
   } catch (error) {
     return { status: `${(error as Error).message} `, invalid: true };
   }
+  const misses = unknown.map((word) => {
+    const meant = closest(nodes, word);
+    return ` No module is ${word}${meant ? `; did you mean ${meant}?` : "."}`;
+  });
   if (!matches.size) {
     const classes = [...new Set(nodes.map(({ className }) => className))].sort();
     return {
-      status: `No module matches. The classes are ${classes.slice(0, 20).join(", ")}${classes.length > 20 ? ", ..." : "."}`,
+      status: `No module matches. The classes are ${classes.slice(0, 20).join(", ")}${classes.length > 20 ? ", ..." : "."}${misses.join("")}`,
     };
   }
   const shown = new Set(matches);
@@ -51,12 +55,12 @@ function selection({ nodes, wholeNs }: ModuleTree, selector: string) {
   return {
     matches,
     shown,
-    status: `Selected: ${counted(matches.size, "module")}. Total: ${total}. Slowest: ${duration(slowest)}.`,
+    status: `Selected: ${counted(matches.size, "module")}. Total: ${total}. Slowest: ${duration(slowest)}.${misses.join("")}`,
   };
 }
 
 function Tree({ tree, route }: { tree: ModuleTree; route: Route }) {
-  const selector = route.select ?? "";
+  const selector = route.select ?? tree.selector;
   const chosen = useMemo(() => (selector.trim() ? selection(tree, selector) : undefined), [tree, selector]);
   const { matches, shown } = chosen ?? {};
   const isFolded = !matches && !route.siblings;
@@ -65,15 +69,14 @@ function Tree({ tree, route }: { tree: ModuleTree; route: Route }) {
       <div class="toolbar">
         <Title heading={{ text: "Modules", detail: tree.detail, level: 1 }} />
         {tree.folded.rows.length < tree.whole.rows.length && (
-          <label class="end">
-            <input
-              type="checkbox"
-              checked={isFolded}
+          <div class="end">
+            <Switch
+              label="Fold like siblings"
+              isOn={isFolded}
               disabled={Boolean(matches)}
-              onChange={() => adjust({ siblings: isFolded ? "all" : undefined })}
-            />{" "}
-            Fold like siblings
-          </label>
+              onChange={(isOn) => adjust({ siblings: isOn ? undefined : "all" })}
+            />
+          </div>
         )}
       </div>
       <div class="toolbar selector">
@@ -90,7 +93,7 @@ function Tree({ tree, route }: { tree: ModuleTree; route: Route }) {
         </p>
       </div>
       <DataTable
-        key={`${isFolded} ${Boolean(matches)}`}
+        key={`${isFolded} ${matches && selector}`}
         table={isFolded ? tree.folded : tree.whole}
         only={shown && ((index) => shown.has(index))}
         rowClass={matches && ((index) => (matches.has(index) ? "selected" : "faint"))}

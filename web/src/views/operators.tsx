@@ -8,9 +8,9 @@ export function Operators({ report: { operators }, route }: { report: Report; ro
   return (
     <>
       <div class="toolbar">
-        <Search name="search" value={route.search ?? ""} label="Filter operators and kernels" />
+        <Search name="filter" value={route.filter ?? ""} label="Filter operators and kernels" />
       </div>
-      <Cards parts={operators.parts} filter={route.search} />
+      <Cards parts={operators.parts} filter={route.filter} />
     </>
   );
 }

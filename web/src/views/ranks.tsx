@@ -8,6 +8,7 @@ import type { RankBar, Report } from "../data";
 import { Dark, useWidth } from "../hooks";
 import { Absent, Cards } from "../parts";
 import { duration, LONG_TIMES } from "../units";
+import { Findings } from "./summary";
 
 const MOST_ROWS = 16;
 const HEIGHT = 240;
@@ -18,7 +19,7 @@ const figures = ({ timeNs, workingNs }: RankBar) =>
     ? duration(timeNs)
     : `${duration(workingNs)} working, ${duration(timeNs - workingNs)} waiting`;
 
-export function Ranks({ report: { ranks } }: { report: Report }) {
+export function Ranks({ report: { ranks, summary } }: { report: Report }) {
   const { bars, parts } = ranks;
   const [pointed, setPointed] = useState<RankBar>();
   if (!bars.length) return <Absent parts={parts} />;
@@ -26,6 +27,7 @@ export function Ranks({ report: { ranks } }: { report: Report }) {
   const named = pointed ?? bars.reduce((most, bar) => (working(bar) > working(most) ? bar : most));
   return (
     <>
+      <Findings findings={summary.findings.filter(({ view }) => view === "ranks")} />
       <section class="card">
         <h2>{isSplit ? "Who works, and who waits" : "Time of each rank"}</h2>
         {bars.length > MOST_ROWS ? <Columns bars={bars} onPoint={setPointed} /> : <Rows bars={bars} />}

@@ -1,7 +1,9 @@
 import { Chart } from "../chart";
 import type { Finding, Report } from "../data";
+import { Role } from "../hooks";
 import { Absent, Cards, Parts } from "../parts";
 import { go, Link } from "../route";
+import { zoomRoute } from "../stretch";
 import { Code, Prose, Sentence, useLineRoute } from "../text";
 
 const KIND_NAMES: Record<string, string> = { peak: "Peak memory" };
@@ -9,14 +11,25 @@ const KIND_NAMES: Record<string, string> = { peak: "Peak memory" };
 interface FindingProps {
   finding: Finding;
   advises: boolean;
+  leads?: boolean;
 }
 
-export function FindingText({ finding, advises }: FindingProps) {
+export function FindingText({ finding, advises, leads }: FindingProps) {
   const name = KIND_NAMES[finding.kind] ?? finding.kind.replaceAll("_", " ");
   const tone = finding.alarm ? "alarm" : finding.ofMemory ? "memory" : "time";
   return (
     <>
-      <span class={`tag ${tone}`}>{name}</span>
+      {leads ? (
+        <Link
+          to={{ view: finding.view }}
+          class={`tag ${tone}`}
+          title={`The evidence, in the ${finding.view} tab`}
+        >
+          {name}
+        </Link>
+      ) : (
+        <span class={`tag ${tone}`}>{name}</span>
+      )}
       <div class="message">
         <p>
           <Sentence pieces={finding.message} />
@@ -31,7 +44,7 @@ export function FindingText({ finding, advises }: FindingProps) {
   );
 }
 
-function FindingItem({ finding, advises }: FindingProps) {
+function FindingItem({ finding, advises, leads }: FindingProps) {
   const to = useLineRoute(finding.place);
   const quote = (
     <>
@@ -41,7 +54,7 @@ function FindingItem({ finding, advises }: FindingProps) {
   );
   return (
     <li class="finding">
-      <FindingText finding={finding} advises={advises} />
+      <FindingText finding={finding} advises={advises} leads={leads} />
       {to ? (
         <Link to={to} class="quote">
           {quote}
@@ -53,10 +66,38 @@ function FindingItem({ finding, advises }: FindingProps) {
   );
 }
 
+/** With a `report`, each leads to the tab that has its evidence. */
+export function Findings({ findings, report }: { findings: Finding[]; report?: Report }) {
+  if (!findings.length) return null;
+  const hasEvidence = ({ view }: Finding) =>
+    Boolean(report && (view === "timeline" ? report.timeline : view !== "stacks" || report.stacks.length));
+  return (
+    <section class="card">
+      <h2>Findings</h2>
+      <ol class="findings">
+        {findings.map((finding, n) => (
+          <Role.Provider value={finding.role}>
+            <FindingItem
+              finding={finding}
+              advises={findings.findIndex(({ advice }) => advice === finding.advice) === n}
+              leads={hasEvidence(finding)}
+            />
+          </Role.Provider>
+        ))}
+      </ol>
+    </section>
+  );
+}
+
 export function Summary({ report }: { report: Report }) {
   const { warnings, findings, parts, notices } = report.summary;
   const curve = report.memory.curves.at(0);
-  const openAt = (ns?: number) => go({ view: "memory", at: curve?.blocks ? ns?.toString() : undefined });
+  const openAt = (ns?: number) =>
+    go({
+      view: "memory",
+      curve: undefined,
+      at: curve?.blocks || curve?.residency ? ns?.toString() : undefined,
+    });
   return (
     <>
       {warnings.length > 0 && !findings.some(({ kind }) => kind === "killed") && (
@@ -64,19 +105,13 @@ export function Summary({ report }: { report: Report }) {
           <Parts parts={warnings} />
         </section>
       )}
-      {findings.length > 0 && (
+      {report.summary.checked.length > 0 && (
         <section class="card">
-          <h2>Findings</h2>
-          <ol class="findings">
-            {findings.map((finding, n) => (
-              <FindingItem
-                finding={finding}
-                advises={findings.findIndex(({ advice }) => advice === finding.advice) === n}
-              />
-            ))}
-          </ol>
+          <h2>No fault found</h2>
+          <p class="faint">Checked: {report.summary.checked.join(", ")}.</p>
         </section>
       )}
+      <Findings findings={findings} report={report} />
       {curve && (
         <section class="card">
           <h2>
@@ -86,7 +121,7 @@ export function Summary({ report }: { report: Report }) {
             curve={curve}
             height={190}
             onPick={openAt}
-            onZoom={(zoom) => go({ view: "memory", from: zoom?.[0].toString(), to: zoom?.[1].toString() })}
+            onZoom={(zoom) => go({ view: "memory", curve: undefined, ...zoomRoute(zoom, curve.delayNs) })}
           />
         </section>
       )}

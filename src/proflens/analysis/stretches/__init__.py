@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
+from proflens.analysis.processes import delays
 from proflens.analysis.stretches import events, memory, samples, steps
 from proflens.analysis.stretches.window import Window
 from proflens.analysis.time.sampled_waits import with_sampled_waits
@@ -46,9 +47,7 @@ def length_ns(tables: Tables) -> int:
 
 
 def _delays(tables: Tables) -> list[tuple[Process, int]]:
-    """How long after the first process each one started."""
-    first = min((p.started_ns for p in tables.processes if p.started_ns is not None), default=0)
-    return [(p, 0 if p.started_ns is None else p.started_ns - first) for p in tables.processes]
+    return list(zip(tables.processes, delays(tables).values(), strict=True))
 
 
 def cut(tables: Tables, stretch: Stretch, totals_of_spans: Callable[[Tables], Iterable[Any]]) -> Tables:

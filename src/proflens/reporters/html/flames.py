@@ -15,7 +15,7 @@ from proflens.analysis.time.trees import (
     with_callers,
 )
 from proflens.model.figures import net_time
-from proflens.model.rows import ROLES
+from proflens.model.rows import ON_A_CORE, ROLES, Call
 from proflens.model.tables import Tables
 from proflens.reporters.html import parts
 from proflens.views.records import Record
@@ -26,25 +26,28 @@ _FRAMES = 6_000  # in all threads together
 _DEPTH = 200
 
 
-def flames(tables: Tables) -> Record | None:
+def flames(tables: Tables, limit: int = _FRAMES) -> Record | None:
     whole = call_tree(with_span_trees(tables), timeline=False)
     if not whole:
         return None
     folded = outline(whole)
     used = {device for node in folded for device, memory in node.call.memory.items() if memory.allocated}
-    devices = sorted(used, key=device_order)
+    is_flat = any(node.call.flat for node in whole)  # then totals overlap, and only self times add up
+    devices = [] if is_flat else sorted(used, key=device_order)
     return {
         "timed": any(node.call.time_ns for node in folded),
+        "flat": is_flat,
         "devices": [labels.device_name(device) for device in devices],
-        "folded": _forest(tables, folded, devices),
-        "whole": _forest(tables, whole, devices) if len(whole) > len(folded) else None,
+        "folded": _forest(tables, folded, devices, limit),
+        "whole": _forest(tables, whole, devices, limit) if len(whole) > len(folded) else None,
     }
 
 
-def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str]) -> Record:
-    kept = _heaviest(nodes, devices)
+def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str], limit: int) -> Record:
+    kept = _heaviest(nodes, devices, limit)
     threads = {key: [n for n in members if n in kept] for key, members in by_thread(nodes).items()}
     sources, own = Sources(tables), self_times(nodes)
+    cpu, with_text = _cpu_times(nodes), {source.file for source in tables.sources}
 
     def frames(members: Sequence[int]) -> Iterator[Record]:
         position: dict[int | None, int] = {index: n for n, index in enumerate(members)}
@@ -53,13 +56,14 @@ def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str]) -> Re
             yield {
                 "parent": position.get(node.parent),
                 "name": labels.call_name(call),
-                "kind": labels.call_kind(call),
+                "kind": "library" if _is_generated(call, with_text) else labels.call_kind(call),
                 "place": sources.place(call.file, call.line),
                 "count": call.count,
                 "samples": call.samples if call.count is None else None,
                 "rough": call.count is None and (call.samples or 0) < FEW_SAMPLES,
                 "states": parts.shares(states.split(call.states)),
-                "timeNs": net_time(call),
+                "timeNs": own[index] if call.flat else net_time(call),
+                "cpuNs": cpu[index],
                 "selfNs": own[index],
                 "allocated": [call.memory[d].allocated if d in call.memory else None for d in devices],
                 "folded": node.folded if call.library else 0,
@@ -73,6 +77,7 @@ def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str]) -> Re
         "threads": [
             {
                 "name": labels.joined(name, labels.role_name(tables, role)),
+                "role": role,
                 "frames": list(frames(threads[role, name])),
             }
             for role, name in sorted(filter(threads.get, threads), key=order)
@@ -81,11 +86,25 @@ def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str]) -> Re
     }
 
 
-def _heaviest(nodes: Sequence[Node], devices: Sequence[str]) -> set[int]:
+def _is_generated(call: Call, with_text: set[str]) -> bool:
+    """Such as a dataclass's `__init__`. A notebook's cell has no file either, but it has its text."""
+    return call.kind == "function" and (call.file or "").startswith("<") and call.file not in with_text
+
+
+def _cpu_times(nodes: Sequence[Node]) -> list[int]:
+    """With callees."""
+    times = [sum(node.call.states.get(state, 0) for state in ON_A_CORE) for node in nodes]
+    for index in reversed(range(len(nodes))):
+        if (parent := nodes[index].parent) is not None:
+            times[parent] += times[index]
+    return times
+
+
+def _heaviest(nodes: Sequence[Node], devices: Sequence[str], limit: int) -> set[int]:
     """By a node's largest share of any measure. Its callers come with it."""
     measures = [[net_time(node.call) or 0 for node in nodes]]
     measures += [[m.allocated if (m := n.call.memory.get(d)) else 0 for n in nodes] for d in devices]
     tops = [max(values) or 1 for values in measures]
     weights = [max(v / top for v, top in zip(row, tops, strict=True)) for row in zip(*measures, strict=True)]
     shallow = (n for n, node in enumerate(nodes) if node.depth < _DEPTH)
-    return with_callers(nodes, sorted(shallow, key=lambda n: -weights[n]), _FRAMES)
+    return with_callers(nodes, sorted(shallow, key=lambda n: -weights[n]), limit)

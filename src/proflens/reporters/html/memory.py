@@ -15,6 +15,7 @@ from proflens.analysis.memory.curves import (
 )
 from proflens.analysis.memory.peaks import peak_of
 from proflens.analysis.memory.resident import histories_of, resident_peak
+from proflens.analysis.processes import delays
 from proflens.model.lifetimes import lifetimes
 from proflens.model.nesting import NONE, pick
 from proflens.model.streams import ABSENT, Column, MemoryEvents
@@ -31,6 +32,7 @@ _CURVES = 16
 _POINTS = 60_000
 _BLOCKS = 30_000
 _RANGES = 2_000
+_HOLDERS = 12
 
 
 def curves(tables: Tables) -> list[Record]:
@@ -62,6 +64,9 @@ def _curve(tables: Tables, sources: Sources, whole: Curve, sharing: int) -> Reco
     failures = (failure for failure in tables.out_of_memory if (failure.process, failure.device) == key)
     return {
         "name": labels.joined(name, labels.process_name(tables, process)),
+        "ramOf": process.id if curve.device == "cpu" else None,
+        "role": process.role,
+        "delayNs": delays(tables)[process.id],
         "endNs": end_ns,
         "timeNs": _steps(curve.time_ns),
         "allocated": _steps(curve.allocated),
@@ -74,7 +79,8 @@ def _curve(tables: Tables, sources: Sources, whole: Curve, sharing: int) -> Reco
         "blocks": _blocks(tables, sources, events, end_ns, _BLOCKS // sharing)
         if events and not curve.resident
         else None,
-        "noBlocks": _why_no_blocks(process.origin),
+        "residency": _residency(tables, sources, curve.process) if curve.resident else None,
+        "noBlocks": _why_no_blocks(tables, whole),
         "parts": parts.encoded(
             resident.process_parts(tables, curve.process)
             if curve.resident
@@ -99,7 +105,23 @@ def _peak(tables: Tables, sources: Sources, curve: Curve) -> Record:
     return {"atNs": curve.time_ns[row], "bytes": size, "size": units.size(size), "where": where}
 
 
-def _why_no_blocks(origin: str) -> str:
+def _residency(tables: Tables, sources: Sources, process: int) -> Record:
+    """Who held the highest level of each bucket."""
+    history = histories_of(tables)[process]
+    moments = (history.moment(row) for row in range(len(history.levels.high)))
+    return {
+        "startNs": history.levels.start_ns,
+        "atNs": history.levels.at_ns,
+        "bytes": history.levels.high,
+        "holders": [parts.encoded(resident.holder_parts(sources, moment, _HOLDERS)) for moment in moments],
+        "layers": [{"name": layer.label, "bytes": layer.bytes} for layer in resident.layers(tables, process)],
+    }
+
+
+def _why_no_blocks(tables: Tables, curve: Curve) -> str:
+    origin = tables.process(curve.process).origin
+    if curve.device == "cpu" and curve.process in histories_of(tables):
+        return "The curve of resident RAM shows what was alive at any moment."
     if origin == "recording":
         return "To see what was alive at any moment, record with `--timeline`."
     return f"This {origin} does not pair allocations with frees, so what was alive at a moment is not known."

@@ -30,6 +30,7 @@ def _tree(tree: module_tree.Unfolded) -> Record:
         "footer": encoded(tree.footer),
         "whole": table(_without_text_bars(tree.whole)),
         "nodes": nodes,
+        "selector": ", ".join(node.module.path or "#root" for node in tree.times if node.module.selected),
         "wholeNs": tree.whole_ns,
     }
 

@@ -14,7 +14,15 @@ def encoded(parts: Iterable[Part]) -> list[Record]:
     found: list[Record] = []
     for part in parts:
         if isinstance(part, Heading):
-            found.append({"type": "heading", "text": part.text, "detail": part.detail, "level": part.level})
+            found.append(
+                {
+                    "type": "heading",
+                    "text": part.text,
+                    "detail": part.detail,
+                    "level": part.level,
+                    "role": part.role,
+                }
+            )
         elif isinstance(part, Paragraph):
             found.append({"type": "paragraph", "pieces": pieces(part.text, part.quotes), "tone": part.tone})
         elif isinstance(part, Table) and part.rows:

@@ -1,7 +1,7 @@
 """Whole files, with the figures of each measured line."""
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from proflens.analysis.time.hotspots import self_time, work_time
@@ -20,11 +20,13 @@ from proflens.views.time import inside, marks
 from proflens.wording import labels, units
 
 _LOOKED_INTO = 0.01  # of the work; a colder line has nothing inside that is worth a row
+_OPERATORS = 6
 _COLUMNS = (
     Column("Hits", "count", spare=1),
     Column("Time", "duration"),
     dataclasses.replace(marks.MEASURED, spare=2),
     Column("Self", "duration", spare=9),
+    Column("Work", "duration", spare=1),
     Column("State", "label", spare=3),
     Column("Wait", "duration", spare=1),
     Column("Backward", "duration", spare=1),
@@ -40,6 +42,7 @@ def files(tables: Tables) -> list[Record]:
 
 def _files(tables: Tables, sources: Sources, work: Work) -> Iterator[Record]:
     libraries = libraries_of(tables)[work.role]
+    omitted = {source.file: [number for number, _ in source.omitted] for source in tables.sources}
     by_file = defaultdict(list)
     for line in work.lines:
         by_file[line.file].append(line)
@@ -58,11 +61,26 @@ def _files(tables: Tables, sources: Sources, work: Work) -> Iterator[Record]:
             "time": units.duration(own[path]) if timed else None,
             "share": fraction(own[path], work.work_ns) if timed else None,
             "text": _text(sources, path, found[-1].line),
+            "omitted": omitted.get(path, []),
             "figures": parts.table(figures),
             "lines": [_line(sources, line) for line in found],
             "inside": {number: parts.table(table) for number, table in insides.items() if table.rows},
+            "operators": _operators(tables, path, work.role),
             "notes": parts.encoded(marks.note(tables, [figures])),
         }
+
+
+def _operators(tables: Tables, path: str, role: str) -> dict[int, Record]:
+    """By line number, those that take most of its time."""
+    times: dict[int, Counter[str]] = defaultdict(Counter)
+    for row in tables.operator_places:
+        if row.file == path and row.line and tables.process(row.process).role == role:
+            times[row.line][row.name] += row.self_ns
+    columns = [Column("Self", "duration"), Column("Operator", "name")]
+    return {
+        number: parts.table(Table(columns, [Row([ns, name]) for name, ns in found.most_common(_OPERATORS)]))
+        for number, found in times.items()
+    }
 
 
 def _text(sources: Sources, path: str, last_measured: int) -> list[str]:
@@ -74,12 +92,15 @@ def _text(sources: Sources, path: str, last_measured: int) -> list[str]:
 
 def _figures(lines: Sequence[Line]) -> Table:
     memory = LineMemoryColumns(lines)
+    # Findings quote the work, which leaves out callees that are measured, imports and idle waits.
+    has_work = any(work_time(line) != net_time(line) for line in lines if work_time(line))
     rows = []
     for line in lines:
         own = None if line.time_ns is None else self_time(line)
         samples = own_samples(line)
         cells: list[object] = [line.hits, *marks.total_time(net_time(line), line)]
         cells += [marks.sampled(own, samples) if own and line.hits is None else own]
+        cells += [marks.sampled(work_time(line), samples) if has_work and work_time(line) else None]
         cells += [marks.state_split(line.states, samples)]
         cells += [line.wait_ns or None, line.backward_ns, line.gpu_time_ns]
         rows.append(Row([*cells, *memory.cells(line)]))

@@ -4,15 +4,19 @@ import itertools
 from collections.abc import Iterable
 
 from proflens.analysis.memory.curves import devices_with_curves
+from proflens.analysis.processes import only_rank
+from proflens.analysis.time import hotspots
 from proflens.analysis.time.ranks import ranks_of
+from proflens.analysis.time.work import work_of
+from proflens.findings import checked
 from proflens.model.findings import Finding
-from proflens.model.rows import STATES
+from proflens.model.rows import ON_A_CORE, STATES, Line, Role
 from proflens.model.tables import Tables
-from proflens.reporters.html import flames, memory, modules, source
+from proflens.reporters.html import flames, memory, modules, source, timeline
 from proflens.reporters.html.parts import encoded
 from proflens.views import details, findings, overview
 from proflens.views import memory as memory_view
-from proflens.views.memory import allocator, resident
+from proflens.views.memory import allocator, failures, peaks, resident
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
 from proflens.views.sources import Sources
@@ -23,35 +27,48 @@ from proflens.views.torch import modules as modules_view
 from proflens.wording import states
 from proflens.wording.labels import pieces
 
+_ABOUT_STACKS = ("killed", "stuck", "stuck_ranks", "stuck_loader", "deadlock", "forked_lock")
 _OPERATORS = 1000
+_RANKS, _FRAMES_OF_A_RANK = 8, 1000
 _SHOWN_OTHERWISE = (findings.parts, hot_functions.parts)  # as cards, and as whole files
 
 
 def report(tables: Tables, first_view: str) -> Record:
     first_view = "summary" if first_view == "details" else first_view
     facts = overview.facts(tables)
-    sources = Sources(tables)
-    wanted = [stacks.body] if first_view == "stacks" else details.SECTIONS  # stacks have no tab of their own
-    sections = (section for section in wanted if section not in _SHOWN_OTHERWISE)
+    sources, ranked = Sources(tables), findings.ranked(tables)
+    sections = (section for section in details.SECTIONS if section not in _SHOWN_OTHERWISE)
     return {
         "kind": "profile",
         "title": overview.title(tables),
         "facts": facts if tables.complete else f"{facts} This profile is incomplete.".lstrip(),
         "firstView": "modules" if first_view == "summary" and modules_view.leads(tables) else first_view,
         "states": {
-            state: {"name": states.name(state), "meaning": states.ACTIVITIES[state]} for state in STATES
+            state: {
+                "name": states.name(state),
+                "meaning": states.ACTIVITIES[state],
+                "onCore": state in ON_A_CORE,
+            }
+            for state in STATES
         },
         "summary": {
             "warnings": encoded(overview.warnings(tables)),
-            "findings": [_finding(sources, finding) for finding in findings.ranked(tables)],
+            "checked": [] if any(finding.alarm for finding in ranked) else checked(tables),
+            "findings": [_finding(tables, sources, finding) for finding in ranked],
             "parts": encoded(
                 marks.explained(tables, (part for section in sections for part in section(tables)))
             ),
             "notices": encoded(overview.notices(tables)),
         },
+        "timeline": timeline.timeline(tables, ranked),
+        "stacks": encoded(stacks.body(tables)) if tables.positions else [],
         "lines": _lines(tables),
         "memory": _memory(tables),
-        "calls": {"flames": flames.flames(tables), "parts": encoded(calls.body(tables))},
+        "calls": {
+            "flames": flames.flames(tables),
+            "ranks": _flames_of_ranks(tables),
+            "parts": encoded(calls.body(tables)),
+        },
         "modules": {
             "trees": modules.trees(tables),
             "parts": [] if tables.modules else encoded(modules_view.body(tables)),
@@ -65,8 +82,40 @@ def comparison(parts: Iterable[Part]) -> Record:
     return {"kind": "diff", "title": "What changed", "facts": "", "parts": encoded(parts)}
 
 
-def _finding(sources: Sources, finding: Finding) -> Record:
+def _role(tables: Tables, finding: Finding) -> Role:
+    """Main processes and workers may both run its line. It is about those with the figure that it quotes."""
+
+    def distance(line: Line) -> int:
+        if finding.time_ns is not None:
+            return abs(hotspots.work_time(line) - finding.time_ns)
+        return abs(hotspots.rise(line) - finding.bytes) if finding.bytes else -hotspots.work_time(line)
+
+    found = {
+        work.role: distance(line)
+        for work in work_of(tables).values()
+        for line in work.lines
+        if (line.file, line.line) == (finding.file, finding.line)
+    }
+    return min(found, key=found.__getitem__, default="main")
+
+
+def _evidence_view(finding: Finding) -> str:
+    """The tab that shows why it is so."""
+    if finding.kind in _ABOUT_STACKS:
+        return "stacks"
+    if finding.device is not None:
+        return "memory"
+    if finding.module is not None:
+        return "modules"
+    if finding.kind == "gpu_idle":
+        return "operators"
+    return "ranks" if finding.kind == "straggler" else "timeline"
+
+
+def _finding(tables: Tables, sources: Sources, finding: Finding) -> Record:
     return {
+        "role": _role(tables, finding),
+        "view": _evidence_view(finding),
         "kind": finding.kind,
         "alarm": finding.alarm,
         "ofMemory": finding.device is not None,
@@ -85,23 +134,44 @@ def _lines(tables: Tables) -> Record:
 def _memory(tables: Tables) -> Record:
     curves = memory.curves(tables)
     if not curves:
-        return {"curves": [], "measured": bool(tables.peaks), "parts": encoded(memory_view.body(tables))}
-    parts = [*resident.job_parts(tables), *allocator.parts(tables)]
+        return {
+            "curves": [],
+            "measured": bool(tables.peaks),
+            "failures": [],
+            "parts": encoded(memory_view.body(tables)),
+        }
+    parts = [*resident.job_parts(tables), *peaks.split_parts(tables), *allocator.parts(tables)]
     if (total := len(devices_with_curves(tables))) > len(curves):
         hint = f"These are {len(curves)} of {total:,} curves; `proflens report --rank N` shows any other."
         parts.insert(0, Paragraph(hint, "faint"))
-    return {"curves": curves, "measured": True, "parts": encoded(parts)}
+    return {
+        "curves": curves,
+        "measured": True,
+        "failures": encoded(failures.parts(tables)),
+        "parts": encoded(parts),
+    }
+
+
+def _flames_of_ranks(tables: Tables) -> list[Record]:
+    """Of many ranks, those that work most and least."""
+    found = sorted(ranks_of(tables), key=lambda rank: rank.working_ns or rank.time_ns or 0)
+    chosen = {rank.rank for rank in found[: _RANKS // 2] + found[-_RANKS // 2 :] if rank.time_ns is not None}
+    trees = {
+        rank: flames.flames(only_rank(tables, rank), _FRAMES_OF_A_RANK) for rank in chosen if len(found) > 1
+    }
+    return [{"rank": rank, "flames": trees[rank]} for rank in sorted(trees) if trees[rank]]
 
 
 def _ranks(tables: Tables) -> Record:
     found = ranks_of(tables)
+    beside = (*steps.summary_parts(tables), *activity.collective_parts(tables, _OPERATORS)) if found else ()
     return {
         "bars": [
             {"rank": rank.rank, "timeNs": rank.time_ns, "workingNs": rank.working_ns}
             for rank in found
             if rank.time_ns is not None
         ],
-        "parts": encoded(ranks.body(tables, listed=2 * len(found))),
+        "parts": encoded([*ranks.body(tables, listed=2 * len(found)), *beside]),
     }
 
 

@@ -66,7 +66,9 @@ def peak_heading(tables: Tables, sources: Sources, peak: Peak) -> Heading:
         f"of {units.size(device.capacity)}" if device and device.capacity else None,
     )
     return Heading(
-        f"{memory_name(tables, peak.process, peak.device)} peaks at {units.size(peak.bytes)}{where}", detail
+        f"{memory_name(tables, peak.process, peak.device)} peaks at {units.size(peak.bytes)}{where}",
+        detail,
+        role=process.role,
     )
 
 
@@ -83,6 +85,8 @@ def holder_parts(tables: Tables, sources: Sources, peak: Peak, limit: int = _PLA
         place = sources.place(first.file, first.line)
         cells = [size, fraction(size, peak.bytes), len(group), what or first.operator, first.range, place]
         rows.append(Row([*cells, Code.alone(text)]))
+    if len(rows) == limit and (rest := peak.bytes - sum(row.cells[0] for row in rows)) > peak.bytes / 100:
+        rows.append(Row([rest, fraction(rest, peak.bytes), None, "all the rest", None, None, None], "faint"))
     if rows:
         columns = [
             Column("Alive", "size"),

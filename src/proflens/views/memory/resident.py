@@ -77,7 +77,11 @@ def _heading(tables: Tables, sources: Sources, moment: Moment) -> Heading:
         f"after {units.duration(moment.at_ns)}",
         f"{units.size(requested.bytes)} requested" if requested else None,
     )
-    return Heading(f"RAM peaks at {units.size(moment.bytes)}{f' in {place}' if place else ''}", detail)
+    return Heading(
+        f"RAM peaks at {units.size(moment.bytes)}{f' in {place}' if place else ''}",
+        detail,
+        role=tables.process(moment.process).role,
+    )
 
 
 def _remarks(tables: Tables, moment: Moment) -> Iterator[Part]:

@@ -90,7 +90,7 @@ def tree_parts(
             cold_threads += 1
             continue
         thread_name = thread if several else None
-        yield Heading(title, labels.joined(labels.role_name(tables, role), thread_name))
+        yield Heading(title, labels.joined(labels.role_name(tables, role), thread_name), role=role)
         yield trees.table(members, kept)
     if cold_threads:
         yield Paragraph(f"{units.counted(cold_threads, 'more thread')} took little time.", "faint")

@@ -49,7 +49,7 @@ def parts(tables: Tables) -> Iterator[Part]:
             yield from _hottest(work, libraries, sources, name)
             yield from inside.parts(work, libraries, _hot(work), sources, name)
         elif growing := sorted(filter(hotspots.rise, work.lines), key=hotspots.rise, reverse=True):
-            yield Heading("Largest rises of memory", labels.joined(name, "callees included"))
+            yield Heading("Largest rises of memory", labels.joined(name, "callees included"), role=work.role)
             yield _table(sources, [], [([], line) for line in growing[:_HOT_LINES]])
         yield from _awaits(work, sources, name)
 
@@ -85,7 +85,9 @@ def _without_sizes(table: Table) -> Table:
 def _awaits(work: Work, sources: Sources, name: str) -> Iterator[Part]:
     waiting = [line for line in work.lines if hotspots.wait_time(line) > _COLD_SHARE * work.time_ns]
     if waiting := sorted(waiting, key=hotspots.wait_time, reverse=True)[:_WAITING_LINES]:
-        yield Heading("Longest waits", labels.joined(name, "suspended at an await, summed over tasks"))
+        yield Heading(
+            "Longest waits", labels.joined(name, "suspended at an await, summed over tasks"), role=work.role
+        )
         yield _table(sources, [Column("Wait", "duration")], [([line.wait_ns], line) for line in waiting])
 
 
@@ -104,7 +106,9 @@ def _hottest(work: Work, libraries: Libraries, sources: Sources, name: str) -> I
     shown.sort(key=lambda pair: -pair[0])
     rows = [(_figures(ns, line, work, libraries), line) for ns, line in shown]
     columns = [Column("Work", "duration"), marks.MEASURED, Column("Share", "share"), marks.state_column()]
-    yield Heading("Hottest lines", labels.joined(name, f"of {units.duration(work.work_ns)} of work"))
+    yield Heading(
+        "Hottest lines", labels.joined(name, f"of {units.duration(work.work_ns)} of work"), role=work.role
+    )
     yield _table(sources, columns, rows)
     yield from _imports(work, sources)
     yield from _compiling(work, sources)

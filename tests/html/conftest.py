@@ -1,0 +1,1 @@
+from browsing import show, tab  # noqa: F401
