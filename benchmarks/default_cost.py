@@ -10,7 +10,7 @@ from harness import Row
 from python_work import KINDS
 
 _WORK = Path(__file__).with_name("python_work.py")
-_ROUNDS, _PEER_ROUNDS = 9, 2
+_ROUNDS, _PEER_ROUNDS = 5, 1
 _PATIENCE = 6  # times a plain run
 
 _SAMPLER_TIME = """

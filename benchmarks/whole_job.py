@@ -7,7 +7,7 @@ from pathlib import Path
 import commands
 from harness import Row
 
-_ROUNDS, _PEER_ROUNDS = 5, 1
+_ROUNDS, _PEER_ROUNDS = 4, 1
 _PATIENCE = 5  # times a plain run
 _JOB = """
 import torch
