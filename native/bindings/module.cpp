@@ -14,6 +14,7 @@
 #include "cpython/session.h"
 #include "hooks/allocators.h"
 #include "hooks/single_thread.h"
+#include "inspector/heap_scan.h"
 #include "platform/patcher.h"
 #include "sampler/cpu_signal.h"
 #include "torch/collectives.h"
@@ -160,6 +161,14 @@ PyMethodDef functions[] = {
     {"read_word", read_word, METH_O},
     {"set_tensor_layout", set_tensor_layout, METH_O},
     {"examine_tensors", examine_tensors, METH_O},
+    {"all_frames", all_frames, METH_NOARGS},
+    {"are_sole_users", are_sole_users, METH_O},
+    {"exported_buffers", exported_buffers, METH_O},
+    {"measure_containers", measure_containers, METH_NOARGS},
+    {"grown_containers", grown_containers, METH_O},
+    {"trace_back", trace_back, METH_VARARGS},
+    {"arrow_blocks", arrow_blocks, METH_O},
+    {"heap_use", heap_use, METH_NOARGS},
     {"hook_arrow_pools", hook_arrow_pools, METH_NOARGS},
     {"set_arrow_layout", set_arrow_layout, METH_VARARGS},
     {"examine_data_frame", examine_data_frame, METH_VARARGS},

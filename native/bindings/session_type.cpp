@@ -8,6 +8,7 @@
 #include "cpython/python_reader.h"
 #include "cpython/session.h"
 #include "hooks/allocators.h"
+#include "inspector/heap_scan.h"
 
 namespace proflens {
 namespace {
@@ -223,6 +224,11 @@ PyMethodDef methods[] = {
     {"name_blocks", method<name_blocks>, METH_VARARGS},
     {"is_public_key", method<is_public_key>, METH_O},
     {"finish_looks", method<finish_looks>, METH_NOARGS},
+    {"sole_variables", method<sole_variables>, METH_VARARGS},
+    {"weigh", method<weigh>, METH_VARARGS},
+    {"start_object_samples", method<start_object_samples>, METH_VARARGS},
+    {"pause_object_samples", method<pause_object_samples>, METH_VARARGS},
+    {"take_object_samples", method<take_object_samples>, METH_VARARGS},
     {"loop_verdict", method<loop_verdict>, METH_VARARGS},
     {"place_of_line", method<place_of_line>, METH_VARARGS},
     {},

@@ -1,6 +1,9 @@
 #include "cpython/gil.h"
 
+#include <unistd.h>
+
 #include "cpython/internals.h"
+#include "platform/process_memory.h"
 
 namespace proflens {
 namespace {
@@ -31,6 +34,20 @@ PythonPause::PythonPause(const PyThreadState* thread) : has_gil_(thread && threa
 
 PythonPause::~PythonPause() {
   if (mutex_) pthread_mutex_unlock(mutex_);
+}
+
+void interrupt_main_thread() {
+#if PY_MINOR_VERSION < 13
+  PyInterpreterState& interpreter = *PyInterpreterState_Main();
+  _gil_runtime_state& gil = gil_of(interpreter);
+  pthread_mutex_lock(&gil.mutex);  // whoever takes the GIL afterwards works it out anew
+  uintptr_t holder = *reinterpret_cast<const uintptr_t*>(&gil.last_holder);
+  if (*reinterpret_cast<const int*>(&gil.locked) &&
+      ProcessMemory(getpid()).word(PROFLENS_FIELD(holder, PyThreadState, thread_id)) ==
+          interpreter.runtime->main_thread)
+    __atomic_store_n(reinterpret_cast<int*>(&interpreter.ceval.eval_breaker), 1, __ATOMIC_RELAXED);
+  pthread_mutex_unlock(&gil.mutex);
+#endif
 }
 
 // A thread asks for the GIL once it has waited for the switch interval, so the interval is made long.

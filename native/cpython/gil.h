@@ -19,6 +19,10 @@ class PythonPause {
   pthread_mutex_t* mutex_ = nullptr;
 };
 
+// Before 3.13, a thread that adds a pending call works out for itself whether the interpreter must break
+// off. That leaves out the main thread's calls and signals, so this puts them back.
+void interrupt_main_thread();
+
 // While it lives, other threads do not make this one hand over the GIL, which it must hold.
 class GilKeeper {
  public:

@@ -1,10 +1,14 @@
 #include "cpython/python_heap.h"
 
+#include <unistd.h>
+
 #include <cstring>
 
 #include "cpython/interpreter.h"
 #include "hooks/allocators.h"
 #include "platform/patcher.h"
+#include "platform/process_memory.h"
+#include "platform/resident_size.h"
 
 extern "C" __attribute__((visibility("default"))) const char* _PyMem_GetCurrentAllocatorName();
 
@@ -16,6 +20,7 @@ namespace {
 
 // pymalloc's layout on 64-bit systems, the same from 3.11 to 3.15. hook_python_heap() checks it.
 constexpr size_t kLargestPooled = 512, kAlignment = 16, kPoolSize = 16 << 10, kSizeClassOffset = 36;
+constexpr size_t kArenaSize = 1 << 20, kArenasRead = 48;
 constexpr int64_t kUnknown = -1;
 
 PyMemAllocatorEx real_raw, real_small[2];  // the latter for the MEM and OBJ domains
@@ -118,6 +123,10 @@ void on_raw_free(void* context, void* block) {
 // Those that came while the recorder worked. Arenas change only under the GIL.
 FlatMap<bool>& own_arenas = *new FlatMap<bool>;
 
+FlatMap<size_t>& all_arenas = *new FlatMap<size_t>;  // with their sizes
+
+Shared<uintptr_t> newest_arena;  // of the program's
+
 // The interpreter also takes the chunks of its frame stack here, and may free one without the GIL.
 constexpr size_t kSmallestArena = 256 << 10;
 
@@ -143,6 +152,8 @@ void* on_new_arena(void* context, size_t size) {
   void* arena = real_arenas.alloc(context, size);
   if (!arena || size < kSmallestArena) return arena;
   if (!is_ours) count_arena(arena, size, true);
+  if (size == kArenaSize && !is_ours) newest_arena = uintptr_t(arena);
+  if (size == kArenaSize && has_one_gil()) all_arenas[uintptr_t(arena)] = size;
   if (is_ours && has_one_gil()) own_arenas[uintptr_t(arena)] = true;
   return arena;
 }
@@ -151,10 +162,12 @@ void on_free_arena(void* context, void* arena, size_t size) {
   // A subinterpreter that ends also frees its unused arenas, whose address is null.
   if (arena && uintptr_t(release.block) - uintptr_t(arena) < size)
     release.size = size_from_pool(release.block);
+  if (uintptr_t(arena) == newest_arena) newest_arena = 0;
   bool was_ours = false;
   if (arena && size >= kSmallestArena && !(has_one_gil() && own_arenas.take(uintptr_t(arena), was_ours)))
     count_arena(arena, -int64_t(size), !locals.untracked);
   RecursionGuard recursion_guard;
+  if (arena && size == kArenaSize && has_one_gil()) all_arenas.take(uintptr_t(arena), size);
   real_arenas.free(context, arena, size);
 }
 
@@ -182,6 +195,31 @@ void hook_arenas() {
   PyObject_GetArenaAllocator(&real_arenas);
   PyObjectArenaAllocator hooks{real_arenas.ctx, on_new_arena, on_free_arena};
   PyObject_SetArenaAllocator(&hooks);
+}
+
+int64_t untouched_in_newest_arena() {
+  uintptr_t arena = newest_arena;
+  int64_t gap;
+  return arena ? kArenaSize - resident_part(arena, kArenaSize, gap) : 0;
+}
+
+ArenaUse use_of_arenas() {
+  size_t index = 0, read = 0, step = all_arenas.size() / kArenasRead + 1;
+  int64_t live = 0;
+  ProcessMemory memory(getpid());  // one may have gone unseen, while there was a subinterpreter
+  all_arenas.each([&](uint64_t arena, size_t size) {
+    if (index++ % step) return;
+    read += 1;
+    // Every fourth pool stands for its neighbours.
+    for (uintptr_t pool = (arena + kPoolSize - 1) & -kPoolSize; pool + kPoolSize <= arena + size;
+         pool += 4 * kPoolSize) {
+      unsigned header[kSizeClassOffset / 4 + 1];  // which begins with the number of its objects
+      if (memory.read(pool, header))
+        live += 4 * std::min<size_t>(size_t{header[0]} * (header[kSizeClassOffset / 4] + 1) * kAlignment,
+                                     kPoolSize);
+    }
+  });
+  return {int64_t(all_arenas.size() * kArenaSize), read ? int64_t(live / read * all_arenas.size()) : 0};
 }
 
 void hook_python_heap() {

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "cpython/gil.h"
 #include "platform/own_thread.h"
 #include "sampler/paused_thread.h"
@@ -27,12 +29,31 @@ int on_pending_call(void* queued) {
   return 0;
 }
 
-#if !PROFLENS_MONITORING
-int on_trace_event(PyObject*, PyFrameObject*, int, PyObject*) {
+void queue_for_main() {
+  if (!queued_for_main.exchange(true) && Py_AddPendingCall(on_pending_call, &queued_for_main) != 0)
+    queued_for_main = false;
+}
+
+#if PROFLENS_MONITORING
+void queue_for_any(PyInterpreterState* interpreter) {
+  if (!queued_for_any.exchange(true) &&
+      _PyEval_AddPendingCall(interpreter, on_pending_call, &queued_for_any, 0) != 0)
+    queued_for_any = false;
+}
+#else
+PROFLENS_THREAD_LOCAL Py_tracefunc displaced;  // the program's own, such as a debugger's
+
+int on_trace_event(PyObject* tracer, PyFrameObject* frame, int event, PyObject* argument) {
   PyThreadState* thread = this_python_thread();
-  if (thread->c_tracefunc == on_trace_event) thread->c_tracefunc = nullptr;
+  Py_tracefunc next = std::exchange(displaced, nullptr);
+  if (thread->c_tracefunc == on_trace_event) thread->c_tracefunc = next;
   callback();
-  return 0;
+  return next ? next(tracer, frame, event, argument) : 0;
+}
+
+void trace_once(PyThreadState& thread) {
+  thread.c_tracefunc = on_trace_event;
+  thread.cframe->use_tracing = 255;
 }
 #endif
 
@@ -67,21 +88,33 @@ void request_safe_point(void (*on_safe_point)()) {
   callback = on_safe_point;
   PyThreadState* thread = PyGILState_GetThisThreadState();
   if (!thread) return;
-  if (this_system_id() == getpid()) {
-    if (!queued_for_main.exchange(true) && Py_AddPendingCall(on_pending_call, &queued_for_main) != 0)
-      queued_for_main = false;
-    return;
-  }
+  if (this_system_id() == getpid()) return queue_for_main();
 #if PROFLENS_MONITORING
-  if (!queued_for_any.exchange(true) &&
-      _PyEval_AddPendingCall(thread->interp, on_pending_call, &queued_for_any, 0) != 0) {
-    queued_for_any = false;
-  }
+  queue_for_any(thread->interp);
 #else
   // Only the main thread runs pending calls, so another gets a trace function for one event.
-  if (thread->c_tracefunc || thread->tracing) return;
-  thread->c_tracefunc = on_trace_event;
-  thread->cframe->use_tracing = 255;
+  if (thread->c_tracefunc == on_trace_event || thread->tracing) return;
+  displaced = thread->c_tracefunc;
+  trace_once(*thread);
+#endif
+}
+
+void request_safe_point_of(const std::vector<int>& threads, void (*on_safe_point)()) {
+  callback = on_safe_point;
+  PyInterpreterState* interpreter = PyInterpreterState_Main();
+  if (!interpreter) return;
+#if PROFLENS_MONITORING
+  threads == std::vector{getpid()} ? queue_for_main() : queue_for_any(interpreter);
+  interrupt_main_thread();
+#else
+  if (std::count(threads.begin(), threads.end(), getpid())) queue_for_main(), interrupt_main_thread();
+  PythonPause pause(nullptr);
+  PyThreadState* thread = pause.holds() ? PyInterpreterState_ThreadHead(interpreter) : nullptr;
+  for (; thread; thread = PyThreadState_Next(thread)) {
+    int id = thread->native_thread_id;
+    bool is_wanted = id != getpid() && std::count(threads.begin(), threads.end(), id);
+    if (is_wanted && !thread->c_tracefunc && !thread->tracing) trace_once(*thread);
+  }
 #endif
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "cpython/interpreter.h"
 
@@ -11,6 +12,8 @@ namespace proflens {
 // allocates nothing. The call may never come, or come on another thread, so whoever still needs it asks
 // again.
 void request_safe_point(void (*on_safe_point)());
+// The same from a thread that runs no Python code, for one of these threads, by their system ids.
+void request_safe_point_of(const std::vector<int>& threads, void (*on_safe_point)());
 
 // Runs `work` with the GIL on a new thread, while this one waits without it. Signal handlers, exceptions from
 // other threads, trace functions and torch's modes all belong to a thread, so `work` meets none of the

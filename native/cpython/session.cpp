@@ -6,6 +6,7 @@
 #include "cpython/engine.h"
 #include "cpython/frame_slots.h"
 #include "cpython/library_loads.h"
+#include "cpython/object_sampler.h"
 #include "cpython/python_heap.h"
 #include "cpython/python_reader.h"
 #include "hooks/allocators.h"
@@ -59,6 +60,7 @@ void update_hooks() {
     CollectorLock lock;
     PythonReader::of_this_process().forget_codes();
   }
+  stop_sampling_objects();
   if (collector.counts_cpu) hook_arenas();
   collector.traces_small ? hook_python_heap() : unhook_python_heap();
   update_heap_hooks();
@@ -111,6 +113,7 @@ void Session::forget_all_after_fork() {
   update_sole();
   CallingOut::in_progress = CallingOut::on_this_thread;
   collector.reset_after_fork();
+  stop_sampling_objects();
   update_heap_hooks();
   log_thread.forget_all_after_fork();
 }

@@ -63,9 +63,11 @@ bool is_of_class(const ProcessMemory& memory, uintptr_t object, std::string_view
 
 }  // namespace
 
-bool is_data_frame(PyObject* value) {
-  return is_of_pandas(value) || (arrow_batch_cache && !arrow_class_of(value).empty());
+bool is_of_arrow(PyObject* value) {
+  return arrow_batch_cache && Py_TYPE(value)->tp_name[0] == 'p' && !arrow_class_of(value).empty();
 }
+
+bool is_data_frame(PyObject* value) { return is_of_arrow(value) || is_of_pandas(value); }
 
 bool holds_data_frames(PyObject* value) {
   bool is_dict = PyDict_CheckExact(value);

@@ -17,6 +17,7 @@ namespace proflens {
 // is left alone, until arrow_layout.py has read known tables through fault-safe copies.
 inline Shared<int> arrow_batch_cache;
 
+bool is_of_arrow(PyObject* value);
 bool is_data_frame(PyObject* value);
 bool holds_data_frames(PyObject* value);  // it is one, or a list, tuple or dict of nothing else
 

@@ -41,7 +41,8 @@ bool is_barely_viewed(PyObject* value, int64_t size) {
                        size);
 }
 
-// Other modules can read the globals of any module but the script.
+}  // namespace
+
 bool is_script(const RunningFrame& frame) {
   bool is_main = false, is_own_file = false;
   PyObject *key, *value;
@@ -52,8 +53,6 @@ bool is_script(const RunningFrame& frame) {
   }
   return is_main && is_own_file;
 }
-
-}  // namespace
 
 bool PublicKeys::has(PyObject* key) {
   if (!PyUnicode_CheckExact(key) || PyUnicode_GET_LENGTH(key) > kLongestKey) return false;

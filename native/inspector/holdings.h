@@ -23,6 +23,8 @@ struct Variable {
   bool operator<(const Variable& other) const { return key() < other.key(); }
 };
 
+bool is_script(const RunningFrame& frame);  // other modules can read the globals of any other
+
 // A dictionary's key may be private data, so a name shows it only if the user's source does.
 class PublicKeys {
  public:

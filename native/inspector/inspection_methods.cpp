@@ -4,9 +4,13 @@
 #include <list>
 
 #include "cpython/frame_slots.h"
+#include "cpython/object_sampler.h"
+#include "cpython/python_heap.h"
 #include "cpython/session.h"
 #include "hooks/allocators.h"
+#include "inspector/heap_scan.h"
 #include "inspector/inspection_scheduler.h"
+#include "platform/patcher.h"
 
 namespace proflens {
 namespace {
@@ -36,8 +40,8 @@ std::vector<Number> numbers_in(PyObject* sequence) {
 AllocationTracker& tracker_of(Session& session) { return *session.recording->tracker; }
 
 PyObject* row_of(Session& session, const LiveBlock& block) {
-  return Py_BuildValue("KiLK", Address(block.address), tracker_of(session).counters(block.device).gpu.get(),
-                       Count(block.size), Address(block.serial));
+  return Py_BuildValue("KiLKI", Address(block.address), tracker_of(session).counters(block.device).gpu.get(),
+                       Count(block.size), Address(block.serial), block.line);
 }
 
 PyObject* path_of(Session& session, const Function& function) {
@@ -56,16 +60,58 @@ PyObject* place_of(Session& session, uint32_t id) {
   return Py_BuildValue("Ni", path_of(session, recording.functions[line.function - 1]), line.number);
 }
 
+PyObject* row_of(Session& session, const Variable& variable) {
+  const Function& function = session.recording->functions[variable.function - 1];
+  const Text& name = session.recording->labels[function.label - 1].name;
+  return Py_BuildValue("{sN si sN si sN sN}", "file", path_of(session, function), "function_line",
+                       function.first_line, "function", string_of(name.substr(name.rfind('.') + 1)), "line",
+                       variable.line, "name", string_of(variable.name), "settled",
+                       PyBool_FromLong(variable.settled));
+}
+
 PyObject* row_of(Session& session, const Owned& block) {
-  PyObject* owners = list_of(block.owners, [&](const Variable& variable) {
-    const Function& function = session.recording->functions[variable.function - 1];
-    const Text& name = session.recording->labels[function.label - 1].name;
-    return Py_BuildValue("{sN si sN si sN sN}", "file", path_of(session, function), "function_line",
-                         function.first_line, "function", string_of(name.substr(name.rfind('.') + 1)), "line",
-                         variable.line, "name", string_of(variable.name), "settled",
-                         PyBool_FromLong(variable.settled));
-  });
+  PyObject* owners =
+      list_of(block.owners, [&](const Variable& variable) { return row_of(session, variable); });
   return Py_BuildValue("{sL sN}", "bytes", Count(block.size), "variables", owners);
+}
+
+PyObject* row_of(RunningFrame frame) {
+  std::vector<std::pair<PyObject*, PyObject*>> variables;
+  frame.each_variable(true, [&](PyObject* name, Slot slot) {
+    if (Py_REFCNT(slot.value)) variables.push_back({name, slot.value});
+  });
+  PyObject* rows = list_of(variables, [](auto& row) { return PyTuple_Pack(2, row.first, row.second); });
+  return Py_BuildValue("KOON", Address(frame.address()), frame.code(), frame.globals(), rows);
+}
+
+// glibc's free chunks, without the top of its heap, which it can give back.
+int64_t holes_in_c_heap() {
+  struct Figures {  // `mallinfo2`, from glibc 2.33
+    size_t earlier[8], free, at_top;
+  };
+  static auto* read = reinterpret_cast<Figures (*)()>(find_definition("mallinfo2"));
+  Figures figures = read ? read() : Figures{};
+  return figures.free - figures.at_top;
+}
+
+// The structures of Arrow's C stream interface, as far as they are used.
+struct ArrowArray {
+  int64_t length, null_count, offset, buffer_count, child_count;
+  const void** buffers;
+  ArrowArray **children, *dictionary;
+  void (*release)(ArrowArray*);
+  void* private_data;
+};
+
+struct ArrowStream {
+  void* get_schema;
+  int (*get_next)(ArrowStream*, ArrowArray*);
+};
+
+void add_buffers(const ArrowArray& array, std::vector<const void*>& found) {
+  std::copy_if(array.buffers, array.buffers + array.buffer_count, back_inserter(found),
+               [](auto* buffer) { return buffer; });
+  for (int64_t index = 0; index < array.child_count; ++index) add_buffers(*array.children[index], found);
 }
 
 }  // namespace
@@ -109,15 +155,41 @@ PyObject* watch_lines(Session& session, PyObject* arguments) {
 }
 
 PyObject* running_frames(Session& session, PyObject*) {
-  return list_of(session.inspector->parked_frames, [&](const UserFrame& user) {
-    std::vector<std::pair<PyObject*, PyObject*>> variables;
-    RunningFrame(user.address).each_variable(true, [&](PyObject* name, Slot slot) {
-      variables.push_back({name, slot.value});
+  return list_of(session.inspector->parked_frames,
+                 [](const UserFrame& user) { return row_of(RunningFrame(user.address)); });
+}
+
+PyObject* all_frames(PyObject*, PyObject*) {
+  std::vector<RunningFrame> frames;
+  each_frame_of_others([&](RunningFrame frame) { frames.push_back(frame); });
+  std::reverse(frames.begin(), frames.end());
+  return list_of(frames, [](RunningFrame frame) { return row_of(frame); });
+}
+
+PyObject* sole_variables(Session& session, PyObject*) {
+  std::vector<std::pair<PyObject*, Variable>> found;
+  for (const UserFrame& user : session.inspector->parked_frames) {
+    RunningFrame frame(user.address);
+    if (!(frame.code()->co_flags & CO_OPTIMIZED) && !is_script(frame)) continue;
+    frame.each_variable(true, [&](PyObject* name, Slot slot) {
+      if (slot.hold != 1 || !is_explained({slot.value, 1})) return;
+      found.push_back({slot.value, {user.function->id, user.line->number, false}});
+      append_utf8(found.back().second.name, name);
     });
-    PyObject* rows = list_of(variables, [](auto& row) { return PyTuple_Pack(2, row.first, row.second); });
-    return Py_BuildValue("KOON", Address(user.address), RunningFrame(user.address).code(),
-                         RunningFrame(user.address).globals(), rows);
-  });
+  }
+  return list_of(
+      found, [&](auto& row) { return Py_BuildValue("KN", Address(row.first), row_of(session, row.second)); });
+}
+
+PyObject* start_object_samples(Session& session, PyObject*) {
+  return PyBool_FromLong(start_sampling_objects(*session.recording));
+}
+
+PyObject* pause_object_samples(Session&, PyObject*) { return pause_sampling_objects(), Py_NewRef(Py_None); }
+
+PyObject* take_object_samples(Session& session, PyObject*) {
+  return list_of(stop_sampling_objects(session.recording.get()),
+                 [](auto& row) { return Py_BuildValue("IL", row.first, Count(row.second)); });
 }
 
 PyObject* frame_variable(Session& session, PyObject* arguments) {
@@ -170,7 +242,7 @@ PyObject* loop_verdict(Session& session, PyObject* arguments) {
   CollectorLock lock;
   const Loop& loop = session.inspector->loops.loops[number];
   const LoopSamples& samples = loop.samples;
-  const char* signals[] = {"blocks", "resized", "small"};
+  const char* signals[] = {"blocks", "resized", "small", "hidden"};
   PyObject* rises = list_of(samples.rises(), [&](const Rise& rise) {
     return Py_BuildValue("siId", signals[int(rise.signal)],
                          tracker_of(session).counters(rise.device).gpu.get(), rise.line, rise.bytes_per_pass);
@@ -181,9 +253,9 @@ PyObject* loop_verdict(Session& session, PyObject* arguments) {
   PyObject* sampled = loop.traced ? Py_NewRef(Py_None)
                                   : Py_BuildValue("LLLd", Count(loop.runs), Count(loop.left),
                                                   Count(loop.last_ns - loop.began_ns), pace);
-  return Py_BuildValue("(Ni)NLKNN", path_of(session, *loop.function), loop.line,
-                       PyBool_FromLong(loop.is_call), passes,
-                       Address(samples.empty() ? 0 : samples.first_serial()), rises, sampled);
+  return Py_BuildValue(
+      "(Ni)NLKNNN", path_of(session, *loop.function), loop.line, PyBool_FromLong(loop.is_call), passes,
+      Address(samples.empty() ? 0 : samples.first_serial()), rises, sampled, string_of(loop.library));
 }
 
 PyObject* place_of_line(Session& session, PyObject* arguments) {
@@ -223,6 +295,34 @@ PyObject* examine_tensors(PyObject*, PyObject* tensors) {
   PyObject* sizes = list_of(shape.sizes, [](int64_t size) { return PyLong_FromLongLong(size); });
   return Py_BuildValue("KsNN", Address(block_of(claims[0].object)), shape.dtype.c_str(), sizes,
                        PyBool_FromLong(frees_block(claims)));
+}
+
+PyObject* are_sole_users(PyObject*, PyObject* views) {
+  std::vector<Claim> claims;
+  for (Py_ssize_t index = 0; PyList_Check(views) && index < PyList_GET_SIZE(views); ++index)
+    claims.push_back({PyList_GET_ITEM(views, index), int(Py_REFCNT(PyList_GET_ITEM(views, index)))});
+  return PyBool_FromLong(!claims.empty() && frees_block(claims));
+}
+
+PyObject* exported_buffers(PyObject*, PyObject* capsule) {
+  auto* stream = static_cast<ArrowStream*>(PyCapsule_GetPointer(capsule, "arrow_array_stream"));
+  if (!stream) return nullptr;
+  std::vector<const void*> found;
+  for (ArrowArray chunk; stream->get_next(stream, &chunk) == 0 && chunk.release; chunk.release(&chunk))
+    add_buffers(chunk, found);
+  return list_of(found, [](const void* buffer) { return PyLong_FromSize_t(uintptr_t(buffer)); });
+}
+
+PyObject* arrow_blocks(PyObject*, PyObject* value) {
+  if (!is_of_arrow(value)) return PyTuple_New(0);
+  FrameGraph graph;
+  graph.add(value, 0);
+  return list_of(graph.parts(), [](const FrameGraph::Part& part) { return PyLong_FromSize_t(part.block); });
+}
+
+PyObject* heap_use(PyObject*, PyObject*) {
+  ArenaUse arenas = use_of_arenas();
+  return Py_BuildValue("LLL", Count(arenas.bytes), Count(arenas.live), Count(holes_in_c_heap()));
 }
 
 PyObject* hook_arrow_pools(PyObject*, PyObject*) { return PyBool_FromLong(hook_arrow()); }

@@ -52,9 +52,16 @@ void InspectionScheduler::before_large_release(int, int64_t) {
 }
 
 void InspectionScheduler::before_growth(const ThreadStack& stack) {
+  cues_.note_hooked_growth();
   bool has_crept = peaks.has_crept();
   if (has_crept) wants_look_ = wants_names_ = true;
-  if (loops.before_growth(stack) || has_crept) request_service();
+  if (loops.before_growth(stack) || has_crept || cues_.has_any()) request_service();
+}
+
+void InspectionScheduler::after_tick(const ResidentParts& resident, const std::vector<int>& threads) {
+  loops.hidden = resident.hidden;
+  if (!cues_.note(resident, nanoseconds(CLOCK_MONOTONIC)) || threads.empty()) return;
+  traced_ ? request_service() : request_safe_point_of(threads, serve_sessions);
 }
 
 template <typename Call>
@@ -94,28 +101,60 @@ void InspectionScheduler::name_by_search(std::vector<UserFrame> frames, uint64_t
   naming_.spend(nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start);
 }
 
+void InspectionScheduler::look_for_garbage(std::vector<UserFrame> frames) {
+  if (parked_thread || !tracings_.has_time()) return;
+  int64_t start = nanoseconds(CLOCK_THREAD_CPUTIME_ID), bytes;
+  {
+    CollectorLock lock;
+    bytes = peaks.unexplained_bytes(loops.settled, next_tracing_);
+  }
+  bool found = false;
+  auto find = [&](PyObject* held) {
+    Ref answer = call_method(held, "find_garbage", nullptr);
+    return found = answer.get() == Py_True, std::move(answer);
+  };
+  if (bytes && ask(tracings_, std::move(frames), find)) next_tracing_ = 2 * bytes;
+  tracings_.spend(nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start);
+  if (found) tracings_ = Budget(kTracingAllowance, kTracingShare);  // only healthy programs need sparing
+}
+
+std::vector<std::pair<int, int>> InspectionScheduler::take_due_loops(const std::vector<UserFrame>& frames) {
+  bool has_grown = !frames.empty() && cues_.take_growth();
+  if (!traced_ && !frames.empty()) has_grown ? loops.follow_at_safe_point(frames) : loops.read_loops(frames);
+  std::vector<std::pair<int, int>> due;
+  for (Loop& loop : loops.loops) {
+    if (!loop.due_in) continue;
+    auto runs_it = [&](const UserFrame& frame) {
+      return frame.address == loop.due_in && frame.function == loop.function;
+    };
+    auto frame = std::find_if(frames.begin(), frames.end(), runs_it);
+    // A short handler may always have returned by the next safe point.
+    if (frame == frames.end() && !(loop.is_call && loop.times_due > 1)) continue;
+    due.push_back({&loop - loops.loops.data(), frame == frames.end() ? -1 : frame - frames.begin()});
+    loop.due_in = nullptr, loop.times_due = 0, loop.told = !loop.samples.rises().empty();
+  }
+  return due;
+}
+
 void InspectionScheduler::serve() {
   if (!probe || parked_thread) return;
   CallingOut calling_out;
   std::vector<UserFrame> frames;
-  std::vector<std::pair<int, int>> due;  // each loop, with its place among the frames
-  bool wants_names;
+  std::vector<std::pair<int, int>> due;
+  bool wants_names = false;
   uint64_t settled;
+  auto survey = ResidentCues::Survey::kNone;
   {
     CollectorLock lock;
     frames = session_.user_frames();
-    if (frames.empty()) return;
-    if (!traced_) loops.read_loops(frames);
-    if (std::exchange(wants_look_, false)) peaks.look_if_in_budget(false);
-    wants_names = std::exchange(wants_names_, false);
-    settled = traced_ ? UINT64_MAX : loops.settled;
-    for (Loop& loop : loops.loops) {
-      for (size_t place = 0; loop.due_in && place < frames.size(); ++place) {
-        if (frames[place].address != loop.due_in || frames[place].function != loop.function) continue;
-        due.push_back({&loop - loops.loops.data(), place});
-        loop.due_in = nullptr, loop.told = !loop.samples.rises().empty();
-      }
+    due = take_due_loops(frames);
+    if (frames.empty() && due.empty()) return;
+    if (!frames.empty()) {
+      if (std::exchange(wants_look_, false)) peaks.look_if_in_budget(false);
+      wants_names = std::exchange(wants_names_, false);
+      survey = cues_.take_survey(nanoseconds(CLOCK_MONOTONIC));
     }
+    settled = traced_ ? UINT64_MAX : loops.settled;
   }
   for (auto [loop, place] : due) {
     if (session_.recording->stopped()) return;
@@ -123,7 +162,12 @@ void InspectionScheduler::serve() {
       return call_method(held, "suspect", "ii", loop, place);
     });
   }
-  if (wants_names && !session_.recording->stopped()) name_by_search(std::move(frames), settled);
+  if (wants_names && !session_.recording->stopped()) name_by_search(frames, settled);
+  if (wants_names && !session_.recording->stopped()) look_for_garbage(frames);
+  if (survey == ResidentCues::Survey::kNone || session_.recording->stopped()) return;
+  ask(surveys_, std::move(frames), [&](PyObject* held) {
+    return call_method(held, "survey", "O", survey == ResidentCues::Survey::kAtHigh ? Py_True : Py_False);
+  });
 }
 
 void InspectionScheduler::visit(Line& line) {
@@ -136,7 +180,7 @@ void InspectionScheduler::visit(Line& line) {
     if (peaks.has_crept() || after_peak || (line.hits == 1 && peaks.is_near_bound()))
       peaks.look_if_in_budget(true);
     line.look_at = std::min(loops.visit(line), 2 * line.hits);
-    is_due = std::exchange(loops.has_due, false) || wants_names_;
+    is_due = std::exchange(loops.has_due, false) || wants_names_ || cues_.has_any();
   }
   if (is_due) serve();
 }

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "cpython/python_heap.h"
 #include "cpython/session.h"
 #include "inspector/values.h"
 #include "memory/small_batch.h"
+#include "support/hash.h"
 
 namespace proflens {
 namespace {
@@ -48,18 +50,28 @@ Loop* LoopWatcher::loop_at(const Function& function, int line, bool is_call) {
   return &loops.emplace_back(Loop{&function, line, is_call});
 }
 
+Loop* LoopWatcher::library_loop_at(const UserFrame& user, PyCodeObject* code, int line) {
+  uint64_t key = hash_of({user.line->id, uintptr_t(code), uint64_t(line)}) | uint64_t{1} << 63;
+  if (size_t* known = indexes_.find(key)) return &loops[*known];
+  if (loops.size() == kMostLoops) return nullptr;
+  indexes_[key] = loops.size();
+  Loop& loop = loops.emplace_back(Loop{user.function, user.line->number, false});
+  append_utf8(loop.library, code->co_qualname);
+  return &loop;
+}
+
 void LoopWatcher::sample(Loop& loop, const void* frame) {
   settled = tracker_.newest_serial();
   loop.last_ns = nanoseconds(CLOCK_MONOTONIC);
   if (loop.passes < loop.samples.next_pass()) return;
   Census census = tracker_.census();
-  if (!loop.traced) census.small_level += small_batch.unreported();
-  loop.samples.sample(tracker_, std::move(census), loop.passes);
+  if (!loop.traced) census.small_level += small_batch.unreported() - untouched_in_newest_arena();
+  loop.samples.sample(tracker_, std::move(census), hidden, loop.passes);
   double rate = 0;
   for (const Rise& rise : loop.samples.rises()) rate += rise.bytes_per_pass;
   // A leaked autograd graph is worth telling however small it still is.
   bool rises = rate * loop.passes >= kWorthTelling || (rate >= 500 && tensor_layout);
-  if (rises || loop.told) loop.due_in = frame, has_due = true;
+  if (rises || loop.told) loop.due_in = frame, has_due = true, loop.times_due += 1;
 }
 
 // A line is shared with the comprehensions and classes on it, so the running code may not be its function's.
@@ -107,19 +119,62 @@ bool LoopWatcher::before_growth(const ThreadStack& stack) {
   frames_.clear();
   stack.user_frames(frames_);
   bool needs_loops = follow(frames_, true);
+  if (tensor_layout && std::exchange(large_at_drivers_, tracker_.newest_large()) != tracker_.newest_large())
+    needs_loops |= follow_drivers(frames_);
   return std::exchange(has_due, false) || needs_loops;
 }
 
 void LoopWatcher::read_loops(const std::vector<UserFrame>& frames) {
   bool has_read = false;
-  for (const UserFrame& user : frames) {
-    Code* code = codes_.find(user.function->id);
-    if (!code || code->is_read || code->code != RunningFrame(user.address).code()) continue;
+  auto read = [&](uint64_t key, PyCodeObject* running) {
+    Code* code = codes_.find(key);
+    if (!code || code->is_read || code->code != running) return;
     PythonStateGuard python_state;
-    code->loops = loops_of(RunningFrame(user.address).code());
+    code->loops = loops_of(running);
     code->is_read = has_read = true;
-  }
+  };
+  for (const UserFrame& user : frames) read(user.function->id, RunningFrame(user.address).code());
   if (has_read) follow(frames, false);  // so that this pass counts too
+  each_driver(frames,
+              [&](const UserFrame&, RunningFrame frame) { read(uintptr_t(frame.code()), frame.code()); });
+}
+
+void LoopWatcher::follow_at_safe_point(const std::vector<UserFrame>& frames) {
+  for (const UserFrame& user : frames) code_of(user.function->id, RunningFrame(user.address).code());
+  read_loops(frames);
+  follow(frames, true);
+}
+
+LoopWatcher::Code& LoopWatcher::code_of(uint64_t key, const PyCodeObject* running) {
+  Code& code = codes_[key];
+  if (code.code != running || code.size != Py_SIZE(running)) code = {running, Py_SIZE(running)};
+  return code;
+}
+
+// The library's frames between the outermost call of a module and the user's line above that.
+template <typename Visit>
+void LoopWatcher::each_driver(const std::vector<UserFrame>& frames, Visit visit) {
+  RunningFrame call(nullptr);
+  auto user = frames.rbegin(), above = user;
+  RunningFrame frame = RunningFrame::innermost(PyGILState_GetThisThreadState());
+  for (; frame && user != frames.rend(); frame = frame.caller()) {
+    if (frame.address() == user->address) ++user;
+    if (is_named(frame.code()->co_name, "_wrapped_call_impl")) call = frame, above = user;
+  }
+  if (!call || user != frames.rend() || above == frames.rend()) return;
+  for (frame = call.caller(); frame.address() != above->address; frame = frame.caller()) visit(*above, frame);
+}
+
+bool LoopWatcher::follow_drivers(const std::vector<UserFrame>& frames) {
+  bool needs_loops = false;
+  each_driver(frames, [&](const UserFrame& user, RunningFrame frame) {
+    Code& code = code_of(uintptr_t(frame.code()), frame.code());
+    if (!code.is_read && code.requests < kMostRequests) code.requests += 1, needs_loops = true;
+    for (size_t index = 0; index < code.loops.size(); ++index) {
+      if (code.loops[index].fetch >= 0) follow_loop(user, frame, code, index, true);
+    }
+  });
+  return needs_loops;
 }
 
 bool LoopWatcher::follow(const std::vector<UserFrame>& frames, bool samples) {
@@ -129,11 +184,11 @@ bool LoopWatcher::follow(const std::vector<UserFrame>& frames, bool samples) {
     PyCodeObject* running = RunningFrame(user.address).code();
     const void* calling_user = std::exchange(outer, user.address);
     if (running->co_flags & CO_OPTIMIZED && is_expression(running)) continue;
-    Code& code = codes_[user.function->id];
-    if (code.code != running || code.size != Py_SIZE(running)) code = {running, Py_SIZE(running)};
+    Code& code = code_of(user.function->id, running);
     // A function with a loop reaches a safe point as it jumps back. One without may always return first.
     if (!code.is_read && code.requests < kMostRequests) code.requests += 1, needs_loops = true;
-    for (size_t index = 0; index < code.loops.size(); ++index) follow_loop(user, code, index, samples);
+    for (size_t index = 0; index < code.loops.size(); ++index)
+      follow_loop(user, RunningFrame(user.address), code, index, samples);
     RunningFrame caller = RunningFrame(user.address).caller();
     if (caller && caller.address() != calling_user && !is_expression(running))
       follow_calls(user, code, samples);
@@ -141,9 +196,9 @@ bool LoopWatcher::follow(const std::vector<UserFrame>& frames, bool samples) {
   return needs_loops;
 }
 
-LoopWatcher::Cursor* LoopWatcher::cursor_of(const Loop& loop, const UserFrame& user, bool& is_new) {
+LoopWatcher::Cursor* LoopWatcher::cursor_of(const Loop& loop, const void* frame, bool& is_new) {
   if (cursors_.size() >= kMostCursors) cursors_ = {};
-  uint64_t key = uint64_t(&loop - loops.data()) << 52 ^ uintptr_t(user.address);
+  uint64_t key = uint64_t(&loop - loops.data()) << 52 ^ uintptr_t(frame);
   Cursor* known = cursors_.find(key);
   is_new = !known;
   return known ? known : &cursors_[key];
@@ -157,15 +212,16 @@ void LoopWatcher::count_turn(Loop& loop) {
   loop.passes += 1, loop.turns += 1, loop.sparse_turns += !is_dense;
 }
 
-void LoopWatcher::follow_loop(const UserFrame& user, const Code& code, size_t index, bool samples) {
-  RunningFrame frame(user.address);
+void LoopWatcher::follow_loop(const UserFrame& user, RunningFrame frame, const Code& code, size_t index,
+                              bool samples) {
   const CodeLoop& shape = code.loops[index];
   int unit = frame.offset() / 2;
-  Loop* loop =
-      shape.contains(unit) && !shape.is_comprehension ? loop_at(*user.function, shape.line, false) : nullptr;
+  if (!shape.contains(unit) || shape.is_comprehension) return;
+  Loop* loop = frame.address() == user.address ? loop_at(*user.function, shape.line, false)
+                                               : library_loop_at(user, frame.code(), shape.line);
   if (!loop) return;
   bool is_new;
-  Cursor& cursor = *cursor_of(*loop, user, is_new);
+  Cursor& cursor = *cursor_of(*loop, frame.address(), is_new);
   Cursor now{flattened(unit, code.loops, index + 1), position_of(shape, frame)};
   bool has_left = shape.fetch >= 0 && !shape.has_iterator[unit - shape.first];
   if (!now.position && cursor.position && has_left) return;
@@ -199,7 +255,7 @@ void LoopWatcher::follow_calls(const UserFrame& user, const Code& code, bool sam
   Loop* loop = loop_at(*user.function, user.line->number, true);
   if (!loop) return;
   bool is_new, resumes = frame.code()->co_flags & kResumable;
-  Cursor& cursor = *cursor_of(*loop, user, is_new);
+  Cursor& cursor = *cursor_of(*loop, frame.address(), is_new);
   RunningFrame caller = frame.caller();
   Cursor now{flattened(frame.offset() / 2, code.loops, 0)};
   now.variables = now.unit >= 0 ? frame.digest_of_variables() : 0;

@@ -1,5 +1,6 @@
 // Follows the passes of the user's loops, and has each judged by its LoopSamples. A function that a library
-// keeps calling stands for a loop that is out of sight.
+// keeps calling stands for a loop that is out of sight. So does a library's own `for` loop, if it runs a
+// torch module.
 //
 // Under tracing, the passes are a line's hits. Under sampling they are worked out from the thread's frames,
 // each time that memory grows. Everything here needs the collector's lock.
@@ -23,6 +24,7 @@ struct Loop {
   const Function* function;
   int line;
   bool is_call;
+  Text library;  // the function whose loop it is, if that runs under the user's line
   const Line* traced = nullptr;
   LoopSamples samples;
   int64_t passes = 0;
@@ -35,6 +37,7 @@ struct Loop {
   int64_t began_ns = nanoseconds(CLOCK_MONOTONIC), last_ns = began_ns;  // its first pass, and its latest
   bool told = false;                                                    // the probe knows that it rises
   const void* due_in = nullptr;  // a frame that runs it, while the probe has a verdict to hear
+  int times_due = 0;             // since it last heard one
 };
 
 class LoopWatcher {
@@ -45,9 +48,11 @@ class LoopWatcher {
   int64_t visit(const Line& line);
   // Under sampling. Returns whether it needs a safe point.
   bool before_growth(const ThreadStack& stack);
-  void read_loops(const std::vector<UserFrame>& frames);  // at that safe point
+  void read_loops(const std::vector<UserFrame>& frames);            // at that safe point
+  void follow_at_safe_point(const std::vector<UserFrame>& frames);  // for growth that no hook has seen
 
   std::vector<Loop> loops;
+  int64_t hidden = 0;  // see ResidentParts
   bool has_due = false;
   uint64_t settled = 0;  // the blocks up to this serial come from passes that are over
 
@@ -72,22 +77,28 @@ class LoopWatcher {
   };
 
   bool follow(const std::vector<UserFrame>& frames, bool samples);
-  void follow_loop(const UserFrame& user, const Code& code, size_t index, bool samples);
+  template <typename Visit>
+  void each_driver(const std::vector<UserFrame>& frames, Visit visit);
+  bool follow_drivers(const std::vector<UserFrame>& frames);
+  Code& code_of(uint64_t key, const PyCodeObject* running);
+  void follow_loop(const UserFrame& user, RunningFrame frame, const Code& code, size_t index, bool samples);
   void follow_calls(const UserFrame& user, const Code& code, bool samples);
-  Cursor* cursor_of(const Loop& loop, const UserFrame& user, bool& is_new);
+  Cursor* cursor_of(const Loop& loop, const void* frame, bool& is_new);
   Loop* loop_at(const Function& function, int line, bool is_call);
+  Loop* library_loop_at(const UserFrame& user, PyCodeObject* code, int line);
   void count_turn(Loop& loop);
   void sample(Loop& loop, const void* frame);
   bool is_too_frequent();
 
   Session& session_;
   AllocationTracker& tracker_;
-  FlatMap<Code> codes_;      // by function
+  FlatMap<Code> codes_;      // by function; a library's by its address
   FlatMap<size_t> indexes_;  // in `loops`, by function, line and kind
   FlatMap<Cursor> cursors_;  // by loop and frame
   std::vector<UserFrame> frames_;
   int events_ = 0, to_skip_ = 0;
   int64_t burst_start_ = 0;
+  uint64_t large_at_drivers_ = 0;
 };
 
 }  // namespace proflens

@@ -142,6 +142,8 @@ void PeakInspector::name(const std::vector<Holdings::Block>& blocks, bool saw_al
     } else {  // it has left its variable for another holder, which a search may find
       tracker_.name(address, "", "", {});
       sought_.erase(block.serial);
+      let_go_.insert(block.serial);
+      if (let_go_.size() > kMostSought) let_go_.erase(let_go_.begin());
     }
   }
 }
@@ -187,6 +189,15 @@ void PeakInspector::forget_proof(uintptr_t address) {
 }
 
 void PeakInspector::finish() { turn({}, 0); }
+
+int64_t PeakInspector::unexplained_bytes(uint64_t settled, int64_t least) {
+  int64_t bytes = 0, level = 0;
+  for (int device = 0; device < tracker_.devices(); ++device) level += tracker_.counters(device).level;
+  if (level < least) return 0;
+  for (const LiveBlock& block : tracker_.born_after(0, 0))
+    bytes += block.serial <= settled || let_go_.count(block.serial) ? block.size : 0;
+  return bytes >= std::max(least, level / 5) ? bytes : 0;
+}
 
 std::vector<LiveBlock> PeakInspector::take_unnamed(const std::vector<UserFrame>& frames, uint64_t settled) {
   std::vector<LiveBlock> fresh;

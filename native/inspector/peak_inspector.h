@@ -52,6 +52,10 @@ class PeakInspector {
   // expected to have a holder yet.
   std::vector<LiveBlock> take_unnamed(const std::vector<UserFrame>& frames, uint64_t settled);
 
+  // Of the large blocks without a name, those that a pass which is over made, or that a variable has let go.
+  // 0 unless they are at least `least`, and a fair part of all that is alive.
+  int64_t unexplained_bytes(uint64_t settled, int64_t least);
+
   PublicKeys keys;
   Highs highs[kMaxDevices];
 
@@ -91,7 +95,7 @@ class PeakInspector {
   std::map<uintptr_t, Named> named_;
   std::map<uintptr_t, Proof> proofs_;
   std::map<std::pair<int, std::vector<Variable>>, int64_t> proven_;  // their bytes, by device and owners
-  std::set<uint64_t> sought_;                                        // by serial
+  std::set<uint64_t> sought_, let_go_;                               // by serial
 };
 
 }  // namespace proflens

@@ -5,10 +5,17 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace proflens {
 
 class ThreadStack;
+
+// Bytes that the kernel says are resident.
+struct ResidentParts {
+  int64_t all = 0;
+  int64_t hidden = 0;  // in allocators that no hook sees into, and in shared memory
+};
 
 class Inspector {
  public:
@@ -19,6 +26,8 @@ class Inspector {
   // Under sampling, before the tracker hears of any growth: a large block, a tensor, an arena, or 64 KiB of
   // small blocks. Variables may be inconsistent here; only the thread's frames can be read.
   virtual void before_growth(const ThreadStack& stack) = 0;
+  // This alone comes from the sampler's thread. `threads` are in the user's code, by their system ids.
+  virtual void after_tick(const ResidentParts& resident, const std::vector<int>& threads) = 0;
 
  protected:
   ~Inspector() = default;

@@ -9,12 +9,13 @@ enum class Signal {
   kBlocks,   // a line has ever more live blocks
   kResized,  // a line has the same number, ever larger
   kSmall,    // Python objects and other unlisted blocks
+  kHidden,   // resident memory that no hook has seen
 };
 
 struct Rise {
   Signal signal;
   int device;
-  uint32_t line;  // that allocates; 0 for kSmall
+  uint32_t line;  // that allocates; 0 for the last two
   double bytes_per_pass;
 };
 
@@ -22,7 +23,7 @@ class LoopSamples {
  public:
   int64_t next_pass() const { return samples_.empty() ? 0 : samples_.back().pass + stride_; }
   // Takes a sample and judges again. The verdict is that of the last sample, so warm-up is withdrawn.
-  void sample(AllocationTracker& tracker, Census census, int64_t pass);
+  void sample(AllocationTracker& tracker, Census census, int64_t hidden, int64_t pass);
   const std::vector<Rise>& rises() const { return rises_; }
   bool empty() const { return samples_.empty(); }
   int64_t last_pass() const { return samples_.back().pass; }
@@ -32,7 +33,7 @@ class LoopSamples {
 
  private:
   struct Sample {
-    int64_t pass, time_ns;
+    int64_t pass, time_ns, hidden;
     Census census;
   };
 

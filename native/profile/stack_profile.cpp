@@ -14,6 +14,7 @@ constexpr int64_t kNarrowestBucket = 10'000'000;  // nanoseconds
 constexpr size_t kMostNativeCounts = 8192;        // beyond these, a library's addresses are not told apart
 constexpr int64_t kOperandInterval = 5'000'000, kLongCallback = 25'000'000;  // nanoseconds
 constexpr int64_t kTicksToForget = 256;
+constexpr size_t kMostInterrupted = 16;  // threads
 
 }  // namespace
 
@@ -136,6 +137,7 @@ void StackProfile::add_samples(const std::vector<ThreadSample>& seen, bool cores
                            followed.info.is_daemon, followed.stack.entry().user_line != nullptr});
   }
   weigh(activities_, cores_busy);
+  if (resident && recording_.inspector) tell_inspector(seen);
 
   for (size_t i = 0; i < seen.size(); ++i) {
     Followed& followed = thread(seen[i].system_id);
@@ -157,6 +159,15 @@ void StackProfile::add_samples(const std::vector<ThreadSample>& seen, bool cores
     add(seen[i].state == State::kPoll ? State::kIo : seen[i].state, !mostly_waited, elapsed - descheduled);
     event_loop_holds.add(followed.callback, entry.id, seen[i].state, elapsed - descheduled);
   }
+}
+
+void StackProfile::tell_inspector(const std::vector<ThreadSample>& seen) {
+  busy_threads_.clear();
+  for (size_t i = 0; i < seen.size() && busy_threads_.size() < kMostInterrupted; ++i) {
+    if (thread(seen[i].system_id).stack.entry().user_line) busy_threads_.push_back(seen[i].system_id);
+  }
+  int64_t hidden = resident->total(Held::kUntracked) + resident->total(Held::kShared);
+  recording_.inspector->after_tick({resident->size().held(), hidden}, busy_threads_);
 }
 
 void StackProfile::forget_ended_threads() {

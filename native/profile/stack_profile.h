@@ -89,6 +89,7 @@ class StackProfile {
   Followed& move(int system_id, const PythonStack& stack);
   void follow_with_memory(Followed& thread);
   void follow_callback(Followed& thread, const PythonStack& stack);
+  void tell_inspector(const std::vector<ThreadSample>& seen);
   void forget_ended_threads();
   std::optional<StackTable::Position> event_loop();
 
@@ -99,6 +100,7 @@ class StackProfile {
   Ticks last_task_sweep_;
   PythonStack scratch_;
   std::vector<Activity> activities_;
+  std::vector<int> busy_threads_;
   FlatMap<std::unique_ptr<Followed>> threads_;  // by system id
   FlatMap<uint32_t> native_positions_;
 };

@@ -44,6 +44,7 @@ class ResidentProfile {
   Contents contents();
 
   const ResidentSize& size() const { return size_; }
+  int64_t total(Held kind) const { return holders_.total(kind); }
   const bool is_forked;
 
  private:

@@ -141,6 +141,24 @@ def test_causes(sandbox, keep):
     keep(run(sandbox, source))
 
 
+def test_memory_causes(sandbox, keep):
+    source = """
+        import time
+        import numpy as np
+
+        def process():
+            cycle = [np.ones(2**20)]
+            cycle.append(cycle)
+
+        header = np.ones(2**22)[:10]
+        names = [f"{n:0200}" for n in range(100_000)]
+        for _ in range(12):
+            process()
+            time.sleep(0.02)
+    """
+    keep(run(sandbox, source))
+
+
 def test_timeline(sandbox, keep):
     source = """
         import asyncio, proflens

@@ -11,7 +11,7 @@ from memory_programs import measure as measure
 from programs import MIB, findings
 
 from proflens.findings.memory import saving
-from proflens.recorder.probes.memory_inspector import growth, names
+from proflens.recorder.probes.memory_inspector import growth, heap, names
 
 pytestmark = pytest.mark.usefixtures("unhurried")
 
@@ -240,7 +240,7 @@ def test_growth_in_plain_objects(path, measure):
     (finding,) = findings(profile(path, source), "growth")
     assert (finding["holder"], finding["line"]) == ("seen", tagged(path, "LEAK"))
     allocating = [place["line"] for place in finding["allocations"]]
-    assert allocating == ([] if measure == "samples" else [tagged(path, "ALLOC")])
+    assert allocating == [tagged(path, "ALLOC")]
     assert 8_000 < finding["bytes"] < 14_000
 
 
@@ -395,7 +395,7 @@ def test_batches_of_random_size(path, seed, every):
 
 
 def test_a_capped_search_says_so(path, monkeypatch):
-    monkeypatch.setattr(growth, "SEARCHED_OBJECTS", 50)
+    monkeypatch.setattr(heap, "SEARCHED_OBJECTS", 50)
     setup = "chain = [[]]\nfor _ in range(99):\n    chain = [chain]\n"
     setup += "def end(link):\n    return end(link[0]) if link[0] else link"
     (finding,) = findings(profile(path, loop(setup, "end(chain).append(big(1))", 20)), "growth")

@@ -59,6 +59,7 @@ def _named_places(tables: Tables) -> Iterator[tuple[str | None, int | None]]:
     """The lines that a report quotes, whatever their own figures."""
     yield from ((p.last_file, p.last_line) for p in tables.processes if p.exception or not p.complete)
     yield from ((row.file, row.line) for row in tables.savings)
+    yield from ((row.file, row.line) for row in tables.garbage)
     yield from ((row.file, row.line) for row in tables.out_of_memory)
     yield from ((block.file, block.line) for block in tables.blocks if block.bytes >= _LEAST_BYTES)
     for growth in tables.growth:

@@ -54,6 +54,10 @@ RULES = (
     "gpu.bound",
     # Memory
     "memory.growth",
+    "memory.cyclic_garbage",
+    "memory.pinned_buffer",
+    "memory.fragmentation",
+    "memory.copy_on_write",
     "memory.saving",
     "memory.resident_peak",
     "memory.peak",

@@ -46,6 +46,7 @@ class Saving(Row, kw_only=True):
     bytes: int
     next_file: str | None = None  # where the peak would be then
     next_line: int | None = None
+    is_proven: bool = True  # else `bytes` is what is released, unless something out of sight shares it
 
 
 class Growth(Row, kw_only=True):
@@ -53,7 +54,8 @@ class Growth(Row, kw_only=True):
 
     process: int
     device: str
-    signal: Literal["blocks", "resized", "small"]  # ever more blocks, one ever larger, or unlisted objects
+    # Ever more blocks, one ever larger, unlisted objects, or resident memory that no hook has seen.
+    signal: Literal["blocks", "resized", "small", "hidden"]
     loop: tuple[str, int]
     loop_kind: Literal["loop", "generator", "call"]  # a call is a function that a library keeps calling
     steps: int
@@ -63,6 +65,11 @@ class Growth(Row, kw_only=True):
     variable: str | None = None
     holder: str | None = None  # an expression that starts with `variable`
     path: str | None = None  # from `variable` to one of the blocks
+    library: str | None = None  # the module that `variable` belongs to, if that is not the user's
+    function: str | None = None  # of that module, if it is a local one
+    owner: str | None = None  # its class then
+    driver: str | None = None  # the library's function whose loop it is, under the line `loop`
+    native: bool = False  # no Python object holds it
     bound: int | None = None  # the most items that the holder takes
     graph: bool = False  # held through an autograd graph
     view: bool = False  # held by views of a small part
@@ -75,3 +82,47 @@ class Growth(Row, kw_only=True):
     # What the whole source said of it, before that was trimmed: a fault, something collected on purpose, or
     # nothing to report. None while the source is whole.
     verdict: Literal["leak", "result", "none"] | None = None
+
+
+class Garbage(Row, kw_only=True):
+    """One line's blocks that only reference cycles kept alive, at the look that found most."""
+
+    process: int
+    device: str
+    file: str | None
+    line: int | None
+    bytes: int
+    blocks: int
+    cycle: tuple[str, ...]  # the classes on one of the cycles; each refers to the next
+
+
+class Pin(Row, kw_only=True):
+    """A block that only views of a small part kept alive."""
+
+    process: int
+    name: str  # as among the blocks
+    bytes: int
+    used: int
+
+
+class Holding(Row, kw_only=True):
+    """A data frame or a long container, as resident memory stood highest or just after."""
+
+    process: int
+    name: str
+    type: str  # such as `polars.DataFrame` or `list`
+    shape: tuple[int, ...]
+    bytes: int  # a container's is scaled up from a few items
+    spread: int = 0  # the bytes of heap over which a container's items are scattered, roughly
+    # Of a polars frame, whose blocks no hook sees: its only variable, and what nothing in sight shares.
+    variable: Variable | None = None
+    own_bytes: int = 0
+
+
+class HeapUse(Row, kw_only=True):
+    """How full the heaps of small blocks were, in bytes, as resident memory stood highest."""
+
+    process: int
+    arenas: int  # Python's
+    objects: int  # alive in those
+    holes: int  # free, between glibc's blocks

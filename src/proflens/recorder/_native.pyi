@@ -10,7 +10,7 @@ _Place = tuple[str, int] | tuple[None, None]
 # Of a sampled loop: how often it began, the passes that it had left or -1, the nanoseconds from its first
 # pass to its latest, and its passes per second if their count is not to be trusted, else 0.
 _SampledLoop = tuple[int, int, int, float]
-_Block = tuple[int, int, int, int]  # address, GPU index or -1, bytes, and serial
+_Block = tuple[int, int, int, int, int]  # address, GPU index or -1, bytes, serial, and its line's id
 _Rise = tuple[str, int, int, float]  # signal, GPU index or -1, allocating line's id, and bytes per pass
 
 _T = TypeVar("_T")
@@ -45,22 +45,35 @@ class Session:
     def poll_with(self, poller: Callable[[], None] | None, /) -> None:
         """Calls it at every event of a measured line."""
     def look_with(self, probe: object, /) -> None:
-        """Calls its `name(sizes)`, `suspect(loop, frame)` and `watch(line, small level)`; None ends that."""
+        """Calls the methods of the memory inspector's probe; None ends that."""
     def finish_looks(self) -> list[tuple[int, int, _Place, list[dict[str, Any]]]]:
         """After `stop`. The highs: GPU index or -1, level, line, and the blocks that were owned."""
     def watch_lines(self, on: bool, /) -> bool: ...
     def running_frames(self) -> list[_Frame]:
         """Of the thread that waits for the probe, the outermost first."""
+    def sole_variables(self) -> list[tuple[int, dict[str, Any]]]:
+        """Those of `running_frames` that are their value's only reference: its id, and a `Variable`."""
+    def weigh(self, container: object, items: list[Any], others: list[Any], /) -> tuple[int, list[Any]]:
+        """The bytes that `items` lead to and `others` do not, and the tensors and native objects there."""
+    def start_object_samples(self) -> bool: ...
+    def pause_object_samples(self) -> None: ...
+    def take_object_samples(self) -> list[tuple[int, int]]:
+        """A line's id, and the bytes of its small objects that are left."""
     def frame_variable(self, address: int, code: CodeType, name: str, /) -> Any:
         """None if it is unbound, or that frame is not running."""
     def blocks_born_after(self, serial: int, line: int, most: int, /) -> list[_Block]:
-        """A line's live blocks, the newest first."""
+        """A line's live blocks, the newest first; for line 0, the large ones that have no name."""
     def name_blocks(self, rows: list[tuple[int, str, str, tuple[int, ...]]], /) -> None:
         """Address, name, dtype and shape. An empty dtype leaves the last two as they are."""
     def is_public_key(self, key: object, /) -> bool:
         """Whether this key of a dictionary is written in the user's source."""
-    def loop_verdict(self, loop: int, /) -> tuple[_Place, bool, int, int, list[_Rise], _SampledLoop | None]:
-        """Its head, whether it is a function, its passes, and the serial where judging began."""
+    def loop_verdict(
+        self, loop: int, /
+    ) -> tuple[_Place, bool, int, int, list[_Rise], _SampledLoop | None, str]:
+        """Its head, whether it is a function, its passes, and the serial where judging began.
+
+        The last is the library's function whose loop it is, or "".
+        """
     def place_of_line(self, line: int, /) -> _Place: ...
     def report_gpu(self, index: int, change: int, allocated: int, reserved: int, churn: int, /) -> None:
         """`churn` is what was also allocated and freed again, at unknown levels."""
@@ -291,6 +304,26 @@ def set_tensor_layout(fields: tuple[Any, ...] | None, /) -> None:
 def examine_tensors(tensors: list[Any], /) -> tuple[int, str, list[int], bool]:
     """The first one's block, dtype and shape, and whether the list is all that keeps the block alive."""
 
+def all_frames() -> list[_Frame]:
+    """Of every other thread, a library's too."""
+
+def measure_containers() -> bytes: ...
+def grown_containers(measured: bytes, /) -> list[tuple[Any, int]]:
+    """The few that have gained most items since then."""
+
+def trace_back(objects: list[Any], blocks: list[int], /) -> tuple[list[Any], tuple[set[int], list[type]]]:
+    """What refers to these, up to variables and classes; the blocks that are garbage; and a cycle of that."""
+
+def are_sole_users(views: list[Any], /) -> bool:
+    """Whether nothing but these arrays or tensors keeps their block alive."""
+
+def exported_buffers(stream: object, /) -> list[int]:
+    """The addresses in a capsule of Arrow's C stream interface."""
+
+def heap_use() -> tuple[int, int, int]:
+    """The bytes of Python's arenas, of the objects in them, and of the holes in glibc's heap."""
+
+def arrow_blocks(value: object, /) -> list[int] | tuple[()]: ...
 def hook_arrow_pools() -> bool: ...
 def set_arrow_layout(batch_cache: int, /) -> None: ...
 def examine_data_frame(alone: list[Any], batch_cache: int, /) -> dict[int, bool]:

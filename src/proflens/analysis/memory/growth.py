@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from proflens.analysis.memory.program import Block, Loop, Program, last_word, loops_around, spans
+from proflens.analysis.memory.registries import registry_of
+from proflens.analysis.memory.resident import histories_of
 from proflens.analysis.memory.retaining import retaining_line
 from proflens.analysis.source import scopes
 from proflens.analysis.time import hotspots
@@ -23,6 +25,7 @@ _BUILDERS = ("__init__", "__post_init__", "forward")  # their loops make a model
 _GLANCES = {"len", "print", "bool", "append", "clear", "shape", "size", "numel", "nbytes"}
 _EXTENDS = {"append", "extend", "write", "add", "update"}
 _IMPORTERS = {"__import__", "import_module"}
+_UNLISTED = ("small", "hidden")
 _SAMPLING_ERROR = 50_000_000  # nanoseconds
 
 
@@ -52,6 +55,7 @@ class Judge:
             if growth.verdict:
                 yield growth
             else:
+                growth = replace(growth, allocations=growth.allocations or self._unseen_allocations(growth))
                 retained = growth.retained or retaining_line(self._program, growth)
                 by_process[growth.process].append(replace(growth, retained=retained))
         for rows in by_process.values():
@@ -61,6 +65,24 @@ class Judge:
             )
             yield from (replace(row, verdict="none") for row in rows if row not in chosen)
 
+    def _unseen_allocations(self, growth: Growth) -> tuple[tuple[str, int, int], ...]:
+        """The loop's lines under which that kind of memory became resident."""
+        history = histories_of(self._tables).get(growth.process)
+        kinds = (
+            ("untracked", "shared") if growth.signal == "hidden" else ("objects",) if growth.native else ()
+        )
+        if not history or not kinds:
+            return ()
+        lines = {
+            (line.file, line.line) for block in self._reach(growth) for line in self._lines_of(growth, block)
+        }
+        return tuple(
+            (holder.file, holder.line, min(holder.bytes // growth.steps, growth.bytes))
+            for holder in history.peak().holders
+            if holder.kind in kinds and holder.bytes >= total(growth) / 4 and holder.file and holder.line
+            if (holder.file, holder.line) in lines
+        )
+
     def _of_process(self, rows: list[Growth]) -> Iterator[Growth]:
         traced = [row for row in rows if row.holder]
         explained = {place[:2] for row in traced for place in row.allocations}
@@ -69,9 +91,10 @@ class Judge:
         same = defaultdict(list)
         for row in rows:
             first = row.allocations[0][:2] if row.allocations else None
-            if row.holder or not (first in explained or (row.signal == "small" and traced)):
+            if row.holder or not (first in explained or (row.signal in _UNLISTED and traced)):
                 line = row.retained or retained.get((row.variable, row.holder))
-                same[row.device, line or first or row.holder].append(row)
+                is_unlisted = row.signal in _UNLISTED  # each loop finds that out for itself, or does not
+                same[row.device, line or (row.holder if is_unlisted else first or row.holder)].append(row)
         for views in same.values():
             growth = self._by_its_own_loop([row for row in views if row.holder] or views)
             if _matters(growth) and not self._is_meant(growth) and not self._had_stopped(growth):
@@ -79,9 +102,19 @@ class Judge:
 
     def _by_its_own_loop(self, views: list[Growth]) -> Growth:
         """The innermost loop that passes no more often than the retaining line runs; else the outermost."""
+        if driven := [row for row in views if row.driver and row.function]:
+            return max(driven, key=lambda row: row.steps)
         around = [row for row in views if self._runs_retaining_line(row)]
         if around:
-            return max(around, key=lambda row: (not row.bytes_per_second, row.loop_kind != "call", row.steps))
+            return max(
+                around,
+                key=lambda row: (
+                    self._reaches_retaining_line(row),
+                    not row.bytes_per_second,
+                    row.loop_kind != "call",
+                    row.steps,
+                ),
+            )
         return min(views, key=lambda row: (bool(row.bytes_per_second), row.steps, row.loop_kind == "call"))
 
     def _runs_retaining_line(self, growth: Growth) -> bool:
@@ -92,8 +125,13 @@ class Judge:
             return growth.steps <= 1.25 * line.hits + 2
         return True  # it was found by following this loop's syntax tree
 
+    def _reaches_retaining_line(self, growth: Growth) -> bool:
+        file, line = growth.retained or ("", 0)
+        own = (block for block in self._reach(growth) if block.file == file)
+        return any(getattr(node, "lineno", 0) == line for block in own for node in block.nodes())
+
     def _reach(self, growth: Growth) -> list[Block]:
-        return self._program.reach(*growth.loop, is_call=growth.loop_kind == "call")
+        return [] if growth.driver else self._program.reach(*growth.loop, is_call=growth.loop_kind == "call")
 
     def _lines_of(self, growth: Growth, block: Block) -> Iterator[Line]:
         first, last = (getattr(block.roots[0], "lineno", 0), getattr(block.roots[-1], "end_lineno", 0))
@@ -104,7 +142,7 @@ class Judge:
         """Sampling sees a loop only while memory grows, so a full cache seems to rise to the end."""
         blocks = self._reach(growth)[:1] if growth.span_ns is not None else []
         if not blocks:
-            return False
+            return bool(growth.driver and (growth.steps_left or 0) > growth.steps / 3)
         time = sum(line.time_ns or 0 for line in self._lines_of(growth, blocks[0]))
         process = self._tables.process(growth.process)
         ran_out = process.complete and not process.exit_status and _runs_to_its_end(blocks[0])
@@ -116,12 +154,22 @@ class Judge:
         scope = self._program.scope_at(*growth.loop)
         if getattr(scope, "name", "") in _BUILDERS[: 2 if growth.loop_kind == "call" else None]:
             return True
+        if (
+            growth.function
+        ):  # its variables are the work of one call, which only a long loop of steps outgrows
+            return not growth.driver or growth.graph or total(growth) < 32 * _MIB
+        if growth.driver and (not growth.holder or growth.graph or growth.signal == "resized"):
+            return True
+        if growth.native and growth.loop_kind == "call":
+            return total(growth) < 32 * _MIB or growth.steps < 50
+        if growth.library:
+            return self._is_of_imports(growth) or growth.holder == "sys.modules"
         if not growth.holder:
             if growth.loop_kind != "loop" or growth.signal == "resized" or self._is_of_imports(growth):
                 return True
             # What a caller collects, in a comprehension or in C, is in no variable yet. Nor are the blocks
             # of one long call, which can pass for steps that were not counted.
-            return self._runs(growth) > 2 or bool(growth.bytes_per_second and growth.signal != "small")
+            return self._runs(growth) > 2 or bool(growth.bytes_per_second and growth.signal not in _UNLISTED)
         if growth.signal == "resized":
             return not self._extends_itself(growth) or self._is_working_state(growth)
         if growth.graph:
@@ -136,6 +184,8 @@ class Judge:
     def _is_a_result(self, growth: Growth) -> bool:
         """Whether the holder is read or returned after the loop, and so is probably collected on purpose."""
         line, scope = growth.loop[1], self._program.scope_at(*growth.loop)
+        if growth.library:
+            return bool(growth.function) and growth.signal != "resized" and not registry_of(growth)
         if not scope or growth.loop_kind == "call" or growth.graph or growth.view:
             return False
         end = min((loop.end_lineno or 0 for loop in loops_around(scope, line)), default=line)
@@ -279,8 +329,12 @@ def _consumes(parent: ast.AST, use: ast.Name) -> bool:
 
 
 def _matters(growth: Growth) -> bool:
+    if growth.native and growth.signal == "small" and growth.steps >= 100:  # no warm-up lasts so long
+        return total(growth) >= 10 * _MIB
     if not growth.holder:  # libraries fill caches of their own, which no search finds
-        return total(growth) >= 16 * _MIB
+        return total(growth) >= (64 if growth.signal == "hidden" else 16) * _MIB
+    if growth.library:  # such as a cache of compiled patterns, whose bound is not in sight
+        return total(growth) >= (1 if registry_of(growth) else 16) * _MIB
     if growth.signal != "small":
         return total(growth) >= _MIB
     is_steep = growth.bytes >= 1024 and not growth.bytes_per_second

@@ -103,6 +103,12 @@ class Program:
                     blocks.append(_with_local_aliases(called))
         return blocks
 
+    def all_functions(self) -> list[Block]:
+        found = {function: file for named in self._functions.values() for file, function in named}
+        return [
+            _with_local_aliases(Block(file, f, tuple(f.body), is_called=True)) for f, file in found.items()
+        ]
+
     def defines(self, name: str | None) -> bool:
         return bool(self._functions.get(name or ""))
 

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from proflens.analysis.caching import once_per_profile
+from proflens.analysis.memory.holdings import is_frame, matched
 from proflens.analysis.memory.peaks import any_item, block_groups, blocks_at, group_name, peak_of
 from proflens.model.resident import KINDS, Kind, ResidentHolders, ResidentLevels, Specimen
 from proflens.model.rows import Block, Peak, Role
@@ -236,7 +237,27 @@ def resident_peak(tables: Tables, process: int) -> Moment:
         whole, size = _joined(group), sum(block.bytes for block in alive[place])
         is_same = abs(size - whole.bytes) <= _SAME * size
         holders += _by_block(whole, group, alive[place], moment.bytes) if is_same else group
+    holders = _with_holdings(tables, process, holders)
     return replace(moment, holders=tuple(sorted(holders, key=lambda holder: -holder.bytes)))
+
+
+def _with_holdings(tables: Tables, process: int, holders: Sequence[Holder]) -> list[Holder]:
+    """Names what is no block, and gives a frame's blocks the type and shape of the frame."""
+    holdings = [row for row in tables.holdings if row.process == process]
+    if not holdings:
+        return list(holders)
+    texts = {(line.file, line.line): line.source for line in tables.lines if line.process == process}
+    asked = [
+        (h.kind if h.file else "", h.bytes, texts.get((h.file or "", h.line or 0)) or "") for h in holders
+    ]
+    frames = {row.name: row for row in holdings if is_frame(row)}
+    found = (
+        match or frames.get(h.name or "") for h, match in zip(holders, matched(holdings, asked), strict=True)
+    )
+    return [
+        replace(holder, name=row.name, dtype=row.type, shape=row.shape) if row else holder
+        for holder, row in zip(holders, found, strict=True)
+    ]
 
 
 def _by_block(whole: Holder, parts: Sequence[Holder], blocks: Sequence[Block], peak: int) -> list[Holder]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from proflens.analysis.memory.program import ANY_ITEM, Block, Path, Program, last_word, path_of
+from proflens.analysis.memory.registries import registry_of
 from proflens.analysis.source import scopes
 from proflens.model.evidence import Growth
 
@@ -23,21 +24,58 @@ class _Evidence(IntEnum):
 
 def retaining_line(program: Program, growth: Growth) -> tuple[str, int] | None:
     """None unless one line is a better candidate than every other that the loop can run."""
+    if growth.library or registry_of(growth):
+        return None if growth.function else _call_into_library(program, growth)
     written = scopes.parse((growth.holder or "").replace("[*]", ANY_ITEM))
     statement = written.body[0] if written else None
     holder = path_of(statement.value) if isinstance(statement, ast.Expr) else ()
     if not holder:
         return None
     allocating = {place[:2] for place in growth.allocations}
+    reached = [] if growth.driver else program.reach(*growth.loop, is_call=growth.loop_kind == "call")
+    ranks = _ranks(program, reached, holder, allocating)
+    if not ranks:  # another thread adds to it, or a callback
+        anywhere = _ranks(program, program.all_functions(), holder, allocating)
+        ranks = {place: rank for place, rank in anywhere.items() if rank[0] >= _Evidence.ADDS_BY_NAME}
+    best = [place for place, rank in ranks.items() if rank == max(ranks.values())]
+    return best[0] if len(best) == 1 else None
+
+
+def _ranks(
+    program: Program, blocks: list[Block], holder: Path, allocating: set[tuple[str, int]]
+) -> dict[tuple[str, int], tuple[int, bool]]:
     ranks: dict[tuple[str, int], tuple[int, bool]] = {}
-    for block in program.reach(*growth.loop, is_call=growth.loop_kind == "call"):
+    for block in blocks:
         made = _names_set_on(block, allocating)
         for node, evidence in _changes(program, block, holder):
             place = block.file, node.lineno
             takes_it = place in allocating or any(last_word(part) in made for part in ast.walk(node))
             ranks[place] = max(ranks.get(place, (0, False)), (evidence, takes_it))
-    best = [place for place, rank in ranks.items() if rank == max(ranks.values())]
-    return best[0] if len(best) == 1 else None
+    return ranks
+
+
+def _call_into_library(program: Program, growth: Growth) -> tuple[str, int] | None:
+    """The call that is known to add to a library's global, or else the loop's only call of that library."""
+    registry, package = registry_of(growth), (growth.library or "").partition(".")[0]
+    known, any_call = [], set()
+    for block in program.reach(*growth.loop, is_call=growth.loop_kind == "call"):
+        names = _names_from(program.modules[block.file], package)
+        for call in (node for node in block.nodes() if isinstance(node, ast.Call)):
+            if registry and last_word(call.func) in registry.calls:
+                known.append((registry.calls.index(last_word(call.func)), block.file, call.lineno))
+            if names.intersection(path_of(call.func)[:1]):
+                any_call.add((block.file, call.lineno))
+    return min(known)[1:] if known else any_call.pop() if len(any_call) == 1 else None
+
+
+def _names_from(module: ast.Module, package: str) -> set[str]:
+    imports = (node for node in ast.walk(module) if isinstance(node, ast.Import | ast.ImportFrom))
+    return {
+        alias.asname or alias.name.partition(".")[0]
+        for node in imports
+        for alias in node.names
+        if (getattr(node, "module", None) or alias.name).partition(".")[0] == package
+    }
 
 
 def _names_set_on(block: Block, places: set[tuple[str, int]]) -> set[str]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from proflens.analysis.memory.dead_frames import frame_savings
 from proflens.analysis.memory.peaks import highest_peaks
 from proflens.analysis.source import scopes
 from proflens.analysis.source.flow import Gap
@@ -34,11 +35,13 @@ def all_savings(tables: Tables) -> Iterator[Saving]:
     for peaks in by_rank.values():
         for peak in highest_peaks(peaks).values():
             yield from savings_at(tables, peak)
+    yield from frame_savings(tables)
 
 
 def savings_at(tables: Tables, peak: Peak) -> list[Saving]:
     """At most one for each function, the largest first. Each holds by itself, with no other edit."""
-    if stored := [row for row in tables.savings if (row.process, row.device) == (peak.process, peak.device)]:
+    proven = (row for row in tables.savings if row.is_proven)
+    if stored := [row for row in proven if (row.process, row.device) == (peak.process, peak.device)]:
         return stored
     highs = [high for high in tables.highs if (high.process, high.device) == (peak.process, peak.device)]
     top = max(highs, key=lambda high: high.bytes, default=None)

@@ -35,6 +35,7 @@ _LEFT_OUT = {
     "native_times": "native functions",
     "blocks": "the names of blocks",
     "growth": "growth",
+    "garbage": "cyclic garbage",
     "allocator_stats": "the allocator's statistics",
     "gpu_use": "GPU use",
     "gpu_idle": "why a GPU was idle",

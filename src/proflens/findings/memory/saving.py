@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
+from proflens.analysis.memory.dead_frames import frame_savings
 from proflens.analysis.memory.peaks import highest_peaks
-from proflens.analysis.memory.resident import share_of_real_peak
+from proflens.analysis.memory.resident import fullest, share_of_real_peak
 from proflens.analysis.memory.savings import savings_at
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.evidence import Saving
-from proflens.model.rows import Peak
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
 
@@ -18,7 +18,7 @@ _ALARMING_SHARE = 0.05
 
 class DeadVariables(Evidence, kw_only=True):
     saving: Saving
-    peak: Peak
+    peak: int
     edit: str
     qualifier: str  # of the peak, where the report's headline is another
 
@@ -30,38 +30,49 @@ class DeadVariables(Evidence, kw_only=True):
 
 def detect(tables: Tables) -> Iterator[DeadVariables]:
     for peak in highest_peaks(tables.peaks).values():
+        qualifier = " of requests" if peak.device == "cpu" and tables.resident_levels else ""
         for saving in savings_at(tables, peak):
-            names = saving.variables
-            share = share_of_real_peak(tables, peak, names, saving.bytes)
+            share = share_of_real_peak(tables, peak, saving.variables, saving.bytes)
             if saving.bytes >= _LEAST_BYTES and share >= _LEAST_SHARE:
-                yield DeadVariables(
-                    saving=saving,
-                    peak=peak,
-                    qualifier=" of requests" if peak.device == "cpu" and tables.resident_levels else "",
-                    edit=f"del {', '.join(names)}" if saving.deletable else " = ".join([*names, "None"]),
-                    file=saving.file,
-                    line=saving.line,
-                    gain=share,
-                    alarm=share >= _ALARMING_SHARE,
-                    bytes=saving.bytes,
-                    variables=names,
-                    device=peak.device,
-                )
+                yield _evidence(saving, share, peak.bytes, qualifier)
+    if top := fullest(tables):
+        for saving in [row for row in tables.savings if not row.is_proven] or frame_savings(tables):
+            if saving.process == top.process:
+                yield _evidence(saving, min(saving.bytes / top.bytes, 1), top.bytes, "")
+
+
+def _evidence(saving: Saving, share: float, peak: int, qualifier: str) -> DeadVariables:
+    names = saving.variables
+    return DeadVariables(
+        saving=saving,
+        peak=peak,
+        qualifier=qualifier,
+        edit=f"del {', '.join(names)}" if saving.deletable else " = ".join([*names, "None"]),
+        file=saving.file,
+        line=saving.line,
+        gain=share,
+        alarm=share >= _ALARMING_SHARE,
+        bytes=saving.bytes,
+        variables=names,
+        device=saving.device,
+    )
 
 
 def describe(dead: DeadVariables) -> Words:
-    saving, peak, edit = dead.saving, dead.peak, dead.edit
+    saving, edit = dead.saving, dead.edit
     place, file, line = f"{saving.side} line {saving.line}", saving.next_file, saving.next_line
-    which = "the peak" if peak.device == "cpu" else f"the peak on {peak.device}"
+    which = "the peak" if saving.device == "cpu" else f"the peak on {saving.device}"
     message = f"`{edit}` {place} lowers {which} by at least {_rounded_down(saving.bytes)}"
+    if not saving.is_proven:
+        message = f"`{edit}` {place} frees up to {units.size(saving.bytes)} of polars data before the peak"
     if file:
         where = f"on line {line}" if file == saving.file else f"in {labels.place(file, line)}"
         message += f"; the next peak is {where}"
-    share = units.share(saving.bytes / peak.bytes)
+    share = units.share(saving.bytes / dead.peak)
     return Words(
         f"{message}.",
         f"Nothing reads {'these values' if saving.variables[1:] else 'this value'} again. "
-        f"That is {share} of the {units.size(peak.bytes)} peak{dead.qualifier}.",
+        f"That is {share} of the {units.size(dead.peak)} peak{dead.qualifier}.",
         (edit,),
     )
 

@@ -293,6 +293,8 @@ def _holder_records(holders: Sequence[Holder], moment: Moment) -> list[Record]:
             "line": holder.line,
             "function": holder.function,
             "name": resident.kind_name(holder, moment) if is_rest else holder.name,
+            "dtype": holder.dtype,
+            "shape": holder.shape and list(holder.shape),
             "unsure": holder.unsure,
         }
         for holder in holders

@@ -1,6 +1,6 @@
 """The part of looking at the program's variables that needs Python: searching for what holds a block.
 
-The native InspectionScheduler decides when, and calls `name`, `suspect` and `watch` on a helper thread. They
+The native InspectionScheduler decides when, and calls the probe's methods on a helper thread. They
 may import nothing there, and keep nothing of the program's from one call to the next, only text and numbers.
 """
 
@@ -9,7 +9,14 @@ from __future__ import annotations
 from proflens.base import notices
 from proflens.recorder import _native, imports
 from proflens.recorder.probes import BaseProbe, device_name
-from proflens.recorder.probes.memory_inspector import arrow_layout, growth, names, tensor_layout
+from proflens.recorder.probes.memory_inspector import (
+    arrow_layout,
+    garbage,
+    growth,
+    names,
+    survey,
+    tensor_layout,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +29,10 @@ if TYPE_CHECKING:
 class Probe(BaseProbe):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._growth: growth.GrowthTracer | None = growth.GrowthTracer(context)
+        self._garbage = garbage.GarbageFinder(context)
+        self._growth = growth.GrowthTracer(context, self._garbage)
+        self._namer, self._survey = names.Namer(context), survey.Survey(context)
+        self._failed: set[Callable[..., None]] = set()
         context.session.look_with(self)
         imports.when_imported("torch", self._learn_torch)
         imports.when_imported("pyarrow.lib", self._learn_arrow)
@@ -36,24 +46,32 @@ class Probe(BaseProbe):
             self.context.notice(notices.NO_TENSOR_SAVINGS())
 
     def name(self, sizes: dict[int, int]) -> None:
-        self._guarded(lambda _: names.name_by_search(self.context.session, sizes))
+        self._guarded(self._namer.name, sizes)
+
+    def find_garbage(self) -> bool:
+        before = self._garbage.most
+        self._guarded(self._garbage.look)
+        return self._garbage.most > before
+
+    def survey(self, at_high: bool) -> None:
+        self._guarded(self._survey.take, at_high=at_high)
 
     def suspect(self, loop: int, frame: int) -> None:
-        self._guarded(lambda tracer: tracer.suspect(loop, frame))
+        self._guarded(self._growth.suspect, loop, frame)
 
     def watch(self, line: int, small_level: int) -> None:
-        self._guarded(lambda tracer: tracer.watch(line, small_level))
+        self._guarded(self._growth.watch, line, small_level)
 
-    def _guarded(self, action: Callable[[growth.GrowthTracer], None]) -> None:
+    def _guarded(self, action: Callable[..., None], *arguments: object, **options: object) -> None:
         try:
-            if self._growth:
-                action(self._growth)
+            if action not in self._failed:
+                action(*arguments, **options)
         except (RecursionError, MemoryError):  # the program is at a limit; the next search may succeed
             return
         except Exception as error:
             if type(error) is RuntimeError and str(error).endswith("during iteration"):
                 return  # another thread has changed a container
-            self._growth = None
+            self._failed.add(action)
             self.context.notice(notices.INSPECTION_FAILED(error=error))
 
     def stop(self) -> None:
@@ -63,7 +81,7 @@ class Probe(BaseProbe):
         ]
         self.abandon()
         self.context.add_rows("highs", highs)
-        if self._growth:
+        if self._growth.suspect not in self._failed:
             self._growth.report()
 
     def abandon(self) -> None:

@@ -21,6 +21,11 @@ def loaded(module: str, name: str) -> Any:
     return vars(found).get(name) if type(found) is type(sys) else None
 
 
+def is_data_frame(value: object) -> bool:
+    names = (("pandas", "DataFrame"), ("pandas", "Series"), ("pandas", "Index"), ("pyarrow", "Table"))
+    return issubclass(type(value), tuple(filter(None, (loaded(*name) for name in names))))
+
+
 class Arrays:
     """Lives for one look. Inside `with`, tensors ignore their subclasses' overrides and any torch mode."""
 
@@ -28,6 +33,7 @@ class Arrays:
         self.tensor = loaded("torch", "Tensor")
         self.torch: Any = sys.modules.get("torch._C") if self.tensor else None
         self.array = loaded("numpy", "ndarray")
+        self._has_arrow = "pyarrow.lib" in sys.modules
         self._kinds: dict[int, str | None] = {}
         self._plain: Any = None
 
@@ -54,6 +60,11 @@ class Arrays:
         if self.array and issubclass(kind, self.array):
             return ARRAY
         return PAYLOAD if issubclass(kind, _WITH_PAYLOAD) else None
+
+    def blocks_of(self, value: Any) -> list[int] | tuple[int, ...]:
+        if self.kind(value):
+            return (self.address(value),)
+        return _native.arrow_blocks(value) if self._has_arrow else ()
 
     def address(self, value: Any) -> int:
         """Of the whole block, also for a view; 0 if there is none."""
@@ -95,7 +106,7 @@ class Arrays:
 
     def layout(self, value: Any) -> tuple[int, str, tuple[int, ...]]:
         """The bytes that it covers, its dtype and its shape; nothing for a plain Python object."""
-        if self.kind(value) is PAYLOAD:
+        if self.kind(value) not in (TENSOR, ARRAY):
             return 0, "", ()
         try:
             dtype, shape = self._plainly(value, "dtype"), tuple(self._plainly(value, "shape"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from _collections import deque  # type: ignore[import-not-found]
 from itertools import pairwise
 
@@ -15,23 +14,37 @@ if TYPE_CHECKING:
 
     from proflens.recorder._native import Session
 
-    Sizes = dict[int | str, tuple[int, int]]  # see `sizes_in`
-
-_NODE_BYTES = 400  # roughly, with its metadata
-_MOST_CARRIED = 32
-_LONGEST_CHAIN = 20_000
-_MOST_PARTS = 1000
+_BOUNDS = (
+    "maxsize",
+    "max_size",
+    "_Cache__maxsize",
+    "capacity",
+    "maxlen",
+    "max_len",
+    "max_entries",
+    "max_items",
+)
 
 
 class Holder:
-    """The way to an object, never the object."""
+    """The way to an object, never the object.
+
+    `library` is the module that it begins in, unless that is the user's. If it begins at a variable of a
+    `function` there, `owner` is that variable's class.
+    """
 
     def __init__(self, walk: heap.Walk, index: int, held: int | None = None) -> None:
         path = walk.path(index)
         self.origin, self.steps = walk.origins[path[0]], [walk.step(step) for step in path[1:]]
         self.text = walk.text(index)
         self.path = self.text if held is None else walk.text(held, any_item_of=index)
-        self.bound = next(filter(None, (_bound_of(walk.values[step]) for step in path[:-3:-1])), None)
+        length = references.length_of(walk.values[index]) or 0
+        bounds = (_bound_of(walk.values[step]) for step in path[:-4:-1])
+        self.bound = next((bound for bound in bounds if bound and bound >= length - 1), None)
+        self.library = walk.library_of(self.origin)
+        scope, root = self.origin[1], walk.values[path[0]]
+        self.function = None if isinstance(scope, str) or not self.library else scope.co_qualname
+        self.owner = type.__dict__["__name__"].__get__(type(root)) if self.function and path[1:] else None
         self.graph = self.view = self.of_model = False
         self.retaining_line = self.allocating_line = 0
 
@@ -62,9 +75,9 @@ def _bound_of(value: Any) -> int | None:
         return deque.maxlen.__get__(value)  # type: ignore[no-any-return]
     if type(value) is loaded("_functools", "_lru_cache_wrapper"):
         return value.cache_info().maxsize  # type: ignore[no-any-return]
-    if type(value) is loaded("queue", "Queue"):
-        return value.maxsize or None
-    return None
+    attributes = {} if issubclass(type(value), type) else references.attributes_of(value)
+    bounds = (attributes.get(name, attributes.get(f"_{name}")) for name in _BOUNDS)
+    return next((bound for bound in bounds if type(bound) is int), None)
 
 
 def holder_of_blocks(walk: heap.Walk, found: list[int], size: int, *, resized: bool) -> Holder:
@@ -85,7 +98,7 @@ def holder_of_blocks(walk: heap.Walk, found: list[int], size: int, *, resized: b
     result = Holder(walk, holder, found[typical])
     result.graph = path != whole
     result.view = not result.graph and _is_partial_view(walk.arrays, walk.values[found[typical]], size)
-    result.of_model = any(_is_model_part(walk.values[index]) for index in path[path.index(holder) + 1 :])
+    result.of_model = any(is_model_part(walk.values[index]) for index in path[path.index(holder) + 1 :])
     return result
 
 
@@ -96,86 +109,10 @@ def _before_graph(walk: heap.Walk, path: list[int]) -> list[int]:
     return path[: max(next(nodes, len(path)), 1)]
 
 
-def sizes_in(walk: heap.Walk) -> tuple[Sizes, dict[int | str, int]]:
-    """What could grow, and the position of each.
-
-    A container is known by its id, and has its length. A tensor is known by its path, since each step may
-    make a new one, and has the length and the oldest node of its graph.
-    """
-    sizes: Sizes = {}
-    positions: dict[int | str, int] = {}
-    carried = 0
-    for index, value in walk:
-        if length := references.length_of(value):
-            sizes[id(value)], positions[id(value)] = (length, 0), index
-        elif walk.arrays.kind(value) is TENSOR and carried < _MOST_CARRIED:
-            parent = walk.parents[index]
-            in_a_list = parent >= 0 and references.container_type(walk.values[parent]) in (list, deque)
-            if not in_a_list and (node := walk.arrays.node_of(value)) is not None:
-                carried += 1
-                sizes[walk.text(index)], positions[walk.text(index)] = _oldest_chain(node), index
-    return sizes, positions
-
-
-def _oldest_chain(node: Any) -> tuple[int, int]:
-    """Always taking the older input leads through every step that a carried tensor has seen."""
-    length = 1
-    while length < _LONGEST_CHAIN:
-        inputs = [other for other, _ in node.next_functions if other is not None and other.next_functions]
-        if not inputs:
-            break
-        node, length = min(inputs, key=lambda other: other._sequence_nr()), length + 1
-    return length, node._sequence_nr()
-
-
-def holder_of_objects(walk: heap.Walk, before: Sizes, passes: int, gained: float) -> Holder | None:
-    """What has grown since `before`, if it can account for a fair part of the bytes gained."""
-    sizes, positions = sizes_in(walk)
-    best, most = None, gained / 16
-    for key, (length, oldest) in sizes.items():
-        old_length, old_oldest = before.get(key, (length, oldest))
-        if length <= old_length or oldest != old_oldest:
-            continue
-        value = walk.values[positions[key]]
-        if isinstance(key, str):
-            # One chain is a small part of each step's graph, so it is given the benefit of the doubt.
-            weight, graph = (gained if length - old_length >= passes else 0), True
-        else:
-            newest = walk.children(value)[-1 if type(value) is tuple else 0]
-            each, graph = _weight(walk, newest)
-            weight = (length - old_length) * each
-        if weight > most:
-            best, most = Holder(walk, positions[key]), weight
-            best.graph = graph
-            best.path += ("" if isinstance(key, str) else "[*]") + (".grad_fn" if graph else "")
-            best.of_model = not isinstance(key, str) and _is_model_part(newest)
-    return best
-
-
-def _weight(walk: heap.Walk, item: Any) -> tuple[int, bool]:
-    """Roughly the bytes of an item with its parts, and whether a graph is among them."""
-    parts, seen, size, graph = [item], {id(item)}, 0, False
-    for _, part in zip(range(_MOST_PARTS), parts, strict=False):
-        kind, base = walk.arrays.kind(part), references.container_type(part)
-        if kind is TENSOR:
-            node = walk.arrays.node_of(part)
-            size += _NODE_BYTES * (1 + (4 * _oldest_chain(node)[0] if node is not None else 0))
-            graph |= node is not None
-        elif kind is ARRAY:
-            size += walk.arrays.array.__sizeof__(part)
-        elif not issubclass(type(part), (type, type(sys))):
-            plain: Any = base or (type(part) if type(part) in (str, bytes, bytearray) else object)
-            size += plain.__sizeof__(part) + 16
-            fresh = {id(child): child for child in walk.children(part) if id(child) not in seen}
-            seen.update(fresh)
-            parts += fresh.values()
-    return size, graph
-
-
-def _is_model_part(value: object) -> bool:
+def is_model_part(value: object) -> bool:
     kinds = (loaded("torch.nn", "Module"), loaded("torch.nn", "Parameter"))
     return any(kind and type.__subclasscheck__(kind, type(value)) for kind in kinds)
 
 
 def _is_partial_view(arrays: Arrays, value: Any, size: int) -> bool:
-    return arrays.kind(value) in (TENSOR, ARRAY) and 0 < arrays.layout(value)[0] <= size / 2
+    return 0 < arrays.layout(value)[0] <= size / 2

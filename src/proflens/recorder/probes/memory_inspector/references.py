@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     Step = tuple[str, Any]  # "attribute", "item" or "child", and its name, key or position
 
-_MOST_ITEMS = 2000  # of one container, from its end
+MOST_ITEMS = 2000  # of one container, from its end
 _SEQUENCES = (list, tuple, deque)
 _CONTAINERS = (dict, *_SEQUENCES, set, frozenset)
 _FUNCTION, _MODULE, _SLOT = type(lambda: None), type(sys), type(type(lambda: None).__globals__)  # type: ignore[attr-defined]
@@ -52,18 +52,24 @@ def attributes_of(value: Any) -> dict[str, Any]:
     return found if type(found) is dict else {}
 
 
-def _is_users(module: object) -> bool:
+def is_users(module: object) -> bool:
     if module is sys.modules.get("__main__"):
         return True
     name, file = map(attributes_of(module).get, ("__name__", "__file__"))
     return type(name) is str and type(file) is str and _native.is_users_module(name, file)
 
 
+def is_users_name(module: object) -> bool:
+    return type(module) is str and (module == "__main__" or is_users(sys.modules.get(module)))
+
+
 class Children:
     """What an object refers to. It runs no code of the program's, and leaves out libraries' modules."""
 
-    def __init__(self, arrays: Arrays, *, graphs: bool) -> None:
-        self._arrays, self._graphs = arrays, graphs
+    def __init__(
+        self, arrays: Arrays, *, graphs: bool, libraries: bool = False, items: int = MOST_ITEMS
+    ) -> None:
+        self._arrays, self._graphs, self._libraries, self._items = arrays, graphs, libraries, items
         self._readers: dict[int, Callable[[Any], list[Any]]] = {}
         self._saved_names: dict[int, list[str]] = {}
 
@@ -81,10 +87,10 @@ class Children:
         yield from ((("child", position), child) for position, child in enumerate(self(value)))
         base = container_type(value)
         if base is dict:
-            last = islice(reversed(dict.items(value)), _MOST_ITEMS)
+            last = islice(reversed(dict.items(value)), MOST_ITEMS)
             yield from [(("item", key), child) for key, child in last if type(key) in (str, int)]
         elif base in _SEQUENCES:
-            first = max(base.__len__(value) - _MOST_ITEMS, 0)
+            first = max(base.__len__(value) - MOST_ITEMS, 0)
             last = islice(enumerate(base.__iter__(value)), first, None)
             yield from [(("item", position), child) for position, child in last]
         elif not base:
@@ -93,13 +99,13 @@ class Children:
     def _reader_for(self, value: Any) -> Callable[[Any], list[Any]]:
         kind, base = type(value), container_type(value)
         if base:
-            return lambda container: _last_items(base, container)
+            return lambda container: last_items(container, self._items)
         if self._arrays.kind(value) is TENSOR:
             return self._of_tensor
         if issubclass(kind, _MODULE):
-            return lambda module: _public_values(module) if _is_users(module) else []
+            return lambda module: _public_values(module) if is_users(module) else []
         if issubclass(kind, type):
-            return _of_class
+            return _public_values if self._libraries else _of_class
         if str(attributes_of(kind).get("__module__")).startswith("proflens."):
             return lambda own: []
         if kind is _FUNCTION:
@@ -129,13 +135,15 @@ class Children:
             yield from ((name.removeprefix("_raw_saved_"), tensor) for tensor in tensors)
 
 
-def _last_items(base: Any, container: Any) -> list[Any]:
+def last_items(container: Any, most: int = MOST_ITEMS) -> list[Any]:
+    """The newest first."""
+    base, most = container_type(container), min(most, MOST_ITEMS)
     items = dict.values(container) if base is dict else container
     if base is tuple:
-        return list(tuple.__getitem__(container, slice(-_MOST_ITEMS, None)))
+        return list(tuple.__getitem__(container, slice(None, -most - 1, -1)))
     try:
         order = base.__iter__ if base in (set, frozenset) else reversed if base is dict else base.__reversed__
-        return list(islice(order(items), _MOST_ITEMS))
+        return list(islice(order(items), most))
     except RuntimeError:  # another thread changed it
         return []
 
@@ -146,8 +154,7 @@ def _public_values(owner: Any) -> list[Any]:
 
 def _of_class(kind: type) -> list[Any]:
     module = attributes_of(kind).get("__module__")
-    is_users = type(module) is str and (module == "__main__" or _is_users(sys.modules.get(module)))
-    return _public_values(kind) if is_users else []
+    return _public_values(kind) if is_users_name(module) else []
 
 
 def _of_function(function: Any) -> list[Any]:
