@@ -110,7 +110,7 @@ COMPONENT_UNAVAILABLE = _CODE.add(
     "`proflens doctor` lists those that it does.",
 )
 COMPONENT_RAISED = _CODE.add(
-    "The component {name} is missing from some calls: it raised {error.__class__.__name__}.",
+    "The component {name} is missing from some calls: it raised {error_type}.",
     "Fix that callable. Its other readings are kept.",
 )
 MEASURES_ADDED = _CODE.add(
@@ -151,8 +151,7 @@ NO_TENSOR_SHAPES = _MEMORY.add(
     "Use a [tested torch](limits.md#what-has-run). The other findings hold.",
 )
 INSPECTION_FAILED = _MEMORY.add(
-    "Names, savings and growth are incomplete: looking at the variables failed with "
-    "{error.__class__.__name__}.",
+    "Names, savings and growth are incomplete: looking at the variables failed with {error_type}.",
     "Sizes and lines hold. Report it.",
 )
 OOM_KILLER = _MEMORY.add(
@@ -380,7 +379,7 @@ COLLECTIVES_FAILED = _PROCESSES.add(
     _TESTED_TORCH,
 )
 COLLECTIVE_FAILED = _PROCESSES.add(
-    "Some calls of torch.distributed's {name} were not recorded: {error.__class__.__name__}.",
+    "Some calls of torch.distributed's {name} were not recorded: {error_type}.",
     _TESTED_TORCH,
 )
 PROCESS_GROUP_UNSEEN = _PROCESSES.add(

@@ -121,7 +121,7 @@ def _read(position: int) -> float:
     except Exception as error:
         interruptions.pass_on(error)
         name = _names_and_units[position][0]
-        notify_all(notices.COMPONENT_RAISED(name=name, error=error), f"component {name}")
+        notify_all(notices.COMPONENT_RAISED(name=name, error_type=type(error).__name__), f"component {name}")
         raise
 
 

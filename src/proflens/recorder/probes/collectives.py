@@ -112,7 +112,7 @@ def _describe(
         return f"{group._get_backend(first.device).name()}:{name}", size
     except Exception as error:
         interruptions.pass_on(error)
-        metadata.notify_all(notices.COLLECTIVE_FAILED(name=name, error=error))
+        metadata.notify_all(notices.COLLECTIVE_FAILED(name=name, error_type=type(error).__name__))
         return None
 
 

@@ -72,7 +72,7 @@ class Probe(BaseProbe):
             if type(error) is RuntimeError and str(error).endswith("during iteration"):
                 return  # another thread has changed a container
             self._failed.add(action)
-            self.context.notice(notices.INSPECTION_FAILED(error=error))
+            self.context.notice(notices.INSPECTION_FAILED(error_type=type(error).__name__))
 
     def stop(self) -> None:
         highs = [
