@@ -100,10 +100,11 @@ def _code(line: Sequence[Holder]) -> list[str]:
 
 def _held_by(line: Sequence[Holder], moment: Moment) -> str:
     first, name = line[0], _name(line)
+    is_most = 2 * _size([holder for holder in line if holder.kind == first.kind]) > _size(line)
     phrase = f"is {labels.quoted(name)} from" if name else "comes from"
     functions = " under ".join(map(labels.quoted, reversed(resident.library_functions(first))))
     details = labels.joined(
-        None if first.kind in ("blocks", "untracked") else resident.kind_name(first, moment),
+        resident.kind_name(first, moment) if is_most and first.kind not in ("blocks", "untracked") else None,
         functions and f"in {functions}",
         "or from an earlier line whose work went on in the background" if first.unsure else None,
     )
