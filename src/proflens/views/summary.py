@@ -1,6 +1,6 @@
 """The report that a run ends with. For the default recording it is one screen; `details` has the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from proflens.analysis.time.stacks import is_sampled
@@ -70,10 +70,15 @@ def parts(tables: Tables) -> Iterator[Part]:
     whole = {name: list(section(tables)) for name, section in _SECTIONS.items()}
     opening = list(overview.opening(tables))
     closing = [details.more(tables, "details"), *overview.notices(tables)]
-    offers = (
-        (name, findings.parts(tables, n) if name == "findings" else screen.cut(whole[name], n, notes=notes))
-        for name, n, notes in _PRIORITIES
-    )
+
+    def offer(name: str, rows: int, notes: bool) -> Iterable[Part]:
+        if name == "findings":
+            return findings.parts(tables, rows)
+        if name == "RAM" and rows:  # with a row for the rest, so that it still adds up
+            return screen.cut(list(resident.summary_parts(tables, rows)), rows + 1, notes=notes)
+        return screen.cut(whole[name], rows, notes=notes)
+
+    offers = ((name, offer(name, rows, notes)) for name, rows, notes in _PRIORITIES)
     note = marks.note(tables, chain(*whole.values()))
     room = LINES - _FOOTNOTES - screen.height([*opening, *note, *closing])
     # Long notices make the report longer, rather than leave it without findings.

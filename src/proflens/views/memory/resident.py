@@ -34,12 +34,13 @@ def leading_peaks(tables: Tables) -> list[Moment]:
     return [moment for role in ROLES if (moment := fullest(tables, role))]
 
 
-def summary_parts(tables: Tables) -> Iterator[Part]:
+def summary_parts(tables: Tables, rows: int | None = None) -> Iterator[Part]:
+    """A table has at most `rows` holders, and then the rest."""
     sources = Sources(tables)
     for moment in leading_peaks(tables):
         yield _heading(tables, sources, moment)
         if matters(tables, moment):
-            yield from holder_parts(sources, moment, _BRIEF_ROWS)
+            yield from holder_parts(sources, moment, rows or _BRIEF_ROWS, is_strict=bool(rows))
             yield from _remarks(tables, moment)
     yield from _job_remarks(tables)
 
@@ -95,12 +96,12 @@ def _remarks(tables: Tables, moment: Moment) -> Iterator[Part]:
         yield Paragraph(" ".join(filter(None, sentences)), quotes=("top",))
 
 
-def holder_parts(sources: Sources, moment: Moment, limit: int) -> Iterator[Part]:
+def holder_parts(sources: Sources, moment: Moment, limit: int, *, is_strict: bool = False) -> Iterator[Part]:
     """Of any moment, such as `histories_of(tables)[process].at(time_ns)`. The rows add up to its level."""
     shown: list[Holder] = []
     rest = moment.bytes
     for holder in (holder for holder in _imports_as_one(moment) if holder.kind != "rest"):
-        most = limit if rest < _REST * moment.bytes else 2 * limit
+        most = limit if is_strict or rest < _REST * moment.bytes else 2 * limit
         if len(shown) >= most or holder.bytes < _WORTH_A_ROW * moment.bytes:
             break
         shown.append(holder)
