@@ -14,6 +14,7 @@ from proflens.wording import labels, units
 
 _LEAST_BYTES, _LEAST_SHARE = 2**20, 0.01
 _ALARMING_SHARE = 0.05
+_NEVER_TRIVIAL = 64 * 2**20
 
 
 class DeadVariables(Evidence, kw_only=True):
@@ -29,19 +30,22 @@ class DeadVariables(Evidence, kw_only=True):
 
 
 def detect(tables: Tables) -> Iterator[DeadVariables]:
+    top = fullest(tables)
+    # A little RAM, less than the imports take, is no fault, whatever its share of a small peak.
+    trivial = min(top.of_kind("imports"), _NEVER_TRIVIAL) if top else 0
     for peak in highest_peaks(tables.peaks).values():
         qualifier = " of requests" if peak.device == "cpu" and tables.resident_levels else ""
         for saving in savings_at(tables, peak):
             share = share_of_real_peak(tables, peak, saving.variables, saving.bytes)
             if saving.bytes >= _LEAST_BYTES and share >= _LEAST_SHARE:
-                yield _evidence(saving, share, peak.bytes, qualifier)
-    if top := fullest(tables):
+                yield _evidence(saving, share, peak.bytes, qualifier, trivial * (peak.device == "cpu"))
+    if top:
         for saving in [row for row in tables.savings if not row.is_proven] or frame_savings(tables):
             if saving.process == top.process:
-                yield _evidence(saving, min(saving.bytes / top.bytes, 1), top.bytes, "")
+                yield _evidence(saving, min(saving.bytes / top.bytes, 1), top.bytes, "", trivial)
 
 
-def _evidence(saving: Saving, share: float, peak: int, qualifier: str) -> DeadVariables:
+def _evidence(saving: Saving, share: float, peak: int, qualifier: str, trivial: int) -> DeadVariables:
     names = saving.variables
     return DeadVariables(
         saving=saving,
@@ -51,7 +55,7 @@ def _evidence(saving: Saving, share: float, peak: int, qualifier: str) -> DeadVa
         file=saving.file,
         line=saving.line,
         gain=share,
-        alarm=share >= _ALARMING_SHARE,
+        alarm=share >= _ALARMING_SHARE and saving.bytes > trivial,
         bytes=saving.bytes,
         variables=names,
         device=saving.device,

@@ -116,9 +116,8 @@ def holder_parts(sources: Sources, moment: Moment, limit: int, *, is_strict: boo
         ]
         rows.append(Row([*cells, Code.alone(holder.expression or sources.line(holder.file, holder.line))]))
     if rest > 0:
-        rows.append(
-            Row([rest, fraction(rest, moment.bytes), resident.KINDS["rest"], None, None, None], "faint")
-        )
+        what = "smaller holders" if rest >= 2 * moment.of_kind("rest") else resident.KINDS["rest"]
+        rows.append(Row([rest, fraction(rest, moment.bytes), what, None, None, None], "faint"))
     columns = [Column("Resident", "size"), Column("Share", "share", spare=2), Column("What", "name")]
     columns += [
         Column("Where", "place"),
