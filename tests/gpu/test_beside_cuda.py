@@ -50,7 +50,7 @@ def test_loaders_and_other_forks_survive_gpu_time(sandbox):
             os.fork() or sys.exit(7)
             print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
-    assert sandbox.python(sandbox.write("program.py", source), timeout=90).stdout == "7\n"
+    assert sandbox.python(sandbox.write("program.py", source)).stdout == "7\n"
 
 
 @pytest.mark.parametrize("measures", [["samples"], ["exact"], ["samples", "gpu_time"]])

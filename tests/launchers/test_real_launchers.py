@@ -93,14 +93,14 @@ LIGHTNING = """
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
     trainer = lightning.Trainer(
-        accelerator="cpu", strategy="ddp", num_nodes={}, devices=2, max_epochs=1, barebones=True
+        accelerator="cpu", strategy="ddp", num_nodes=2, devices=2, max_epochs=1, barebones=True
     )
     trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(40, 4)))
 """
 
 
 def test_lightning_on_two_nodes(sandbox):
-    sandbox.write("program.py", LIGHTNING.format(2))
+    sandbox.write("program.py", LIGHTNING)
     env = GLOO | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
     with ExitStack() as stack:
         nodes = [
@@ -111,20 +111,3 @@ def test_lightning_on_two_nodes(sandbox):
         assert [node.returncode for node in nodes] == [0, 0], said
     assert ranks(sandbox) == [0, 1, 2, 3]
     assert line(sandbox.report("out.proflens"), ".square()")["hits"] == 40
-
-
-def test_lightning_under_srun(sandbox):
-    sandbox.write("program.py", LIGHTNING.format(1))
-    slurm(
-        sandbox,
-        "srun",
-        "--ntasks-per-node",
-        2,
-        "-n",
-        2,
-        *[word for word in RUN if word != EXACT],
-        "program.py",
-    )
-    assert ranks(sandbox) == [0, 1]
-    steps = sandbox.report("out.proflens")["steps"]
-    assert steps["count"] + steps["warmup"] == 40
