@@ -20,7 +20,9 @@ cublasStatus_t multiply(cudaStream_t stream, int64_t m, int64_t n, int64_t k) {
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) { return *handle = new cublasContext{}, kDone; }
 cublasStatus_t cublasDestroy(cublasHandle_t handle) { return delete handle, kDone; }
-cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) { return handle->stream = stream, kDone; }
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  return handle->stream = stream, kDone;
+}
 cublasStatus_t cublasSetWorkspace(cublasHandle_t, void*, size_t) { return kDone; }
 cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t) { return kDone; }
 
@@ -33,9 +35,9 @@ cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t, cublasOpera
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) { return *handle = nullptr, kDone; }
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t,
-                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
-                                              cublasLtMatmulPreference_t, int, cublasLtMatmulHeuristicResult_t* results,
-                                              int* count) {
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatrixLayout_t, cublasLtMatmulPreference_t, int,
+                                              cublasLtMatmulHeuristicResult_t* results, int* count) {
   return *results = {}, *count = 1, kDone;
 }
 

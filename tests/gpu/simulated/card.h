@@ -1,5 +1,6 @@
 // Two simulated cards, behind the libraries that torch's CUDA build loads. They compute nothing, but work
-// takes time on its stream, waits block, a capture breaks where a real one does, and a forked child is refused.
+// takes time on its stream, waits block, a capture breaks where a real one does, and a forked child is
+// refused.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -42,8 +43,8 @@ cudaError_t wait_until(int64_t time);
 
 }  // namespace card
 
-#define CARD_TRY(call)                     \
+#define CARD_TRY(call) \
   if (cudaError_t error = (call)) return error
-#define CARD_CALL(entry)                   \
-  std::unique_lock guard(card::lock);      \
+#define CARD_CALL(entry)              \
+  std::unique_lock guard(card::lock); \
   CARD_TRY(card::entry())

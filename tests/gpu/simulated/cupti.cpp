@@ -101,8 +101,12 @@ CUptiResult cuptiActivityFlushAll(uint32_t) {
   std::lock_guard guard(card::lock);
   Moment now = moment();
   double rate = double(now.theirs - began.theirs) / (now.ours - began.ours);
-  auto in_their_clock = [&](uint64_t time) { return began.theirs + uint64_t((int64_t(time) - began.ours) * rate); };
-  auto convert = [&](auto& timed) { timed.start = in_their_clock(timed.start), timed.end = in_their_clock(timed.end); };
+  auto in_their_clock = [&](uint64_t time) {
+    return began.theirs + uint64_t((int64_t(time) - began.ours) * rate);
+  };
+  auto convert = [&](auto& timed) {
+    timed.start = in_their_clock(timed.start), timed.end = in_their_clock(timed.end);
+  };
   for (auto [records, count, capacity] : buffers) {
     size_t kept = 0;
     for (Record* record = records; record < records + count; ++record) {
@@ -111,7 +115,8 @@ CUptiResult cuptiActivityFlushAll(uint32_t) {
       is_call ? convert(record->call) : convert(record->kernel);
       records[kept++] = *record;
     }
-    complete(nullptr, 0, reinterpret_cast<uint8_t*>(records), capacity * sizeof(Record), kept * sizeof(Record));
+    complete(nullptr, 0, reinterpret_cast<uint8_t*>(records), capacity * sizeof(Record),
+             kept * sizeof(Record));
   }
   buffers.clear();
   return CUPTI_SUCCESS;
@@ -124,22 +129,33 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t size, CUpti_Activ
 }
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t call, const char** name) {
-  *name = call == CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000 ? "cudaLaunchKernel_v7000" : "cudaDeviceSynchronize_v3020";
+  *name = call == CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000 ? "cudaLaunchKernel_v7000"
+                                                                  : "cudaDeviceSynchronize_v3020";
   return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetVersion(uint32_t* version) { return *version = CUPTI_API_VERSION, CUPTI_SUCCESS; }
-CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return *text = "not simulated", CUPTI_SUCCESS; }
-CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* count) { return *count = 0, CUPTI_SUCCESS; }
+CUptiResult cuptiGetResultString(CUptiResult, const char** text) {
+  return *text = "not simulated", CUPTI_SUCCESS;
+}
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* count) {
+  return *count = 0, CUPTI_SUCCESS;
+}
 CUptiResult cuptiActivityEnableCudaEventDeviceTimestamps(uint8_t) { return CUPTI_SUCCESS; }
 CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId, uint8_t) { return CUPTI_SUCCESS; }
 CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId, uint8_t) { return CUPTI_SUCCESS; }
-CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind, uint64_t) { return CUPTI_SUCCESS; }
-CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind, uint64_t*) { return CUPTI_SUCCESS; }
+CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind, uint64_t) {
+  return CUPTI_SUCCESS;
+}
+CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind, uint64_t*) {
+  return CUPTI_SUCCESS;
+}
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute, size_t*, void*) { return CUPTI_SUCCESS; }
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc, void*) { return CUPTI_SUCCESS; }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) { return CUPTI_SUCCESS; }
-CUptiResult cuptiEnableDomain(uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain) { return CUPTI_SUCCESS; }
+CUptiResult cuptiEnableDomain(uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain) {
+  return CUPTI_SUCCESS;
+}
 CUptiResult cuptiFinalize() { return CUPTI_SUCCESS; }
 
 CUptiResult cuptiEnableCallback(uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain, CUpti_CallbackId) {

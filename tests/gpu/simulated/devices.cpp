@@ -44,7 +44,8 @@ const Block* block_at(const void* address) {
 // Only reserved, so that it does not count as RAM.
 cudaError_t allocate(void** address, size_t size, int device) {
   if (device >= 0 && used[device] + size > kCapacity) return fail(cudaErrorMemoryAllocation);
-  *address = mmap(nullptr, size + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  *address =
+      mmap(nullptr, size + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   blocks[static_cast<char*>(*address)] = {size, device};
   if (device >= 0) most_used[device] = std::max(most_used[device], used[device] += size);
   return cudaSuccess;
@@ -107,7 +108,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int) {
   *card = {"Simulated GPU"};
   card->totalGlobalMem = kCapacity;
   card->major = 9, card->multiProcessorCount = 64, card->warpSize = 32;
-  card->maxThreadsPerBlock = 1024, card->maxThreadsPerMultiProcessor = 2048, card->maxBlocksPerMultiProcessor = 32;
+  card->maxThreadsPerBlock = 1024, card->maxThreadsPerMultiProcessor = 2048,
+  card->maxBlocksPerMultiProcessor = 32;
   card->regsPerBlock = card->regsPerMultiprocessor = 65536;
   card->sharedMemPerBlock = card->sharedMemPerBlockOptin = card->sharedMemPerMultiprocessor = 48 << 10;
   for (int axis = 0; axis < 3; ++axis) card->maxThreadsDim[axis] = 1024, card->maxGridSize[axis] = INT32_MAX;
@@ -152,13 +154,16 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
   CARD_CALL(enter);
   const Block* block = block_at(address);
-  *attributes = {!block ? cudaMemoryTypeUnregistered : block->device < 0 ? cudaMemoryTypeHost : cudaMemoryTypeDevice,
+  *attributes = {!block              ? cudaMemoryTypeUnregistered
+                 : block->device < 0 ? cudaMemoryTypeHost
+                                     : cudaMemoryTypeDevice,
                  block ? std::max(block->device, 0) : 0};
   return cudaSuccess;
 }
 
 // One to or from memory that is not pinned waits for its stream.
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
   CARD_CALL(enter);
   CARD_TRY(launch(stream, "Memcpy", 1000 + size / 50));
   if (kind == cudaMemcpyDeviceToDevice) return cudaSuccess;
@@ -173,7 +178,9 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind k
   return cudaStreamSynchronize(nullptr);
 }
 
-cudaError_t cudaMemsetAsync(void*, int, size_t, cudaStream_t stream) { return launch(stream, "Memset", 1000); }
+cudaError_t cudaMemsetAsync(void*, int, size_t, cudaStream_t stream) {
+  return launch(stream, "Memset", 1000);
+}
 
 // The pool of `backend:cudaMallocAsync`, which is a device's number plus one.
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) {

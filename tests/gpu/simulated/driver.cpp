@@ -12,7 +12,9 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
   return *context = exists ? reinterpret_cast<CUcontext>(&exists) : nullptr, CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext*, CUdevice device) { return card::has_context[device] = true, CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext*, CUdevice device) {
+  return card::has_context[device] = true, CUDA_SUCCESS;
+}
 CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
 CUresult cuLogsRegisterCallback(CUlogsCallback, void*, CUlogsCallbackHandle*) { return CUDA_SUCCESS; }
 CUresult cuLogsUnregisterCallback(CUlogsCallbackHandle) { return CUDA_SUCCESS; }

@@ -92,7 +92,8 @@ cudaError_t cudaDeviceSynchronize() {
   CARD_CALL(enter_outside_capture);
   note_call(CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020);
   int64_t end = default_streams[current].free_at;
-  for (const CUstream_st& stream : streams) end = stream.device == current ? std::max(end, stream.free_at) : end;
+  for (const CUstream_st& stream : streams)
+    end = stream.device == current ? std::max(end, stream.free_at) : end;
   guard.unlock();
   return wait_until(end);
 }
@@ -123,7 +124,9 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   return stream_of(stream).free_at = std::max(stream_of(stream).free_at, event->time), cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return *event = new CUevent_st, enter(); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  return *event = new CUevent_st, enter();
+}
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   CARD_TRY(enter());
@@ -173,7 +176,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* graph) {
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   CARD_CALL(enter);
-  *status = &stream_of(stream) == capture.stream ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  *status =
+      &stream_of(stream) == capture.stream ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
 }
 
@@ -207,7 +211,8 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
 cudaError_t cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t, cudaStream_t stream) {
   CARD_CALL(enter);
   const char* name = kernel_names.count(kernel) ? kernel_names[kernel] : "kernel";
-  return launch(stream, name, strstr(name, "spin_kernel") ? *static_cast<int64_t*>(arguments[0]) : kKernelTime);
+  return launch(stream, name,
+                strstr(name, "spin_kernel") ? *static_cast<int64_t*>(arguments[0]) : kKernelTime);
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* kernel, void** arguments) {
@@ -222,7 +227,8 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
   return cudaSuccess;
 }
 
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void*, int, size_t, unsigned) {
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void*, int, size_t,
+                                                                   unsigned) {
   return *blocks = 2, cudaSuccess;
 }
 
@@ -250,7 +256,8 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared, 
 
 cudaError_t __cudaGetKernel(const void** handle, const void* kernel) { return *handle = kernel, cudaSuccess; }
 
-cudaError_t __cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t, cudaStream_t stream) {
+cudaError_t __cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t,
+                               cudaStream_t stream) {
   return cudaLaunchKernel(kernel, {}, {}, arguments, 0, stream);
 }
 }
