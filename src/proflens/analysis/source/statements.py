@@ -58,10 +58,12 @@ class Statements:
 
     def _find(self, file: str, line: int) -> Statement | None:
         """Of a block on the line of its header, as in `if x in seen: continue`, the header."""
-        scope = node = self.module(file)
+        scope: scopes.Scope | None = self.module(file)
         if not scope:
             return None
-        found, loops = None, []
+        node: ast.AST = scope
+        found: ast.stmt | None = None
+        loops: list[ForLoop] = []
         while inner := next((child for child in _statements_in(node) if _spans(child, line)), None):
             if found and found.lineno == line and not isinstance(found, ast.For | scopes.Scope):
                 break

@@ -41,11 +41,12 @@ class SlowModule(Evidence, kw_only=True):
 
 def detect(tables: Tables) -> Iterator[SlowModule]:
     found = []
+    least_ns = _LEAST_NS * _slowdown(tables)
     for root in module_trees(tables):
         # On a GPU the host's time falls to whichever module happens to wait for the device.
         nodes = [node for node in all_nodes([root]) if node.module.calls >= _LEAST_CALLS]
         if root.role == "main" and all(node.module.device in (None, "cpu") for node in nodes):
-            least = max(_LEAST_SHARE * (host_time(root.module) or 0), _LEAST_NS)
+            least = max(_LEAST_SHARE * (host_time(root.module) or 0), least_ns)
             found += [slow for phase in _PASSES for slow in _slow(nodes, phase) if slow[0] >= least]
     for excess, module, phase, measure in sorted(found, key=lambda slow: -slow[0])[:_MOST]:
         line = _cause(tables, module, phase, excess)
@@ -63,6 +64,13 @@ def detect(tables: Tables) -> Iterator[SlowModule]:
             time_ns=getattr(module, f"{phase}_self_ns"),
             module=module.path,
         )
+
+
+def _slowdown(tables: Tables) -> float:
+    """A wait for a core falls on any module, so a busy machine needs so much more evidence."""
+    waited = sum(line.states.get("descheduled", 0) for line in tables.lines)
+    ran = sum(sum(line.states.values()) for line in tables.lines) - waited
+    return 1 + waited / ran if ran else 1
 
 
 def _per_call(module: Module, phase: str) -> float:
