@@ -113,7 +113,9 @@ def test_pending_tasks(sandbox):
         return {row["frames"][0]["function"]: row["tasks"] for row in report["stacks"] if row["tasks"]}
 
     with target(sandbox, source) as process, attached(process.pid) as job:
-        report = report_once(job, lambda report: tasks(report).get("odd") == 1)
+        report = report_once(
+            job, lambda report: sum(tasks(report).values()) == 202 and tasks(report).get("odd") == 1
+        )
     assert tasks(report) == {"common": 200, "odd": 1, "main": 1}
 
 

@@ -107,7 +107,8 @@ def _by_state(samples: Samples) -> tuple[Counter[str], Counter[str]]:
 
 def _at_equal_steps(levels: ResidentLevels, wall_ns: int) -> Column:
     rows = np.searchsorted(levels.start_ns, np.linspace(0, wall_ns, _POINTS), "right") - 1
-    return levels.last[rows.clip(0)]
+    sizes: Column = levels.last[rows.clip(0)]
+    return sizes
 
 
 def _how_little_it_says(thread: Thread) -> tuple[bool, bool, bool]:

@@ -7,8 +7,8 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import reduce
-from typing import Any
+from functools import cache, partial, reduce
+from typing import Any, ClassVar
 
 from proflens.attach import proc
 
@@ -54,7 +54,7 @@ class _LoadedObject:
     def find(self, name: bytes) -> int:
         unpack, tables = self._memory.unpack, self._tables
         if _DT_SYMTAB not in tables or _DT_STRTAB not in tables:
-            return 0
+            raise OSError("it has no symbols, or is still being loaded")
         for index in self._gnu_chain(name) if _DT_GNU_HASH in tables else self._old_chain(name):
             place, section, value = unpack("<I2xHQ", tables[_DT_SYMTAB] + 24 * index)
             if section and unpack(f"{len(name) + 1}s", tables[_DT_STRTAB] + place) == (name + b"\0",):
@@ -92,25 +92,33 @@ class _LoadedObject:
 class Symbols:
     """Of the program and then of any libpython, as the dynamic linker looks for them."""
 
+    # From a file's start, by its device and inode: the processes of a job all run the same files.
+    _offsets: ClassVar[dict[tuple[bytes, bytes, str], int | None]] = {}
+
     def __init__(self, pid: int, memory: Memory) -> None:
         headers = proc.auxiliary_vector(pid).get(AT_PHDR, 0)
         program, libraries = [], []
         for line in proc.read(pid, "maps").splitlines():
             if b" 00000000 " in line and b"/" in line:
-                start, end = (int(address, 16) for address in line.split()[0].split(b"-"))
+                span, _, _, device, inode, _ = line.split(maxsplit=5)
+                start, end = (int(address, 16) for address in span.split(b"-"))
                 if start <= headers < end:
-                    program.append(start)
+                    program.append((start, device, inode))
                 elif b"python" in line.rpartition(b"/")[2].partition(b".")[0]:
-                    libraries.append(start)
-        self._objects = []
-        for start in program + libraries:
-            with suppress(OSError):
-                self._objects.append(_LoadedObject(memory, start))
+                    libraries.append((start, device, inode))
+        self._program, self._files = program, program + libraries
+        self._loaded_at = cache(partial(_LoadedObject, memory))
 
     def find(self, name: str) -> int:
         """0 if there is none."""
-        for loaded in self._objects:
-            with suppress(OSError):
-                if address := loaded.find(name.encode()):
-                    return address
+        for start, device, inode in self._files:
+            key = device, inode, name
+            if key not in self._offsets:
+                with suppress(OSError):
+                    address = self._loaded_at(start).find(name.encode())
+                    # A library may be half loaded, so only the program's lack of a symbol is certain.
+                    if address or (start, device, inode) in self._program:
+                        self._offsets[key] = address - start if address else None
+            if offset := self._offsets.get(key):
+                return start + offset
         return 0

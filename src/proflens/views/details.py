@@ -68,6 +68,7 @@ def more(tables: Tables, *first: str) -> Paragraph:
         "memory": "peaks",
         "operators": "operators",
     }
+    needs |= {} if tables.complete else {"stacks": "positions"}
     views = [*first, *(view for view, table in needs.items() if getattr(tables, table))]
     return Paragraph(f"More: `proflens report FILE --view {'|'.join(views)}`", "faint")
 

@@ -27,6 +27,7 @@ _IDENTITY: tuple[str, ...] = ("id", "pid", "parent_pid", "forked", "host", "rank
 _IDENTITY += ("origin", "command", "python", "cores", "memory_limit", "clock_base_ns")
 _ENDING = ("complete", "ending", "exit_status", "exception", "oom_killed", "last_file", "last_line")
 _SLACK = 0.02  # of a stretch's length, by which its edges may move without a word
+_EVIDENCE = ("operands", "event_loop_holds", "core_demand", "loop_passes", "model_uses", "savings")
 _LEFT_OUT = {
     "modules": "modules",
     "operators": "operators",
@@ -153,6 +154,7 @@ def _left_out(whole: Tables, found: Tables) -> Iterator[str]:
     names += ["hits and counts"] * any(line.hits is not None for line in whole.lines)
     names += ["memory by line"] * any(line.memory or line.resident for line in whole.lines)
     names += ["time at awaits"] * any(line.wait_ns for line in whole.lines)
+    names += ["the evidence for some findings"] * any(getattr(whole, name) for name in _EVIDENCE)
     if names:
         yield notices.STRETCH_LEAVES_OUT(what=", ".join(names))
     if found.samples and any(process.overhead_ns for process in whole.processes):

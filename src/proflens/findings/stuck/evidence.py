@@ -9,7 +9,7 @@ from proflens.findings.rule import Evidence
 TOPIC = "hangs"
 SEE_STACKS = "`--view stacks` shows every thread."
 # The time that a job spends hanging also looks like these.
-SYMPTOMS = ("hot_line", "straggler", "input_bound", "lock_contention", "serial_io")
+SYMPTOMS = ("hot_line", "straggler", "input_bound", "contended_lock", "serial_io", "blocked_event_loop")
 
 
 class Stuck(Evidence, kw_only=True):
