@@ -107,6 +107,7 @@ def leak_with_backticks():
     return built(
         line(1, "<module>", 1, file=place[0], source=f"{holder}.append(x)  # see `x`", hits=50),
         evidence.Growth(process=0, device="cpu", signal="blocks", **loop, **held),
+        rows.Peak(process=0, device="cpu", bytes=50 * MIB),
     )
 
 

@@ -15,7 +15,7 @@ namespace proflens {
 namespace {
 
 Text path_of(pid_t process, const char* name) {
-  char path[40];
+  char path[64];
   process ? snprintf(path, sizeof path, "/proc/%d/%s", process, name)
           : snprintf(path, sizeof path, "/proc/self/%s", name);
   return path;
@@ -34,6 +34,13 @@ std::vector<int> list_threads(pid_t process) {
   }
   syscall(SYS_close, folder);
   return ids;
+}
+
+bool is_ours(pid_t process, int thread) {
+  char file[32];
+  snprintf(file, sizeof file, "task/%d/comm", thread);
+  Text name;
+  return read_file(path_of(process, file).c_str(), name) && starts_with(name, "proflens-");
 }
 
 void extend(CoreDemand& demand, const CoreDemand& later) {
@@ -74,8 +81,9 @@ std::optional<CoreDemand> ThreadCensus::take(pid_t process, const std::vector<in
     std::optional<int64_t> cpu_time = clocks_.find(id) ? std::nullopt : cpu_time_of(id, process);
     if (!cpu_time) continue;
     Clocks last = known[id], &clocks = clocks_[id] = last;
-    if (*cpu_time == last.cpu_time) continue;
+    if (*cpu_time == last.cpu_time || last.is_ours) continue;
     clocks = {*cpu_time, run_delay_of(id, process).value_or(last.run_delay)};
+    if (!last.cpu_time && (clocks.is_ours = is_ours(process, id))) continue;
     if (last.cpu_time < 0 || *cpu_time < last.cpu_time) continue;  // it ran Python then, or its id is reused
     demand.cpu_time += used.emplace_back(*cpu_time - last.cpu_time);
     demand.run_delay += clocks.run_delay - last.run_delay;

@@ -42,6 +42,7 @@ class ThreadCensus {
  private:
   struct Clocks {
     int64_t cpu_time = 0, run_delay = 0;
+    bool is_ours = false;
   };
 
   FlatMap<Clocks> clocks_;  // by system id

@@ -22,6 +22,7 @@ constexpr int64_t kMillisecond = 1'000'000, kSecond = 1000 * kMillisecond;
 constexpr int kStillLooks = 8;
 constexpr size_t kParkedLooks = 8;
 constexpr size_t kTasksInSweep = 32, kTasksInIdleSweep = 4096;
+constexpr int64_t kGilRequestTime = 50'000;             // nanoseconds of CPU time, at most
 constexpr int64_t kCensusInterval = 50 * kMillisecond;  // at least
 
 // `age` is that of the newest recording, and `cost` the CPU time of a tick.
@@ -289,6 +290,11 @@ State Sampler::state_of(Followed& thread, int64_t elapsed, int64_t cpu_time) {
     bool for_gil = call->number == SYS_futex && reader_->is_part_of_gil(call->arguments[0]);
     return for_gil ? State::kGil : state_in(*call);
   }
+  // A waiter wakes every few milliseconds to ask again. On a busy machine it is then mostly found without a
+  // core.
+  if (!process_ && sample.state == State::kGil && gil.holder && !holds_gil && 0 <= cpu_time &&
+      cpu_time < kGilRequestTime)
+    return State::kGil;
   if (!call && cpu_time_of(sample.system_id, process_)) troubles.no_states = true;
   if (!call && !holds_gil && 2 * cpu_time < elapsed)
     return thread.is_in_lock_code ? State::kLock : State::kIo;

@@ -100,7 +100,9 @@ CASES = {
     "loading": (
         "loads a pretrained",
         "transformers",
-        "import transformers as t; t.BertModel(t.BertConfig(9, 8, 1, 1, 8)).save_pretrained('model')",
+        "import transformers as t\n"
+        "config = t.BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1, intermediate_size=8)\n"
+        "t.BertModel(config).save_pretrained('model')",
         "[t.BertModel.from_pretrained('model') for _ in range(12)]",
         "[model for model in [t.BertModel.from_pretrained('model')] * 12]",
     ),
@@ -116,7 +118,7 @@ CASES = {
         "certificates",
         "ssl",
         "import ssl; context = ssl.create_default_context()",
-        "[ssl.create_default_context() for _ in range(12)]",
+        "for _ in range(12):\n    ssl.create_default_context()",
         "[context.cert_store_stats() for _ in range(12)]",
     ),
     "commit": (
@@ -146,7 +148,8 @@ def test_it_is_found_and_its_fix_is_not(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(set_up, variables := {})
     exec(slow, variables)
-    (finding,) = _alarms(tmp_path / "slow.py", variables, slow, 0.6)
+    finding, *others = _alarms(tmp_path / "slow.py", variables, slow, 0.6)
+    assert others == []
     assert words in finding["message"] and finding["line"] >= 4
     assert _alarms(tmp_path / "fixed.py", variables, fixed, 0.4) == []
 

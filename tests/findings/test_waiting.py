@@ -18,16 +18,20 @@ def test_the_gils_holder_is_named_and_not_its_victim(sandbox):
         import threading, time, zlib
 
         def hog(data=bytes(range(256)) * 4000):
-            while time.thread_time() < 0.6:
+            for _ in range(2500 if FAULTY else 100):
                 sum(range(20_000)) if FAULTY else zlib.compress(data)  # CAUSE
 
+        def serve():
+            while worker.is_alive():
+                time.sleep(0.002)
+
         worker = threading.Thread(target=hog)
-        worker.start()
-        while worker.is_alive():
-            time.sleep(0.0002)
+        for thread in [worker, *(threading.Thread(target=serve) for _ in range(6))]:
+            thread.start()
+        worker.join()
     """
     finding = diagnosed(sandbox, "gil", source)
-    assert "holds the GIL" in finding["message"] and "makes program.py:10 look slow" in finding["message"]
+    assert "holds the GIL" in finding["message"] and "makes program.py:9 look slow" in finding["message"]
 
 
 def test_a_locks_holder_is_found_behind_a_call(sandbox):
@@ -92,11 +96,11 @@ def test_a_blocking_call_on_the_event_loop(sandbox):
 
 def test_a_long_computation_blocks_the_loop_unless_it_yields(sandbox):
     source = """
-        import asyncio, time
+        import asyncio
 
         async def main():
             heartbeat = asyncio.create_task(asyncio.sleep(60))
-            while time.thread_time() < 0.55:
+            for _ in range(2000):
                 sum(range(20_000))  # CAUSE
                 FAULTY or await asyncio.sleep(0)
 
@@ -156,7 +160,7 @@ def test_pools_of_several_processes_are_counted_together(sandbox):
         import numpy as np
 
         is_child = any(os.fork() == 0 for _ in range(2))
-        x, end = np.ones((300, 300)), time.monotonic() + (1.2 if FAULTY else 0.6)
+        x, end = np.ones((300, 300)), time.monotonic() + (1.5 if FAULTY else 0.6)
         while time.monotonic() < end:
             x @ x
         is_child or (os.wait(), os.wait())

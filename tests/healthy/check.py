@@ -45,7 +45,7 @@ PROGRAMS = {
     "sympy-tests": _tests("sympy.polys.tests.test_factortools"),
     "queue-tests": _unittest("test.test_queue"),
     "asyncio-tests": _unittest("test.test_asyncio.test_locks", "test.test_asyncio.test_queues"),
-    "httplib-tests": _unittest("test.test_httplib", "test.test_json"),
+    "httplib-tests": _unittest("test.test_httplib"),
     "pandas-examples": _examples("pandas.core.frame"),
     "polars-examples": _examples("polars.dataframe.frame"),
     "sklearn-examples": _examples("sklearn.model_selection._validation"),

@@ -7,6 +7,7 @@ import doctest
 import importlib
 import sys
 
+doctest.register_optionflag("IGNORE_RESULT")  # polars uses it
 module = importlib.import_module(sys.argv[1])
 package = importlib.import_module(sys.argv[1].partition(".")[0])
 names = {"np": importlib.import_module("numpy"), "pd": package, "pl": package}

@@ -105,10 +105,7 @@ def test_the_finding_names_what_it_can_where_no_function_has_most():
 def test_imports_are_told_once_and_shares_are_of_the_work():
     text = prose(training())
     assert text.count("Imports took") == 1
-    assert (
-        "Imports took another 1.00 s (50.0% of the time), led by `import torch._dynamo` under job.py:13."
-        in text
-    )
+    assert "Imports took another 1.00 s (50.0%), led by `import torch._dynamo` under job.py:13." in text
     assert row_with(report(training()), "job.py:13").startswith(
         "960 ms 96.0% 83% native, 16% Python job.py:13"
     )

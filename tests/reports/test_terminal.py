@@ -31,7 +31,7 @@ def test_it_opens_with_the_line_that_does_the_work_and_not_its_callers():
         ("22.2%", "job.py:5"),
         ("11.1%", "job.py:12"),
     ]
-    assert "Imports took another 100 ms (10.0% of the time)" in hottest
+    assert "Imports took another 100 ms (10.0%)" in hottest
 
 
 def test_the_peak_comes_with_its_line_and_largest_blocks():
@@ -105,7 +105,7 @@ def test_the_header_says_which_times_include_the_overhead():
 
 def test_a_run_that_is_mostly_imports_says_so():
     tables = built(line(1, "<module>", 1, time_ns=900 * MS), line(16, "<module>", 1, time_ns=100 * MS))
-    assert "Imports took another 900 ms (90.0% of the time)" in report(tables)
+    assert "Imports took another 900 ms (90.0%)" in report(tables)
 
 
 def test_an_import_inside_a_library_call_is_named():
@@ -116,7 +116,7 @@ def test_an_import_inside_a_library_call_is_named():
         call(3, 1, "Adam", library=True, time_ns=400 * MS),
         call(4, 3, "import lazy", time_ns=300 * MS),
     )
-    assert "300 ms (30.0% of the time), led by `import lazy` under job.py:12." in prose(tables)
+    assert "300 ms (30.0%), led by `import lazy` under job.py:12." in prose(tables)
 
 
 def test_a_librarys_import_module_is_named_and_summed_over_ranks():
@@ -130,14 +130,14 @@ def test_a_librarys_import_module_is_named_and_summed_over_ranks():
             rank=number,
         )
 
-    assert "600 ms (30.0% of the time), led by `import lazy`" in prose(together(rank(0), rank(1)))
+    assert "600 ms (30.0%), led by `import lazy`" in prose(together(rank(0), rank(1)))
 
 
 @pytest.mark.parametrize(
     ("source", "told"),
     [
-        ("from lazy import Net", "400 ms (40.0% of the time), led by `from lazy import Net`."),
-        ("kind = lazy.Trainer", "380 ms (38.0% of the time), led by `import lazy.trainer` under job.py:1."),
+        ("from lazy import Net", "400 ms (40.0%), led by `from lazy import Net`."),
+        ("kind = lazy.Trainer", "380 ms (38.0%), led by `import lazy.trainer` under job.py:1."),
     ],
 )
 def test_a_lazy_packages_import_is_told_once(source, told):

@@ -37,6 +37,7 @@ SLOW_USES = (
         "Compute on whole columns, as in `df['a'] * df['b']`. Where a loop is needed, use `itertuples()`.",
         calls=r"/pandas/core/.*:(DataFrame\.(iterrows|apply)|Series\.__[gs]etitem__|NDFrame\.__getattr__"
         r"|_(Location|ScalarAccess|At|iAt)Indexer\.__[gs]etitem__)$",
+        through=r"(\.iterrows|\.apply|(Series|Indexer)\.__[gs]etitem__)$",
         is_overhead=True,
     ),
     SlowUse(
@@ -44,6 +45,7 @@ SLOW_USES = (
         "calls a Python function for each of many small pandas groups",
         "Use the built-in methods, which take all groups at once, as in `transform('mean')`.",
         calls=r"/pandas/core/groupby/.*GroupBy\.(apply|transform|aggregate|filter)$",
+        through=r"\.(_transform_general|_python_(apply|agg)_general|filter)$",
         is_overhead=True,
         with_callbacks=True,
     ),
@@ -181,8 +183,11 @@ SIGNALS = (
     r"/(threading|queue)\.py:(?!Condition\.__enter__$|Thread\.(run|_bootstrap))|/(concurrent/futures|asyncio)/"
     r"|/multiprocessing/(?!synchronize\.py:SemLock\.|process\.py:BaseProcess\.(run|_boot))"
 )
+# The first gives its lock up meanwhile, unless it only serves one of the others.
+CONDITION_WAIT, OTHER_WAITS = r"/threading\.py:Condition\.wait$", r":(Event\.wait|Queue\.|Future\.)"
 TAKES_A_LOCK = r"[.:](acquire|__enter__|_acquireLock)$"
 
 EVENT_LOOP = r"/asyncio/"
 
+ARRAY_CODE, ARRAY = r"/numpy/", "numpy.ndarray"
 ARRAY_ELEMENTS = r"numpy\.(u?int|float|complex|bool|longlong|ulonglong)\w*"  # the name of a type

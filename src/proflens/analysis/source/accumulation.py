@@ -4,10 +4,11 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from proflens.analysis.source import scopes
 from proflens.analysis.source.statements import ForLoop, Statement, called_name, names_in
 
-_JOINS = {"concat", "concatenate", "cat", "append", "vstack", "hstack", "column_stack", "row_stack", "insert"}
-_JOINS |= {"union", "concat_tables", "concatenate_datasets"}
+JOINS = {"concat", "concatenate", "cat", "append", "vstack", "hstack", "column_stack", "row_stack", "insert"}
+JOINS |= {"union", "concat_tables", "concatenate_datasets"}
 _ADDS = {"append", "extend", "add", "insert", "update", "appendleft", "setdefault"}
 _REDUCTIONS = {"sum", "min", "max", "mean", "std", "var", "median", "sorted", "set", "count", "join", "any"}
 _QUERIES = {"execute"}
@@ -56,11 +57,34 @@ def copied_by(statement: Statement, allocates: bool) -> str | None:
     return None
 
 
+def only_grows(statement: Statement) -> bool:
+    """Whether it joins something onto a value that nothing around it sets afresh or computes from."""
+    node = statement.node
+    if not isinstance(node, ast.Assign) or copied_by(statement, False) != ast.unparse(node.targets[0]):
+        return False
+    target = ast.unparse(node.targets[0])
+    around = innermost_loop(statement)
+    if around is None and isinstance(node.targets[0], ast.Name):
+        return False
+    stores = (n for n in ast.walk(around or statement.scope) if isinstance(getattr(n, "ctx", 0), ast.Store))
+    calls = (call for call in ast.walk(node.value) if isinstance(call, ast.Call))
+    arguments = (part for call in calls if called_name(call) not in JOINS for part in call.args)
+    return [*map(ast.unparse, stores)].count(target) == 1 and target not in map(ast.unparse, arguments)
+
+
+def innermost_loop(statement: Statement) -> ast.stmt | None:
+    """A `while` too."""
+    line = statement.node.lineno
+    loops = (n for n in scopes.own_nodes(*statement.scope.body) if isinstance(n, ast.For | ast.While))
+    around = (loop for loop in loops if loop.lineno <= line <= (loop.end_lineno or 0))
+    return max(around, key=lambda loop: loop.lineno, default=None)
+
+
 def _joined_by(value: ast.expr) -> Iterator[str]:
     match value:
         case ast.BinOp(left=left, op=ast.Add() | ast.BitOr(), right=right):
             parts = [left, right]
-        case ast.Call(func=function, args=arguments) if called_name(value) in _JOINS:
+        case ast.Call(func=function, args=arguments) if called_name(value) in JOINS:
             parts = [*arguments, getattr(function, "value", function)]
         case ast.Call(func=ast.Attribute(value=owner)):  # as in `concat([...]).reset_index()`
             parts = [owner] if isinstance(owner, ast.Call) else []

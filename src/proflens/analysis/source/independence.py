@@ -7,8 +7,8 @@ from proflens.analysis.source.statements import ForLoop, Statement, assignments,
 
 
 def may_overlap(loop: ForLoop, statement: Statement) -> bool:
-    """No pass ends the loop, and the statement reads nothing that came from its own result before."""
-    if any(isinstance(node, ast.Break | ast.Return | ast.Raise) for node in scopes.own_nodes(loop.node)):
+    """No pass ends the loop but by an error, and the statement reads nothing from its own last result."""
+    if any(isinstance(node, ast.Break | ast.Return) for node in scopes.own_nodes(loop.node)):
         return False
     if loop.node is statement.node:  # the wait is for the next item
         return False

@@ -5,7 +5,7 @@ busy machine changes no share.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -60,10 +60,15 @@ class SampledProcess:
 
     @cached_property
     def starved_ns(self) -> int:
-        """How much shorter it would have been with a core for each thread that was ready."""
-        waiting = self.by_bucket(["descheduled"])
-        ready = waiting + self.by_bucket(RUNNING)
-        return int((waiting * (self.width_ns / np.maximum(ready, self.width_ns.clip(1)))).sum())
+        """For how long a thread was ready and none ran."""
+        idle = (self.width_ns - self.by_bucket(RUNNING)).clip(0)
+        return int(np.minimum(self.by_bucket(["descheduled"]), idle).sum())
+
+    @cached_property
+    def unseen_ns(self) -> int:
+        """With no Python frame in any thread, as while the interpreter shuts down."""
+        seen = sums(self._bucket, self._samples.time_ns, len(self.start_ns))
+        return max((self.process.wall_ns or 0) - int(np.minimum(seen, self.width_ns).sum()), 0)
 
     def under(self, marked: Mask) -> Mask:
         """The stacks that are marked, or are below one that is."""
@@ -132,6 +137,13 @@ class SampledRun:
         return round(min(ns, self.length_ns))
 
 
+def heaviest_path(times: Mapping[SampledProcess, Column], place: Place) -> list[Place]:
+    """The user's lines on the stack in which that line has most of these times, the innermost first."""
+    there = {one: ns * pick(one.on_lines(place.__eq__), one.stacks.owner, False) for one, ns in times.items()}
+    sampled = max(there, key=lambda one: int(there[one].max()))
+    return sampled.lines(int(np.argmax(there[sampled])))
+
+
 @once_per_profile
 def sampled_processes(tables: Tables) -> dict[int, SampledProcess]:
     trees = {row.process: row for row in tables.stacks}
@@ -160,7 +172,7 @@ def sampled_run(tables: Tables) -> SampledRun:
         weight = len(group) / len(some) / max(busy_ns / max(wall_ns, 1), 1)
         chosen += some
         weights |= {sampled.process.id: weight for sampled in some}
-        lost_ns = max(lost_ns, weight * sum(sampled.start_up_ns + sampled.starved_ns for sampled in some))
+        lost_ns = max(lost_ns, weight * sum(one.start_up_ns + one.starved_ns + one.unseen_ns for one in some))
     return SampledRun(chosen, weights, wall_ns, max(wall_ns - lost_ns, wall_ns / 50, 1))
 
 

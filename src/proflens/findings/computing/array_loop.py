@@ -1,13 +1,14 @@
 """Python code that works on the elements of arrays one at a time."""
 
+import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from proflens.analysis.source.statements import statements_of
+from proflens.analysis.source.statements import Statement, names_in, statements_of
 from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, sampled_run
 from proflens.analysis.time.stacks import Place
-from proflens.findings.libraries import ARRAY_ELEMENTS
+from proflens.findings.libraries import ARRAY, ARRAY_CODE, ARRAY_ELEMENTS, matching
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
@@ -24,12 +25,7 @@ class ArrayLoop(Evidence, kw_only=True):
 
 
 def detect(tables: Tables) -> Iterator[ArrayLoop]:
-    in_hand: dict[tuple[int, Place], float] = defaultdict(float)
-    for row in tables.operands:
-        if re.fullmatch(ARRAY_ELEMENTS, row.type):
-            in_hand[row.process, (row.file, row.line)] += row.readings / row.of_readings
-    places = {place for (_, place), share in in_hand.items() if share >= _IN_HAND}
-    if not places:
+    if not (places := _lines_with_elements(tables)):
         return
     run = sampled_run(tables)
     running = run.by_line(lambda sampled: _own(sampled, *RUNNING))
@@ -53,9 +49,36 @@ def detect(tables: Tables) -> Iterator[ArrayLoop]:
             )
 
 
+def _lines_with_elements(tables: Tables) -> set[Place]:
+    """They have single elements in hand, or an array in a loop that indexes by its variable."""
+    elements: dict[tuple[int, Place], float] = defaultdict(float)
+    with_arrays = set()
+    for row in tables.operands:
+        if re.fullmatch(ARRAY_ELEMENTS, row.type):
+            elements[row.process, (row.file, row.line)] += row.readings / row.of_readings
+        elif row.type == ARRAY and row.readings >= _IN_HAND * row.of_readings:
+            with_arrays.add((row.file, row.line))
+    indexing = {place for place in with_arrays if _sets_elements(statements_of(tables).at(place))}
+    return indexing | {place for (_, place), share in elements.items() if share >= _IN_HAND}
+
+
+def _sets_elements(statement: Statement | None) -> bool:
+    """As `out[y, x] = ...` does, in the innermost loop around it."""
+    for loop in statement.loops[-1:] if statement else ():
+        for node in ast.walk(loop.node):
+            if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+                has_slice = any(isinstance(part, ast.Slice) for part in ast.walk(node.slice))
+                if not has_slice and names_in([node.slice]) & names_in([loop.target]):
+                    return True
+    return False
+
+
 def _own(sampled: SampledProcess, *states: str) -> Column:
-    """Outside the Python code of libraries."""
-    return sampled.time(states) * ~sampled.inside(lambda frame: frame.category == "library")
+    """Outside the Python code of other libraries."""
+    is_numpy = matching(ARRAY_CODE)
+    return sampled.time(states) * ~sampled.inside(
+        lambda frame: frame.category == "library" and not is_numpy(frame)
+    )
 
 
 def describe(loop: ArrayLoop) -> Words:

@@ -8,7 +8,7 @@ import numpy as np
 
 from proflens.analysis.source.statements import statements_of
 from proflens.analysis.time.loops import passes_of
-from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, SampledRun, sampled_run
+from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, SampledRun, heaviest_path, sampled_run
 from proflens.analysis.time.stacks import Place
 from proflens.findings.libraries import SLOW_USES, WRAPPERS, SlowUse, matching
 from proflens.findings.rule import Evidence, Words
@@ -45,7 +45,7 @@ def _judged(tables: Tables, run: SampledRun, use: SlowUse) -> SlowlyUsed | None:
     if not run.matters(ns := lines.total(), _LEAST_SHARE):
         return None
     ((place, _),) = lines.most_common(1)
-    if use.least_passes and max(_passes(tables, s, times[s], place) for s in times) < use.least_passes:
+    if use.least_passes and _passes(tables, heaviest_path(times, place)) < use.least_passes:
         return None
     return SlowlyUsed(
         use=use,
@@ -71,7 +71,8 @@ def _owners(tables: Tables, sampled: SampledProcess, use: SlowUse) -> Index:
         call = nearest(stacks.parent, called & (caller == owner))
         owner = np.where((call > owner) | use.with_callbacks, pick(owner, call), NONE)
     if use.through:
-        owner = np.where(sampled.inside(matching(use.through)), owner, NONE)
+        on_the_way = nearest(stacks.parent, stacks.where(matching(use.through)))
+        owner = np.where(on_the_way > owner, owner, NONE)
     if use.source:
         has_text = _with_text(tables, sampled, use.source)
         owner = np.where(pick(has_text, owner, False), owner, NONE)
@@ -95,10 +96,9 @@ def _time(tables: Tables, sampled: SampledProcess, use: SlowUse) -> Column:
     return running * (sums(stack, ns, len(running)) >= running / 50)
 
 
-def _passes(tables: Tables, sampled: SampledProcess, times: Column, place: Place) -> int:
-    """Of the busiest loop around the line, in its own function or a caller."""
-    there = times * pick(sampled.on_lines(place.__eq__), sampled.stacks.owner, False)
-    statements = map(statements_of(tables).at, sampled.lines(int(np.argmax(there))) if there.any() else ())
+def _passes(tables: Tables, path: list[Place]) -> int:
+    """Of the busiest loop around any of these lines."""
+    statements = map(statements_of(tables).at, path)
     loops = (loop for statement in statements if statement for loop in statement.loops)
     return max((passes_of(tables)[loop].number for loop in loops if loop in passes_of(tables)), default=0)
 

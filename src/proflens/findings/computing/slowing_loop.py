@@ -3,20 +3,27 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
-from proflens.analysis.source.accumulation import Accumulation, accumulation, copied_by
+from proflens.analysis.source.accumulation import (
+    JOINS,
+    Accumulation,
+    accumulation,
+    copied_by,
+    innermost_loop,
+    only_grows,
+)
 from proflens.analysis.source.statements import ForLoop, statements_of
 from proflens.analysis.time.loops import Passes, passes_of
-from proflens.analysis.time.sampled_run import RUNNING, SampledRun, sampled_run
+from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, SampledRun, heaviest_path, sampled_run
 from proflens.analysis.time.stacks import Place
 from proflens.findings.rule import Evidence, Rule, Words
+from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
 
 _LEAST_SHARE = 0.25
 # How much longer than the first each later quarter of the passes must take. A quadratic loop has 3, 5 and 7.
 _STEADY_RISE = (1.15, 1.6, 2.2)
+_LEAST_COPIES = 20
 _BYTES_PER_SECOND = 200e6  # that a line allocates if it is busy copying
 
 
@@ -38,7 +45,7 @@ def detect(tables: Tables) -> Iterator[SlowingLoop]:
         if _rises(passes.quarters_ns) and run.matters(sum(passes.quarters_ns), _LEAST_SHARE)
     )
     by_line: dict[object, SlowingLoop] = {}  # loops within each other can all slow down for one line
-    for found in sorted(filter(None, (*counted, *_from_growth(tables, run))), key=lambda one: not one.alarm):
+    for found in sorted(filter(None, (*counted, *_from_copies(tables, run))), key=lambda one: not one.alarm):
         by_line.setdefault((found.file, found.line), found)
     yield from by_line.values()
 
@@ -54,9 +61,7 @@ def _from_passes(tables: Tables, run: SampledRun, loop: ForLoop, passes: Passes)
     if not lines:
         return None
     ((place, ns),) = lines.most_common(1)
-    sampled = max(times, key=lambda one: one.by_line(times[one])[place])
-    owned = sampled.on_lines(place.__eq__)[sampled.stacks.owner]
-    path = sampled.lines(int(np.argmax(times[sampled] * owned)))
+    path = heaviest_path(times, place)
     outermost = max((n for n, above in enumerate(path) if loop.contains(above)), default=0)
     chain = [found for above in path[outermost::-1] if (found := statements_of(tables).at(above))]
     why = accumulation(loop, chain, _allocates(tables, place)) if chain and loop in chain[0].loops else None
@@ -75,25 +80,43 @@ def _from_passes(tables: Tables, run: SampledRun, loop: ForLoop, passes: Passes)
     )
 
 
-def _from_growth(tables: Tables, run: SampledRun) -> Iterator[SlowingLoop]:
-    """The passes of a `while` loop are not counted, but a block that each one makes larger is seen."""
-    resized = [row for row in tables.growth if row.signal == "resized" and row.allocations]
-    lines = run.by_line(lambda sampled: sampled.time(RUNNING)) if resized else Counter()
-    for growth in resized:
-        place = growth.allocations[0][:2]
-        statement = statements_of(tables).at(place)
-        target = statement and copied_by(statement, _allocates(tables, place))
-        if target and run.matters(lines[place], _LEAST_SHARE):
-            yield SlowingLoop(
-                loop=growth.loop,
-                factor=None,
-                why=Accumulation("copies", target),
-                file=place[0],
-                line=place[1],
-                gain=run.share(lines[place]),
-                time_ns=run.at_most(lines[place]),
-                saves_ns=run.at_most(lines[place]),
-            )
+def _from_copies(tables: Tables, run: SampledRun) -> Iterator[SlowingLoop]:
+    """Where passes are not counted, a line that is busy extending a block by copying it says as much."""
+    times = {sampled: _joining(sampled) for sampled in run.processes}
+    resized = {row.allocations[0][:2] for row in tables.growth if row.signal == "resized" and row.allocations}
+    for place, ns in run.by_line(times.__getitem__).most_common(3):
+        statement = statements_of(tables).at(place) if run.matters(ns, _LEAST_SHARE) else None
+        if not statement or not _allocates(tables, place) or not (target := copied_by(statement, True)):
+            continue
+        if place in resized or (only_grows(statement) and _copies_often(tables, place)):
+            for loop in _loops_around(tables, heaviest_path(times, place))[:1]:
+                yield SlowingLoop(
+                    loop=loop,
+                    factor=None,
+                    why=Accumulation("copies", target),
+                    file=place[0],
+                    line=place[1],
+                    gain=run.share(ns),
+                    time_ns=run.at_most(ns),
+                    saves_ns=run.at_most(ns),
+                )
+
+
+def _joining(sampled: SampledProcess) -> Column:
+    """Without other functions that a line calls, such as one that reads the next part."""
+    in_library = sampled.inside(lambda frame: frame.category == "library")
+    in_join = sampled.inside(lambda frame: frame.name.rpartition(".")[2] in JOINS)
+    return sampled.time(RUNNING) * (in_join | ~in_library)
+
+
+def _loops_around(tables: Tables, path: list[Place]) -> list[Place]:
+    statements = ((file, statements_of(tables).at((file, line))) for file, line in path)
+    return [(file, loop.lineno) for file, found in statements if found and (loop := innermost_loop(found))]
+
+
+def _copies_often(tables: Tables, place: Place) -> bool:
+    used = [m for line in tables.lines if (line.file, line.line) == place for m in line.memory.values()]
+    return any(memory.allocated >= _LEAST_COPIES * memory.rise > 0 for memory in used)
 
 
 def _allocates(tables: Tables, place: Place) -> bool:

@@ -4,17 +4,26 @@ A plain lock records no owner. In the user's code, the holder is the thread insi
 in a library, the thread that is further on in the same function.
 """
 
+import ast
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from proflens.analysis.source import scopes
 from proflens.analysis.source.locks import Lock, held_at, taken_at
 from proflens.analysis.source.statements import Statements, statements_of
-from proflens.analysis.time.sampled_run import BLOCKED, RUNNING, SampledProcess, SampledRun, sampled_run
+from proflens.analysis.time.sampled_run import (
+    BLOCKED,
+    RUNNING,
+    SampledProcess,
+    SampledRun,
+    heaviest_path,
+    sampled_run,
+)
 from proflens.analysis.time.stacks import Frame, Place
-from proflens.findings.libraries import SIGNALS, TAKES_A_LOCK, matching
+from proflens.findings.libraries import CONDITION_WAIT, OTHER_WAITS, SIGNALS, TAKES_A_LOCK, matching
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.nesting import Mask, nearest, pick
 from proflens.model.streams import Column
@@ -56,13 +65,12 @@ def detect(tables: Tables) -> Iterator[ContendedLock]:
 
 def _own_locks(source: Statements, run: SampledRun, waits: dict[SampledProcess, Column]) -> Iterator[_Queue]:
     def locks(find: Callable[..., list[Lock]], place: Place) -> list[Lock]:
-        return find(module, place[1]) if (module := source.module(place[0])) else []
+        module = source.module(place[0])
+        return [*find(module, place[1]), *_managers(module, place[1], find is held_at)] if module else []
 
     def taken_on_the_way(place: Place) -> list[Lock]:
         """A context manager of the user's can take the lock for its caller."""
-        sampled = max(waits, key=lambda one: one.by_line(waits[one])[place])
-        there = waits[sampled] * pick(sampled.on_lines(place.__eq__), sampled.stacks.owner, False)
-        return [lock for line in sampled.lines(int(np.argmax(there)))[:2] for lock in locks(taken_at, line)]
+        return [lock for line in heaviest_path(waits, place)[:2] for lock in locks(taken_at, line)]
 
     def queue(wanted: list[Lock]) -> _Queue:
         def has(find: Callable[..., list[Lock]]) -> Callable[[Place], bool]:
@@ -72,19 +80,32 @@ def _own_locks(source: Statements, run: SampledRun, waits: dict[SampledProcess, 
             return pick(sampled.on_lines(has(taken_at)), sampled.stacks.owner, False)
 
         def holders(sampled: SampledProcess) -> Mask:
-            gave_it_up = sampled.inside(matching(r"/threading\.py:Condition\.wait$")) & ~sampled.inside(
-                matching(r":(Event\.wait|Queue\.|Future\.)")
-            )
+            gave_it_up = sampled.inside(matching(CONDITION_WAIT)) & ~sampled.inside(matching(OTHER_WAITS))
             return sampled.under(sampled.on_lines(has(held_at))) & ~gave_it_up
 
         return _Queue(wanted[0].text, True, waiters, holders)
 
     seen: list[Lock] = []
     for place, _ in run.by_line(waits.__getitem__).most_common(3):
-        wanted = taken_on_the_way(place) if locks(taken_at, place) else []
+        wanted = taken_on_the_way(place) if _takes_a_lock(source, place) else []
         if wanted and not any(wanted[0].may_be(other) for other in seen):
             seen += wanted
             yield queue(wanted)
+
+
+def _takes_a_lock(source: Statements, place: Place) -> bool:
+    module = source.module(place[0])
+    return bool(module and taken_at(module, place[1]))
+
+
+def _managers(module: ast.Module, line: int, in_body: bool) -> Iterator[Lock]:
+    """Calls that are entered, as in `with store.transaction():`, on this line or around it."""
+    for node in scopes.own_nodes(*scopes.scope_at(module, line).body):
+        if isinstance(node, ast.With):
+            is_inside = node.body[0].lineno <= line <= (node.end_lineno or 0)
+            calls = (item.context_expr for item in node.items if isinstance(item.context_expr, ast.Call))
+            if is_inside if in_body else node.lineno == line:
+                yield from (Lock(ast.unparse(call.func), node.lineno) for call in calls)
 
 
 def _library_locks(waits: dict[SampledProcess, Column]) -> Iterator[_Queue]:

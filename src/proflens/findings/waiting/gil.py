@@ -1,10 +1,11 @@
 """Threads that wait for the GIL, and the line that holds it meanwhile."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, sampled_run
+from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, SampledRun, sampled_run
 from proflens.analysis.time.stacks import Place
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.nesting import NONE, sums
@@ -26,7 +27,7 @@ class GilContention(Evidence, kw_only=True):
 
 
 def detect(tables: Tables) -> Iterator[GilContention]:
-    run = sampled_run(tables)
+    run = _by_the_kernel(sampled_run(tables))
     waits = run.by_line(_waiting)
     if not run.matters(waits.total(), _LEAST_SHARE) or all(p.process.cores == 1 for p in run.processes):
         return
@@ -49,6 +50,15 @@ def detect(tables: Tables) -> Iterator[GilContention]:
         time_ns=run.at_most(ns),
         saves_ns=run.at_most(saves_ns),
     )
+
+
+def _by_the_kernel(run: SampledRun) -> SampledRun:
+    """On a busy machine a waiter that has just woken seems to run, which the process's CPU time belies."""
+    cpu_ns = run.total(lambda sampled: sampled.process.cpu_ns or 0)
+    excess_ns = run.total(lambda sampled: sampled.time(RUNNING).sum()) - cpu_ns
+    if not cpu_ns or excess_ns <= 0:
+        return run
+    return replace(run, length_ns=max(run.length_ns - excess_ns, min(cpu_ns, run.length_ns)))
 
 
 def _waiting(sampled: SampledProcess) -> Column:

@@ -58,13 +58,18 @@ def _on_host(tables: Tables, found: Sequence[tuple[SampledProcess, CoreDemand]])
         in_python += _rates(edges - start, *python, sampled.by_bucket((*RUNNING, "descheduled")))
         on_core += _rates(edges - start, *pool, demand.cpu_ns)
         on_core += _rates(edges - start, *python, sampled.by_bucket(RUNNING))
-        sizes[n] = _rates(edges - start, *pool, demand.threads * (demand.end_ns - demand.start_ns))
+        # A thread that gets no core for a while is still in its pool.
+        working = np.flatnonzero(demand.threads)
+        is_alive = (edges[1:] - start > demand.start_ns[working[0]]) & (
+            edges[:-1] - start < demand.end_ns[working[-1]]
+        )
+        sizes[n] = is_alive * np.percentile(demand.threads[working], 75, method="higher")
 
     # Processes that are pinned to cores of their own use more together than one of them may.
     allowed = max(min(s.process.cores or math.inf, math.ceil(d.quota or 2**31)) for s, d in found)
     cores = round(max(allowed, float(np.median(on_core))))
-    ready, has_pool = in_pools + in_python, sizes >= 0.5
-    threads, processes = (np.rint(sizes) + has_pool).sum(axis=0), has_pool.sum(axis=0)
+    ready, has_pool = in_pools + in_python, sizes > 0
+    threads, processes = (sizes + has_pool).sum(axis=0), has_pool.sum(axis=0)
     # Several libraries of one process can each have a pool that fits.
     too_many = threads >= 2 * cores + (processes == 1)
     crowded = too_many & (ready >= _CROWDED * cores) & (in_pools >= _POOL_SHARE * ready)

@@ -153,7 +153,8 @@ def _imports(work: Work, sources: Sources) -> Iterator[Part]:
     """A library's late import is named too, or the first call of `Adam` would seem to have vanished."""
     if not work.import_ns or work.import_ns < _COLD_SHARE * work.time_ns:
         return
-    sentence = f"Imports took another {_amount(work.import_ns, work)}"
+    share = units.share(min(work.import_ns / work.time_ns, 1))
+    sentence = f"Imports took another {units.duration(work.import_ns)} ({share})"
     line = max(work.lines, key=lambda line: line.import_ns or 0, default=None)
     if line is None or (line.import_ns or 0) < _NOTABLE_SHARE * work.import_ns:
         yield Paragraph(f"{sentence}.")
