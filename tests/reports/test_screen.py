@@ -1,5 +1,7 @@
 """The default report is one screen, however much there is to tell."""
 
+from itertools import accumulate
+
 import pytest
 from handmade import report
 from handmade_samples import Seen, sampled
@@ -11,7 +13,10 @@ def crowded(*more):
     """Every line is hot, and its time divides inside a library with long names."""
     names = [f"Pipeline.{'very_' * 12}long_stage_{n}" for n in range(4)]
     seen = [Seen([16, line, "Tool.run", name], 40) for line in (5, 6, 7, 8, 12, 13) for name in names]
-    return sampled(Seen([1, "import numpy"], 500), *seen, *more, ending="exit", command="job.py " * 30)
+    seen = [Seen([1, "import numpy"], 500), *seen, *more]
+    starts = accumulate((one.ms for one in seen), initial=0)
+    in_turn = (one._replace(start_ms=start) for one, start in zip(seen, starts, strict=False))
+    return sampled(*in_turn, ending="exit", command="job.py " * 30)
 
 
 @pytest.mark.parametrize("columns", [80, 120])
