@@ -195,11 +195,15 @@ class GrowthTracer:
 
     def _trace_back(self, trail: _Trail, line: int, blocks: list[_Block]) -> None:
         trail.traced_back += 1
-        ancestors, garbage = self._garbage.trace_back(blocks)
-        trail.is_garbage, capped = 2 * garbage > len(blocks), trail.capped
-        if not trail.is_garbage:
-            self._conclude(heap.Walk.back(self._session, self._arrays, ancestors), {line: blocks})
-            trail.is_far, trail.capped = bool(trail.holder), capped
+        capped = trail.capped
+        if trail.resized:  # one block, which is likely to be near the function that extends it
+            self._conclude(heap.Walk.from_all_functions(self._session, self._arrays), {line: blocks})
+        if not trail.holder:
+            ancestors, garbage = self._garbage.trace_back(blocks)
+            trail.is_garbage = 2 * garbage > len(blocks)
+            if not trail.is_garbage:
+                self._conclude(heap.Walk.back(self._session, self._arrays, ancestors), {line: blocks})
+        trail.is_far, trail.capped = bool(trail.holder), capped
 
     def _needs_search(self, trail: _Trail, serial: int) -> bool:
         """An early search can end inside one step, at its activations, so a later one must agree."""
@@ -262,7 +266,9 @@ class GrowthTracer:
         groups: dict[tuple[int, Holder | None], list[_Rise]] = {}
         for rise in sorted(_telling(rises), key=lambda rise: -rise[3]):
             if rise[2] in loop.holders and not (rise[2] and self._trails[rise[2]].is_garbage):
-                groups.setdefault((rise[1], loop.holders[rise[2]]), []).append(rise)
+                trail = self._trails.get(rise[2])  # another loop's search may have found it since
+                holder = loop.holders[rise[2]] or (trail.holder if trail and trail.is_far else None)
+                groups.setdefault((rise[1], holder), []).append(rise)
         for (device, holder), group in groups.items():
             signal, _, line, _ = group[0]
             row: dict[str, Any] = {

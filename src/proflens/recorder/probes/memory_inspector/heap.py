@@ -87,6 +87,7 @@ class Walk:
         graphs: bool,
         ends_at: Callable[[object], bool] | None = None,
         among: list[Any] | None = None,
+        roots: list[tuple[Origin, Any]] | None = None,
         items: int = MOST_ITEMS,
     ) -> None:
         self._session, self._limit, self._ends_at = session, limit, ends_at
@@ -101,18 +102,30 @@ class Walk:
         self._seen: set[int] = set()
         self._among = None if among is None else set(map(id, among))
         self._steps: dict[int, dict[int, Step]] = {}
-        for origin, value in _roots_of(session.running_frames()) if among is None else _roots_among(among):
+        self._is_the_users = roots is None
+        for origin, value in _roots_of(session.running_frames()) if roots is None else roots:
             if self._meet(value, -1):
                 self.origins.append(origin)
 
     @classmethod
     def back(cls, session: Session, arrays: Arrays, ancestors: list[Any]) -> Walk:
         """Down again through what `trace_back` has found, from wherever that began, also in a library."""
-        return cls(session, arrays, SEARCHED_OBJECTS, graphs=False, among=ancestors)
+        return cls(
+            session, arrays, SEARCHED_OBJECTS, graphs=False, among=ancestors, roots=_roots_among(ancestors)
+        )
+
+    @classmethod
+    def from_all_functions(cls, session: Session, arrays: Arrays) -> Walk:
+        """From the variables of every running function, a library's too. It is far cheaper than `back`."""
+        frames = (frame for frame in _native.all_frames() if frame[1].co_flags & _FUNCTION)
+        roots: list[tuple[Origin, Any]] = [
+            ((address, code, name), value) for address, code, _, names in frames for name, value in names
+        ]
+        return cls(session, arrays, SEARCHED_OBJECTS // 4, graphs=False, roots=roots, items=100)
 
     def library_of(self, origin: Origin) -> str | None:
         """The module that a variable belongs to, unless that is the user's."""
-        if self._among is None:
+        if self._is_the_users:
             return None
         address, scope, _ = origin
         frames = (names.get("__name__") for at, _, names, _ in _native.all_frames() if at == address)
