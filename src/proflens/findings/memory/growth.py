@@ -119,8 +119,7 @@ def _sentences(growth: Growth, process: str, maker: Holder | None) -> Iterator[s
     )
     if growth.function:
         owner = f", in its {labels.quoted(growth.owner)}" if growth.owner else ""
-        keeper = "That function" if growth.function == growth.driver else labels.quoted(growth.function)
-        yield f"{keeper} keeps it as {holder}{owner}."
+        yield f"{labels.quoted(growth.function)} keeps it as {holder}{owner}."
     elif growth.retained:
         yield f"{labels.place(*growth.retained)} keeps it in {holder}{way}."
     else:
