@@ -63,6 +63,22 @@ def test_a_function_that_reaches_the_limit_is_an_alarm(report):
     assert "uncompiled" in findings(found, "recompile")[0]["message"]
 
 
+@pytest.mark.parametrize(
+    ("function", "values", "reason"),
+    [
+        (lambda x, given: x + len(given), ["hunter2", "other"], "given == ..."),
+        (lambda x, given: x + given.bit_length(), [41234, 7], "given == <number>"),
+        (lambda x, given: x + sum(given.values()), [{"hunter2": 1}, {"other": 1}], None),
+        (lambda x, given: sum(given.values()), [{"hunter2": torch.ones(n)} for n in (2, 3)], None),
+    ],
+)
+def test_a_failed_guard_shows_neither_keys_nor_values(report, function, values, reason):
+    compiled = torch.compile(function, backend="eager", dynamic=False)
+    found = report(lambda: [compiled(torch.ones(2), value) for value in values])
+    (shown,) = found["compiles"][0]["reasons"]
+    assert "given" in shown and "hunter2" not in shown and reason in (None, shown)
+
+
 def test_a_backward_graph_is_compiled_late_and_the_compilers_memory_is_no_activation(report):
     def hungry_backend(graph, inputs):
         torch.ones(2**22)

@@ -21,7 +21,7 @@ _ADVICE = {  # by what Dynamo calls the guard
     ),
     r"\blen\(": "Give it containers of one length, or one tensor in their place.",
     r"check_obj_id|check_type_id": "Pass it the same objects each time, and make them outside the loop.",
-    r" == -?\d": "Pass that number as a tensor, so that no graph depends on it.",
+    r" == <number>": "Pass that number as a tensor, so that no graph depends on it.",
 }
 
 

@@ -20,6 +20,9 @@ _DYNAMO = "torch._dynamo.convert_frame"
 _WRAPPERS = "/torch/_dynamo/external_utils.py"  # where Dynamo has the frames that it puts around a module
 _MOST_FUNCTIONS, _MOST_SPANS, _MOST_REASONS = 1000, 64, 16
 _LONGEST_REASON = 200
+# A string as a subscript, unless it names a variable or a part of a module; and any other string.
+_KEY = r"""(?<!\bL)(?<!\bG)(?<!_modules)(?<!_parameters)(?<!_buffers)\[b?['"].*?['"]\]"""
+_STRING = r"""(?<![\w\[])b?(['"])(?:\\.|(?!\1).)*\1?"""
 
 Key = tuple[str, str, int]  # a function's name, file and first line
 
@@ -171,7 +174,7 @@ class Compiles:
 def _note(function: _Function, attempt: _Attempt, entry: Any) -> None:
     reason = getattr(entry, "recompile_reason", None)
     if reason and len(function.reasons) < _MOST_REASONS:
-        function.reasons[_first_line(re.sub(r"^!?[\d/_]+: ", "", reason))] = None
+        function.reasons[_without_data(_first_line(re.sub(r"^!?[\d/_]+: ", "", reason)))] = None
     if reason and getattr(entry, "co_name", None) is None:  # Dynamo gave up before it began
         function.hit_limit = True
         return
@@ -182,7 +185,9 @@ def _note(function: _Function, attempt: _Attempt, entry: Any) -> None:
         if found.user_stack
     ]
     if failure := getattr(entry, "fail_reason", None):  # the whole frame then runs uncompiled
-        places.append((entry.fail_user_frame_filename, entry.fail_user_frame_lineno, failure))
+        kind = str(entry.fail_type)  # only Dynamo's own refusals have a message that holds no data
+        why = failure if "Unsupported" in kind else kind
+        places.append((entry.fail_user_frame_filename, entry.fail_user_frame_lineno, why))
     for file, line, why in places:
         if len(function.breaks) < _MOST_REASONS:
             function.breaks.setdefault((file, line), _first_line(why))
@@ -191,6 +196,16 @@ def _note(function: _Function, attempt: _Attempt, entry: Any) -> None:
 def _first_line(text: str) -> str:
     """Dynamo follows a guard with a comment on where it came from."""
     return text.strip().partition("\n")[0].partition("  # ")[0].strip()[:_LONGEST_REASON]
+
+
+def _without_data(guard: str) -> str:
+    """A guard spells out the keys and values that the function was compiled for. Sizes may stay."""
+    if mismatch := re.fullmatch(r"(\w+ ')(.*)(' \w[^']* mismatch[^']*)", guard):
+        return mismatch[1] + re.sub(_KEY, "[...]", mismatch[2]) + mismatch[3]
+    subject, equals, value = re.sub(_KEY, "[...]", guard).partition(" == ")
+    if equals and not re.search(r"\blen\(|\.(size|stride)\(\)", subject):
+        value = "<number>" if re.match(r"-?\d", value) else "..."
+    return re.sub(_STRING, "...", subject + equals + value)
 
 
 def _frame_of(compile_id: object) -> str:
