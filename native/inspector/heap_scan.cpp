@@ -18,7 +18,7 @@ constexpr int kMostLevels = 16;
 class Deadline {
  public:
   bool has_passed() {
-    if (++calls_ % 4096 == 0) passed_ = nanoseconds(CLOCK_THREAD_CPUTIME_ID) > end_;
+    if (++calls_ % 1024 == 0) passed_ = nanoseconds(CLOCK_THREAD_CPUTIME_ID) > end_;
     return passed_;
   }
 
@@ -36,12 +36,17 @@ bool is_uncollected(PyObject* object) {
 // Calls visit(parent, child) for each reference. False if time ran out.
 template <typename Visit>
 bool each_reference(Deadline& deadline, Visit visit) {
+  FlatMap<bool> entered;
+  // One that is shared would be entered again and again.
+  auto is_due = [&](PyObject* child) {
+    if (Py_REFCNT(child) < 8) return true;
+    return PyDict_CheckExact(child) && !std::exchange(entered[uintptr_t(child)], true);
+  };
   auto enter = [&](auto& self, PyObject* parent, int depth) -> void {
     each_child(parent, [&](PyObject* child) {
+      if (deadline.has_passed()) return;
       visit(parent, child);
-      // One that is shared would be entered again and again.
-      if (depth < 4 && is_uncollected(child) && (Py_REFCNT(child) < 8 || PyDict_CheckExact(child)))
-        self(self, child, depth + 1);
+      if (depth < 4 && is_uncollected(child) && is_due(child)) self(self, child, depth + 1);
     });
   };
   each_collected_object([&](PyObject* object) { return enter(enter, object, 0), !deadline.has_passed(); });
