@@ -113,7 +113,8 @@ void request_safe_point_of(const std::vector<int>& threads, void (*on_safe_point
   for (; thread; thread = PyThreadState_Next(thread)) {
     int id = thread->native_thread_id;
     bool is_wanted = id != getpid() && std::count(threads.begin(), threads.end(), id);
-    if (is_wanted && !thread->c_tracefunc && !thread->tracing) trace_once(*thread);
+    // A state is listed before it has its `cframe`, and without the GIL.
+    if (is_wanted && thread->cframe && !thread->c_tracefunc && !thread->tracing) trace_once(*thread);
   }
 #endif
 }

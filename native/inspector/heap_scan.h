@@ -23,15 +23,25 @@ void each_child(PyObject* object, Visit visit) {
       object, [](PyObject* child, void* visit) { return (*static_cast<Visit*>(visit))(child), 0; }, &visit);
 }
 
-// Of every thread but the calling one, which holds the GIL. Each thread's innermost comes first.
+// Every thread but the calling one, which holds the GIL.
 template <typename Visit>
-void each_frame_of_others(Visit visit) {
+void each_other_thread(Visit visit) {
   PyThreadState* own = this_python_thread();
   for (PyThreadState* thread = PyInterpreterState_ThreadHead(own->interp); thread;
        thread = PyThreadState_Next(thread)) {
-    if (thread == own) continue;
-    for (RunningFrame frame = RunningFrame::innermost(thread); frame; frame = frame.caller()) visit(frame);
+#if PY_MINOR_VERSION == 11
+    if (!thread->cframe) continue;  // a state is listed before it is filled in, and without the GIL
+#endif
+    if (thread != own) visit(thread);
   }
+}
+
+// Each thread's innermost comes first.
+template <typename Visit>
+void each_frame_of_others(Visit visit) {
+  each_other_thread([&](const PyThreadState* thread) {
+    for (RunningFrame frame = RunningFrame::innermost(thread); frame; frame = frame.caller()) visit(frame);
+  });
 }
 
 }  // namespace proflens
