@@ -224,6 +224,7 @@ PyMethodDef methods[] = {
     {"name_blocks", method<name_blocks>, METH_VARARGS},
     {"is_public_key", method<is_public_key>, METH_O},
     {"finish_looks", method<finish_looks>, METH_NOARGS},
+    {"globals_of_other_threads", method<globals_of_other_threads>, METH_NOARGS},
     {"sole_variables", method<sole_variables>, METH_VARARGS},
     {"weigh", method<weigh>, METH_VARARGS},
     {"start_object_samples", method<start_object_samples>, METH_VARARGS},

@@ -166,6 +166,15 @@ PyObject* all_frames(PyObject*, PyObject*) {
   return list_of(frames, [](RunningFrame frame) { return row_of(frame); });
 }
 
+PyObject* globals_of_other_threads(Session& session, PyObject*) {
+  std::vector<PyObject*> found;
+  each_other_thread([&](const PyThreadState* thread) {
+    RunningFrame frame = RunningFrame::innermost(thread);
+    if (frame && thread != session.inspector->parked_thread) found.push_back(frame.globals());
+  });
+  return list_of(found, [](PyObject* names) { return Py_NewRef(names); });
+}
+
 PyObject* sole_variables(Session& session, PyObject*) {
   std::vector<std::pair<PyObject*, Variable>> found;
   for (const UserFrame& user : session.inspector->parked_frames) {

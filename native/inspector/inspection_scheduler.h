@@ -65,6 +65,7 @@ PyObject* look_with(Session& session, PyObject* arguments);
 PyObject* finish_looks(Session& session, PyObject* arguments);
 PyObject* watch_lines(Session& session, PyObject* arguments);
 PyObject* running_frames(Session& session, PyObject* arguments);
+PyObject* globals_of_other_threads(Session& session, PyObject* arguments);
 PyObject* sole_variables(Session& session, PyObject* arguments);
 PyObject* start_object_samples(Session& session, PyObject* arguments);
 PyObject* pause_object_samples(Session& session, PyObject* arguments);

@@ -51,6 +51,8 @@ class Session:
     def watch_lines(self, on: bool, /) -> bool: ...
     def running_frames(self) -> list[_Frame]:
         """Of the thread that waits for the probe, the outermost first."""
+    def globals_of_other_threads(self) -> list[dict[str, Any]]:
+        """Of the innermost frame of each thread but the probe's and the one that waits for it."""
     def sole_variables(self) -> list[tuple[int, dict[str, Any]]]:
         """Those of `running_frames` that are their value's only reference: its id, and a `Variable`."""
     def weigh(self, container: object, items: list[Any], others: list[Any], /) -> tuple[int, list[Any]]:

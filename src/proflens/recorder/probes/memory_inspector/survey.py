@@ -82,11 +82,13 @@ class Survey:
         """Its class's own properties may be a subclass's, which is the program's code."""
         parts = references.attributes_of(frame)
         if kind.startswith("polars"):
-            inner = parts.get("_df", parts.get("_s"))
+            inner = parts.get("_df", parts.get("_s")) if weights.may_ask_polars(self._session) else None
             shape = () if inner is None else inner.shape() if "_df" in parts else (inner.len(),)
-            return {"type": kind, "shape": shape, "bytes": weights.hidden_bytes(inner)}
+            return {"type": kind, "shape": shape, "bytes": weights.hidden_bytes(self._session, inner)}
         if kind.startswith("pandas"):
             shape = tuple(map(len, parts["_mgr"].axes))[::-1] if "_mgr" in parts else ()
+        elif not _native.arrow_blocks(frame):  # after `to_pandas(self_destruct=True)`, any use would crash
+            shape = ()
         else:
             shape = frame.shape if kind in ("pyarrow.Table", "pyarrow.RecordBatch") else (len(frame),)
         return {"type": kind, "shape": shape, "bytes": self._session.weigh(None, [frame], [])[0]}

@@ -34,17 +34,23 @@ def per_item(session: Session, arrays: Arrays, container: Any, newest: int) -> t
             size += _NODE_BYTES * (1 + (4 * oldest_chain(node)[0] if node is not None else 0))
             graph |= node is not None
         else:
-            size += hidden_bytes(value)
+            size += hidden_bytes(session, value)
     return size / max(len(own), 1) + (40 if keys else 8), graph
 
 
-def hidden_bytes(value: Any) -> int:
+def may_ask_polars(session: Session) -> bool:
+    """Another thread that is inside it may hold a frame's lock while it waits for the GIL, which we have."""
+    modules = (names.get("__name__") for names in session.globals_of_other_threads())
+    return not any(type(module) is str and module.startswith("polars.") for module in modules)
+
+
+def hidden_bytes(session: Session, value: Any) -> int:
     """What an extension's object says that it has, outside any allocator that is hooked."""
     kind = type(value)
     if kind is loaded("mmap", "mmap"):
         return 0 if value.closed else len(value)
     if type(kind) is type and kind.__name__ in ("PyDataFrame", "PySeries") and "estimated_size" in vars(kind):
-        return int(value.estimated_size())  # polars'
+        return int(value.estimated_size()) if may_ask_polars(session) else 0
     return 0
 
 
