@@ -166,6 +166,7 @@ PyMethodDef functions[] = {
     {"exported_buffers", exported_buffers, METH_O},
     {"measure_containers", measure_containers, METH_NOARGS},
     {"grown_containers", grown_containers, METH_O},
+    {"slice_of", slice_of, METH_VARARGS},
     {"trace_back", trace_back, METH_VARARGS},
     {"arrow_blocks", arrow_blocks, METH_O},
     {"heap_use", heap_use, METH_NOARGS},

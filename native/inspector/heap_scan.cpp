@@ -33,6 +33,12 @@ bool is_uncollected(PyObject* object) {
   return (PyDict_CheckExact(object) || PyTuple_CheckExact(object)) && !PyObject_GC_IsTracked(object);
 }
 
+// One that is being freed may still be listed. A new reference to it would free it twice.
+template <typename Visit>
+void each_living_object(Visit visit) {
+  each_collected_object([&](PyObject* object) { return Py_REFCNT(object) == 0 || visit(object); });
+}
+
 // Calls visit(parent, child) for each reference. False if time ran out.
 template <typename Visit>
 bool each_reference(Deadline& deadline, Visit visit) {
@@ -49,7 +55,7 @@ bool each_reference(Deadline& deadline, Visit visit) {
       if (depth < 4 && is_uncollected(child) && is_due(child)) self(self, child, depth + 1);
     });
   };
-  each_collected_object([&](PyObject* object) { return enter(enter, object, 0), !deadline.has_passed(); });
+  each_living_object([&](PyObject* object) { return enter(enter, object, 0), !deadline.has_passed(); });
   return !deadline.has_passed();
 }
 
@@ -76,7 +82,7 @@ std::vector<Measured> all_containers() {
       found.push_back({object, length});
   };
   Deadline deadline;
-  each_collected_object([&](PyObject* object) {
+  each_living_object([&](PyObject* object) {
     add(object);
     if (!PyTuple_CheckExact(object) && !PyFunction_Check(object))
       each_child(object, [&](PyObject* child) {
@@ -113,7 +119,8 @@ class Ancestry {
   // The blocks that only garbage uses, with the types on one of its cycles. It comes before `objects`.
   PyObject* garbage() {
     std::vector<bool> alive = below([](const Node& node) {
-      return node.is_root || !node.is_climbed || Py_REFCNT(node.object) != Py_ssize_t(node.parents.size());
+      return node.is_root || !node.is_climbed || node.parents.empty() ||
+             Py_REFCNT(node.object) != Py_ssize_t(node.parents.size());
     });
     for (auto [position, block] : targets_) block&& alive[position] ? void(blocks_[block] = false) : void();
     Ref addresses(PySet_New(nullptr)), cycle(PyList_New(0));
@@ -265,6 +272,21 @@ PyObject* grown_containers(PyObject*, PyObject* measured) {
   for (size_t index = 0; list && index < std::min(grown.size(), kMostGrown); ++index) {
     Ref row(Py_BuildValue("On", grown[index].container, grown[index].length));
     if (!row || PyList_Append(list, row) != 0) return nullptr;
+  }
+  return list.release();
+}
+
+PyObject* slice_of(PyObject*, PyObject* arguments) {
+  PyObject* sequence;
+  Py_ssize_t start, stop;
+  if (!PyArg_ParseTuple(arguments, "Onn", &sequence, &start, &stop)) return nullptr;
+  if (!PyList_Check(sequence) && !PyTuple_Check(sequence))
+    return PyErr_Format(PyExc_TypeError, "needs a list or a tuple");
+  Ref list(PyList_New(0));
+  PySlice_AdjustIndices(Py_SIZE(sequence), &start, &stop, 1);
+  for (Py_ssize_t index = start; list && index < stop; ++index) {
+    PyObject* item = PySequence_Fast_ITEMS(sequence)[index];
+    if (PyList_Append(list, item ? item : Py_None) != 0) return nullptr;
   }
   return list.release();
 }

@@ -12,6 +12,7 @@ class Session;
 
 PyObject* measure_containers(PyObject*, PyObject*);
 PyObject* grown_containers(PyObject*, PyObject* measured);
+PyObject* slice_of(PyObject*, PyObject* arguments);
 PyObject* trace_back(PyObject*, PyObject* arguments);
 PyObject* weigh(Session& session, PyObject* arguments);
 

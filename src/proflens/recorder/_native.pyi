@@ -157,7 +157,7 @@ class TorchWatch:
     def parents(self) -> list[int]:
         """Of each node."""
     def troubles(self) -> tuple[str | None, int]:
-        """The listener's first error, and how many operations had outlived their marks."""
+        """The type of the listener's first error, and how many operations had outlived their marks."""
     def thread_number(self) -> int: ...
     def running_line(self) -> int:
         """The id of this thread's innermost measured line, or 0."""
@@ -310,6 +310,9 @@ def all_frames() -> list[_Frame]:
     """Of every other thread, a library's too."""
 
 def measure_containers() -> bytes: ...
+def slice_of(sequence: list[Any] | tuple[Any, ...], start: int, stop: int, /) -> list[Any]:
+    """With None for each item that C code has yet to fill in, on which Python's own slicing would crash."""
+
 def grown_containers(measured: bytes, /) -> list[tuple[Any, int]]:
     """The few that have gained most items since then."""
 

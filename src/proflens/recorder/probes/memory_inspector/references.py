@@ -91,8 +91,8 @@ class Children:
             yield from [(("item", key), child) for key, child in last if type(key) in (str, int)]
         elif base in _SEQUENCES:
             first = max(base.__len__(value) - MOST_ITEMS, 0)
-            last = islice(enumerate(base.__iter__(value)), first, None)
-            yield from [(("item", position), child) for position, child in last]
+            items = enumerate(reversed(last_items(value)), first)
+            yield from [(("item", position), child) for position, child in items]
         elif not base:
             yield from ((("attribute", name), child) for name, child in _named_parts(value).items())
 
@@ -139,8 +139,8 @@ def last_items(container: Any, most: int = MOST_ITEMS) -> list[Any]:
     """The newest first."""
     base, most = container_type(container), min(most, MOST_ITEMS)
     items = dict.values(container) if base is dict else container
-    if base is tuple:
-        return list(tuple.__getitem__(container, slice(None, -most - 1, -1)))
+    if base in (list, tuple):
+        return _native.slice_of(container, -most, sys.maxsize)[::-1] if most > 0 else []
     try:
         order = base.__iter__ if base in (set, frozenset) else reversed if base is dict else base.__reversed__
         return list(islice(order(items), most))
@@ -181,7 +181,9 @@ def follow(arrays: Arrays, value: Any, steps: list[Step]) -> Any:
     for how, key in steps:
         base = container_type(value)
         try:
-            if how == "item":
+            if how == "item" and base in (list, tuple):
+                value = _native.slice_of(value, key, key + 1 or sys.maxsize)[0]
+            elif how == "item":
                 value = dict.get(value, key) if base is dict else base.__getitem__(value, key)
             elif how == "child":
                 value = Children(arrays, graphs=False)(value)[key] if key >= 0 else None
