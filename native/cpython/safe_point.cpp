@@ -51,8 +51,16 @@ int on_trace_event(PyObject* tracer, PyFrameObject* frame, int event, PyObject* 
   return next ? next(tracer, frame, event, argument) : 0;
 }
 
-void trace_once(PyThreadState& thread) {
-  thread.c_tracefunc = on_trace_event;
+// For a thread that had no trace function. Its `displaced` may be one that the program has since removed.
+int on_sole_trace_event(PyObject*, PyFrameObject*, int, PyObject*) {
+  PyThreadState* thread = this_python_thread();
+  if (thread->c_tracefunc == on_sole_trace_event) thread->c_tracefunc = nullptr;
+  callback();
+  return 0;
+}
+
+void trace_once(PyThreadState& thread, Py_tracefunc function) {
+  thread.c_tracefunc = function;
   thread.cframe->use_tracing = 255;
 }
 #endif
@@ -93,9 +101,10 @@ void request_safe_point(void (*on_safe_point)()) {
   queue_for_any(thread->interp);
 #else
   // Only the main thread runs pending calls, so another gets a trace function for one event.
-  if (thread->c_tracefunc == on_trace_event || thread->tracing) return;
+  if (thread->c_tracefunc == on_trace_event || thread->c_tracefunc == on_sole_trace_event || thread->tracing)
+    return;
   displaced = thread->c_tracefunc;
-  trace_once(*thread);
+  trace_once(*thread, on_trace_event);
 #endif
 }
 
@@ -114,7 +123,8 @@ void request_safe_point_of(const std::vector<int>& threads, void (*on_safe_point
     int id = thread->native_thread_id;
     bool is_wanted = id != getpid() && std::count(threads.begin(), threads.end(), id);
     // A state is listed before it has its `cframe`, and without the GIL.
-    if (is_wanted && thread->cframe && !thread->c_tracefunc && !thread->tracing) trace_once(*thread);
+    if (is_wanted && thread->cframe && !thread->c_tracefunc && !thread->tracing)
+      trace_once(*thread, on_sole_trace_event);
   }
 #endif
 }
