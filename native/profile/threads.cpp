@@ -8,6 +8,8 @@
 #include <mutex>
 #include <string_view>
 
+#include "profile/operator_profile.h"
+
 namespace proflens {
 
 PROFLENS_THREAD_LOCAL ThreadLocals locals;
@@ -47,6 +49,14 @@ Thread& claim_thread() {
   thread->serial = ++last_serial;
   thread->system_id = this_system_id();
   for (ThreadCounters& share : thread->counters) share.epoch = 0;
+  for (Thread::Operators& known : thread->operators) {
+    // Kernels are matched to spans by these ids. Without spans, the totals can go on with the new thread.
+    if (!known.own) continue;
+    if (known.own->spans.size() || known.profile->spans_left > 0)
+      known = {};
+    else
+      known.own->system_id = this_system_id(), known.own->posix_id = int64_t(pthread_self());
+  }
   pthread_setspecific(exit_key, thread);
   return *(locals.thread = thread);
 }
