@@ -252,8 +252,10 @@ PyObject* run_watched(PyObject* function, PyObject* arguments, PyObject* keyword
 }
 
 PyObject* run_backward(PyObject* function, PyObject* arguments, PyObject* keywords) {
-  BackwardScope backward;
-  return run_watched(function, arguments, keywords, 0);
+  backward_begins();
+  PyObject* result = run_watched(function, arguments, keywords, 0);
+  backward_ends();
+  return result;
 }
 
 }  // namespace

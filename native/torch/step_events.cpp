@@ -154,9 +154,9 @@ void ForwardScope::end() {
   });
 }
 
-BackwardScope::BackwardScope() { begin(kBackward); }
+void backward_begins() { begin(kBackward); }
 
-BackwardScope::~BackwardScope() {
+void backward_ends() {
   each_watch([](TorchWatch& watch) {
     end(watch, [](StepClock& clock, const Reading& reading) { return clock.end_backward(reading); });
   });

@@ -9,7 +9,7 @@ namespace proflens {
 
 class TorchWatch;
 
-// Each lives around every such call. Only a thread's outermost module counts.
+// It lives around every call of a module. Only a thread's outermost module counts.
 class ForwardScope {
  public:
   explicit ForwardScope(PyObject* module) {
@@ -28,11 +28,9 @@ class ForwardScope {
   ForwardPass pass_{};
 };
 
-struct BackwardScope {
-  BackwardScope();
-  ~BackwardScope();
-  BackwardScope(const BackwardScope&) = delete;
-};
+// No scope, since the end calls Python: at exit that unwinds a daemon thread, which aborts in a destructor.
+void backward_begins();
+void backward_ends();
 
 bool grad_is_enabled();  // on this thread
 

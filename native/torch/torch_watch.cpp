@@ -43,7 +43,7 @@ void TorchWatch::announce_move(ModuleThreadState& own) {
 
 void TorchWatch::keep_failure() {
   Ref error = take_own_exception();
-  if (error && !failure) failure = Ref(PyObject_Repr(error));
+  if (error && !failure) failure = Ref(PyType_GetName(Py_TYPE(error.get())));  // a message may hold data
   PyErr_Clear();
 }
 

@@ -345,3 +345,35 @@ def test_the_search_for_a_model_holds_no_tuple_that_another_thread_is_building()
         finally:
             done.set()
     assert building.exception() is None
+
+
+def test_overridden_methods_of_models_and_batches_are_not_called():
+    called = []
+
+    class Batch:
+        __slots__ = ()
+
+        def __getattr__(self, name):
+            called.append(name)
+            raise AttributeError(name)
+
+    class Model(torch.nn.Linear):
+        def parameters(self, recurse=True):
+            called.append("parameters")
+            return super().parameters(recurse)
+
+        def modules(self):
+            called.append("modules")
+            return super().modules()
+
+    def train():
+        for _ in torch.utils.data.DataLoader(range(6), batch_size=2, collate_fn=lambda _: Batch()):
+            model(torch.ones(2, 4)).sum().backward()
+            optimizer.step()
+
+    model = Model(4, 4)
+    optimizer = torch.optim.SGD([model.weight, model.bias], lr=0.1)
+    with proflens.record() as run:
+        train()
+    assert called == []
+    assert [row["parameters"] for row in by_path(run.profile).values()] == [20]

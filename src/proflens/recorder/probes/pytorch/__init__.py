@@ -209,7 +209,9 @@ class Probe(BaseProbe):
                     part()
                 except Exception as error:
                     interruptions.pass_on(error)
-                    self.context.notice(notices.TORCH_PROBE_FAILED(error=repr(error)))
+                    # Only CUDA's own messages are sure to hold none of the program's data.
+                    told = repr(error) if part == self._finish_gpu_work else type(error).__name__
+                    self.context.notice(notices.TORCH_PROBE_FAILED(error=told))
         finally:
             self.abandon()
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from proflens.recorder import _native
 from proflens.recorder.probes import device_name
+from proflens.recorder.probes.pytorch import registered
 from proflens.recorder.probes.pytorch.tensors import tensors_in
 
 _USES = ("other", "parameters", "gradients", "optimizer", "activations")
@@ -36,7 +37,9 @@ class MemorySplit:
         self._next_walk = 0.0
 
     def note_model(self, module: Any) -> None:
-        if next(module.parameters(), None) is not None and _remember(self._models, module):
+        if any(map(registered.own_parameters, registered.modules(module))) and _remember(
+            self._models, module
+        ):
             self._when_due(self.take_census)
 
     def optimizer_stepped(self, optimizer: Any) -> None:
@@ -67,7 +70,7 @@ class MemorySplit:
     def _label_gradients(self) -> None:
         """What a census does for each step, without its walk of the models."""
         layers = [layer for reference in self._layers if (layer := reference()) is not None]
-        parameters = [p for layer in layers for p in layer._parameters.values() if p is not None]
+        parameters = [p for layer in layers for p in registered.own_parameters(layer)]
         with self._torch._C.DisableTorchFunction():
             self._label(_gradients(parameters), _GRADIENTS)
 
@@ -77,10 +80,11 @@ class MemorySplit:
                 del owners[key], self._steps[key]
                 self._replacing.discard(key)
         optimizers = _alive(self._optimizers)
-        layers = [layer for model in _alive(self._models) for layer in model.modules() if layer._parameters]
+        layers = [layer for model in _alive(self._models) for layer in registered.modules(model)]
+        layers = list(filter(registered.own_parameters, layers))
         self._layers = list(map(weakref.ref, layers))
         with self._torch._C.DisableTorchFunction():
-            parameters = [p for model in _alive(self._models) for p in model.parameters()]
+            parameters = [p for layer in layers for p in registered.own_parameters(layer)]
             parameters += [p for optimizer in optimizers for p in _parameters_of(optimizer)]
             state = [tensor for optimizer in optimizers for tensor in self._state_of(optimizer)]
             seen: set[int] = set()

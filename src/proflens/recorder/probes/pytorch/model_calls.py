@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from proflens.recorder import _native
-from proflens.recorder.probes.pytorch import tensors
+from proflens.recorder.probes.pytorch import registered, tensors
 
 if TYPE_CHECKING:
     from proflens.base.metadata import ModelUse
@@ -71,7 +71,7 @@ class ModelCalls:
             kind.batch = None
         if kind.calls <= 2:  # lazy parameters come with the first call
             sizes: Counter[Any] = Counter()
-            for parameter in module.parameters():
+            for parameter in registered.parameters(module):
                 if not self._torch.nn.parameter.is_lazy(parameter):
                     sizes[parameter.dtype] += parameter.numel()
             kind.dtype = str(sizes.most_common(1)[0][0]).removeprefix("torch.") if sizes else None

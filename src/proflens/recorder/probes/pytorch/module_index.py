@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from proflens.recorder import _native
+from proflens.recorder.probes.pytorch import registered
 
 if TYPE_CHECKING:
     from proflens.base.metadata import ModuleRow
@@ -81,7 +82,9 @@ class ModuleIndex:
             return info
         # A loss that is made for each call, or the next fold's model, goes on in its predecessor's rows.
         for root in self._roots.get(_class_name(module), ()):
-            if root.module() is None and root.parameters == sum(map(self._size, module.parameters())):
+            if root.module() is None and root.parameters == sum(
+                map(self._size, registered.parameters(module))
+            ):
                 return root
         self._add_model(self._outermost_holder(module))
         return self._known(module) or self._add_model(module)
@@ -148,14 +151,13 @@ class ModuleIndex:
         info.module, info.class_name = weakref.ref(module), _class_name(module)
         info.compiled = _is_compiled(module)
         self._by_identity[id(module)] = info
-        registered = vars(module).get("_parameters")  # a traced module keeps all of its own elsewhere
-        found = module.parameters() if registered is None else registered.values()
-        own = [tensor for tensor in found if tensor is not None]
+        is_traced = "_parameters" not in vars(module)  # it has no children to be seen
+        own = registered.parameters(module) if is_traced else registered.own_parameters(module)
         sizes = {id(tensor): self._size(tensor) for tensor in own}
         devices = [str(tensor.device) for tensor in own[:1]]
         for name, child in _children(module):
             if info.compiled or id(child) in seen or len(self.all) >= _MAX_ROWS:
-                held = list(child.parameters())
+                held = registered.parameters(child)
                 sizes.update((id(tensor), self._size(tensor)) for tensor in held)
                 devices += [str(tensor.device) for tensor in held[:1]]
             else:
@@ -171,8 +173,8 @@ class ModuleIndex:
 
 
 def _children(module: Any) -> Iterator[tuple[str, Any]]:
-    registered = vars(module).get("_modules")
-    return ((name, child) for name, child in (registered.items() if registered else ()) if child is not None)
+    found = vars(module).get("_modules")
+    return ((name, child) for name, child in (found.items() if found else ()) if child is not None)
 
 
 def _path_to(wanted: Any, holder: Any, deepest: int = 1 << 30) -> tuple[str, ...] | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import UserDict
 from collections.abc import Iterator
-from types import SimpleNamespace
+from itertools import islice
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 _DEEPEST = 6
@@ -12,22 +13,35 @@ _MOST_ITEMS = 256  # of one container
 _saved_names: dict[type, list[str]] = {}  # of each kind of autograd node
 
 
+def field_of(value: Any, name: str) -> Any:
+    """None if it has none. Unlike `getattr`, this reaches no `__getattr__` or property of the program's."""
+    slot = next((vars(base)[name] for base in type(value).__mro__ if name in vars(base)), None)
+    try:
+        if type(slot) is MemberDescriptorType:
+            return slot.__get__(value)
+        return dict.get(object.__getattribute__(value, "__dict__"), name)
+    except (AttributeError, TypeError):
+        return None
+
+
 def tensors_in(value: Any, tensor_type: type, depth: int = 0) -> Iterator[Any]:
-    """Looks into lists, tuples, dicts, namespaces and dataclasses."""
-    if isinstance(value, tensor_type):
+    """Looks into lists, tuples, dicts, namespaces and dataclasses, past any methods that they override."""
+    kind = type(value)  # `isinstance` would ask a proxy for its `__class__`
+    if issubclass(kind, tensor_type):
         yield value
         return
     items: list[Any] = []
-    if isinstance(value, dict):
-        items = list(value.values())
-    elif isinstance(value, UserDict):  # what tokenizers return
-        items = list(value.data.values())
-    elif isinstance(value, SimpleNamespace):
+    if issubclass(kind, dict):
+        items = list(dict.values(value))
+    elif issubclass(kind, list | tuple):
+        base: Any = list if issubclass(kind, list) else tuple
+        items = list(islice(base.__iter__(value), _MOST_ITEMS))
+    elif issubclass(kind, UserDict):  # what tokenizers return
+        yield from tensors_in(field_of(value, "data"), tensor_type, depth)
+    elif issubclass(kind, SimpleNamespace):
         items = list(vars(value).values())
-    elif isinstance(value, list | tuple):
-        items = list(value[:_MOST_ITEMS] if type(value) in (list, tuple) else value)
-    elif hasattr(type(value), "__dataclass_fields__"):
-        items = [getattr(value, name, None) for name in value.__dataclass_fields__]
+    elif names := getattr(kind, "__dataclass_fields__", None):
+        items = [field_of(value, name) for name in names]
     for item in items if depth < _DEEPEST else ():
         yield from tensors_in(item, tensor_type, depth + 1)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from proflens.recorder import _native
 from proflens.recorder.probes.pytorch.memory_split import MemorySplit
+from proflens.recorder.probes.pytorch.tensors import field_of
 
 if TYPE_CHECKING:
     from proflens.recorder.context import Context
@@ -124,7 +125,7 @@ class Training:
         fields = vars(iterator)
         if not fields.get("_auto_collation"):
             return 0
-        full = getattr(fields.get("_index_sampler"), "__dict__", {}).get("batch_size")
+        full = field_of(fields.get("_index_sampler"), "batch_size")
         rows = self._rows_of(batch)
         if type(full) is not int:
             return rows
@@ -136,15 +137,15 @@ class Training:
     def _rows_of(self, batch: Any) -> int:
         """The length of its first tensor. No method of the program's is called."""
         for _ in range(_DEEPEST_BATCH):
-            if isinstance(batch, self._torch.Tensor):
+            if issubclass(type(batch), self._torch.Tensor):
                 with self._torch._C.DisableTorchFunction():
                     return 0 if batch.is_nested or not batch.shape else int(batch.shape[0])
-            if isinstance(batch, dict):
+            if issubclass(type(batch), dict):
                 batch = next(iter(dict.values(batch)), None)
             elif type(batch) in (list, tuple):
                 batch = batch[0] if batch else None
             else:  # a UserDict, as transformers' batches are
-                batch = getattr(batch, "__dict__", {}).get("data")
+                batch = field_of(batch, "data")
         return 0
 
     def publish(self, context: Context, most_saved: int) -> None:
