@@ -4,8 +4,10 @@ import inspect
 import random
 import textwrap
 
+import handmade
 import pytest
 
+from proflens.analysis.privacy import without_private_source
 from proflens.analysis.source.trimming import shapes, trimmed
 from proflens.base.commands import shown
 from proflens.model.builder import Builder
@@ -142,3 +144,13 @@ def test_commands(given, expected):
     words = ["/usr/bin/python3", *given.split()]
     assert shown(words) == f"python3 {expected}"
     assert shown(words, keep_private=True) == f"python3 {given}"
+
+
+def test_a_line_that_the_report_lists_keeps_its_text():
+    text = "KEY = 'a'\nwork()\nfinish()\n"
+    lines = [
+        handmade.line(n, "<module>", 1, source=text.split("\n")[n - 1], time_ns=ns, self_ns=ns)
+        for n, ns in ((1, 10), (2, 900_000), (3, 100_000))
+    ]
+    tables = handmade.built(Source(handmade.FILE, text), *lines, wall_ns=10**9)
+    assert [line.source for line in without_private_source(tables).lines] == ["...", "work()", "finish()"]

@@ -13,6 +13,7 @@ from proflens.analysis.source import locks, scopes
 from proflens.analysis.source.imports import only_imports
 from proflens.analysis.source.thread_settings import lines_that_set_threads
 from proflens.analysis.source.trimming import GAP, trimmed
+from proflens.analysis.time.work import busy_roles
 from proflens.model.figures import net_time
 from proflens.model.rows import Line, Source
 from proflens.model.tables import Tables
@@ -58,6 +59,7 @@ def without_private_source(tables: Tables) -> Tables:
 def _named_places(tables: Tables) -> Iterator[tuple[str | None, int | None]]:
     """The lines that a report quotes, whatever their own figures."""
     yield from ((p.last_file, p.last_line) for p in tables.processes if p.exception or not p.complete)
+    yield from ((line.file, line.line) for work in busy_roles(tables) for line in work.listed())
     yield from ((row.file, row.line) for row in tables.savings)
     yield from ((row.file, row.line) for row in tables.garbage)
     yield from ((row.file, row.line) for row in tables.out_of_memory)

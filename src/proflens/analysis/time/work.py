@@ -21,6 +21,9 @@ from proflens.model.nesting import NONE
 from proflens.model.rows import ROLES, Call, Line, Role
 from proflens.model.tables import Tables
 
+HOT_LINES = 8
+COLD_SHARE = 0.01
+_ALWAYS_LISTED = 3
 _CAN_HOLD = 0.9  # of a call's time, which its line must have: their overheads are estimated apart
 _LOADER_CALLS = ("_BaseDataLoaderIter.__next__", "DataLoader.__iter__")
 
@@ -43,6 +46,14 @@ class Work:
     def hottest(self) -> list[Line]:
         return sorted(filter(work_time, self.lines), key=work_time, reverse=True)
 
+    def listed(self) -> list[Line]:
+        """Those that a report shows as the hottest."""
+        return [
+            line
+            for n, line in enumerate(self.hottest()[:HOT_LINES])
+            if work_time(line) >= COLD_SHARE * self.work_ns or (n < _ALWAYS_LISTED and line.hits is not None)
+        ]
+
 
 @once_per_profile
 def work_of(tables: Tables) -> dict[Role, Work]:
@@ -51,6 +62,17 @@ def work_of(tables: Tables) -> dict[Role, Work]:
     roles = {*merged, *(tables.process(process).role for process in stacks_of(tables) if is_sampled(tables))}
     found = [_work(tables, role, merged.get(role, [])) for role in ROLES if role in roles]
     return {work.role: work for work in sorted(found, key=lambda work: -work.work_ns / (work.run_ns or 1))}
+
+
+def busy_roles(tables: Tables) -> list[Work]:
+    """Without launchers and workers that did next to nothing, and launchers with no line of the user's."""
+    found = [work for work in work_of(tables).values() if work.role != "launcher" or work.lines]
+    timed = any(work.work_ns for work in found)
+    return [
+        work
+        for work in found
+        if work.role == "main" or not timed or work is found[0] or work.work_ns >= COLD_SHARE * work.run_ns
+    ]
 
 
 def _work(tables: Tables, role: Role, lines: Sequence[Line]) -> Work:

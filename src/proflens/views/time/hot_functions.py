@@ -6,13 +6,13 @@ from proflens.analysis.memory.peaks import highest_peaks, rise_at
 from proflens.analysis.merge import merged_functions
 from proflens.analysis.time import hotspots
 from proflens.analysis.time.stacks import is_sampled
+from proflens.analysis.time.work import busy_roles
 from proflens.model.rows import Line, Role
 from proflens.model.tables import Tables
 from proflens.views.columns import MemoryColumns, fraction
 from proflens.views.parts import Column, Heading, Paragraph, Part, Row, Table
 from proflens.views.sources import Sources
 from proflens.views.time import marks
-from proflens.views.time.hot_lines import busy_roles
 from proflens.views.time.listing import Listing, line_time, listing_parts, listings
 from proflens.wording import labels
 

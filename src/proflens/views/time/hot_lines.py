@@ -10,7 +10,7 @@ from proflens.analysis.source.imports import only_imports
 from proflens.analysis.time import hotspots
 from proflens.analysis.time.hotspots import work_time
 from proflens.analysis.time.libraries import Libraries, libraries_of
-from proflens.analysis.time.work import Work, work_of
+from proflens.analysis.time.work import COLD_SHARE, HOT_LINES, Work, busy_roles
 from proflens.model.rows import Line
 from proflens.model.tables import Tables
 from proflens.views.columns import LineMemoryColumns, fraction
@@ -19,25 +19,11 @@ from proflens.views.sources import Sources
 from proflens.views.time import inside, marks
 from proflens.wording import labels, units
 
-_HOT_LINES = 8
-_ALWAYS_SHOWN = 3
 _WAITING_LINES = 3
-_COLD_SHARE = 0.01
 _NOTABLE_SHARE = 0.1  # of a role's time, from which a wait that is no work is told
 _SECOND_ROLE_SHARE = 0.05
 _STARVED_SHARE = 0.25
 _STATEMENT = 32  # characters
-
-
-def busy_roles(tables: Tables) -> list[Work]:
-    """Without launchers and workers that did next to nothing, and launchers with no line of the user's."""
-    found = [work for work in work_of(tables).values() if work.role != "launcher" or work.lines]
-    timed = any(work.work_ns for work in found)
-    return [
-        work
-        for work in found
-        if work.role == "main" or not timed or work is found[0] or work.work_ns >= _COLD_SHARE * work.run_ns
-    ]
 
 
 def parts(tables: Tables) -> Iterator[Part]:
@@ -47,10 +33,10 @@ def parts(tables: Tables) -> Iterator[Part]:
         if work.work_ns or any(map(hotspots.self_time, work.lines)):
             libraries = libraries_of(tables)[work.role]
             yield from _hottest(work, libraries, sources, name)
-            yield from inside.parts(work, libraries, _hot(work), sources, name)
+            yield from inside.parts(work, libraries, work.listed(), sources, name)
         elif growing := sorted(filter(hotspots.rise, work.lines), key=hotspots.rise, reverse=True):
             yield Heading("Largest rises of memory", labels.joined(name, "callees included"), role=work.role)
-            yield _table(sources, [], [([], line) for line in growing[:_HOT_LINES]])
+            yield _table(sources, [], [([], line) for line in growing[:HOT_LINES]])
         yield from _awaits(work, sources, name)
 
 
@@ -67,7 +53,7 @@ def brief_parts(tables: Tables) -> Iterator[Part]:
 def inside_parts(tables: Tables) -> Iterator[Part]:
     for work in busy_roles(tables)[:1]:
         libraries, name = libraries_of(tables)[work.role], labels.role_name(tables, work.role)
-        yield from inside.parts(work, libraries, _hot(work), Sources(tables), name)
+        yield from inside.parts(work, libraries, work.listed(), Sources(tables), name)
 
 
 def wait_parts(tables: Tables) -> Iterator[Part]:
@@ -83,7 +69,7 @@ def _without_sizes(table: Table) -> Table:
 
 
 def _awaits(work: Work, sources: Sources, name: str) -> Iterator[Part]:
-    waiting = [line for line in work.lines if hotspots.wait_time(line) > _COLD_SHARE * work.time_ns]
+    waiting = [line for line in work.lines if hotspots.wait_time(line) > COLD_SHARE * work.time_ns]
     if waiting := sorted(waiting, key=hotspots.wait_time, reverse=True)[:_WAITING_LINES]:
         yield Heading(
             "Longest waits", labels.joined(name, "suspended at an await, summed over tasks"), role=work.role
@@ -91,17 +77,9 @@ def _awaits(work: Work, sources: Sources, name: str) -> Iterator[Part]:
         yield _table(sources, [Column("Wait", "duration")], [([line.wait_ns], line) for line in waiting])
 
 
-def _hot(work: Work) -> list[Line]:
-    return [
-        line
-        for n, line in enumerate(work.hottest()[:_HOT_LINES])
-        if work_time(line) >= _COLD_SHARE * work.work_ns or (n < _ALWAYS_SHOWN and line.hits is not None)
-    ]
-
-
 def _hottest(work: Work, libraries: Libraries, sources: Sources, name: str) -> Iterator[Part]:
-    shown: list[tuple[int, Line | None]] = [(work_time(line), line) for line in _hot(work)]
-    if work.outside_ns >= max(_COLD_SHARE * work.work_ns, 1):
+    shown: list[tuple[int, Line | None]] = [(work_time(line), line) for line in work.listed()]
+    if work.outside_ns >= max(COLD_SHARE * work.work_ns, 1):
         shown.append((work.outside_ns, None))
     shown.sort(key=lambda pair: -pair[0])
     rows = [(_figures(ns, line, work, libraries), line) for ns, line in shown]
@@ -151,7 +129,7 @@ def _amount(ns: int, work: Work) -> str:
 
 def _imports(work: Work, sources: Sources) -> Iterator[Part]:
     """A library's late import is named too, or the first call of `Adam` would seem to have vanished."""
-    if not work.import_ns or work.import_ns < _COLD_SHARE * work.time_ns:
+    if not work.import_ns or work.import_ns < COLD_SHARE * work.time_ns:
         return
     share = units.share(min(work.import_ns / work.time_ns, 1))
     sentence = f"Imports took another {units.duration(work.import_ns)} ({share})"
@@ -173,7 +151,7 @@ def _statement(work: Work, line: Line) -> str:
 
 
 def _compiling(work: Work, sources: Sources) -> Iterator[Part]:
-    if work.compile_ns and work.compile_ns >= _COLD_SHARE * work.time_ns:
+    if work.compile_ns and work.compile_ns >= COLD_SHARE * work.time_ns:
         line = max(work.lines, key=lambda line: line.compile_ns or 0)
         yield Paragraph(
             f"`torch.compile` took another {_amount(work.compile_ns, work)} to compile, most of all under "
