@@ -23,7 +23,7 @@ test: install $(VENV)/has-test
 
 # The part that differs between Python versions, which needs no torch.
 test-engine: install $(VENV)/has-engine
-	$(BIN)/python -m pytest tests/engine
+	$(BIN)/python -m pytest $(or $(TESTS),tests/engine)
 
 # The C++ that needs no interpreter. It takes GoogleTest from the system: on Debian, libgtest-dev.
 test-native: $(VENV)/has-build

@@ -106,7 +106,7 @@ def leak_with_backticks():
     held = {"retained": place, "variable": "kept", "holder": holder, "path": f"{holder}[0]"}
     return built(
         line(1, "<module>", 1, file=place[0], source=f"{holder}.append(x)  # see `x`", hits=50),
-        evidence.Growth(process=0, device="cpu", signal="blocks", **loop, **held),
+        evidence.Growth(process=0, device="cpu", signal="blocks", verdict="leak", **loop, **held),
         rows.Peak(process=0, device="cpu", bytes=50 * MIB),
     )
 

@@ -19,7 +19,7 @@ def content(profile):
         field.name: list(map(_plain, getattr(tables, field.name))) for field in dataclasses.fields(tables)
     }
     found["findings"] = [[row["kind"], row["file"], row["line"]] for row in profile.to_dict()["findings"]]
-    return json.loads(json.dumps(found))
+    return json.loads(json.dumps(found, default=msgspec.to_builtins))
 
 
 def _plain(row):

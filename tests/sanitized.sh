@@ -15,6 +15,8 @@ left_out=(
   names_that_they_had     # NumPy reuses no temporary once the sanitizer wraps backtrace()
   takes_no_more_memory    # the sanitizer holds freed blocks back, so RSS grows with the run
   forks_and_stops_while   # GCC's sanitizer leaves its allocator locked in a child, if another thread was in it
+  test_resident           # the sanitizer's shadow memory is resident too
+  resident_memory_by_line # the same
   loaded_after_the_start  # the sanitizer's wrapper of dlopen hides the caller, and so its run path
 )
 # GCC's ThreadSanitizer itself crashes when the thread that forked a child ends in it.

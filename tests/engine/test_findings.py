@@ -435,7 +435,7 @@ def test_what_is_raised_into_the_program_during_a_search_reaches_it(path, monkey
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(program), ctypes.py_object(error))
 
     program = threading.get_ident()
-    monkeypatch.setattr(names, "name_by_search", interrupted)
+    monkeypatch.setattr(names.Namer, "name", interrupted)
     body = "try:\n    a = [[big()]]\n    spike()\n    for _ in range(1000):\n        abs(1)\n"
     body += "except BaseException as e:\n    return type(e)"
     before = signal.signal(signal.SIGUSR1, handler)

@@ -215,13 +215,16 @@ def test_a_child_forked_from_a_thread_ends_with_its_last_thread(sandbox, measure
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="subinterpreters have no public interface")
 def test_a_subinterpreter_can_end(sandbox):
-    report = sandbox.run("""
+    report = sandbox.run(
+        """
         from concurrent import interpreters
 
         interpreter = interpreters.create()
         interpreter.exec("rows = [[number] for number in range(50_000)]")
         interpreter.close()
-    """)
+    """,
+        "--measure=exact",
+    )
     assert line(report, "interpreter.close()")["hits"] == 1
 
 

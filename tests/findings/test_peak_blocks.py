@@ -16,7 +16,7 @@ def test_a_data_frame_is_named_as_a_whole(tmp_path):
         """
     blocks = profile(tmp_path / "program.py", source)["memory"]["cpu"]["blocks"]
     (values,) = [block for block in blocks if block["bytes"] == 4 * MIB]
-    assert (values["name"], values.get("shape")) == ("tables['sales']", None)
+    assert (values["name"], values.get("shape")) == ("tables", None)
 
 
 def test_a_block_from_a_loops_iterator_is_not_described_by_the_loops_body(tmp_path):

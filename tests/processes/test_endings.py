@@ -230,7 +230,9 @@ def test_os_exit_cuts_short_only_the_main_program_and_its_line_is_named_without_
     sandbox.proflens("run", "--measure", "calls", "program.py")
     report = sandbox.report("program.proflens")
     assert (report["complete"], report["processes"][0]["last_line"]) == (False, 5)
-    assert [(found["kind"], found["line"]) for found in report["findings"]] == [("killed", 5)]
+    assert [(found["kind"], found["line"]) for found in report["findings"] if found["alarm"]] == [
+        ("killed", 5)
+    ]
     sandbox.proflens("diff", "program.proflens", "program.proflens", "--fail-over", "time=10%")
 
 

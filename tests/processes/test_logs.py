@@ -38,7 +38,7 @@ def log(request, tmp_path_factory):
     for step in range(2):
         counted = bytearray(5000)
         sum(range(1_000_000))
-        checkpoint()
+    checkpoint()  # writes two; more could have the log rewritten
     shutil.copy(*glob.glob("*.parts/*/*.log"), "copy")
     """
     sandbox.run(CHECKPOINT + source, request.param, "--exclude", "glob,shutil")

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import IntEnum
 
 from proflens.analysis.memory.program import ANY_ITEM, Block, Path, Program, last_word, path_of
@@ -37,6 +38,14 @@ def retaining_line(program: Program, growth: Growth) -> tuple[str, int] | None:
     if not ranks:  # another thread adds to it, or a callback
         anywhere = _ranks(program, program.all_functions(), holder, allocating)
         ranks = {place: rank for place, rank in anywhere.items() if rank[0] >= _Evidence.ADDS_BY_NAME}
+    if not ranks and growth.loop_kind == "call":  # the variable of a function further up the stack
+        above = _ranks(
+            program,
+            [replace(block, is_called=False) for block in program.all_functions()],
+            holder,
+            allocating,
+        )
+        ranks = {place: rank for place, rank in above.items() if rank[0] == _Evidence.ADDS}
     best = [place for place, rank in ranks.items() if rank == max(ranks.values())]
     return best[0] if len(best) == 1 else None
 

@@ -261,7 +261,9 @@ class GrowthTracer:
     def _rows(self, number: int) -> Iterator[dict[str, Any]]:
         head, is_call, passes, _, rises, sampled, driver = self._session.loop_verdict(number)
         loop, place = self._loops[number], self._session.place_of_line
-        if loop.is_of_layers():
+        # A few calls can meet different objects by chance, and no step's layers fill a list with graphs.
+        keeps_graphs = any(found and found.graph and "[*]" in found.path for found in loop.holders.values())
+        if loop.is_of_layers() and not keeps_graphs:
             return
         groups: dict[tuple[int, Holder | None], list[_Rise]] = {}
         for rise in sorted(_telling(rises), key=lambda rise: -rise[3]):
