@@ -17,10 +17,13 @@ left_out=(
   forks_and_stops_while   # GCC's sanitizer leaves its allocator locked in a child, if another thread was in it
   test_resident           # the sanitizer's shadow memory is resident too
   resident_memory_by_line # the same
+  string_that_creeps_up   # the sanitizer's realloc moves the block every time
   loaded_after_the_start  # the sanitizer's wrapper of dlopen hides the caller, and so its run path
 )
 # GCC's ThreadSanitizer itself crashes when the thread that forked a child ends in it.
 [ "$sanitizer" != tsan ] || left_out+=(forked_from_a_thread)
+# It also delays signals until a call that it wraps, so no sample falls in native code.
+[ "$sanitizer" != tsan ] || left_out+=(tells_the_states_apart)
 
 # Tests crash programs and exhaust memory on purpose, and expect what happens without a sanitizer.
 options="log_path=$reports/report:allocator_may_return_null=1:handle_segv=0:handle_sigbus=0:handle_sigfpe=0"

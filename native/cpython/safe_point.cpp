@@ -18,14 +18,14 @@ extern "C" __attribute__((visibility("default"))) int _PyEval_AddPendingCall(PyI
 namespace proflens {
 namespace {
 
-void (*callback)();
+std::atomic<void (*)()> callback;
 // One in each queue is enough, and leaves the few places there to the program.
 std::atomic<bool> queued_for_main{false};
 [[maybe_unused]] std::atomic<bool> queued_for_any{false};
 
 int on_pending_call(void* queued) {
   *static_cast<std::atomic<bool>*>(queued) = false;
-  callback();
+  callback.load()();
   return 0;
 }
 
@@ -47,7 +47,7 @@ int on_trace_event(PyObject* tracer, PyFrameObject* frame, int event, PyObject* 
   PyThreadState* thread = this_python_thread();
   Py_tracefunc next = std::exchange(displaced, nullptr);
   if (thread->c_tracefunc == on_trace_event) thread->c_tracefunc = next;
-  callback();
+  callback.load()();
   return next ? next(tracer, frame, event, argument) : 0;
 }
 
@@ -55,7 +55,7 @@ int on_trace_event(PyObject* tracer, PyFrameObject* frame, int event, PyObject* 
 int on_sole_trace_event(PyObject*, PyFrameObject*, int, PyObject*) {
   PyThreadState* thread = this_python_thread();
   if (thread->c_tracefunc == on_sole_trace_event) thread->c_tracefunc = nullptr;
-  callback();
+  callback.load()();
   return 0;
 }
 

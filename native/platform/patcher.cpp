@@ -20,7 +20,7 @@ void* proflens_real_dlopen;
 void proflens_dlopen();
 __attribute__((used)) void* proflens_before_dlopen() {
   proflens::locals.loaded_a_library = true;
-  if (proflens::before_library_load) proflens::before_library_load();
+  if (auto before = proflens::before_library_load.load()) before();
   return proflens_real_dlopen;
 }
 }

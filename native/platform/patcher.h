@@ -4,6 +4,7 @@
 // Everything here needs the GIL.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 
 namespace proflens {
@@ -29,7 +30,7 @@ Patch make_patch(const char* symbol, Function* wrapper, Function*& real, bool ca
 void add_patches(Patch* patches, size_t count);
 
 // Called as a thread, with or without the GIL, is about to load a library.
-inline void (*before_library_load)() = nullptr;
+inline std::atomic<void (*)()> before_library_load{nullptr};
 
 // Patches the libraries that were loaded since the last call. Cheap when there are none.
 void patch_new_libraries();

@@ -103,8 +103,11 @@ void ThreadTracer::close_stacks(Ticks time) {
 }
 
 void ThreadTracer::close_all(Ticks time) {
-  if (counters_.has_released) charge_release();
-  counters_.latest_return = {};
+  // Another thread may be freeing memory without the GIL, and noting it there.
+  if (locals.thread && &locals.thread->counters[recording_.slot()] == &counters_) {
+    if (counters_.has_released) charge_release();
+    counters_.latest_return = {};
+  }
   finalizer_ = nullptr;
   std::vector<const void*> keys;
   other_greenlets_.each([&](uint64_t key, Greenlet&) { keys.push_back(reinterpret_cast<void*>(key - 1)); });

@@ -141,7 +141,8 @@ def test_the_job_counts_common_pages_once_and_copies_for_each(sandbox):
     resident = report["resident"]
     assert resident["job_peak"] == pytest.approx(truth, rel=0.08)
     copies = [row for row in resident["holders"] if row["kind"] == "copied"]
-    assert (copies[0]["line"], copies[0]["bytes"]) == (5, near(32 * MIB))
+    # They are counted only now and then, so on a busy machine the last of them go to a later line.
+    assert copies[0]["line"] == 5 and sum(row["bytes"] for row in copies) == near(32 * MIB)
     assert "3 workers" in findings(report, "peak")[0]["message"]
     view = sandbox.proflens("report", "program.proflens", "--view", "memory").stdout
     assert "The job peaks at" in view and len(re.findall(r"^worker pid \d+ ", view, re.MULTILINE)) == 3

@@ -146,7 +146,9 @@ def test_what_was_not_asked_for_is_absent():
         with proflens.record(measure) as run:
             work()
         reports[measure] = run.profile.to_dict()
-    assert (reports["lines"]["calls"], reports["lines"]["memory"], reports["calls"]["lines"]) == ([], {}, [])
+    assert (reports["lines"]["calls"], reports["lines"]["memory"]) == ([], {})
+    # A line has a row under any measure if the resident size happened to change there.
+    assert all(row["resident"] and row["hits"] is row["time_ns"] is None for row in reports["calls"]["lines"])
     assert not line(reports["lines"], "* 1000")["memory"]
     assert line(reports["memory"], "* 1000")["time_ns"] is None
     assert reports["ranges"]["lines"] == reports["ranges"]["calls"] == []
