@@ -396,4 +396,4 @@ def test_run_writes_the_page_of_a_real_program(show, sandbox):
 def test_a_users_backticks_quote_nothing(show):
     page = show(handmade.leak_with_backticks())
     expect(page.locator(".finding .message code")).to_have_text(["kept['a`b']", "kept['a`b'][0]"])
-    expect(page.locator(".finding .message")).to_contain_text("`job.py:1 keeps it in kept")
+    expect(page.locator(".finding .message").first).to_contain_text("`job.py:1 keeps it in kept")

@@ -38,7 +38,9 @@ def retaining_line(program: Program, growth: Growth) -> tuple[str, int] | None:
     if not ranks:  # another thread adds to it, or a callback
         anywhere = _ranks(program, program.all_functions(), holder, allocating)
         ranks = {place: rank for place, rank in anywhere.items() if rank[0] >= _Evidence.ADDS_BY_NAME}
-    if not ranks and growth.loop_kind == "call":  # the variable of a function further up the stack
+    is_sampled_call = growth.loop_kind == "call" and growth.span_ns is not None
+    if not ranks and is_sampled_call and growth.graph and growth.signal == "blocks":
+        # Samples may have missed the loop further up the stack, whose variable it is.
         above = _ranks(
             program,
             [replace(block, is_called=False) for block in program.all_functions()],

@@ -28,6 +28,7 @@ _LISTED_BLOCKS, _SOUGHT_BLOCKS = 4096, 256
 _FRUITLESS_SEARCHES = 3
 _FIRST_WATCH = 1000  # events; each further watch is four times as long
 _MOST_WATCHES = 5
+_WORTH_A_SECOND_VIEW = 16 << 20
 _GENERATOR = 0x20 | 0x200  # of co_flags
 
 
@@ -261,9 +262,10 @@ class GrowthTracer:
     def _rows(self, number: int) -> Iterator[dict[str, Any]]:
         head, is_call, passes, _, rises, sampled, driver = self._session.loop_verdict(number)
         loop, place = self._loops[number], self._session.place_of_line
-        # A few calls can meet different objects by chance, and no step's layers fill a list with graphs.
+        # Samples can miss a short training loop, and then only its layers' calls show the graphs it keeps.
         keeps_graphs = any(found and found.graph and "[*]" in found.path for found in loop.holders.values())
-        if loop.is_of_layers() and not keeps_graphs:
+        is_large = passes * sum(rise[3] for rise in rises) >= _WORTH_A_SECOND_VIEW
+        if loop.is_of_layers() and not (sampled and keeps_graphs and is_large):
             return
         groups: dict[tuple[int, Holder | None], list[_Rise]] = {}
         for rise in sorted(_telling(rises), key=lambda rise: -rise[3]):
