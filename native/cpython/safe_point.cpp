@@ -76,6 +76,7 @@ void* help(void* argument) {
   auto& helper = *static_cast<Helper*>(argument);
   locals.untracked = locals.muted = locals.looking = 1;
   pthread_setname_np(pthread_self(), "proflens-look");
+  unblock_faults();
   helper_system_id = this_system_id();
   PyGILState_STATE state = PyGILState_Ensure();
   PyThreadState_EnterTracing(this_python_thread());  // sys.monitoring would see this thread too

@@ -13,6 +13,7 @@ class Budget {
     return left_ + share_ * (nanoseconds(CLOCK_MONOTONIC_COARSE) - start_) > 0;
   }
   void spend(int64_t ns) { left_ -= ns; }
+  int64_t left() const { return left_; }
 
  private:
   int64_t left_, start_ = nanoseconds(CLOCK_MONOTONIC_COARSE);

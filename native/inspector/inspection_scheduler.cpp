@@ -155,12 +155,16 @@ void InspectionScheduler::serve() {
       survey = cues_.take_survey(nanoseconds(CLOCK_MONOTONIC));
     }
     settled = traced_ ? UINT64_MAX : loops.settled;
+    searches_.spend(-std::exchange(loops.wasted_ns, 0));  // or the real passes would get no search
   }
   for (auto [loop, place] : due) {
     if (session_.recording->stopped()) return;
+    int64_t before = searches_.left();
     ask(searches_, frames, [loop = loop, place = place](PyObject* held) {
       return call_method(held, "suspect", "ii", loop, place);
     });
+    CollectorLock lock;
+    loops.loops[loop].searched_ns += before - searches_.left();
   }
   if (wants_names && !session_.recording->stopped()) name_by_search(frames, settled);
   if (wants_names && !session_.recording->stopped()) look_for_garbage(frames);

@@ -208,7 +208,10 @@ void LoopWatcher::count_turn(Loop& loop) {
   uint64_t serial = tracker_.newest_serial();
   bool is_dense = std::exchange(loop.serial, serial) != serial;
   // What was guessed so far all happened within the first pass.
-  if (is_dense && !loop.turns && loop.guesses) loop.samples = {}, loop.passes = 1, loop.guesses = 0;
+  if (is_dense && !loop.turns && loop.guesses) {
+    loop.samples = {}, loop.passes = 1, loop.guesses = 0;
+    wasted_ns += std::exchange(loop.searched_ns, 0);
+  }
   loop.passes += 1, loop.turns += 1, loop.sparse_turns += !is_dense;
 }
 
@@ -228,8 +231,10 @@ void LoopWatcher::follow_loop(const UserFrame& user, RunningFrame frame, const C
   if (!now.position) {
     now.variables = now.unit >= 0 ? frame.digest_of_variables() : 0;
     now.site = digest_of_site(RunningFrame::innermost(PyGILState_GetThisThreadState()));
+    now.torch_call = locals.torch_call;
   }
   Cursor last = std::exchange(cursor, now);
+  bool is_same_call = now.torch_call && now.torch_call == last.torch_call;
   int64_t passes = loop->passes;
   loop->left = now.position ? now.position->left : -1;
   if (!loop->runs) {
@@ -244,7 +249,8 @@ void LoopWatcher::follow_loop(const UserFrame& user, RunningFrame frame, const C
     count_turn(*loop);
   } else if (is_before(now.unit, last.unit) || (now.unit == last.unit && now.variables != last.variables)) {
     count_turn(*loop);  // no instruction changes its frame's variables while it runs
-  } else if (now.unit == last.unit && now.site == last.site && 2 * loop->sparse_turns >= loop->turns) {
+  } else if (now.unit == last.unit && now.site == last.site && !is_same_call &&
+             2 * loop->sparse_turns >= loop->turns) {
     loop->passes += 1, loop->guesses += 1;
   }
   if (samples && loop->passes != passes && loop->passes > 1) sample(*loop, user.address);

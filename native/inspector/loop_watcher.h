@@ -33,7 +33,8 @@ struct Loop {
   int64_t turns = 0;         // of its passes, those that no iterator counted
   int64_t sparse_turns = 0;  // of those, the ones with no new listed block
   int64_t guesses = 0;       // times that memory grew again at the very same instruction
-  uint64_t serial = 0;       // the tracker's, at the last pass
+  int64_t searched_ns = 0;
+  uint64_t serial = 0;                                                  // the tracker's, at the last pass
   int64_t began_ns = nanoseconds(CLOCK_MONOTONIC), last_ns = began_ns;  // its first pass, and its latest
   bool told = false;                                                    // the probe knows that it rises
   const void* due_in = nullptr;  // a frame that runs it, while the probe has a verdict to hear
@@ -54,7 +55,8 @@ class LoopWatcher {
   std::vector<Loop> loops;
   int64_t hidden = 0;  // see ResidentParts
   bool has_due = false;
-  uint64_t settled = 0;  // the blocks up to this serial come from passes that are over
+  int64_t wasted_ns = 0;  // on searches for guessed passes that turned out to be none
+  uint64_t settled = 0;   // the blocks up to this serial come from passes that are over
 
  private:
   static constexpr size_t kNoLoop = SIZE_MAX;
@@ -74,6 +76,7 @@ class LoopWatcher {
     int unit;
     std::optional<IteratorPosition> position;
     uint64_t variables, caller, site;  // digests
+    uint32_t torch_call;
   };
 
   bool follow(const std::vector<UserFrame>& frames, bool samples);

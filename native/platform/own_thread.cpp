@@ -26,6 +26,13 @@ SignalsBlocked::SignalsBlocked() {
 
 SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
+void unblock_faults() {
+  sigset_t faults;
+  sigemptyset(&faults);
+  for (int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigaddset(&faults, number);
+  pthread_sigmask(SIG_UNBLOCK, &faults, nullptr);
+}
+
 bool OwnThread::start(const char* name, void (*run)(void*), void* argument) {
   [[maybe_unused]] static int registered = pthread_atfork(nullptr, nullptr, [] { own_threads = 0; });
   name_ = name, run_ = run, argument_ = argument;

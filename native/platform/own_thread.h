@@ -20,6 +20,10 @@ class SignalsBlocked {
   sigset_t before_;
 };
 
+// For a thread that inherited that. A fault that is blocked kills the process before any handler can report
+// it.
+void unblock_faults();
+
 // It never takes one of the program's signals. From Linux 5.9 it also has a table of descriptors to itself,
 // so it can open files while the program is at its limit, and the program's numbers stay as they would be.
 class OwnThread {

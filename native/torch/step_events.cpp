@@ -52,6 +52,8 @@ void tell(TorchWatch& watch, Event event) {
 }
 
 void begin(Spent activity, const void* iterator = nullptr) {
+  static uint32_t calls = 0;
+  if (activity != kInput) locals.torch_call = ++calls;
   each_watch([&](TorchWatch& watch) {
     if (std::exchange(watch.awaits_loop, false)) watch.ask(*watch.thread_state(), 0, "loop_begins", nullptr);
   });
@@ -144,6 +146,7 @@ void ForwardScope::begin(PyObject* module) {
 }
 
 void ForwardScope::end() {
+  locals.torch_call = 0;
   each_watch([&](TorchWatch& watch) {
     bool is_in_loop = false;
     tell(watch, [&](StepClock& clock, const Reading& reading) {
@@ -157,6 +160,7 @@ void ForwardScope::end() {
 void backward_begins() { begin(kBackward); }
 
 void backward_ends() {
+  locals.torch_call = 0;
   each_watch([](TorchWatch& watch) {
     end(watch, [](StepClock& clock, const Reading& reading) { return clock.end_backward(reading); });
   });
@@ -165,6 +169,7 @@ void backward_ends() {
 void optimizer_begins() { begin(kOptimizer); }
 
 void optimizer_ends(PyObject* optimizer) {
+  locals.torch_call = 0;
   auto event = [&](StepClock& clock, const Reading& reading) {
     return clock.end_optimizer(uintptr_t(optimizer), reading);
   };

@@ -188,9 +188,7 @@ def test_the_leak_in_a_training_run(sandbox):
     source = (WORKLOADS / "train.py").read_text()
     report, program = sandbox.run(source.replace("ms=60", "ms=0")), sandbox.folder / "program.py"
     (finding,) = findings(report, "growth")
-    assert finding["line"] == tagged(program, "LEAK")
-    # Samples can miss the first passes of so short a loop. Its four gates' calls are then the steps.
-    assert (finding["bytes"], finding["steps"]) in [(2 * MIB, 10), (MIB // 2, 40)]
+    assert (finding["line"], finding["bytes"], finding["steps"]) == (tagged(program, "LEAK"), 2 * MIB, 10)
     assert finding["allocations"][0]["line"] == tagged(program, "STASH")
     assert finding["path"] == "history[*].grad_fn > GateFnBackward > ctx.stash"
 

@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import replace
 from enum import IntEnum
 
 from proflens.analysis.memory.program import ANY_ITEM, Block, Path, Program, last_word, path_of
@@ -38,16 +37,6 @@ def retaining_line(program: Program, growth: Growth) -> tuple[str, int] | None:
     if not ranks:  # another thread adds to it, or a callback
         anywhere = _ranks(program, program.all_functions(), holder, allocating)
         ranks = {place: rank for place, rank in anywhere.items() if rank[0] >= _Evidence.ADDS_BY_NAME}
-    is_sampled_call = growth.loop_kind == "call" and growth.span_ns is not None
-    if not ranks and is_sampled_call and growth.graph and growth.signal == "blocks":
-        # Samples may have missed the loop further up the stack, whose variable it is.
-        above = _ranks(
-            program,
-            [replace(block, is_called=False) for block in program.all_functions()],
-            holder,
-            allocating,
-        )
-        ranks = {place: rank for place, rank in above.items() if rank[0] == _Evidence.ADDS}
     best = [place for place, rank in ranks.items() if rank == max(ranks.values())]
     return best[0] if len(best) == 1 else None
 

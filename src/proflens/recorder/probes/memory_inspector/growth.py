@@ -28,7 +28,6 @@ _LISTED_BLOCKS, _SOUGHT_BLOCKS = 4096, 256
 _FRUITLESS_SEARCHES = 3
 _FIRST_WATCH = 1000  # events; each further watch is four times as long
 _MOST_WATCHES = 5
-_WORTH_A_SECOND_VIEW = 16 << 20
 _GENERATOR = 0x20 | 0x200  # of co_flags
 
 
@@ -262,10 +261,7 @@ class GrowthTracer:
     def _rows(self, number: int) -> Iterator[dict[str, Any]]:
         head, is_call, passes, _, rises, sampled, driver = self._session.loop_verdict(number)
         loop, place = self._loops[number], self._session.place_of_line
-        # Samples can miss a short training loop, and then only its layers' calls show the graphs it keeps.
-        keeps_graphs = any(found and found.graph and "[*]" in found.path for found in loop.holders.values())
-        is_large = passes * sum(rise[3] for rise in rises) >= _WORTH_A_SECOND_VIEW
-        if loop.is_of_layers() and not (sampled and keeps_graphs and is_large):
+        if loop.is_of_layers():
             return
         groups: dict[tuple[int, Holder | None], list[_Rise]] = {}
         for rise in sorted(_telling(rises), key=lambda rise: -rise[3]):
