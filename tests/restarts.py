@@ -84,7 +84,7 @@ def assert_no_leak(sandbox, kind):
     allowed = {
         "mappings": 10,
         "resident_pages": 1024,
-        "heap_bytes": 24 * COUNT,
+        "heap_bytes": 24 * COUNT // 2,
         "objects": 50,
         "references": 50,
     }
@@ -93,12 +93,14 @@ def assert_no_leak(sandbox, kind):
 
 def main(kind, count):
     readings = []
-    for times in WARM_UP, WARM_UP, count:
+    for times in WARM_UP, WARM_UP, count // 2, count // 2:
         for _ in range(times):
             globals()[kind]()
             until(lambda: not os.path.exists(last_thread))  # a thread outlives its `join` by a moment
         readings.append(holdings())
-    print(json.dumps({name: readings[2][name] - readings[1][name] for name in readings[2]}))
+    # A leak shows in both halves. A bounded table that doubles shows in one.
+    first, middle, last = readings[1:]
+    print(json.dumps({name: min(middle[name] - first[name], last[name] - middle[name]) for name in last}))
 
 
 if __name__ == "__main__":

@@ -150,7 +150,7 @@ def test_the_job_counts_common_pages_once_and_copies_for_each(sandbox):
 
 def test_growth_goes_to_the_thread_that_causes_it():
     def fill(memory):
-        np.frombuffer(memory, np.uint8).fill(1)
+        np.frombuffer(memory, np.uint8).fill(1), time.sleep(0.1)  # so that a late sample still sees the line
 
     private = mmap.mmap(-1, 96 * MIB, mmap.MAP_PRIVATE)
     with proflens.record() as run, ThreadPoolExecutor(1) as pool:

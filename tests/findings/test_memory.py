@@ -3,12 +3,16 @@
 import re
 import textwrap
 
+import handmade
 import pytest
 import torch
 from memory_programs import SEEDS, check_advice, margin, profile, tagged
 from memory_programs import measure as measure
 from programs import MIB, WORKLOADS, findings, needs_shared
 
+from proflens.analysis.memory.growth import Judge
+from proflens.model.evidence import Growth
+from proflens.model.rows import Source
 from proflens.recorder.probes.memory_inspector import tensor_layout
 
 
@@ -244,6 +248,18 @@ def test_healthy_training(path, steps):
 def test_leaks_in_training(path, last, holder):
     (finding,) = findings(profile(path, TRAINING.format(steps=20, last=last)), "growth")
     assert (finding["holder"], finding["line"], finding["steps"]) == (holder, tagged(path, "LEAK"), 20)
+
+
+@pytest.mark.parametrize(("holder", "line", "count"), [("x", 18, 0), ("log['loss']", 29, 1)])
+def test_a_graph_that_grows_within_one_forward_is_no_leak(holder, line, count):
+    """A search that falls inside a step can take the activation for the holder."""
+    place = {"loop": ("job.py", 9), "loop_kind": "call", "retained": ("job.py", line)}
+    held = {"variable": holder.split("[")[0], "holder": holder, "graph": True}
+    growth = Growth(process=0, device="cpu", signal="small", steps=240, bytes=2698, **place, **held)
+    source = TRAINING.format(steps=20, last="log['loss'].append(loss)")
+    assert source.split("\n")[line - 1].strip().startswith(holder)
+    tables = handmade.built(growth, Source(file="job.py", text=source))
+    assert len(Judge(tables).growths()) == count
 
 
 def test_a_leak_is_traced_though_the_first_step_looked_like_many(path):

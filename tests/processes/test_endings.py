@@ -189,7 +189,8 @@ def test_a_running_job_can_be_read_and_sigkill_leaves_its_last_checkpoint(sandbo
     assert "was killed by SIGKILL; it was last seen in program.py:3" in said
     assert report["findings"][0]["kind"] == "killed"
     figures = line(report, "time.sleep")["memory"]["cpu"]
-    assert [figures[name] // MIB for name in ("allocated", "net", "rise", "peak")] == [30] * 4
+    # Python may have opened an arena of 1 MiB meanwhile.
+    assert {figures[name] // MIB for name in ("allocated", "net", "rise", "peak")} <= {30, 31}
 
 
 @pytest.mark.parametrize("switch", ["record", "variable"])

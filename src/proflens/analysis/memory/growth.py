@@ -154,9 +154,10 @@ class Judge:
         scope = self._program.scope_at(*growth.loop)
         if getattr(scope, "name", "") in _BUILDERS[: 2 if growth.loop_kind == "call" else None]:
             return True
-        if (
-            growth.function
-        ):  # its variables are the work of one call, which only a long loop of steps outgrows
+        if self._is_an_activation(growth):
+            return True
+        if growth.function:
+            # Its variables are the work of one call, which only a long loop of steps outgrows.
             return not growth.driver or growth.graph or total(growth) < 32 * _MIB
         if growth.driver and (not growth.holder or growth.graph or growth.signal == "resized"):
             return True
@@ -175,6 +176,14 @@ class Judge:
         if growth.graph:
             return self._feeds_one_backward(growth)
         return not growth.view and any(_consumes(parent, use) for parent, use in self._later_uses(growth))
+
+    def _is_an_activation(self, growth: Growth) -> bool:
+        """In `forward`, `x = layer(x)` makes a graph longer, but only until that call returns."""
+        scope = self._program.scope_at(*growth.retained) if growth.retained else None
+        if not (growth.graph and isinstance(scope, ast.FunctionDef) and scope.name == "forward"):
+            return False
+        is_shared = any(isinstance(node, ast.Global | ast.Nonlocal) for node in ast.walk(scope))
+        return growth.holder == growth.variable and growth.holder in _assigned(scope) and not is_shared
 
     def _runs(self, growth: Growth) -> int:
         line = self._lines.get((growth.process, *growth.loop))
@@ -266,6 +275,11 @@ def _runs_to_its_end(block: Block) -> bool:
         return False
     exits = (ast.Break, ast.Return, ast.Raise, ast.Yield, ast.Await)
     return not any(isinstance(node, exits) or last_word(node) == "exit" for node in block.nodes())
+
+
+def _assigned(scope: ast.AST) -> set[str]:
+    names = (node for node in ast.walk(scope) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 def _imports(node: ast.AST) -> bool:
