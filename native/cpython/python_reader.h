@@ -40,6 +40,7 @@ class PythonReader : public InterpreterReader {
   // python_reader_stacks.cpp
   Reading read_stack(PythonThread& thread, PythonStack& stack) override;
   void read_own_stack(PythonStack& stack) override;
+  bool own_frames_stay(const RawFrame& innermost, const RawFrame& outer) const override;
   std::optional<RawFrame> read_own_returned_frame(const PythonStack& stack) override;
   bool read_own_frame(RawFrame& frame) const override;
   Text file_that_runs(const RawFrame& frame) const override;

@@ -194,6 +194,20 @@ void PythonReader::read_own_stack(PythonStack& stack) {
   std::reverse(stack.frames.begin(), stack.frames.end());
 }
 
+bool PythonReader::own_frames_stay(const RawFrame& innermost, const RawFrame& outer) const {
+  const PyThreadState* state = PyGILState_GetThisThreadState();
+  const _PyStackChunk* chunk = state ? state->datastack_chunk : nullptr;
+  if (!chunk || uintptr_t(running_frame(state)) != innermost.address) return false;
+  if (!holds(chunk, outer.address) || !holds(chunk, innermost.address + 8) ||
+      outer.address > innermost.address)
+    return false;
+  auto at = [](const RawFrame& then) {
+    return raw_frame(then.address, *reinterpret_cast<const _PyInterpreterFrame*>(then.address));
+  };
+  return at(innermost).code == innermost.code && at(outer).code == outer.code &&
+         at(outer).instruction == outer.instruction;
+}
+
 // It still lies on the data stack, after the last running frame there, and points at its return.
 std::optional<RawFrame> PythonReader::read_own_returned_frame(const PythonStack& stack) {
   const PyThreadState* state = PyGILState_GetThisThreadState();

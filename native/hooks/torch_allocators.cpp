@@ -4,6 +4,7 @@
 
 #include "hooks/allocators.h"
 #include "platform/patcher.h"
+#include "profile/operator_profile.h"
 
 namespace proflens {
 namespace {
@@ -29,7 +30,10 @@ void (*real_report_failure)(int64_t, size_t, size_t, Device);
 void* on_alloc_cpu(size_t size) {
   locals.tensor_bytes += size;
   if (!wrapped(alloc_cpu_function, size) && !counting_allocations()) return real_alloc_cpu(size);
-  announce_on_cpu(size);
+  if (size >= kLargeSize) {
+    OperatorPause pause;
+    announce_on_cpu(size);
+  }
   RecursionGuard recursion_guard;
   void* block;
   try {
@@ -38,6 +42,7 @@ void* on_alloc_cpu(size_t size) {
     each_accountant(collector.counts_cpu, [&](Accountant& accountant) { accountant.fail(-1, size); });
     throw;
   }
+  OperatorPause pause;
   if (block)
     each_accountant(collector.counts_cpu, [&](Accountant& accountant) { accountant.add(block, size); });
   return block;
@@ -47,8 +52,10 @@ void on_free_cpu(void* block) {
   if (!block || !counting_allocations()) return real_free_cpu(block);
   bool listed = false;
   each_accountant(collector.counts_cpu, [&](Accountant& accountant) {
-    accountant.announce(-1, -accountant.tracker.size_of(uintptr_t(block)));
-    listed |= accountant.remove(block);
+    OperatorPause pause;
+    int64_t size = accountant.tracker.size_of(uintptr_t(block));
+    accountant.announce(-1, -size);
+    listed |= size && accountant.remove(block, size);
   });
   if (!listed) return real_free_cpu(block);  // older than the recording; the heap hook knows its size
   wrapped(free_function, -1);

@@ -105,8 +105,8 @@ class ModuleTree {
   std::map<uint64_t, std::shared_ptr<ModuleThreadState>> thread_states;
 
  private:
-  static constexpr double kBudget = 0.005;                                 // of the run
-  static constexpr int64_t kCostOfStretch = 700, kCostOfOperation = 1000;  // nanoseconds
+  static constexpr double kBudget = 0.005;                                  // of the run
+  static constexpr int64_t kCostOfStretch = 2000, kCostOfOperation = 3000;  // nanoseconds
 
   void begin_pass(ModuleThreadState& own, Cursor first, bool must_time);
   void end_pass(ModuleThreadState& own);

@@ -13,8 +13,8 @@ namespace proflens {
 namespace {
 
 constexpr double kBudget = 0.01;              // of the run
-constexpr int64_t kCostOfCall = 1000;         // nanoseconds, as are the next three
-constexpr int64_t kMostDebt = 20'000'000;     // of one step, which is otherwise timed to its end
+constexpr int64_t kCostOfCall = 2500;         // nanoseconds, with the caches that it spoils
+constexpr int64_t kMostDebt = 50'000'000;     // of one step, which is otherwise timed to its end
 constexpr int64_t kUnusedCredit = 4'000'000;  // so much shows that the modules have stopped leading
 constexpr int64_t kShortestSpan = 1000;       // no launch fits in less
 constexpr uint32_t kLooksPerRound = 16;
@@ -89,6 +89,13 @@ ThreadOperators* OperatorProfile::attach(int slot) {
   known.own->system_id = this_system_id();
   known.own->posix_id = int64_t(pthread_self());
   return known.own;
+}
+
+void OperatorPause::end() const {
+  Ticks spent = now() - start_;
+  for (Thread::Operators& known : locals.thread->operators) {
+    if (known.own) known.own->overhead += spent;
+  }
 }
 
 void OperatorProfile::begin_round(bool is_timed, bool is_led) {
@@ -200,7 +207,7 @@ void ThreadOperators::begin_timing(Frame& frame, const OperatorCall& call) {
       path = (paths.append([&](OperatorPath& added) { added = {above, &frame.name->text}; }), paths.size());
     frame.path = path;
   }
-  ++timed_depth_;
+  ++timed_depth_, ++locals.timed_operators;
   profile_.pacer_.charge(expected_.since, kCostOfCall);
 }
 
@@ -243,7 +250,7 @@ void ThreadOperators::end(const OperatorCall& call) {
 }
 
 void ThreadOperators::end_timing(const Frame& frame, Ticks time) {
-  --timed_depth_;
+  --timed_depth_, --locals.timed_operators;
   Ticks elapsed = std::max<Ticks>(time - frame.start - (overhead - frame.overhead), 0);
   if (Frame* caller = timed_caller()) caller->in_callees += elapsed;
   OperatorFigures<double> call{1, double(elapsed), double(std::max<Ticks>(elapsed - frame.in_callees, 0)),

@@ -141,6 +141,21 @@ class OperatorProfile {
   Shared<uint32_t> round_{1}, looks_in_round_;
 };
 
+// While it lives, time is the profiler's own and not that of the operator that is being timed.
+class OperatorPause {
+ public:
+  OperatorPause() : start_(locals.timed_operators ? now() : 0) {}
+  ~OperatorPause() {
+    if (start_) end();
+  }
+  OperatorPause(const OperatorPause&) = delete;
+
+ private:
+  void end() const;
+
+  const Ticks start_;
+};
+
 // Takes no lock, so an allocator's hook can ask.
 inline bool is_in_untimed_pass(int slot) {
   const Thread::Operators* known = locals.thread ? &locals.thread->operators[slot] : nullptr;

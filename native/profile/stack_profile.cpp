@@ -105,8 +105,9 @@ StackProfile::Followed* StackProfile::locate_own() {
 }
 
 StackProfile::Followed* StackProfile::own_on_same_line() {
-  reader_.read_own_stack(scratch_);
   Followed& own = thread(this_system_id());
+  if (own.stack.stays_where_checked()) return &own;
+  reader_.read_own_stack(scratch_);
   return own.stack.is_on_same_line(scratch_) ? &own : nullptr;
 }
 

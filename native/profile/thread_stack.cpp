@@ -65,12 +65,14 @@ bool ThreadStack::is_on_same_line(const PythonStack& stack) {
     const uint32_t* known = library_codes_.find(frame->code);
     if (!known || *known != generation(*frame)) return false;
   }
+  auto users = frame;
   for (; level != levels_.rend(); ++level) {
     if (!level->key.code) continue;  // a range
     if (frame == stack.frames.rend() || !level->key.is_same_call(*frame)) return false;
     if (level->key.instruction != frame->instruction || level->generation != generation(*frame)) return false;
     ++frame;
   }
+  checked_ = {stack.frames.back(), *users, entry().user_line};
   return true;
 }
 

@@ -24,6 +24,11 @@ class ThreadStack {
 
   // Whether a move would change only the libraries' frames below the innermost line of the user's.
   bool is_on_same_line(const PythonStack& stack);
+  // The same for the calling thread, from two frames alone. It may say no where that would say yes.
+  bool stays_where_checked() const {
+    return checked_.line == entry().user_line && checked_.line &&
+           reader_.own_frames_stay(checked_.innermost, checked_.users);
+  }
 
   StackTable::Position position() const { return position_; }
   const StackEntry& entry() const { return table_[position_.stack]; }
@@ -92,6 +97,10 @@ class ThreadStack {
   const StackTable::Position root_;
   StackTable::Position start_, position_;
   uintptr_t context_ = 0;
+  struct {
+    RawFrame innermost, users;
+    const Line* line = nullptr;
+  } checked_;  // when `is_on_same_line` last held
   std::vector<FrameKey> base_;
   std::vector<Level> levels_;
   FlatMap<uint32_t> library_codes_;     // the generations of those that it has been in

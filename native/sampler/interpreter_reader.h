@@ -65,6 +65,10 @@ class InterpreterReader {
   virtual Reading read_stack(PythonThread& thread, PythonStack& stack) = 0;
   // Of the calling thread, quickly. It is empty outside Python code.
   virtual void read_own_stack(PythonStack& stack) = 0;
+  // Whether the calling thread still runs the code of `innermost` there, while `outer` has not moved.
+  virtual bool own_frames_stay(const RawFrame& /*innermost*/, const RawFrame& /*outer*/) const {
+    return false;
+  }
   // Above that stack, the frame of a function that has returned, while its variables are being released.
   virtual std::optional<RawFrame> read_own_returned_frame(const PythonStack&) { return {}; }
   virtual PythonThread own_thread() const = 0;
