@@ -108,7 +108,7 @@ def test_without_modules_a_share_of_the_calls_is_timed_and_stands_for_the_rest(s
             spend.inner(x, 5000)
     row = operators(run.profile)["costs::inner"]
     assert (row["count"], row["self_ns"]) == (40_001, pytest.approx(250 * MS, rel=0.01))
-    assert 8000 < row["timed_count"] < 12_000  # the first credit, and a hundredth of the time
+    assert 3200 < row["timed_count"] < 4800  # the first credit, and a hundredth of the time
     assert f"times estimated from {row['timed_count']:,} of 40,001 calls" in " ".join(
         str(run.profile).split()
     )
