@@ -41,7 +41,7 @@ PROGRAMS = {
     "pandas-tests": _tests("pandas.tests.reshape.test_melt"),
     "scipy-tests": _tests("scipy.optimize.tests.test_minpack"),
     "sklearn-tests": _tests("sklearn.cluster.tests.test_dbscan"),
-    "networkx-tests": _tests("networkx.algorithms.flow.tests.test_maxflow"),
+    "networkx-tests": _tests("networkx.algorithms.shortest_paths.tests.test_weighted"),
     "sympy-tests": _tests("sympy.polys.tests.test_factortools"),
     "queue-tests": _unittest("test.test_queue"),
     "asyncio-tests": _unittest("test.test_asyncio.test_locks", "test.test_asyncio.test_queues"),
