@@ -12,7 +12,7 @@ FORMATTED = $(wildcard native/*/*.h native/*/*.cpp)
 NATIVE = $(filter-out native/tests/%,$(FORMATTED))
 
 .PHONY: example test test-engine test-native test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
-.PHONY: test-findings wheels test-windows test-attach fuzz test-simulated-gpu test-launchers
+.PHONY: test-findings wheels test-windows test-attach fuzz test-simulated-gpu test-launchers test-firefox
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -91,6 +91,11 @@ test-gpu:
 # The same tests without a card: torch's CUDA build, over a simulated runtime. It installs 5 GB.
 test-simulated-gpu: install $(VENV)/has-simulated-gpu
 	tests/gpu/simulated/run.sh $(BIN)/python -m pytest -m gpu $(or $(TESTS),tests/gpu)
+
+# The page's tests in Debian's firefox-esr. Firefox calls home, so it gets a network of its own.
+test-firefox: install $(VENV)/has-test
+	PROFLENS_TEST_BROWSER=firefox unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh \
+		$(BIN)/python -m pytest $(or $(TESTS),tests/html)
 
 # Slurm and Lightning themselves, in a network of their own. The script says what it needs.
 test-launchers: install $(VENV)/has-test $(VENV)/has-launchers

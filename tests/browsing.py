@@ -1,14 +1,17 @@
 """A real browser, with the network off. Any request or console error fails a test."""
 
+import os
 import re
 from pathlib import Path
 
 import pytest
 from handmade import report
 
-CHROMIUM = Path("/usr/bin/chromium")
+IS_FIREFOX = os.environ.get("PROFLENS_TEST_BROWSER") == "firefox"
+BROWSER = Path("/usr/bin/firefox-esr" if IS_FIREFOX else "/usr/bin/chromium")
 
-needs_browser = pytest.mark.skipif(not CHROMIUM.exists(), reason="needs Debian's chromium")
+# A run that asks for Firefox must not pass by skipping.
+needs_browser = pytest.mark.skipif(not (IS_FIREFOX or BROWSER.exists()), reason="needs Debian's chromium")
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 expect.set_options(timeout=30_000)
@@ -17,7 +20,10 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="module")  # no longer: while Playwright runs, this thread has an event loop
 def tab():
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM)
+        if IS_FIREFOX:  # this channel speaks WebDriver BiDi, so it needs no patched build
+            browser = driver.firefox.launch(executable_path=BROWSER, channel="moz-firefox")
+        else:
+            browser = driver.chromium.launch(executable_path=BROWSER)
         yield browser.new_context(offline=True).new_page()
         browser.close()
 
@@ -62,3 +68,11 @@ def row(page, text):
 def expect_cells(found, *cells):
     """In this order, among others."""
     expect(found.locator("td")).to_contain_text([re.compile(f"^{re.escape(cell)}$") for cell in cells])
+
+
+def drag(page, selector, start, end):
+    box = page.locator(selector).first.bounding_box()
+    page.mouse.move(box["x"] + start * box["width"], box["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(box["x"] + end * box["width"], box["y"] + 5, steps=3)
+    page.mouse.up()

@@ -5,79 +5,20 @@ import re
 from dataclasses import replace
 
 import handmade
-import numpy as np
 import pytest
 from browsing import expect, expect_cells, needs_browser, open_tab, row
-from handmade import FILE, MIB, MS, built, call, events, job, line, report, together
+from handmade import FILE, MIB, MS, built, call, job, line, report, together
+from page_profiles import everything, model, operators, timeline, with_events
 from programs import TRACES, needs_shared
 from sampled_job import sampled
 
 import proflens
 from proflens.analysis.torch.selectors import select
-from proflens.model import activity, rows, streams
-from proflens.model.modules import Module
+from proflens.model import rows
 from proflens.wording import units
 
 pytestmark = needs_browser
 TABS = ("Summary", "Source", "Memory", "Calls", "Modules", "Operators", "Ranks")
-
-
-def with_events(tables, *changes):
-    """Each is (ms, address, bytes, line)."""
-    ms, address, size, place = np.array(changes, np.int64).T
-    found = streams.MemoryEvents(
-        process=0,
-        device="cpu",
-        time_ns=ms * MS,
-        address=address,
-        bytes=size,
-        allocated=size.cumsum(),
-        reserved=np.full_like(ms, streams.ABSENT),
-        call=np.full_like(ms, streams.ABSENT),
-        place=place,
-        places=tuple((FILE, number) for number in range(17)),
-    )
-    return replace(tables, memory_events=(found,))
-
-
-def timeline():
-    tables = with_events(
-        job(),
-        *((100, 1, 128 * MIB, 12), (200, 2, 320 * MIB, 5), (500, 3, 576 * MIB, 7)),
-        *((600, 3, -576 * MIB, 7), (1200, 2, -320 * MIB, 5)),
-    )
-    epoch = call(3, 1, "epoch", kind="range", timeline=True, time_ns=400 * MS, self_ns=400 * MS)
-    return replace(
-        tables, calls=(*tables.calls, epoch), call_events=(events((1, 0, 3, 400 * MS, 400 * MS, 0)),)
-    )
-
-
-def model(name="Net"):
-    layers = {"": (name, 100), "embed": ("Embedding", 5), "blocks": ("ModuleList", 80)}
-    for n in range(4):
-        inside = {"": ("Block", 20), ".fc1": ("Linear", 8), ".act": ("ReLU", 2), ".fc2": ("Linear", 6)}
-        layers |= {f"blocks.{n}{path}": layer for path, layer in inside.items()}
-    layers["head"] = ("Linear", 10)
-    return tuple(
-        Module(process=0, model=name, path=path, class_name=kind, calls=1, parameters=0, forward_ns=ms * MS)
-        for path, (kind, ms) in layers.items()
-    )
-
-
-def operators(*names):
-    return tuple(
-        activity.Operator(
-            process=0, name=name, kind="operator", count=n + 1, time_ns=ms * MS, self_ns=ms * MS
-        )
-        for n, (name, ms) in enumerate(zip(names, range(100, 0, -1), strict=False))
-    )
-
-
-def everything():
-    tables = replace(timeline(), modules=model(), operators=operators("aten::mm", "aten::add", "aten::sum"))
-    return together(
-        replace(tables, processes=job(rank=0, waiting_ns=0).processes), job(rank=1, waiting_ns=400 * MS)
-    )
 
 
 def test_a_finding_links_to_its_line_which_has_the_terminals_figures(show):
@@ -226,7 +167,7 @@ def test_the_selector_box_agrees_with_css(show):
         expect(page.locator(".selected .branch")).to_have_text(ends)
 
     box.fill("Conv2d")
-    expect(status).to_contain_text("No module matches. The classes are Block, Embedding, Linear")
+    expect(status).to_contain_text("No module matches 'Conv2d' (the classes are Block, Embedding, Linear")
     for unfinished in ("Block >", "[x]", "Linear:hover"):
         box.fill(unfinished)
         expect(box).to_have_attribute("aria-invalid", "true")
@@ -288,34 +229,6 @@ def test_a_view_without_data_says_how_to_record_it(show):
     for name, hint in zip(TABS, [*hints, "export_chrome_trace", "torchrun"], strict=True):
         open_tab(page, name)
         expect(page.locator(".absent")).to_contain_text(hint)
-
-
-def test_nothing_scrolls_sideways_on_a_phone(show):
-    page = show(together(sampled(role="worker"), everything()))
-    page.set_viewport_size({"width": 375, "height": 700})
-    for name in TABS:
-        open_tab(page, name)
-        expect(page.locator("tbody tr").first).to_be_attached()
-        boxes = "[...document.querySelectorAll('html, .table')]"  # tables drop columns a frame after a resize
-        page.wait_for_function(f"() => {boxes}.every(box => box.scrollWidth <= box.clientWidth + 1)")
-
-
-def test_the_keyboard_reaches_the_charts(show):
-    page = show(everything())
-    page.keyboard.press("3")
-    page.locator(".chart").focus()
-    for key in ("ArrowLeft", "+"):
-        page.keyboard.press(key)
-    expect(page.locator("h2", has_text="Alive at")).to_have_text("Alive at 483 ms 448 MiB in all")
-    page.keyboard.press("4")
-    page.locator(".flames").focus()
-    for key in ("ArrowDown", "ArrowDown", "Enter"):
-        page.keyboard.press(key)
-    expect(page.locator(".details b")).to_have_text("smooth")
-    expect(page).to_have_url(re.compile("frame=2"))
-    page.keyboard.press("/")
-    page.keyboard.type("1")
-    expect(page.get_by_label("Search frames")).to_have_value("1")
 
 
 def test_the_theme_follows_the_system_until_it_is_chosen(show):

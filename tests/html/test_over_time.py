@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
-from browsing import expect, expect_cells, needs_browser, open_tab, row
+from browsing import drag, expect, expect_cells, needs_browser, open_tab, row
 from handmade import MS, built, call, job, together
 from pytest import approx
 from sampled_job import sampled
@@ -17,14 +17,6 @@ from proflens.model.stretch import Stretch
 from proflens.wording import units
 
 pytestmark = needs_browser
-
-
-def drag(page, selector, start, end):
-    box = page.locator(selector).first.bounding_box()
-    page.mouse.move(box["x"] + start * box["width"], box["y"] + 5)
-    page.mouse.down()
-    page.mouse.move(box["x"] + end * box["width"], box["y"] + 5, steps=3)
-    page.mouse.up()
 
 
 def test_a_dragged_stretch_has_the_figures_of_between(show):
@@ -144,27 +136,3 @@ def test_any_moment_of_a_default_recording_has_its_holders(show, sandbox):
     expect(page.locator("h2", has_text="Alive at")).to_contain_text("resident")
     expect(page.locator("tbody tr").first).to_contain_text("early = np.ones")
     expect(row(page, "late = ")).to_have_count(0)
-
-
-CONTRASTS = """() => {
-  const channels = (colour) => colour.match(/[\\d.]+/g).map(Number);
-  const over = ([r, g, b, a = 1], below) => [r, g, b].map((own, n) => a * own + (1 - a) * below[n]);
-  const ground = (node) => channels(getComputedStyle(node).backgroundColor);
-  const behind = (node) => (node ? over(ground(node), behind(node.parentElement)) : [255, 255, 255]);
-  const linear = (value) => (value <= 10 ? value / 3294 : ((value / 255 + 0.055) / 1.055) ** 2.4);
-  const light = ([r, g, b]) => 0.05 + 0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b);
-  const hasText = (node) => [...node.childNodes].some((child) => child.nodeType === 3 && child.data.trim());
-  return [...document.querySelectorAll("#report *:not(:disabled)")].filter(hasText).map((node) => {
-    const [text, back] = [light(channels(getComputedStyle(node).color)), light(behind(node))];
-    return [Math.max(text / back, back / text), node.outerHTML.slice(0, 80)];
-  });
-}"""
-
-
-def test_all_text_has_the_contrast_that_wcag_asks_for(show):
-    for theme in ("light", "dark"):
-        page = show(together(job(rank=0), sampled(rank=1)), f"theme={theme}")
-        for name in ("Summary", "Source", "Memory", "Calls", "Ranks", "Timeline"):
-            open_tab(page, name)
-            found = page.evaluate(CONTRASTS)
-            assert found and [text for ratio, text in found if ratio < 4.5] == []

@@ -1,7 +1,8 @@
 // uPlot's axes in the page's colours, with ticks that are round in the unit that they are written in.
 
 import type uPlot from "uplot";
-import { precise, unitFor, type Unit } from "./units";
+import type { Unit } from "./rules";
+import { precise, unitFor } from "./units";
 
 const ROUND = Array.from({ length: 45 }, (_, n) => [1, 2, 5][n % 3] * 10 ** (Math.floor(n / 3) - 10));
 

@@ -6,9 +6,10 @@ import uPlot from "uplot";
 import { axis, colour } from "./axes";
 import { onKeys, percent } from "./controls";
 import { levels, type Curve, type Residency } from "./data";
-import { Dark, useWidth } from "./hooks";
+import { Dark, Role, useWidth } from "./hooks";
+import { rules } from "./rules";
 import { Place } from "./text";
-import { duration, LONG_TIMES, precise, size, SIZES, unitFor } from "./units";
+import { duration, precise, size, unitFor } from "./units";
 
 export type Zoom = [fromNs: number, toNs: number];
 type Points = [timeNs: number[], allocated: number[], reserved: (number | null)[]];
@@ -90,7 +91,7 @@ export const focusOf = (curve: Curve, [from, to]: Zoom, moment?: number) =>
 
 /** A time, with the digits that the zoom makes visible. */
 export const momentName = (ns: number, [from, to]: Zoom) =>
-  precise(ns, (to - from) / 500, unitFor(LONG_TIMES, Math.abs(ns)));
+  precise(ns, (to - from) / 500, unitFor(rules.times, Math.abs(ns)));
 
 function options(curve: Curve, width: number, height: number): uPlot.Options {
   const paths = uPlot.paths.stepped!({ align: 1 });
@@ -115,8 +116,8 @@ function options(curve: Curve, width: number, height: number): uPlot.Options {
       y: { range: (_, low, high) => [Math.min(low ?? 0, 0), Math.max(high ?? 0, 1) * 1.04] },
     },
     axes: [
-      { ...axis(LONG_TIMES, "x"), size: AXIS, space: 90 },
-      { ...axis(SIZES, "y"), size: LEFT, space: 36 },
+      { ...axis(rules.times, "x"), size: AXIS, space: 90 },
+      { ...axis(rules.sizes, "y"), size: LEFT, space: 36 },
     ],
     series,
   };
@@ -252,7 +253,9 @@ function Legend({ curve, ns, zoom }: { curve: Curve; ns?: number; zoom: Zoom }) 
       )}
       {curve.residency?.layers.map(({ name }, n) => (
         <span class="key" style={{ "--colour": `var(${layerColour(curve, n)})` }}>
-          <Place place={name} />
+          <Role.Provider value={curve.role}>
+            <Place place={name} />
+          </Role.Provider>
         </span>
       ))}
       {curve.failuresNs.length > 0 && <span class="key alarm">Out of memory</span>}

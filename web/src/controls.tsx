@@ -1,21 +1,27 @@
-import { adjust } from "./route";
+import { adjust, type Route } from "./route";
 
 const MOST_BUTTONS = 4;
 const LONGEST_BUTTONS = 44; // characters in all
 
 interface ChoiceProps {
   label: string;
+  title?: string;
   options: string[];
   chosen: number;
   onChoose: (index: number) => void;
 }
 
 /** A few options side by side; more in a list. One option is no choice. */
-export function Choice({ label, options, chosen, onChoose }: ChoiceProps) {
+export function Choice({ label, title, options, chosen, onChoose }: ChoiceProps) {
   if (options.length < 2) return null;
   if (options.length > MOST_BUTTONS || options.join("").length > LONGEST_BUTTONS)
     return (
-      <select aria-label={label} value={chosen} onChange={(event) => onChoose(+event.currentTarget.value)}>
+      <select
+        aria-label={label}
+        title={title}
+        value={chosen}
+        onChange={(event) => onChoose(+event.currentTarget.value)}
+      >
         {options.map((option, n) => (
           <option value={n}>{option}</option>
         ))}
@@ -59,7 +65,7 @@ export function Search(props: {
   hint?: string;
   invalid?: boolean;
   /** What else in the address a new text makes stale. */
-  resets?: string;
+  resets?: Route;
 }) {
   return (
     <input
@@ -74,7 +80,7 @@ export function Search(props: {
       onInput={(event) =>
         adjust({
           [props.name]: event.currentTarget.value,
-          ...(props.resets && { [props.resets]: undefined }),
+          ...props.resets,
         })
       }
     />

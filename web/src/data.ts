@@ -1,5 +1,7 @@
 // What proflens.reporters.html puts in the page. Times are nanoseconds and sizes are bytes.
 
+import { rules, type Rules } from "./rules";
+
 export type Tone = "plain" | "strong" | "faint" | "warning";
 
 export interface Column {
@@ -46,8 +48,8 @@ export type Part = Heading | Table | { type: "paragraph"; pieces: Pieces; tone: 
 export interface Finding {
   kind: string;
   role: string;
-  /** The tab with its evidence. */
-  view: string;
+  /** The tab that shows why it is so, and what to choose there. */
+  evidence: Record<string, string> | null;
   alarm: boolean;
   ofMemory: boolean;
   message: Pieces;
@@ -99,6 +101,8 @@ export interface Residency {
 
 export interface Curve {
   name: string;
+  device: string;
+  rank: number | null;
   role: string;
   /** The process, unless this is a GPU's curve. */
   ramOf: number | null;
@@ -162,6 +166,7 @@ export interface Flames {
 export interface ModuleNode {
   parent: number | null;
   name: string;
+  path: string;
   className: string;
   timeNs: number;
 }
@@ -220,6 +225,7 @@ interface Page {
   title: string;
   facts: string;
   licenses: string;
+  rules: Rules;
 }
 
 export interface Report extends Page {
@@ -255,7 +261,10 @@ export async function unpack(base64: string): Promise<Data> {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let n = 0; n < text.length; n++) bytes[n] = text.charCodeAt(n);
-  return new Response(new Response(bytes).body!.pipeThrough(new DecompressionStream("gzip"))).json();
+  const stream = new Response(bytes).body!.pipeThrough(new DecompressionStream("gzip"));
+  const data: Data = await new Response(stream).json();
+  Object.assign(rules, data.rules);
+  return data;
 }
 
 export function levels(steps: Steps): number[] {

@@ -5,6 +5,7 @@ import { Dark, Files } from "./hooks";
 import { Cards } from "./parts";
 import { adjust, go, Link, restorePosition, useRoute, type Route } from "./route";
 import { States } from "./states";
+import { zoomIn } from "./stretch";
 import { Calls } from "./views/calls";
 import { Lines } from "./views/lines";
 import { Memory } from "./views/memory";
@@ -33,6 +34,8 @@ const TABS: Tab[] = [
   { view: "timeline", label: "Timeline", Body: Timeline, hasData: (report) => report.timeline },
   { view: "stacks", label: "Stacks", Body: Stacks, hasData: (report) => report.stacks.length },
 ];
+
+const WHOLE_RUN_TABS = ["summary", "modules", "operators", "ranks", "stacks"];
 
 function onShortcut(event: KeyboardEvent) {
   const isTyping = (event.target as Element).matches("input, select");
@@ -69,6 +72,9 @@ function Profile({ report }: { report: Report }) {
         </div>
       </nav>
       <main class="column" key={tab.view}>
+        {WHOLE_RUN_TABS.includes(tab.view) && tab.hasData(report) && zoomIn(route) && report.timeline ? (
+          <p class="faint">This tab shows the whole run, and not the chosen stretch.</p>
+        ) : null}
         <States.Provider value={report.states}>
           <tab.Body report={report} route={route} />
         </States.Provider>

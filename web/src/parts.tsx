@@ -4,13 +4,13 @@ import { useContext } from "preact/hooks";
 import type { Heading, Part, Table } from "./data";
 import { Role } from "./hooks";
 import { DataTable } from "./table";
-import { Sentence } from "./text";
+import { Linked, Sentence } from "./text";
 
 export function Title({ heading }: { heading: Pick<Heading, "text" | "detail" | "level"> }) {
   const Tag = heading.level > 1 ? "h3" : "h2";
   return (
     <Tag>
-      {heading.text} {heading.detail && <small>{heading.detail}</small>}
+      <Linked text={heading.text} /> {heading.detail && <small>{heading.detail}</small>}
     </Tag>
   );
 }
@@ -22,22 +22,19 @@ interface Props {
 }
 
 export function Parts({ parts, filter }: Props) {
-  let [role, id] = [useContext(Role), ""];
+  let [role, id] = [useContext(Role), "table"];
   return (
     <>
       {parts.map((part, n) => {
         if (part.type === "heading") {
           [role, id] = [part.role ?? role, `${part.text} ${part.role ?? ""}`.trim()];
-          return <Title heading={part} />;
         }
         return (
           <Role.Provider value={role}>
-            {part.type === "table" ? (
-              <DataTable
-                id={id && `${id} ${n}`}
-                table={part}
-                only={filter ? matching(part, filter) : undefined}
-              />
+            {part.type === "heading" ? (
+              <Title heading={part} />
+            ) : part.type === "table" ? (
+              <DataTable id={`${id} ${n}`} table={part} only={filter ? matching(part, filter) : undefined} />
             ) : (
               <p class={part.tone}>
                 <Sentence pieces={part.pieces} />

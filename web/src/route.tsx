@@ -13,6 +13,7 @@ const SETTLE_MS = 150; // browsers limit how often an address may change
 const read = (): Route => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 let current = read();
 let pending: number | undefined;
+let isRestoring = false;
 const listeners = new Set<(route: Route) => void>();
 
 function show(route: Route) {
@@ -42,8 +43,10 @@ const topOfView = new Map<string | undefined, number>();
 /** Once the view is drawn, and its charts have measured their room. */
 export function restorePosition(to: Position | null = hasAddress ? history.state : null) {
   if (!to) return;
+  isRestoring = true;
   requestAnimationFrame(() =>
     requestAnimationFrame(() => {
+      isRestoring = false;
       focusable()[to.focus]?.focus({ preventScroll: true });
       scrollTo(0, to.top);
     }),
@@ -57,16 +60,20 @@ function settle() {
 }
 
 function settleSoon() {
+  if (pending === undefined) settle(); // a lone change must not be lost to a quick reload
   clearTimeout(pending);
   pending = setTimeout(settle, SETTLE_MS);
 }
 
 history.scrollRestoration = "manual"; // the browser would scroll before there is anything to scroll
-addEventListener("scroll", settleSoon);
+addEventListener("scroll", () => isRestoring || settleSoon());
 addEventListener("popstate", () => {
   clearTimeout(pending);
   pending = undefined;
-  show(read());
+  // The theme is the reader's and no entry's, unless they have just typed it into the address.
+  const { theme } = history.state || !read().theme ? current : read();
+  show({ ...read(), theme });
+  history.replaceState(history.state, "", address(current));
   restorePosition();
 });
 
@@ -84,8 +91,8 @@ export function go(changes: Route) {
 
 /** A change within the view, such as a zoom or a search. */
 export function adjust(changes: Route) {
-  settleSoon();
   show(changed(changes));
+  settleSoon();
 }
 
 export function useRoute(): Route {
@@ -101,6 +108,12 @@ export function useRoute(): Route {
 /** An address can be edited, or outlive its report. */
 export function numberIn(text: string | undefined): number | undefined {
   return text && Number.isFinite(Number(text)) ? Number(text) : undefined;
+}
+
+/** A list of whole numbers in the address, and a way to replace it. */
+export function useNumbers(name: string): [number[], (numbers: number[]) => void] {
+  const numbers = (useRoute()[name]?.match(/\d+/g) ?? []).map(Number);
+  return [numbers, (next) => adjust({ [name]: next.join(".") })];
 }
 
 interface LinkProps {

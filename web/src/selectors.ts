@@ -2,9 +2,12 @@
 // each class, name or path in the selector becomes an attribute on the modules that have it.
 
 import type { ModuleNode } from "./data";
+import { likeness } from "./likeness";
+import { rules } from "./rules";
 
 const TOKEN =
-  /(?<position>:(?:nth-child\([^()]*\)|first-child|last-child))|(?<kept>:not\(|[\s>+~,)])|(?<word>#?[\p{L}\p{N}_*-]+(?:\.[\p{L}\p{N}_*-]+)*)|./giu;
+  /(?<position>:(?:nth-child\((?![^()]*of)[^()]*\)|first-child|last-child))|(?<kept>:not\(|[\s>+~,)])|(?<word>#?[\p{L}\p{N}_*-]+(?:\.[\p{L}\p{N}_*-]+)*)|./giu;
+const CLASS = /^(\*|-?[\p{L}_][\p{L}\p{N}_-]*)$/u;
 
 function testOf(word: string, nodes: ModuleNode[]): (node: ModuleNode) => boolean {
   if (!/[#.]/.test(word)) return (node) => word === "*" || node.className === word;
@@ -20,8 +23,21 @@ function testOf(word: string, nodes: ModuleNode[]): (node: ModuleNode) => boolea
   };
 }
 
-/** The indexes of the nodes that match, and the words that name none. Throws an error with a sentence for the reader. */
-export function select(nodes: ModuleNode[], selector: string): { matches: Set<number>; unknown: string[] } {
+/** Commas and semicolons part them, outside brackets. A semicolon may be left over. */
+function alternatives(selector: string): string[] {
+  const found = [""];
+  let depth = 0;
+  for (const character of selector.replace(/(^|;)(\s*;)+|;\s*$/g, "$1").replace(/;\s*$/, "")) {
+    depth += Number(character === "(") - Number(character === ")");
+    if (!depth && ",;".includes(character)) found.push("");
+    else found[found.length - 1] += character === ";" ? "," : character;
+  }
+  if (depth) throw new Error("A bracket is not closed."); // a browser would close it
+  return found.map((text) => text.trim());
+}
+
+/** The indexes of the nodes that match, and a sentence for each alternative that matches none. Throws a sentence. */
+export function select(nodes: ModuleNode[], selector: string): { matches: Set<number>; misses: string[] } {
   const xml = new Document();
   const elements = nodes.map(() => xml.createElement("module"));
   nodes.forEach(({ parent }, n) => {
@@ -30,39 +46,56 @@ export function select(nodes: ModuleNode[], selector: string): { matches: Set<nu
     elements[n].setAttribute("child", "");
   });
 
-  // A browser closes what is left open.
-  if (selector.split("(").length !== selector.split(")").length) throw new Error("A bracket is not closed.");
-  const unknown: string[] = [];
-  const alternatives = selector.split(";").filter((text) => text.trim());
-  const css = [...alternatives.join(",").matchAll(TOKEN)]
-    .map((match, id) => {
+  let marks = 0;
+  function matching(text: string): { found: number[]; words: string[] } {
+    const words: string[] = [];
+    const pieces = [...text.matchAll(TOKEN)].map((match) => {
       const { position, kept, word } = match.groups!;
       if (position) return `${position}[child]`;
       if (kept) return kept;
-      if (!word) throw new Error(`Did not expect ${match[0]} here.`);
-      const test = testOf(word, nodes);
-      if (!nodes.some(test)) unknown.push(word);
-      nodes.forEach((node, n) => test(node) && elements[n].setAttribute(`word${id}`, ""));
-      return `[word${id}]`;
-    })
-    .join("");
-
-  try {
-    return { matches: new Set([...nodes.keys()].filter((n) => elements[n].matches(css))), unknown };
-  } catch {
-    throw new Error("This is not a whole selector.");
+      if (!word || !(/[#.]/.test(word) || CLASS.test(word)))
+        throw new Error(`Did not expect ${match[0]} here.`);
+      const isJoined = /[^\s>+~,(]$/.test(text.slice(0, match.index));
+      if (isJoined && !word.startsWith("#")) throw new Error(`Did not expect ${word} here.`);
+      const [test, mark] = [testOf(word, nodes), `word${marks++}`];
+      nodes.forEach((node, n) => test(node) && elements[n].setAttribute(mark, ""));
+      if (word !== "*") words.push(word.includes(".") && !word.startsWith("#") ? `#${word}` : word);
+      return `[${mark}]`;
+    });
+    try {
+      return { found: [...nodes.keys()].filter((n) => elements[n].matches(pieces.join(""))), words };
+    } catch {
+      throw new Error("This is not a whole selector.");
+    }
   }
+
+  const [matches, misses] = [new Set<number>(), new Array<string>()];
+  for (const text of alternatives(selector)) {
+    const { found, words } = matching(text);
+    for (const index of found) matches.add(index);
+    if (!found.length) misses.push(filled(rules.selectors.noMatch, `'${text}'${suggestions(nodes, words)}`));
+  }
+  return { matches, misses };
 }
 
-const pairs = (text: string) =>
-  new Set([...` ${text.toLowerCase()}`].map((_, n, all) => all.slice(n, n + 2).join("")));
+const filled = (sentence: string, text: string) => sentence.replace("{}", () => text);
 
-/** The class or name that shares most pairs of letters with a word, if that is half of them. */
-export function closest(nodes: ModuleNode[], word: string): string | undefined {
-  const known = new Set(nodes.flatMap(({ className, name }) => [className, `#${name}`]));
-  const own = pairs(word);
-  const likeness = (other: Set<string>) =>
-    (2 * [...other].filter((pair) => own.has(pair)).length) / (own.size + other.size);
-  const [best] = [...known].map((name) => [name, likeness(pairs(name))] as const).sort((a, b) => b[1] - a[1]);
-  return best[1] >= 0.5 ? best[0] : undefined;
+function suggestions(nodes: ModuleNode[], words: string[]): string {
+  const { near, noneNear, mostNear, leastLikeness, mostClasses } = rules.selectors;
+  const classes = [...new Set(nodes.map(({ className }) => className))].sort();
+  const names = nodes.flatMap(({ name, path }) => [name, path].filter(Boolean).map((text) => `#${text}`));
+  const known = new Set([...classes, ...names].sort());
+  const byLowercase = new Map([...known].map((name) => [name.toLowerCase(), name]));
+  const unknown = words.filter((word) => !known.has(word));
+  const meant = unknown.flatMap((word) =>
+    [...byLowercase.keys()]
+      .map((name) => [name, likeness(name, word.toLowerCase())] as const)
+      .filter(([, ratio]) => ratio >= leastLikeness)
+      .sort((a, b) => b[1] - a[1] || (a[0] < b[0] ? 1 : -1))
+      .slice(0, mostNear)
+      .map(([name]) => byLowercase.get(name)),
+  );
+  if (meant.length) return ` (${filled(near, [...new Set(meant)].join(", "))})`;
+  const listed = classes.slice(0, mostClasses).join(", ") + (classes.length > mostClasses ? ", ..." : "");
+  return unknown.length ? ` (${filled(noneNear, listed)})` : "";
 }

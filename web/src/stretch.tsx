@@ -15,10 +15,9 @@ import {
   type Thread,
 } from "./data";
 import { adjust, numberIn, type Route } from "./route";
+import { rules } from "./rules";
 import { column, tableOf } from "./table";
 import { duration } from "./units";
-
-const FEW_SAMPLES = 10;
 
 /** The address has the job's time, and a process's curve counts from `delayNs`. */
 export function zoomIn(route: Route, delayNs = 0): Zoom | undefined {
@@ -142,7 +141,7 @@ export function filesIn({ stacks, seen }: Stretch, files: SourceFile[]): SourceF
     for (const line of new Set(measured)) line.add(totals, line === measured.at(-1)); // recursion counts once
   }
   const written = (ns: number, samples: number) =>
-    ns ? `${samples < FEW_SAMPLES ? "~" : ""}${duration(ns)}` : "";
+    ns ? `${samples < rules.fewSamples ? "~" : ""}${duration(ns)}` : "";
   const rowOf = (line: Totals): Row => ({
     cells: [written(line.timeNs, line.samples), written(line.ownNs, line.ownSamples), ""],
     values: [line.timeNs || null, line.ownNs || null, null],
@@ -203,7 +202,7 @@ function forestIn({ stacks, seen }: Stretch, isFolded: boolean): Forest {
       parent,
       count: null,
       samples: totals.samples,
-      rough: totals.samples < FEW_SAMPLES,
+      rough: totals.samples < rules.fewSamples,
       states: totals.shares(),
       timeNs: totals.timeNs,
       cpuNs: totals.cpuNs,

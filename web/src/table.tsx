@@ -1,12 +1,12 @@
 // Any table of a view: a list that sorts, or a tree that folds. Only a page of rows is drawn at a time.
 
-import { useMemo, useRef, useState } from "preact/hooks";
+import { useMemo, useRef } from "preact/hooks";
 import { Bar } from "./controls";
 import type { Column, Row, Table } from "./data";
 import { useFittingColumns } from "./hooks";
-import { adjust, numberIn, useRoute } from "./route";
+import { adjust, numberIn, useNumbers, useRoute } from "./route";
 import { StateCell } from "./states";
-import { Code, Place } from "./text";
+import { Code, Linked, Place } from "./text";
 import { count } from "./units";
 
 const FIRST_ROWS = 20;
@@ -22,8 +22,8 @@ interface Order {
 
 interface Props {
   table: Table;
-  /** Under this name the address keeps its order. */
-  id?: string;
+  /** Under this name the address keeps its order, its length and its closed branches. */
+  id: string;
   /** Only these rows, by index. */
   only?: (index: number) => boolean;
   rowClass?: (index: number) => string;
@@ -38,8 +38,13 @@ export function DataTable({ table, id, only, rowClass }: Props) {
   const box = useRef<HTMLDivElement>(null);
   const shown = useFittingColumns(box, columns);
   const [order, setOrder] = useOrder(id, columns.length);
-  const [closed, setClosed] = useState(new Set<number>());
-  const [limit, setLimit] = useState(isTree ? FIRST_TREE_ROWS : FIRST_ROWS);
+  const [[limit = isTree ? FIRST_TREE_ROWS : FIRST_ROWS], setLimit] = useNumbers(`rows ${id}`);
+  // Branches are closed by their row, so they open again when other rows are shown or selected.
+  const [[closedIn, ...indexes], setClosed] = useNumbers(`closed ${id}`);
+  const version = isTree
+    ? checksum(rows.map((row, n) => `${row.depth}${only?.(n)}${rowClass?.(n)}${row.cells[0]}`))
+    : 0;
+  const closed = new Set(closedIn === version ? indexes : []);
 
   const listed = (isTree ? unfolded(rows, closed) : sorted(rows, order)).filter((n) => !only || only(n));
   const drawn = listed.length <= limit + FIRST_ROWS / 2 ? listed : listed.slice(0, limit);
@@ -53,7 +58,7 @@ export function DataTable({ table, id, only, rowClass }: Props) {
   function toggle(index: number) {
     const next = new Set(closed);
     if (!next.delete(index)) next.add(index);
-    setClosed(next);
+    setClosed(next.size ? [version, ...next] : []);
   }
 
   function header(n: number) {
@@ -85,7 +90,7 @@ export function DataTable({ table, id, only, rowClass }: Props) {
           />
         )}
         <div class="clip" title={cells[named]}>
-          {cells[named]}
+          <Linked text={cells[named]} />
         </div>
       </div>
     );
@@ -116,7 +121,7 @@ export function DataTable({ table, id, only, rowClass }: Props) {
         </tbody>
       </table>
       {drawn.length < listed.length && (
-        <button class="more" onClick={() => setLimit(limit + MORE_ROWS)}>
+        <button class="more" onClick={() => setLimit([limit + MORE_ROWS])}>
           Show more ({count(listed.length - drawn.length)} left)
         </button>
       )}
@@ -124,11 +129,16 @@ export function DataTable({ table, id, only, rowClass }: Props) {
   );
 }
 
+function checksum(texts: string[]): number {
+  let sum = 0;
+  for (const text of texts)
+    for (let n = 0; n < text.length; n++) sum = (31 * sum + text.charCodeAt(n)) % 999_983;
+  return sum;
+}
+
 /** In the address, `-2` is the second column, descending. */
-function useOrder(id: string | undefined, columns: number): [Order | undefined, (order: Order) => void] {
-  const [own, setOwn] = useState<Order>();
+function useOrder(id: string, columns: number): [Order | undefined, (order: Order) => void] {
   const signed = Math.trunc(numberIn(useRoute()[`sort ${id}`]) ?? 0);
-  if (!id) return [own, setOwn];
   const column = Math.abs(signed) - 1;
   return [
     0 <= column && column < columns ? { column, descending: signed < 0 } : undefined,
@@ -157,7 +167,7 @@ function cell(column: Column, row: Row, n: number, measure: string) {
       ) : column.kind === "place" ? (
         <Place place={text} />
       ) : (
-        text
+        <Linked text={text} />
       )}
     </div>
   );

@@ -55,13 +55,20 @@ export function Prose({ text }: { text: string }) {
 /** For a sentence that may hold a user's backticks, and so comes split into text and code in turn. */
 export function Sentence({ pieces }: { pieces: string[] }) {
   return (
-    <>{pieces.map((piece, n) => (n % 2 ? quoted(piece, /^$|\. $/.test(pieces[n - 1])) : linked(piece)))}</>
+    <>
+      {pieces.map((piece, n) =>
+        n % 2 ? quoted(piece, /^$|\. $/.test(pieces[n - 1])) : <Linked text={piece} />,
+      )}
+    </>
   );
 }
 
 const PLACE = /([^\s(]+\.py:\d+)/;
-const linked = (text: string) =>
-  text.split(PLACE).map((piece, n) => (n % 2 ? <Place place={piece} /> : piece));
+
+/** Plain text, in which each `file.py:12` leads to its line. */
+export function Linked({ text }: { text: string }) {
+  return <>{text.split(PLACE).map((piece, n) => (n % 2 ? <Place place={piece} /> : piece))}</>;
+}
 
 /** What the terminal reaches by an option is a tab here. */
 function quoted(text: string, opensSentence: boolean) {
@@ -84,7 +91,7 @@ export const sourceRoute = (file: SourceFile, line?: number): Route => ({
 /** Where `file.py:12` is in the source view, if the report has that file. */
 export function useLineRoute(place: string | null): Route | undefined {
   const [files, role] = [useContext(Files), useContext(Role)];
-  const [, name, line] = place?.match(/^(.*):(\d+)$/) ?? [];
+  const [, name, line] = place?.match(/^(.*):(\d+)\??$/) ?? [];
   const namesakes = files.filter((file) => file.name === name);
   const ran = namesakes.filter((file) => file.lines.some(({ number }) => number === +line));
   const file = ran.find((file) => file.role === role) ?? ran[0] ?? namesakes[0];

@@ -1,15 +1,6 @@
-// For figures that only the page can work out. They are written as proflens.wording.units writes them.
+// For figures that only the page can work out, in the units of proflens.wording.units.
 
-export type Unit = [name: string, factor: number, least?: number];
-
-const TIMES: Unit[] = [
-  ["ns", 1],
-  ["us", 1e3],
-  ["ms", 1e6],
-  ["s", 1e9],
-];
-export const LONG_TIMES: Unit[] = [...TIMES, ["min", 60e9, 500e9], ["h", 3600e9]];
-export const SIZES = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"].map((name, n): Unit => [name, 1024 ** n]);
+import { rules, type Unit } from "./rules";
 
 /** Python sends an exact half to the even digit; `toFixed` sends it up. */
 function fixed(value: number, decimals: number): string {
@@ -18,28 +9,25 @@ function fixed(value: number, decimals: number): string {
   return (isHalf ? (2 * Math.round((value * scale) / 2)) / scale : value).toFixed(decimals);
 }
 
-function digits(value: number): string {
-  const magnitude = Math.abs(value);
-  return fixed(value, magnitude < 9.995 ? 2 : magnitude < 99.95 ? 1 : 0);
-}
+const grouped = (text: string) => text.replace(/\B(?=(\d{3})+$)/g, ",");
+const digits = (value: number) =>
+  grouped(fixed(value, rules.decimals.filter((limit) => Math.abs(value) < limit).length));
+
+export const unitFor = (units: Unit[], value: number) =>
+  units.findLast(([, , least]) => Math.abs(value) >= least) ?? units[0];
 
 function scaled(value: number, units: Unit[]): string {
-  const [name, factor] = units.find((unit) => Math.abs(value) < 999.5 * unit[1]) ?? units.at(-1)!;
+  const [name, factor] = unitFor(units, value);
   return `${factor === 1 ? fixed(value, 0) : digits(value / factor)} ${name}`;
 }
 
-export function duration(ns: number): string {
-  if (Math.abs(ns) >= 3600e9) return `${digits(ns / 3600e9)} h`;
-  return Math.abs(ns) >= 999.5e9 ? `${digits(ns / 60e9)} min` : scaled(ns, TIMES);
-}
-
-export const size = (bytes: number) => scaled(bytes, SIZES);
-export const share = (fraction: number) => `${fixed(fraction * 100, fraction >= 0.9995 ? 0 : 1)}%`;
-export const count = (number: number) => number.toLocaleString("en-US");
-export const counted = (number: number, noun: string) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-
-export const unitFor = (units: Unit[], value: number) =>
-  units.findLast((unit) => value >= (unit[2] ?? unit[1])) ?? units[0];
+export const duration = (ns: number) => scaled(ns, rules.times);
+export const size = (bytes: number) => scaled(bytes, rules.sizes);
+export const share = (fraction: number) => `${fixed(fraction * 100, fraction >= rules.wholeShare ? 0 : 1)}%`;
+export const count = (number: number) =>
+  number < rules.counts[0][1] ? grouped(String(number)) : scaled(number, rules.counts).replace(" ", "");
+export const counted = (number: number, noun: string) =>
+  `${grouped(String(number))} ${noun}${number === 1 ? "" : "s"}`;
 
 /** With as many decimals as tell values `step` apart. */
 export function precise(value: number, step: number, [name, factor]: Unit): string {

@@ -2,22 +2,36 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-_TIMES = (("ns", 1), ("us", 10**3), ("ms", 10**6), ("s", 10**9))
-_SIZES = tuple((name, 1024**n) for n, name in enumerate(("B", "KiB", "MiB", "GiB", "TiB", "PiB")))
-_COUNTS = (("M", 10**6), ("G", 10**9), ("T", 10**12))
+
+class Unit(NamedTuple):
+    name: str
+    factor: int
+    least: float  # the smallest amount that is written in it
+
+
+def _ladder(names: str, step: int, first: int = 1) -> list[Unit]:
+    """Each takes over where the one before would need a fourth digit."""
+    return [
+        Unit(name, first * step**n, 999.5 * first * step ** (n - 1)) for n, name in enumerate(names.split())
+    ]
+
+
+# The HTML page gets these with its data, and has no such constants of its own.
+TIMES = (*_ladder("ns us ms s", 1000), Unit("min", 60 * 10**9, 999.5e9), Unit("h", 3600 * 10**9, 3600e9))
+SIZES = _ladder("B KiB MiB GiB TiB PiB", 1024)
+COUNTS = _ladder("M G T", 1000, first=10**6)
+DECIMALS = (99.95, 9.995)  # a figure has a decimal for each of these that it is below
+WHOLE_SHARE = 0.9995
 
 
 def duration(ns: float) -> str:
-    if abs(ns) >= 3600e9:
-        return f"{digits(ns / 3600e9)} h"
-    if abs(ns) >= 999.5e9:
-        return f"{digits(ns / 60e9)} min"
-    return _scaled(ns, _TIMES)
+    return _scaled(ns, TIMES)
 
 
 def size(amount: float) -> str:
-    return _scaled(amount, _SIZES)
+    return _scaled(amount, SIZES)
 
 
 def change(amount: float) -> str:
@@ -25,11 +39,11 @@ def change(amount: float) -> str:
 
 
 def count(number: int) -> str:
-    return f"{number:,}" if abs(number) < 10**6 else _scaled(number, _COUNTS).replace(" ", "")
+    return f"{number:,}" if abs(number) < COUNTS[0].factor else _scaled(number, COUNTS).replace(" ", "")
 
 
 def share(fraction: float) -> str:
-    return f"{fraction:.0%}" if fraction >= 0.9995 else f"{fraction:.1%}"
+    return f"{fraction:.0%}" if fraction >= WHOLE_SHARE else f"{fraction:.1%}"
 
 
 def part_of_run(ns: float, fraction: float) -> str:
@@ -44,9 +58,9 @@ def digits(value: float) -> str:
     magnitude = abs(value)
     if not math.isfinite(value) or 0 < magnitude < 0.1:
         return f"{value:.3g}"
-    return f"{value:,.{2 if magnitude < 9.995 else 1 if magnitude < 99.95 else 0}f}"
+    return f"{value:,.{sum(magnitude < limit for limit in DECIMALS)}f}"
 
 
-def _scaled(value: float, steps: Sequence[tuple[str, int]]) -> str:
-    unit, factor = next((step for step in steps if abs(value) < 999.5 * step[1]), steps[-1])
-    return f"{value:.0f} {unit}" if factor == 1 else f"{digits(value / factor)} {unit}"
+def _scaled(value: float, ladder: Sequence[Unit]) -> str:
+    name, factor, _ = next((unit for unit in reversed(ladder) if abs(value) >= unit.least), ladder[0])
+    return f"{value:.0f} {name}" if factor == 1 else f"{digits(value / factor)} {name}"

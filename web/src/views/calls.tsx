@@ -61,6 +61,7 @@ export function Calls({ report, route }: { report: Report; route: Route }) {
         <Tree flames={flames} route={route}>
           <Choice
             label="Rank"
+            title={report.ranks.bars.length > ranks.length ? "The ranks that work most and least" : undefined}
             options={["All ranks", ...ranks.map(({ rank }) => `Rank ${rank}`)]}
             chosen={ofRank ? 1 + ranks.indexOf(ofRank) : 0}
             onChoose={(n) => change({ rank: ranks[n - 1]?.rank.toString(), thread: undefined })}
@@ -81,7 +82,8 @@ export function Calls({ report, route }: { report: Report; route: Route }) {
   );
 }
 
-const change = (changes: Route) => adjust({ ...changes, frame: undefined });
+const UNZOOMED = { frame: undefined, function: undefined };
+const change = (changes: Route) => adjust({ ...changes, ...UNZOOMED });
 
 function Tree({
   flames,
@@ -109,7 +111,11 @@ function Tree({
     const tree = treeOf(thread.frames, measure?.of ?? (() => 0));
     return route.inverted ? inverted(tree) : tree;
   }, [thread, measure, route.inverted]);
-  const focus = [nodes[numberIn(route.frame) ?? 0]].find((node) => node?.extent) ?? nodes[0];
+  // A finding knows its function, and not the number of its frame.
+  const named = nodes
+    .filter(({ frame }) => frame?.place === (route.function ?? ""))
+    .sort((a, b) => b.value - a.value);
+  const focus = [named[0], nodes[numberIn(route.frame) ?? 0]].find((node) => node?.extent) ?? nodes[0];
   const [pointed, setPointed] = useState<Node>();
   const shown = pointed && nodes[pointed.index] === pointed ? pointed : focus;
   const matches = useMemo(
@@ -129,7 +135,7 @@ function Tree({
     (sum, node) => sum + (isInside(node.parent) ? 0 : node.value),
     0,
   );
-  const zoomTo = (node: Node) => go({ frame: node.index ? String(node.index) : undefined });
+  const zoomTo = (node: Node) => go({ ...UNZOOMED, frame: node.index ? String(node.index) : undefined });
   return (
     <Role.Provider value={thread.role}>
       <section class="card">
@@ -162,7 +168,7 @@ function Tree({
             onChange={(isOn) => change({ inverted: isOn ? "yes" : undefined })}
           />
           <div class="end">
-            <Search name="search" value={route.search ?? ""} label="Search frames" resets="frame" />
+            <Search name="search" value={route.search ?? ""} label="Search frames" resets={UNZOOMED} />
           </div>
         </div>
         {matches && (
@@ -228,7 +234,7 @@ function Tree({
           <h2>
             Call tree <small>{thread.name}</small>
           </h2>
-          <DataTable key={table} table={table} />
+          <DataTable id="calls" table={table} />
         </section>
       )}
     </Role.Provider>

@@ -1,11 +1,11 @@
 // A file's source, with time and memory beside each line.
 
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef } from "preact/hooks";
 import { Bar } from "../controls";
 import type { Finding, Report, SourceFile } from "../data";
 import { Role, useFittingColumns } from "../hooks";
 import { Absent, Parts } from "../parts";
-import { Link, numberIn, type Route } from "../route";
+import { Link, numberIn, useNumbers, type Route } from "../route";
 import { StateBar, StateKey } from "../states";
 import { filesIn, StretchBar, useStretch } from "../stretch";
 import { DataTable } from "../table";
@@ -84,11 +84,11 @@ function barsOf({ figures: { columns, rows } }: SourceFile) {
 }
 
 /** The lines to draw, by number, and the runs between them as pairs. */
-function layOut(length: number, wanted: number[], opened: number[][]): (number | number[])[] {
+function layOut(length: number, wanted: number[], opened: number[]): (number | number[])[] {
   const shown = new Uint8Array(length + 2);
   for (const number of wanted)
     shown.fill(1, Math.max(number - CONTEXT, 0), Math.max(number + CONTEXT + 1, 0));
-  for (const [first, last] of opened) shown.fill(1, first, last + 1);
+  for (let n = 1; n < opened.length; n += 2) shown.fill(1, opened[n - 1], opened[n] + 1);
   const items = [];
   for (let number = 1; number <= length; number++) {
     let last = number;
@@ -104,7 +104,7 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
   const { columns, rows } = file.figures;
   const box = useRef<HTMLDivElement>(null);
   const shown = useFittingColumns(box, columns);
-  const [opened, setOpened] = useState<number[][]>([]);
+  const [opened, setOpened] = useNumbers(`opened ${file.name}`); // first and last lines in turn
   const { tokens, bars, heats, rowsOf, warmest } = useMemo(() => {
     const bars = barsOf(file);
     const heats = rows.map(({ values }) =>
@@ -194,8 +194,10 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
           <td colSpan={shown.length + 1} />
           <td>
             <div class="inside">
-              {file.inside[number] && <DataTable table={file.inside[number]} />}
-              {number === target && file.operators[number] && <DataTable table={file.operators[number]} />}
+              {file.inside[number] && <DataTable id="inside" table={file.inside[number]} />}
+              {number === target && file.operators[number] && (
+                <DataTable id="operators" table={file.operators[number]} />
+              )}
             </div>
           </td>
         </tr>
@@ -206,7 +208,7 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
   const fold = ([first, last]: number[]) => (
     <tr key={`${first} fold`} class="fold">
       <td colSpan={shown.length + 2}>
-        <button onClick={() => setOpened([...opened, [first, last]])}>
+        <button onClick={() => setOpened([...opened, first, last])}>
           Show lines {count(first)} to {count(last)}
         </button>
       </td>

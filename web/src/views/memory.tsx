@@ -141,7 +141,7 @@ function Moment({ curve, ns, zoom }: { curve: Curve; ns: number; zoom: Zoom }) {
       ) : allocated === undefined ? (
         <p>The first event comes later, so what was alive then is not known.</p>
       ) : table.rows.length ? (
-        <DataTable table={table} />
+        <DataTable id="alive" table={table} />
       ) : (
         <p>No block was alive.</p>
       )}

@@ -5,41 +5,30 @@ import { Search, Switch } from "../controls";
 import type { ModuleTree, Report } from "../data";
 import { Absent, Parts, Title } from "../parts";
 import { adjust, type Route } from "../route";
-import { closest, select } from "../selectors";
+import { rules } from "../rules";
+import { select } from "../selectors";
 import { DataTable } from "../table";
-import { Prose } from "../text";
 import { counted, duration, share } from "../units";
-
-const FORMS = "Use `Class`, `#name`, `a.*.path`, `*`, `A > B`, `A, B`, `:not()` and `:nth-child()`.";
 
 export function Modules({ report: { modules }, route }: { report: Report; route: Route }) {
   if (!modules.trees.length) return <Absent parts={modules.parts} />;
   return (
     <>
-      {modules.trees.map((tree) => (
-        <Tree tree={tree} route={route} />
+      {modules.trees.map((tree, n) => (
+        <Tree tree={tree} number={n} route={route} />
       ))}
     </>
   );
 }
 
 function selection({ nodes, wholeNs }: ModuleTree, selector: string) {
-  let matches: Set<number>, unknown: string[];
+  let matches: Set<number>, misses: string[];
   try {
-    ({ matches, unknown } = select(nodes, selector));
+    ({ matches, misses } = select(nodes, selector));
   } catch (error) {
     return { status: `${(error as Error).message} `, invalid: true };
   }
-  const misses = unknown.map((word) => {
-    const meant = closest(nodes, word);
-    return ` No module is ${word}${meant ? `; did you mean ${meant}?` : "."}`;
-  });
-  if (!matches.size) {
-    const classes = [...new Set(nodes.map(({ className }) => className))].sort();
-    return {
-      status: `No module matches. The classes are ${classes.slice(0, 20).join(", ")}${classes.length > 20 ? ", ..." : "."}${misses.join("")}`,
-    };
-  }
+  if (!matches.size) return { status: misses.join(" ") };
   const shown = new Set(matches);
   let [slowest, together] = [0, 0];
   for (const index of matches) {
@@ -55,11 +44,11 @@ function selection({ nodes, wholeNs }: ModuleTree, selector: string) {
   return {
     matches,
     shown,
-    status: `Selected: ${counted(matches.size, "module")}. Total: ${total}. Slowest: ${duration(slowest)}.${misses.join("")}`,
+    status: `Selected: ${counted(matches.size, "module")}. Total: ${total}. Slowest: ${duration(slowest)}. ${misses.join(" ")}`,
   };
 }
 
-function Tree({ tree, route }: { tree: ModuleTree; route: Route }) {
+function Tree({ tree, number, route }: { tree: ModuleTree; number: number; route: Route }) {
   const selector = route.select ?? tree.selector;
   const chosen = useMemo(() => (selector.trim() ? selection(tree, selector) : undefined), [tree, selector]);
   const { matches, shown } = chosen ?? {};
@@ -89,11 +78,11 @@ function Tree({ tree, route }: { tree: ModuleTree; route: Route }) {
         />
         <p role="status" class={matches ? "" : "faint"}>
           {chosen?.status}
-          {(!chosen || chosen.invalid) && <Prose text={FORMS} />}
+          {(!chosen || chosen.invalid) && `Use ${rules.selectors.forms}, with CSS combinators.`}
         </p>
       </div>
       <DataTable
-        key={`${isFolded} ${matches && selector}`}
+        id={`modules ${number}`}
         table={isFolded ? tree.folded : tree.whole}
         only={shown && ((index) => shown.has(index))}
         rowClass={matches && ((index) => (matches.has(index) ? "selected" : "faint"))}

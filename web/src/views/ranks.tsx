@@ -7,7 +7,8 @@ import { percent } from "../controls";
 import type { RankBar, Report } from "../data";
 import { Dark, useWidth } from "../hooks";
 import { Absent, Cards } from "../parts";
-import { duration, LONG_TIMES } from "../units";
+import { rules } from "../rules";
+import { duration } from "../units";
 import { Findings } from "./summary";
 
 const MOST_ROWS = 16;
@@ -27,7 +28,7 @@ export function Ranks({ report: { ranks, summary } }: { report: Report }) {
   const named = pointed ?? bars.reduce((most, bar) => (working(bar) > working(most) ? bar : most));
   return (
     <>
-      <Findings findings={summary.findings.filter(({ view }) => view === "ranks")} />
+      <Findings findings={summary.findings.filter(({ evidence }) => evidence?.view === "ranks")} />
       <section class="card">
         <h2>{isSplit ? "Who works, and who waits" : "Time of each rank"}</h2>
         {bars.length > MOST_ROWS ? <Columns bars={bars} onPoint={setPointed} /> : <Rows bars={bars} />}
@@ -100,7 +101,7 @@ function Columns({ bars, onPoint }: { bars: RankBar[]; onPoint: (bar?: RankBar) 
             space: 80,
             values: (_, ranks) => ranks.map((rank) => `Rank ${rank}`),
           },
-          { ...axis(LONG_TIMES, "y"), size: 66, space: 36 },
+          { ...axis(rules.times, "y"), size: 66, space: 36 },
         ],
         series: [{}, series("--library"), series("--time")],
         hooks: {

@@ -12,7 +12,7 @@ export function Stacks({ report: { stacks, summary } }: { report: Report }) {
     );
   return (
     <>
-      <Findings findings={summary.findings.filter(({ view }) => view === "stacks")} />
+      <Findings findings={summary.findings.filter(({ evidence }) => evidence?.view === "stacks")} />
       <Cards parts={stacks} />
     </>
   );

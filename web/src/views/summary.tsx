@@ -8,6 +8,11 @@ import { Code, Prose, Sentence, useLineRoute } from "../text";
 
 const KIND_NAMES: Record<string, string> = { peak: "Peak memory" };
 
+/** Earlier choices that would hide a finding's evidence. */
+const UNCHOSEN = Object.fromEntries(
+  "from to at rank frame search inverted measure filter".split(" ").map((name) => [name, undefined]),
+);
+
 interface FindingProps {
   finding: Finding;
   advises: boolean;
@@ -19,17 +24,7 @@ export function FindingText({ finding, advises, leads }: FindingProps) {
   const tone = finding.alarm ? "alarm" : finding.ofMemory ? "memory" : "time";
   return (
     <>
-      {leads ? (
-        <Link
-          to={{ view: finding.view }}
-          class={`tag ${tone}`}
-          title={`The evidence, in the ${finding.view} tab`}
-        >
-          {name}
-        </Link>
-      ) : (
-        <span class={`tag ${tone}`}>{name}</span>
-      )}
+      <span class={`tag ${tone}`}>{name}</span>
       <div class="message">
         <p>
           <Sentence pieces={finding.message} />
@@ -38,6 +33,11 @@ export function FindingText({ finding, advises, leads }: FindingProps) {
           <p class="faint">
             <Prose text={finding.advice} />
           </p>
+        )}
+        {leads && finding.evidence && (
+          <Link to={{ ...UNCHOSEN, ...finding.evidence }} class="evidence">
+            Show in {finding.evidence.view.replace(/^./, (first) => first.toUpperCase())}
+          </Link>
         )}
       </div>
     </>
@@ -66,11 +66,9 @@ function FindingItem({ finding, advises, leads }: FindingProps) {
   );
 }
 
-/** With a `report`, each leads to the tab that has its evidence. */
-export function Findings({ findings, report }: { findings: Finding[]; report?: Report }) {
+/** With `leads`, each has a link to its evidence. */
+export function Findings({ findings, leads }: { findings: Finding[]; leads?: boolean }) {
   if (!findings.length) return null;
-  const hasEvidence = ({ view }: Finding) =>
-    Boolean(report && (view === "timeline" ? report.timeline : view !== "stacks" || report.stacks.length));
   return (
     <section class="card">
       <h2>Findings</h2>
@@ -80,7 +78,7 @@ export function Findings({ findings, report }: { findings: Finding[]; report?: R
             <FindingItem
               finding={finding}
               advises={findings.findIndex(({ advice }) => advice === finding.advice) === n}
-              leads={hasEvidence(finding)}
+              leads={leads}
             />
           </Role.Provider>
         ))}
@@ -96,6 +94,7 @@ export function Summary({ report }: { report: Report }) {
     go({
       view: "memory",
       curve: undefined,
+      ...zoomRoute(),
       at: curve?.blocks || curve?.residency ? ns?.toString() : undefined,
     });
   return (
@@ -111,7 +110,7 @@ export function Summary({ report }: { report: Report }) {
           <p class="faint">Checked: {report.summary.checked.join(", ")}.</p>
         </section>
       )}
-      <Findings findings={findings} report={report} />
+      <Findings findings={findings} leads />
       {curve && (
         <section class="card">
           <h2>
@@ -121,7 +120,9 @@ export function Summary({ report }: { report: Report }) {
             curve={curve}
             height={190}
             onPick={openAt}
-            onZoom={(zoom) => go({ view: "memory", curve: undefined, ...zoomRoute(zoom, curve.delayNs) })}
+            onZoom={(zoom) =>
+              go({ view: "memory", curve: undefined, at: undefined, ...zoomRoute(zoom, curve.delayNs) })
+            }
           />
         </section>
       )}

@@ -29,6 +29,12 @@ _FIRST_NOT = 0xE100  # the stand-in for the name of a selector's first `:not`
 _NO_MATCH = notices.NO_MODULE_MATCHES.template.partition("{")[0]
 _LONGEST = 2000
 
+# The HTML page gets these with its data.
+FORMS = "Class, #name, a.*.path, *, :not(), :nth-child(), :first-child and :last-child"
+NEAR = "did you mean {}?"
+NONE_NEAR = "the classes are {}"
+MOST_NEAR, LEAST_LIKENESS, MOST_CLASSES = 3, 0.7, 12
+
 
 def select(tables: Tables, selector: str) -> Tables:
     """Replaces any earlier selection."""
@@ -128,8 +134,7 @@ class _Compiler:
         )
 
     def _unsupported(self, sign: str, what: str) -> ProflensError:
-        known = "Class, #name, a.*.path, *, :not(), :nth-child(), :first-child and :last-child"
-        return self._error(max(self._text.lower().find(sign), 0), f"{what} is not supported; use {known}")
+        return self._error(max(self._text.lower().find(sign), 0), f"{what} is not supported; use {FORMS}")
 
     def _compile(self, tree: Any) -> Test:
         if isinstance(tree, parser.Element):
@@ -218,9 +223,9 @@ def _suggestions(names: list[str], nodes: list[ModuleNode]) -> str:
     near = [
         by_lowercase[match]
         for name in unknown
-        for match in difflib.get_close_matches(name.lower(), by_lowercase, 3, 0.7)
+        for match in difflib.get_close_matches(name.lower(), by_lowercase, MOST_NEAR, LEAST_LIKENESS)
     ]
     if near:
-        return f" (did you mean {', '.join(dict.fromkeys(near))}?)"
-    listed = sorted(classes)
-    return f" (the classes are {', '.join(listed[:12])}{', ...' * (len(listed) > 12)})" if unknown else ""
+        return f" ({NEAR.format(', '.join(dict.fromkeys(near)))})"
+    listed = sorted(classes)[:MOST_CLASSES] + ["..."] * (len(classes) > MOST_CLASSES)
+    return f" ({NONE_NEAR.format(', '.join(listed))})" if unknown else ""

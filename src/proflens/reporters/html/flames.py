@@ -12,10 +12,11 @@ from proflens.analysis.time.trees import (
     call_tree,
     outline,
     self_times,
+    total_times,
     with_callers,
 )
 from proflens.model.figures import net_time
-from proflens.model.rows import ON_A_CORE, ROLES, Call
+from proflens.model.rows import ON_A_CORE, ROLES
 from proflens.model.tables import Tables
 from proflens.reporters.html import parts
 from proflens.views.records import Record
@@ -46,7 +47,7 @@ def flames(tables: Tables, limit: int = _FRAMES) -> Record | None:
 def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str], limit: int) -> Record:
     kept = _heaviest(nodes, devices, limit)
     threads = {key: [n for n in members if n in kept] for key, members in by_thread(nodes).items()}
-    sources, own = Sources(tables), self_times(nodes)
+    sources, own, totals = Sources(tables), self_times(nodes), total_times(nodes)
     cpu, with_text = _cpu_times(nodes), {source.file for source in tables.sources}
 
     def frames(members: Sequence[int]) -> Iterator[Record]:
@@ -56,13 +57,15 @@ def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str], limit
             yield {
                 "parent": position.get(node.parent),
                 "name": labels.call_name(call),
-                "kind": "library" if _is_generated(call, with_text) else labels.call_kind(call),
+                "kind": "library"
+                if call.kind == "function" and is_generated(call.file, with_text)
+                else labels.call_kind(call),
                 "place": sources.place(call.file, call.line),
                 "count": call.count,
                 "samples": call.samples if call.count is None else None,
                 "rough": call.count is None and (call.samples or 0) < FEW_SAMPLES,
                 "states": parts.shares(states.split(call.states)),
-                "timeNs": own[index] if call.flat else net_time(call),
+                "timeNs": own[index] if call.flat else totals[index],
                 "cpuNs": cpu[index],
                 "selfNs": own[index],
                 "allocated": [call.memory[d].allocated if d in call.memory else None for d in devices],
@@ -86,9 +89,9 @@ def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str], limit
     }
 
 
-def _is_generated(call: Call, with_text: set[str]) -> bool:
+def is_generated(file: str | None, with_text: set[str]) -> bool:
     """Such as a dataclass's `__init__`. A notebook's cell has no file either, but it has its text."""
-    return call.kind == "function" and (call.file or "").startswith("<") and call.file not in with_text
+    return (file or "").startswith("<") and file not in with_text
 
 
 def _cpu_times(nodes: Sequence[Node]) -> list[int]:

@@ -65,6 +65,8 @@ def _curve(tables: Tables, sources: Sources, whole: Curve, sharing: int) -> Reco
     return {
         "name": labels.joined(name, labels.process_name(tables, process)),
         "ramOf": process.id if curve.device == "cpu" else None,
+        "device": curve.device,
+        "rank": process.rank,
         "role": process.role,
         "delayNs": delays(tables)[process.id],
         "endNs": end_ns,

@@ -19,6 +19,7 @@ def _tree(tree: module_tree.Unfolded) -> Record:
         {
             "parent": rows.get(node.parent),
             "name": node.name,
+            "path": node.module.path,
             "className": node.module.class_name,
             "timeNs": ns,
         }
@@ -30,9 +31,22 @@ def _tree(tree: module_tree.Unfolded) -> Record:
         "footer": encoded(tree.footer),
         "whole": table(_without_text_bars(tree.whole)),
         "nodes": nodes,
-        "selector": ", ".join(node.module.path or "#root" for node in tree.times if node.module.selected),
+        "selector": _selector(list(tree.times)),
         "wholeNs": tree.whole_ns,
     }
+
+
+def selector_of(path: str) -> str:
+    """A bare name would be a class, and a path would also match the end of a longer one."""
+    return f"root.{path}" if path else "#root"
+
+
+def _selector(nodes: list[ModuleNode]) -> str:
+    """One that chooses what `--select` chose, whose own text the tables do not keep."""
+    partly = {node.module.class_name for node in nodes if not node.module.selected}
+    chosen = (node.module for node in nodes if node.module.selected)
+    words = (selector_of(m.path) if m.class_name in partly else m.class_name for m in chosen)
+    return ", ".join(dict.fromkeys(words))
 
 
 def _without_text_bars(found: Table) -> Table:

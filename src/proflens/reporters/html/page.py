@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from proflens.reporters.escaping import visible
+from proflens.reporters.html.rules import RULES
 from proflens.views.records import Record
 
 _PAGE = """\
@@ -40,7 +41,7 @@ _FRAME_STYLE = "width:100%;height:640px;resize:vertical;border:1px solid #8884;b
 
 def whole(data: Record) -> str:
     """All ASCII, so that it survives any stream's encoding."""
-    data = _shown(data) | {"licenses": _asset("LICENSES.txt")}
+    data = _shown(data | {"rules": RULES}) | {"licenses": _asset("LICENSES.txt")}
     packed = gzip.compress(msgspec.json.encode(data, enc_hook=_plain), compresslevel=6, mtime=0)
     script = _asset("report.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

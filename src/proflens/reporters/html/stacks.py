@@ -9,6 +9,7 @@ from proflens.model.rows import STATES, Role
 from proflens.model.samples import Category
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
+from proflens.reporters.html.flames import is_generated
 from proflens.views.records import Record
 from proflens.views.sources import Sources
 from proflens.wording import labels
@@ -82,9 +83,9 @@ def record(tables: Tables, whole: Merged) -> Record:
             break
         limit = min(limit, len(heaviest)) // 2
     used, function = np.unique(whole.function[kept], return_inverse=True)
-    sources = Sources(tables)
+    sources, with_text = Sources(tables), {source.file for source in tables.sources}
     return {
-        "functions": [_function(tables, sources, whole.functions[n]) for n in used.tolist()],
+        "functions": [_function(tables, sources, with_text, whole.functions[n]) for n in used.tolist()],
         "parent": np.where(whole.parent[kept] < 0, -1, number[whole.parent[kept]]),
         "function": function,
         "line": whole.line[kept],
@@ -108,13 +109,15 @@ def _renumbered(parents: list[int], kept: Column) -> Column:
     return np.array(found, np.int64)
 
 
-def _function(tables: Tables, sources: Sources, function: Function) -> Record:
+def _function(tables: Tables, sources: Sources, with_text: set[str], function: Function) -> Record:
     is_thread = function.category == "thread"
     return {
         "name": labels.joined(function.name, labels.role_name(tables, function.role))
         if is_thread
         else labels.function_name(function.name),
-        "kind": _KINDS.get(function.category, "library"),
+        "kind": "library"
+        if is_generated(function.file, with_text)
+        else _KINDS.get(function.category, "library"),
         "role": function.role,
         "path": function.file if function.category == "user" else None,
         "place": sources.place(function.file, function.line),

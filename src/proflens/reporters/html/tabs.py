@@ -5,29 +5,24 @@ from collections.abc import Iterable
 
 from proflens.analysis.memory.curves import devices_with_curves
 from proflens.analysis.processes import only_rank
-from proflens.analysis.time import hotspots
 from proflens.analysis.time.ranks import ranks_of
-from proflens.analysis.time.work import work_of
 from proflens.findings import checked
-from proflens.model.findings import Finding
-from proflens.model.rows import ON_A_CORE, STATES, Line, Role
+from proflens.model.rows import ON_A_CORE, STATES
 from proflens.model.tables import Tables
 from proflens.reporters.html import flames, memory, modules, source, timeline
+from proflens.reporters.html.findings import cards
 from proflens.reporters.html.parts import encoded
 from proflens.views import details, findings, overview
 from proflens.views import memory as memory_view
 from proflens.views.memory import allocator, failures, peaks, resident
 from proflens.views.parts import Heading, Paragraph, Part
 from proflens.views.records import Record
-from proflens.views.sources import Sources
 from proflens.views.time import calls, hot_functions, marks, ranks, stacks
 from proflens.views.time.lines import NO_LINES
 from proflens.views.torch import activity, operator_places, operators, steps
 from proflens.views.torch import modules as modules_view
 from proflens.wording import states
-from proflens.wording.labels import pieces
 
-_ABOUT_STACKS = ("killed", "stuck", "stuck_ranks", "stuck_loader", "deadlock", "forked_lock")
 _OPERATORS = 1000
 _RANKS, _FRAMES_OF_A_RANK = 8, 1000
 _SHOWN_OTHERWISE = (findings.parts, hot_functions.parts)  # as cards, and as whole files
@@ -36,7 +31,7 @@ _SHOWN_OTHERWISE = (findings.parts, hot_functions.parts)  # as cards, and as who
 def report(tables: Tables, first_view: str) -> Record:
     first_view = "summary" if first_view == "details" else first_view
     facts = overview.facts(tables)
-    sources, ranked = Sources(tables), findings.ranked(tables)
+    ranked, curves = findings.ranked(tables), memory.curves(tables)
     sections = (section for section in details.SECTIONS if section not in _SHOWN_OTHERWISE)
     return {
         "kind": "profile",
@@ -54,7 +49,7 @@ def report(tables: Tables, first_view: str) -> Record:
         "summary": {
             "warnings": encoded(overview.warnings(tables)),
             "checked": [] if any(finding.alarm for finding in ranked) else checked(tables),
-            "findings": [_finding(tables, sources, finding) for finding in ranked],
+            "findings": cards(tables, ranked, curves),
             "parts": encoded(
                 marks.explained(tables, (part for section in sections for part in section(tables)))
             ),
@@ -63,7 +58,7 @@ def report(tables: Tables, first_view: str) -> Record:
         "timeline": timeline.timeline(tables, ranked),
         "stacks": encoded(stacks.body(tables)) if tables.positions else [],
         "lines": _lines(tables),
-        "memory": _memory(tables),
+        "memory": _memory(tables, curves),
         "calls": {
             "flames": flames.flames(tables),
             "ranks": _flames_of_ranks(tables),
@@ -82,57 +77,12 @@ def comparison(parts: Iterable[Part]) -> Record:
     return {"kind": "diff", "title": "What changed", "facts": "", "parts": encoded(parts)}
 
 
-def _role(tables: Tables, finding: Finding) -> Role:
-    """Main processes and workers may both run its line. It is about those with the figure that it quotes."""
-
-    def distance(line: Line) -> int:
-        if finding.time_ns is not None:
-            return abs(hotspots.work_time(line) - finding.time_ns)
-        return abs(hotspots.rise(line) - finding.bytes) if finding.bytes else -hotspots.work_time(line)
-
-    found = {
-        work.role: distance(line)
-        for work in work_of(tables).values()
-        for line in work.lines
-        if (line.file, line.line) == (finding.file, finding.line)
-    }
-    return min(found, key=found.__getitem__, default="main")
-
-
-def _evidence_view(finding: Finding) -> str:
-    """The tab that shows why it is so."""
-    if finding.kind in _ABOUT_STACKS:
-        return "stacks"
-    if finding.device is not None:
-        return "memory"
-    if finding.module is not None:
-        return "modules"
-    if finding.kind == "gpu_idle":
-        return "operators"
-    return "ranks" if finding.kind == "straggler" else "timeline"
-
-
-def _finding(tables: Tables, sources: Sources, finding: Finding) -> Record:
-    return {
-        "role": _role(tables, finding),
-        "view": _evidence_view(finding),
-        "kind": finding.kind,
-        "alarm": finding.alarm,
-        "ofMemory": finding.device is not None,
-        "message": pieces(finding.message, finding.quotes),
-        "advice": findings.next_step(finding),
-        "place": sources.place(finding.file, finding.line),
-        "source": (sources.line(finding.file, finding.line) or "").strip(),
-    }
-
-
 def _lines(tables: Tables) -> Record:
     absence = () if tables.lines else (Heading("No lines"), Paragraph(NO_LINES))
     return {"files": source.files(tables), "parts": encoded(absence)}
 
 
-def _memory(tables: Tables) -> Record:
-    curves = memory.curves(tables)
+def _memory(tables: Tables, curves: list[Record]) -> Record:
     if not curves:
         return {
             "curves": [],
@@ -177,7 +127,10 @@ def _ranks(tables: Tables) -> Record:
 
 def _operators(tables: Tables) -> Record:
     if not tables.operators:
-        return {"measured": False, "parts": encoded(operators.body(tables))}
+        return {
+            "measured": bool(tables.steps or tables.compiles or tables.communication),
+            "parts": encoded(operators.body(tables)),
+        }
     sections: list[Iterable[Part]] = [
         steps.parts(tables),
         activity.gpu_parts(tables, _OPERATORS),

@@ -74,7 +74,8 @@ def peak_heading(tables: Tables, sources: Sources, peak: Peak) -> Heading:
 
 def holder_parts(tables: Tables, sources: Sources, peak: Peak, limit: int = _PLACES) -> Iterator[Part]:
     rows: list[Row] = []
-    for group in block_groups(blocks_at(tables, peak), peak.bytes)[:limit]:
+    groups = block_groups(blocks_at(tables, peak), peak.bytes)
+    for group in groups[:limit]:
         first, size = group[0], sum(block.bytes for block in group)
         if rows and size < peak.bytes / 100:
             break
@@ -85,7 +86,9 @@ def holder_parts(tables: Tables, sources: Sources, peak: Peak, limit: int = _PLA
         place = sources.place(first.file, first.line)
         cells = [size, fraction(size, peak.bytes), len(group), what or first.operator, first.range, place]
         rows.append(Row([*cells, Code.alone(text)]))
-    if len(rows) == limit and (rest := peak.bytes - sum(row.cells[0] for row in rows)) > peak.bytes / 100:
+    rest = peak.bytes - sum(row.cells[0] for row in rows)
+    left_out = sum(block.bytes for group in groups[len(rows) :] for block in group)
+    if (rest if len(rows) == limit else min(left_out, rest)) > peak.bytes / 100:
         rows.append(Row([rest, fraction(rest, peak.bytes), None, "all the rest", None, None, None], "faint"))
     if rows:
         columns = [
