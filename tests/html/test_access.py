@@ -24,7 +24,8 @@ CONTRASTS = r"""() => {
   };
   const ground = (node) => {
     const shape = node.matches("g") && node.querySelector(":scope > rect");
-    return shape ? faded(getComputedStyle(shape).fill, shape) : faded(getComputedStyle(node).backgroundColor, node);
+    if (shape) return faded(getComputedStyle(shape).fill, shape);
+    return faded(getComputedStyle(node).backgroundColor, node);
   };
   const behind = (node) => (node ? over(ground(node), behind(node.parentElement)) : [255, 255, 255]);
   const linear = (value) => (value <= 10 ? value / 3294 : ((value / 255 + 0.055) / 1.055) ** 2.4);
@@ -49,7 +50,8 @@ WATCH_FOCUS = """() => {
     if (getComputedStyle(node).outlineStyle === "none") fault("no outline");
     if (!(node.ariaLabel || node.title || (node.labels?.[0] ?? node).textContent.trim())) fault("no name");
     const { top, height } = node.getBoundingClientRect();
-    if (top + Math.min(height, 20) <= document.querySelector("nav").getBoundingClientRect().bottom) fault("hidden");
+    const tabs = document.querySelector("nav").getBoundingClientRect();
+    if (top + Math.min(height, 20) <= tabs.bottom) fault("hidden");
   };
   return unreached.size;
 }"""

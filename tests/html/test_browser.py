@@ -302,6 +302,9 @@ def test_run_writes_the_page_of_a_real_program(show, sandbox):
     assert sandbox.report("program.proflens")["complete"]
     page = show((sandbox.folder / "page").read_text())
     page.get_by_role("button", name="Peak 128 MiB program.py:2").click()
+    page.locator(".u-over").click()
+    expect(page.locator(".card:has(h2:has-text('By variable')) tbody tr").first).to_be_visible()
+    page.get_by_role("button", name="Show the peak").click()
     row(page, "program.py:2").get_by_role("link").click()
     expect_cells(page.locator(".target"), "3", "64.0 MiB")
 

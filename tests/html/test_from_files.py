@@ -12,6 +12,7 @@ from programs import TRACES, needs_shared
 from tracing import annotation, launch, memory, span, text_of
 
 import proflens
+from proflens.analysis.time.ranks import ranks_of
 from proflens.cli import main
 from proflens.model import rows
 from proflens.wording import units
@@ -94,22 +95,27 @@ def test_a_refused_request_is_on_the_memory_tab(opened, tmp_path):
     assert [failure["requested"] for failure in expected["out_of_memory"]] == [900 * MIB]
     card = page.locator(".card").first
     expect(card).to_contain_text(
-        "A request for 900 MiB on cuda:0 failed (train.py:12), with 600 MiB allocated"
+        "A request for 900 MiB on cuda:0 failed (step, train.py:12), with 600 MiB allocated"
     )
     expect_cells(row(card, "train.py:10"), "600 MiB", "100%")
     expect(page.locator(".chart .failure")).to_have_count(1)
 
 
-def test_the_peaks_table_ends_with_the_rest_and_warnings_stand_beside_it(opened, tmp_path):
+def test_the_peaks_table_ends_with_the_rest(opened, tmp_path):
     events = [span("aten::mm", 0, 5), memory(1, 50 * MIB, 1, 50 * MIB, reserved=None)]
     for n in range(1, 101):
         total = 50 * MIB + n * MIB // 2
         events += [span(f"aten::op{n}", 10 * n, 5), memory(10 * n + 1, MIB // 2, n + 1, total, reserved=None)]
-    (tmp_path / "many.json").write_text(text_of([*events, memory(2000, 512, 999, 7 * MIB, reserved=None)]))
-    page, expected = opened(tmp_path / "many.json", "view=memory")
+    (tmp_path / "many.json").write_text(text_of(events))
+    page, _ = opened(tmp_path / "many.json", "view=memory")
     expect_cells(row(page, "all the rest"), "50.0 MiB", "50.0%")
-    assert expected["notices"]
-    expect(page.locator("p.warning")).to_have_count(len(expected["notices"]))
+
+
+@needs_shared
+def test_a_warning_about_totals_stands_beside_them(opened):
+    page, expected = opened(TRACES / "mosaic_synthetic_snapshot.pickle", "view=memory")
+    assert any("totals may be off" in notice for notice in expected["notices"])
+    expect(page.locator("main")).to_contain_text("totals may be off")
 
 
 @needs_shared
@@ -118,11 +124,12 @@ def test_nccl_traces_of_two_ranks(opened, tmp_path):
     for path in TRACES.glob("nccl128_rank*"):
         shutil.copy(path, tmp_path / "job")
     page, expected = opened(tmp_path / "job", "view=ranks")
-    assert [rank["rank"] for rank in expected["ranks"]] == [0, 1]
+    ranks = ranks_of(proflens.load(tmp_path / "job")._tables)
+    assert [rank.rank for rank in ranks] == [0, 1]
     expect(page.locator(".rank-rows small")).to_have_text(
         [
-            f"{units.duration(rank['working_ns'])} working, {units.duration(rank['waiting_ns'])} waiting"
-            for rank in expected["ranks"]
+            f"{units.duration(rank.working_ns)} working, {units.duration(rank.waiting_ns)} waiting"
+            for rank in ranks
         ]
     )
     expect(page.locator("h2", has_text="A step takes")).to_be_visible()
@@ -153,8 +160,7 @@ def test_the_straggler_among_hundreds_of_ranks(opened, tmp_path):
     assert finding["rank"] == 137
     page.get_by_role("link", name="Show in Ranks").click()
     expect(page.locator(".message p").first).to_have_text(finding["message"].replace("`", ""))
-    working = units.duration(expected["ranks"][137]["working_ns"])
-    expect(page.locator(".legend")).to_contain_text(f"Rank 137 works most: {working} working")
+    expect(page.locator(".legend")).to_contain_text("Rank 137 works most: 324 ms working, 76.0 ms waiting")
     expect(page.locator("h2", has_text="A step takes")).to_contain_text("100 ms")
     open_tab(page, "Calls")
     page.get_by_label("Rank").select_option(label="Rank 137")

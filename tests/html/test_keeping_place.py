@@ -151,3 +151,17 @@ def test_each_finding_leads_to_its_evidence(show):
     page.go_back()
     page.locator(".finding", has_text="job.py:5").get_by_role("link", name="Show in Calls").click()
     expect(page.locator(".details b")).to_have_text("smooth")
+
+
+def test_a_bare_name_leads_to_the_file_that_has_a_librarys_namesake(show):
+    namesake = call(3, 2, "serve", file="/env/site-packages/web/job.py", line=90, library=True, time_ns=MS)
+    page = show(replace(job(), calls=(*job().calls, namesake)))
+    page.locator(".message").get_by_role("link", name="job.py:7", exact=True).first.click()
+    expect(page.locator(".listing h2")).to_contain_text("project/job.py")
+    expect(page.locator(".target")).to_have_attribute("data-line", "7")
+
+
+def test_a_line_shows_the_figures_whose_columns_have_no_room(show):
+    page = show(job(), "view=lines&line=7")
+    page.set_viewport_size({"width": 420, "height": 700})
+    expect(page.locator(".target + .note")).to_contain_text("RAM peak 1.00 GiB")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from browsing import drag, expect, expect_cells, needs_browser, open_tab, row
 from handmade import MS, built, call, job, together
+from page_profiles import timeline
 from pytest import approx
 from sampled_job import sampled
 
@@ -136,3 +137,16 @@ def test_any_moment_of_a_default_recording_has_its_holders(show, sandbox):
     expect(page.locator("h2", has_text="Alive at")).to_contain_text("resident")
     expect(page.locator("tbody tr").first).to_contain_text("early = np.ones")
     expect(row(page, "late = ")).to_have_count(0)
+
+
+def test_a_curve_ends_with_its_process(show):
+    tables = together(
+        replace(timeline(), processes=job(wall_ns=600 * MS).processes), sampled(role="launcher")
+    )
+    (samples,) = tables.samples
+    longer = replace(samples, start_ns=4 * samples.start_ns, end_ns=4 * samples.end_ns)
+    page = show(replace(tables, samples=(longer,)), "view=timeline")
+    box = page.locator(".u-over").bounding_box()
+    for part, shown in ((0.2, "Allocated 448 MiB"), (0.9, "Allocated")):
+        page.mouse.move(box["x"] + part * box["width"], box["y"] + 50)
+        expect(page.locator(".chart .legend span").first).to_have_text(shown)

@@ -20,8 +20,8 @@ TYPE_EACH = """async (selectors) => {
     box.value = selector;
     box.dispatchEvent(new Event("input"));
     await new Promise((done) => setTimeout(done));
-    const rows = [...document.querySelectorAll(".selected .branch .clip")].map((cell) => cell.title);
-    answers.push([box.ariaInvalid === "true", rows.length, document.querySelector("[role=status]").textContent]);
+    const [rows, status] = [document.querySelectorAll(".selected"), document.querySelector("[role=status]")];
+    answers.push([box.ariaInvalid === "true", rows.length, status.textContent]);
   }
   return answers;
 }"""

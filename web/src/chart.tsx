@@ -41,6 +41,7 @@ function pointsOf(curve: Curve): Points {
 
 /** Each point holds until the next; before the first, nothing is known. */
 export function levelsAt(curve: Curve, ns: number): { allocated?: number; reserved?: number | null } {
+  if (ns > curve.endNs) return {};
   const [times, allocated, reserved] = pointsOf(curve);
   let [low, high] = [0, times.length];
   while (low < high) {
@@ -76,9 +77,8 @@ function stacked(curve: Curve): number[][] {
 
 export const wholeOf = (curve: Curve): Zoom => [Math.min(curve.timeNs[0], 0), curve.endNs];
 
-/** A window of this width about `centre`, moved to lie within the curve; none if it is the whole. */
-export function windowAt(curve: Curve, centre: number, width: number): Zoom | undefined {
-  const [first, last] = wholeOf(curve);
+/** A window of this width about `centre`, moved to lie within the whole; none if it is the whole. */
+export function windowAt([first, last]: Zoom, centre: number, width: number): Zoom | undefined {
   width = Math.max(width, NARROWEST_NS);
   if (width >= last - first) return undefined;
   const from = Math.round(Math.min(Math.max(centre - width / 2, first), last - width));
@@ -96,7 +96,8 @@ export const momentName = (ns: number, [from, to]: Zoom) =>
 function options(curve: Curve, width: number, height: number): uPlot.Options {
   const paths = uPlot.paths.stepped!({ align: 1 });
   const line = { paths, points: { show: false }, width: 1.5 };
-  const series: uPlot.Series[] = [{}, { ...line, stroke: colour("--memory"), fill: colour("--memory-wash") }];
+  const stroke = colour(curve.residency ? "--faint" : "--memory"); // around layers it is only their outline
+  const series: uPlot.Series[] = [{}, { ...line, stroke, fill: colour("--memory-wash") }];
   if (curve.reserved) series.push({ ...line, stroke: colour("--time"), dash: [5, 4] });
   const layers = [...(curve.residency?.layers.keys() ?? [])].reverse(); // each is drawn over those above it
   series.push(...layers.map((n) => ({ ...line, width: 0, fill: colour(layerColour(curve, n)) })));
@@ -127,6 +128,8 @@ interface Props {
   curve: Curve;
   height: number;
   zoom?: Zoom;
+  /** Where the axis is longer than the curve, whose process ended first. */
+  whole?: Zoom;
   moment?: number;
   onZoom: (zoom?: Zoom) => void;
   /** Without a time, it is the peak that was picked. */
@@ -144,7 +147,8 @@ export function Chart(props: Props) {
   latest.current = props;
   const [peakTop, setPeakTop] = useState<number>();
   const [hover, setHover] = useState<number>();
-  const [from, to] = props.zoom ?? wholeOf(curve);
+  const whole = props.whole ?? wholeOf(curve);
+  const [from, to] = props.zoom ?? whole;
   const across = (ns: number) => (ns - from) / (to - from);
 
   useLayoutEffect(() => {
@@ -157,7 +161,7 @@ export function Chart(props: Props) {
         ({ select }) => {
           const [first, last] = [timeAt(select.left), timeAt(select.left + select.width)];
           if (select.width >= CLICK_PIXELS)
-            latest.current.onZoom(windowAt(curve, (first + last) / 2, last - first));
+            latest.current.onZoom(windowAt(whole, (first + last) / 2, last - first));
           made.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
         },
       ],
@@ -189,16 +193,16 @@ export function Chart(props: Props) {
 
   const focus = focusOf(curve, [from, to], moment);
   function step(direction: number) {
-    const [first, last] = wholeOf(curve);
+    const [first, last] = whole;
     const ns = Math.round(Math.min(Math.max(focus + (direction * (to - from)) / KEY_STEPS, first), last));
-    if (ns < from || ns > to) onZoom(windowAt(curve, ns, to - from));
+    if (ns < from || ns > to) onZoom(windowAt(whole, ns, to - from));
     onPick(ns);
   }
   const keys = onKeys({
     ArrowLeft: () => step(-1),
     ArrowRight: () => step(1),
-    "+": () => onZoom(windowAt(curve, focus, (to - from) / 2)),
-    "-": () => onZoom(windowAt(curve, focus, (to - from) * 2)),
+    "+": () => onZoom(windowAt(whole, focus, (to - from) / 2)),
+    "-": () => onZoom(windowAt(whole, focus, (to - from) * 2)),
     "0": () => onZoom(),
     p: () => onPick(),
   });
@@ -305,7 +309,7 @@ function Ranges({
               style={{ left: percent((left - from) / (to - from)), width: percent(width), "--lane": lane }}
               title={`${name}: ${duration(time)}`}
               tabIndex={isNamed ? 0 : -1}
-              onClick={() => onZoom(windowAt(curve, start + time / 2, time * 1.1))}
+              onClick={() => onZoom(windowAt(wholeOf(curve), start + time / 2, time * 1.1))}
             >
               {isNamed && <span>{name}</span>}
             </button>

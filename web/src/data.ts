@@ -47,6 +47,7 @@ export type Part = Heading | Table | { type: "paragraph"; pieces: Pieces; tone: 
 
 export interface Finding {
   kind: string;
+  name: string;
   role: string;
   /** The tab that shows why it is so, and what to choose there. */
   evidence: Record<string, string> | null;

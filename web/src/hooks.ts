@@ -28,7 +28,9 @@ export function useFittingColumns(box: Box, columns: Column[]): number[] {
   const [fit, setFit] = useState({ width, columns, dropped: 0 });
   const dropped = fit.width === width && fit.columns === columns ? fit.dropped : 0;
   const all = columns.map((_, n) => n);
-  const spare = all.filter((n) => columns[n].spare > 0).sort((a, b) => columns[b].spare - columns[a].spare);
+  const spare = all
+    .filter((n) => columns[n].spare > 0)
+    .sort((a, b) => columns[b].spare - columns[a].spare || b - a);
   useLayoutEffect(() => {
     const { scrollWidth, clientWidth } = box.current!;
     if (width && scrollWidth > clientWidth + 1 && dropped < spare.length)

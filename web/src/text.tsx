@@ -93,7 +93,10 @@ export function useLineRoute(place: string | null): Route | undefined {
   const [files, role] = [useContext(Files), useContext(Role)];
   const [, name, line] = place?.match(/^(.*):(\d+)\??$/) ?? [];
   const namesakes = files.filter((file) => file.name === name);
-  const ran = namesakes.filter((file) => file.lines.some(({ number }) => number === +line));
+  // A sentence has the bare name, also of a file that needs its folder to be told from a library's.
+  const candidates = namesakes.length ? namesakes : files.filter((file) => file.name.endsWith(`/${name}`));
+  const ran = candidates.filter((file) => file.lines.some(({ number }) => number === +line));
+  if (new Set(ran.map(({ path }) => path)).size > 1) return undefined;
   const file = ran.find((file) => file.role === role) ?? ran[0] ?? namesakes[0];
   return file && sourceRoute(file, +line);
 }

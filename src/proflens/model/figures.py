@@ -14,7 +14,10 @@ def total(values: Iterable[int | None]) -> int | None:
 
 def net(time_ns: int | None, overhead_ns: int | None) -> int | None:
     """A time without the profiler's part, whose estimate can overshoot."""
-    return None if time_ns is None else max(0, time_ns - (overhead_ns or 0))
+    if time_ns is None:
+        return None
+    rest = time_ns - overhead_ns if overhead_ns else time_ns
+    return rest if rest > 0 else 0  # `max` is slow, and a large tree asks a million times
 
 
 def net_time(row: Line | Function | Call) -> int | None:

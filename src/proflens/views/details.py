@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from proflens.analysis.time.trees import call_tree, folded, outline
+from proflens.analysis.time.trees import folded, summed_outline, summed_tree
 from proflens.model.tables import Tables
 from proflens.views import findings, overview
 from proflens.views.memory import allocator, failures, peaks, resident
@@ -21,9 +21,9 @@ def tree_parts(tables: Tables) -> Iterator[Part]:
     if tables.lines and not any(call.metrics and call.kind != "range" for call in tables.calls):
         if not any(call.kind == "range" for call in tables.calls):
             return
-        nodes = folded(call_tree(tables, timeline=False), lambda node: node.call.kind != "range")
+        nodes = folded(summed_tree(tables), lambda node: node.call.kind != "range")
     else:
-        nodes = outline(call_tree(tables, timeline=False))
+        nodes = list(summed_outline(tables))
     title = "Ranges" if all(node.call.kind == "range" for node in nodes) else "Calls"
     rows = _RANGE_ROWS if tables.lines else _TREE_ROWS
     yield from calls.tree_parts(

@@ -3,7 +3,7 @@
 import { useEffect, useMemo, useRef } from "preact/hooks";
 import { Bar } from "../controls";
 import type { Finding, Report, SourceFile } from "../data";
-import { Role, useFittingColumns } from "../hooks";
+import { Role, useFittingColumns, useWidth } from "../hooks";
 import { Absent, Parts } from "../parts";
 import { Link, numberIn, useNumbers, type Route } from "../route";
 import { StateBar, StateKey } from "../states";
@@ -14,6 +14,7 @@ import { count } from "../units";
 import { FindingText } from "./summary";
 
 const CONTEXT = 3; // lines around each one that is shown for its own sake
+const NARROW_PIXELS = 640;
 const SHORTEST_FOLD = 8;
 const MOST_MEASURED = 400; // of a file that has more, the coldest lines are folded too
 
@@ -62,7 +63,9 @@ export function Lines({ report, route }: { report: Report; route: Route }) {
             {file.figures.columns.some(({ title }) => title === "Work") &&
               "Work is the part of that which made the run longer, and is what findings quote. "}
             {file.figures.columns.some(({ kind }) => kind === "size") &&
-              "Rise is the highest climb within one run of a line, and net is what all its runs left behind."}
+              "Rise is the highest climb within one run of a line, and net is what all its runs left behind. "}
+            A line's number opens its other figures
+            {Object.keys(file.operators).length > 0 && " and its operators"}.
           </p>
           <Parts parts={file.notes} />
         </section>
@@ -75,7 +78,7 @@ export function Lines({ report, route }: { report: Report; route: Route }) {
 function barsOf({ figures: { columns, rows } }: SourceFile) {
   const bars = new Map<number, { kind: string; top: number; solid: number }>();
   columns.forEach(({ title }, n) => {
-    if (title !== "Time" && title !== "GPU time" && !title.endsWith(" rise")) return;
+    if (!["Time", "Work", "GPU time"].includes(title) && !title.endsWith(" rise")) return;
     const top = rows.reduce((top, row) => Math.max(top, row.values[n] ?? 0), 1);
     const solid = title === "Time" ? columns.findIndex((column) => column.title === "Self") : n;
     bars.set(n, { kind: title.endsWith(" rise") ? "memory" : "time", top, solid });
@@ -100,10 +103,21 @@ function layOut(length: number, wanted: number[], opened: number[]): (number | n
   return items;
 }
 
+/** A row below a line: under its source, or across the table where that is narrow. */
+function Note(props: { figures: number; isNarrow: boolean; children: preact.ComponentChildren }) {
+  return (
+    <tr class="note">
+      {!props.isNarrow && <td colSpan={props.figures + 1} />}
+      <td colSpan={props.isNarrow ? props.figures + 2 : 1}>{props.children}</td>
+    </tr>
+  );
+}
+
 function Listing({ file, target, findings }: { file: SourceFile; target?: number; findings: Finding[] }) {
   const { columns, rows } = file.figures;
   const box = useRef<HTMLDivElement>(null);
   const shown = useFittingColumns(box, columns);
+  const notePlace = { figures: shown.length, isNarrow: useWidth(box) < NARROW_PIXELS };
   const [opened, setOpened] = useNumbers(`opened ${file.name}`); // first and last lines in turn
   const { tokens, bars, heats, rowsOf, warmest } = useMemo(() => {
     const bars = barsOf(file);
@@ -151,6 +165,24 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
     );
   }
 
+  /** The figures of a line for whose columns there is no room. */
+  function hidden(index: number) {
+    const left = [...columns.keys()].filter((n) => !shown.includes(n) && rows[index].cells[n]);
+    return (
+      left.length > 0 && (
+        <Note key="hidden" {...notePlace}>
+          <div class="legend">
+            {left.map((n) => (
+              <span>
+                {columns[n].title} <b>{rows[index].cells[n]}</b>
+              </span>
+            ))}
+          </div>
+        </Note>
+      )
+    );
+  }
+
   // Two functions can share a line, and a line can be edited and run again: each has a row.
   function line(number: number) {
     const indexes = rowsOf.get(number) ?? [undefined];
@@ -179,28 +211,23 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
           </tr>
         );
       }),
+      number === target && indexes[0] !== undefined && hidden(indexes[0]),
       ...notes.map((finding, n) => (
-        <tr key={`${number} note ${n}`} class="note">
-          <td colSpan={shown.length + 1} />
-          <td>
-            <div class="finding">
-              <FindingText finding={finding} advises={finding.alarm} />
-            </div>
-          </td>
-        </tr>
+        <Note key={`${number} note ${n}`} {...notePlace}>
+          <div class="finding">
+            <FindingText finding={finding} advises={finding.alarm} />
+          </div>
+        </Note>
       )),
       (file.inside[number] || (number === target && file.operators[number])) && (
-        <tr key={`${number} inside`} class="note">
-          <td colSpan={shown.length + 1} />
-          <td>
-            <div class="inside">
-              {file.inside[number] && <DataTable id="inside" table={file.inside[number]} />}
-              {number === target && file.operators[number] && (
-                <DataTable id="operators" table={file.operators[number]} />
-              )}
-            </div>
-          </td>
-        </tr>
+        <Note key={`${number} inside`} {...notePlace}>
+          <div class="inside">
+            {file.inside[number] && <DataTable id={`inside ${number}`} table={file.inside[number]} />}
+            {number === target && file.operators[number] && (
+              <DataTable id="operators" table={file.operators[number]} />
+            )}
+          </div>
+        </Note>
       ),
     ];
   }

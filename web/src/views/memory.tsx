@@ -17,13 +17,12 @@ export function Memory({ report: { memory, summary }, route }: { report: Report;
   if (!curves.length) return <Absent parts={memory.parts} />;
   const curve = curves[numberIn(route.curve) ?? 0] ?? curves[0];
   const [moment, wanted] = [numberIn(route.at), zoomIn(route, curve.delayNs)];
-  const zoom = wanted && windowAt(curve, (wanted[0] + wanted[1]) / 2, wanted[1] - wanted[0]);
-  // Requested bytes have no blocks over time without a timeline, and then the resident ones answer.
-  const residency = curve.blocks
-    ? null
-    : curves.find((other) => other.residency && other.ramOf === curve.ramOf)?.residency;
+  const whole = wholeOf(curve);
+  const zoom = wanted && windowAt(whole, (wanted[0] + wanted[1]) / 2, wanted[1] - wanted[0]);
+  // Only resident memory knows its variables at every moment, so it also answers for requested RAM.
+  const residency = curves.find((other) => other.residency && other.ramOf === curve.ramOf)?.residency;
   const shownAt = moment ?? (zoom && highestIn(curve, zoom));
-  const [first, last] = zoom ?? wholeOf(curve);
+  const [first, last] = zoom ?? whole;
   const onZoom = (next?: Zoom) => adjust(zoomRoute(next, curve.delayNs));
   const focus = focusOf(curve, [first, last], moment);
   return (
@@ -39,13 +38,13 @@ export function Memory({ report: { memory, summary }, route }: { report: Report;
             onChoose={(n) => go({ curve: String(n), at: undefined })}
           />
           <div class="segments end" role="group" aria-label="Zoom">
-            <button aria-label="Zoom in" onClick={() => onZoom(windowAt(curve, focus, (last - first) / 2))}>
+            <button aria-label="Zoom in" onClick={() => onZoom(windowAt(whole, focus, (last - first) / 2))}>
               +
             </button>
             <button
               aria-label="Zoom out"
               disabled={!zoom}
-              onClick={() => onZoom(windowAt(curve, focus, (last - first) * 2))}
+              onClick={() => onZoom(windowAt(whole, focus, (last - first) * 2))}
             >
               {"\u2212"}
             </button>
@@ -73,12 +72,20 @@ export function Memory({ report: { memory, summary }, route }: { report: Report;
       <section class="card" aria-live="polite" key={curve}>
         {shownAt === undefined || (moment === undefined && !curve.blocks && !residency) ? (
           <Parts parts={curve.parts} />
-        ) : residency ? (
+        ) : residency && !curve.blocks ? (
           <Held residency={residency} ns={shownAt} zoom={[first, last]} />
         ) : (
           <Moment curve={curve} ns={shownAt} zoom={[first, last]} />
         )}
       </section>
+      {shownAt !== undefined && curve.blocks && residency && (
+        <section class="card">
+          <h2>
+            By variable <small>resident, at the nearest moment that was kept</small>
+          </h2>
+          <Parts parts={residency.holders[Math.max(bucketAt(residency, shownAt), 0)]} />
+        </section>
+      )}
       <Cards parts={memory.parts} />
       <Cards parts={summary.notices} />
     </Role.Provider>

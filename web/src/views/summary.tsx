@@ -6,8 +6,6 @@ import { go, Link } from "../route";
 import { zoomRoute } from "../stretch";
 import { Code, Prose, Sentence, useLineRoute } from "../text";
 
-const KIND_NAMES: Record<string, string> = { peak: "Peak memory" };
-
 /** Earlier choices that would hide a finding's evidence. */
 const UNCHOSEN = Object.fromEntries(
   "from to at rank frame search inverted measure filter".split(" ").map((name) => [name, undefined]),
@@ -19,12 +17,11 @@ interface FindingProps {
   leads?: boolean;
 }
 
-export function FindingText({ finding, advises, leads }: FindingProps) {
-  const name = KIND_NAMES[finding.kind] ?? finding.kind.replaceAll("_", " ");
+export function FindingText({ finding, advises }: FindingProps) {
   const tone = finding.alarm ? "alarm" : finding.ofMemory ? "memory" : "time";
   return (
     <>
-      <span class={`tag ${tone}`}>{name}</span>
+      <span class={`tag ${tone}`}>{finding.name}</span>
       <div class="message">
         <p>
           <Sentence pieces={finding.message} />
@@ -33,11 +30,6 @@ export function FindingText({ finding, advises, leads }: FindingProps) {
           <p class="faint">
             <Prose text={finding.advice} />
           </p>
-        )}
-        {leads && finding.evidence && (
-          <Link to={{ ...UNCHOSEN, ...finding.evidence }} class="evidence">
-            Show in {finding.evidence.view.replace(/^./, (first) => first.toUpperCase())}
-          </Link>
         )}
       </div>
     </>
@@ -54,7 +46,12 @@ function FindingItem({ finding, advises, leads }: FindingProps) {
   );
   return (
     <li class="finding">
-      <FindingText finding={finding} advises={advises} leads={leads} />
+      <FindingText finding={finding} advises={advises} />
+      {leads && finding.evidence && (
+        <Link to={{ ...UNCHOSEN, ...finding.evidence }} class="evidence">
+          Show in {finding.evidence.view.replace(/^./, (first) => first.toUpperCase())}
+        </Link>
+      )}
       {to ? (
         <Link to={to} class="quote">
           {quote}

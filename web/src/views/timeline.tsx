@@ -16,13 +16,13 @@ const NO_SAMPLES = "This profile has no samples over time. `proflens run` record
 
 const onZoom = (zoom?: Zoom) => adjust(zoomRoute(zoom?.map(Math.round) as Zoom | undefined));
 
-/** In the job's time, and as long as the job. */
-function aligned(curve: Curve, endNs: number): Curve {
+/** In the job's time. */
+function aligned(curve: Curve): Curve {
   const later = (ns: number) => ns + curve.delayNs;
   const { residency } = curve;
   return {
     ...curve,
-    endNs: Math.max(endNs, later(curve.endNs)),
+    endNs: later(curve.endNs),
     timeNs: curve.timeNs.with(0, later(curve.timeNs[0])),
     peak: { ...curve.peak, atNs: later(curve.peak.atNs) },
     failuresNs: curve.failuresNs.map(later),
@@ -34,14 +34,14 @@ function aligned(curve: Curve, endNs: number): Curve {
 export function Timeline({ report: { timeline, memory }, route }: { report: Report; route: Route }) {
   const states = Object.keys(useContext(States));
   const first = memory.curves.at(0);
-  const curve = useMemo(() => first && timeline && aligned(first, timeline.edgesNs.at(-1)!), [first]);
+  const curve = useMemo(() => first && aligned(first), [first]);
   if (!timeline)
     return (
       <section class="card absent">
         <Prose text={NO_SAMPLES} />
       </section>
     );
-  const whole: Zoom = [0, curve?.endNs ?? timeline.edgesNs.at(-1)!];
+  const whole: Zoom = [0, Math.max(curve?.endNs ?? 0, timeline.edgesNs.at(-1)!)];
   const zoom = [zoomIn(route)].find((found) => found && found[0] < whole[1] && found[1] > 0);
   const shown = zoom ?? whole;
   const used = states.filter((_, n) => timeline.lanes.some(({ percents }) => percents[n].some(Boolean)));
@@ -62,11 +62,13 @@ export function Timeline({ report: { timeline, memory }, route }: { report: Repo
         Drag over a stretch to see only that: here, in <Link to={{ view: "lines" }}>Source</Link>, in{" "}
         <Link to={{ view: "calls" }}>Calls</Link> and in <Link to={{ view: "memory" }}>Memory</Link>.
       </p>
+      {curve && <div class="lane-name">{curve.name}</div>}
       {curve && (
         <Chart
           curve={curve}
           height={160}
           zoom={zoom}
+          whole={whole}
           onZoom={onZoom}
           onPick={(ns) =>
             go({ view: "memory", curve: undefined, at: ns === undefined ? ns : String(ns - curve.delayNs) })
@@ -160,7 +162,7 @@ function TrackRow({ track, zoom: [from, to] }: { track: Track; zoom: Zoom }) {
                 title={`${track.name === "Steps" ? "Step " : ""}${name}: ${duration(time)}`}
                 onClick={() => onZoom([start, start + time])}
               >
-                {width >= NAMED_SHARE && name}
+                {width >= NAMED_SHARE && !track.name.toLowerCase().endsWith(name.toLowerCase()) && name}
               </i>
             )
           );

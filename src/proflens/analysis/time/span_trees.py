@@ -16,6 +16,8 @@ _DEPTH = 256  # each level costs a pass over the spans
 
 def with_span_trees(tables: Tables) -> Tables:
     """The calls of a trace, which are only its ranges, give way to all its spans."""
+    if not tables.operator_spans:
+        return tables
     traced = {spans.process for spans in tables.operator_spans}
     calls = [call for call in tables.calls if call.process not in traced]
     calls += [call for spans in tables.operator_spans for call in span_tree(spans)]

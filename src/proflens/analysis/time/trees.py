@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from msgspec import Struct, structs
 
+from proflens.analysis.caching import once_per_profile
 from proflens.analysis.merge import combined
 from proflens.analysis.time.timeline import Event, Timeline
 from proflens.model.figures import net, net_time
@@ -49,7 +50,7 @@ class _Forest:
         if merge:
             call = branch.calls[0]
             path = (branch.role, branch.parent, call.thread, call.kind, call.name, call.file, call.line)
-            index = self._by_path.setdefault((path, call.flat, call.timeline), len(self.branches))
+            index = self._by_path.setdefault((*path, call.flat, call.timeline), len(self.branches))
             if index < len(self.branches):
                 self.branches[index].calls.append(call)
                 return index
@@ -76,7 +77,8 @@ class _Forest:
             if branch.folded_self_ns and call.self_ns is not None:
                 states = dict(Counter(call.states) + (branch.folded_states or Counter()))
                 call = structs.replace(call, self_ns=call.self_ns + branch.folded_self_ns, states=states)
-            pending.extend((child, len(nodes), depth + 1) for child in reversed(children.get(index, ())))
+            if index in children:
+                pending += [(child, len(nodes), depth + 1) for child in reversed(children[index])]
             nodes.append(Node(parent, depth, branch.role, call, branch.start_ns, branch.folded))
         return nodes
 
@@ -93,11 +95,21 @@ def call_tree(tables: Tables, *, timeline: bool = True, limit: int | None = None
             _add_timeline(forest, found, found.events(limit), tables.process(process).role, calls.values())
             continue
         placed: dict[int | None, int] = {}
+        role, order = tables.process(process).role, (process,)
         for call in calls.values():
-            placed[call.id] = forest.add(
-                _Branch(tables.process(process).role, [call], placed.get(call.parent), (process,))
-            )
+            placed[call.id] = forest.add(_Branch(role, [call], placed.get(call.parent), order))
     return forest.nodes()
+
+
+@once_per_profile
+def summed_tree(tables: Tables) -> Sequence[Node]:
+    """A node for each path, also of a timeline's calls."""
+    return call_tree(tables, timeline=False)
+
+
+@once_per_profile
+def summed_outline(tables: Tables) -> Sequence[Node]:
+    return outline(summed_tree(tables))
 
 
 def _add_timeline(

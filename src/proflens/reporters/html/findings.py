@@ -19,6 +19,7 @@ _TABS = {
     "operators": ("gpu_idle", "gpu_bound", "tensor_loop"),
     "calls": ("hot_line", "row_by_row", "slow_call", "pickling", "list_search", "array_loop"),
 }
+_WORDS = {"gil": "GIL", "gpu": "GPU", "io": "I/O", "peak": "peak memory"}
 _TAB_OF_KIND = {kind: tab for tab, kinds in _TABS.items() for kind in kinds}
 
 
@@ -29,6 +30,7 @@ def cards(tables: Tables, ranked: Sequence[Finding], curves: Sequence[Record]) -
             "role": (role := _role(tables, finding)),
             "evidence": _evidence(tables, finding, role, curves),
             "kind": finding.kind,
+            "name": kind_name(finding),
             "alarm": finding.alarm,
             "ofMemory": _is_of_memory(finding),
             "message": labels.pieces(finding.message, finding.quotes),
@@ -38,6 +40,11 @@ def cards(tables: Tables, ranked: Sequence[Finding], curves: Sequence[Record]) -
         }
         for finding in ranked
     ]
+
+
+def kind_name(finding: Finding) -> str:
+    name = " ".join(_WORDS.get(word, word) for word in finding.kind.split("_"))
+    return name[0].upper() + name[1:]
 
 
 def _is_of_memory(finding: Finding) -> bool:

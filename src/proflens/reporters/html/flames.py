@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from proflens.analysis.memory.peaks import device_order
 from proflens.analysis.time.precision import FEW_SAMPLES
 from proflens.analysis.time.span_trees import with_span_trees
@@ -9,13 +11,12 @@ from proflens.analysis.time.trees import (
     Node,
     Thread,
     by_thread,
-    call_tree,
-    outline,
     self_times,
+    summed_outline,
+    summed_tree,
     total_times,
     with_callers,
 )
-from proflens.model.figures import net_time
 from proflens.model.rows import ON_A_CORE, ROLES
 from proflens.model.tables import Tables
 from proflens.reporters.html import parts
@@ -28,10 +29,10 @@ _DEPTH = 200
 
 
 def flames(tables: Tables, limit: int = _FRAMES) -> Record | None:
-    whole = call_tree(with_span_trees(tables), timeline=False)
+    with_spans = with_span_trees(tables)
+    whole, folded = summed_tree(with_spans), summed_outline(with_spans)
     if not whole:
         return None
-    folded = outline(whole)
     used = {device for node in folded for device, memory in node.call.memory.items() if memory.allocated}
     is_flat = any(node.call.flat for node in whole)  # then totals overlap, and only self times add up
     devices = [] if is_flat else sorted(used, key=device_order)
@@ -45,9 +46,10 @@ def flames(tables: Tables, limit: int = _FRAMES) -> Record | None:
 
 
 def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str], limit: int) -> Record:
-    kept = _heaviest(nodes, devices, limit)
+    totals = total_times(nodes)
+    kept = _heaviest(nodes, totals, devices, limit)
     threads = {key: [n for n in members if n in kept] for key, members in by_thread(nodes).items()}
-    sources, own, totals = Sources(tables), self_times(nodes), total_times(nodes)
+    sources, own = Sources(tables), self_times(nodes)
     cpu, with_text = _cpu_times(nodes), {source.file for source in tables.sources}
 
     def frames(members: Sequence[int]) -> Iterator[Record]:
@@ -96,18 +98,21 @@ def is_generated(file: str | None, with_text: set[str]) -> bool:
 
 def _cpu_times(nodes: Sequence[Node]) -> list[int]:
     """With callees."""
-    times = [sum(node.call.states.get(state, 0) for state in ON_A_CORE) for node in nodes]
+    times = [
+        sum(ns for s, ns in n.call.states.items() if s in ON_A_CORE) if n.call.states else 0 for n in nodes
+    ]
     for index in reversed(range(len(nodes))):
         if (parent := nodes[index].parent) is not None:
             times[parent] += times[index]
     return times
 
 
-def _heaviest(nodes: Sequence[Node], devices: Sequence[str], limit: int) -> set[int]:
+def _heaviest(
+    nodes: Sequence[Node], times: Sequence[int | None], devices: Sequence[str], limit: int
+) -> set[int]:
     """By a node's largest share of any measure. Its callers come with it."""
-    measures = [[net_time(node.call) or 0 for node in nodes]]
-    measures += [[m.allocated if (m := n.call.memory.get(d)) else 0 for n in nodes] for d in devices]
-    tops = [max(values) or 1 for values in measures]
-    weights = [max(v / top for v, top in zip(row, tops, strict=True)) for row in zip(*measures, strict=True)]
-    shallow = (n for n, node in enumerate(nodes) if node.depth < _DEPTH)
-    return with_callers(nodes, sorted(shallow, key=lambda n: -weights[n]), limit)
+    sizes = ([m.allocated if (m := n.call.memory.get(d)) else 0 for n in nodes] for d in devices)
+    measures = np.array([[ns or 0 for ns in times], *sizes], np.float64)
+    weights = (measures / measures.max(axis=1, keepdims=True).clip(1)).max(axis=0)
+    by_weight = np.argsort(-weights, kind="stable").tolist()
+    return with_callers(nodes, (n for n in by_weight if nodes[n].depth < _DEPTH), limit)

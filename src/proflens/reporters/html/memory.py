@@ -147,6 +147,8 @@ def _traced_ranges(tables: Tables, process: int, limit: int) -> Iterator[tuple[i
 
 
 def _recorded_calls(tables: Tables, process: int, kind: str, limit: int) -> Iterator[tuple[int, int, str]]:
+    if not tables.call_events:
+        return
     calls = (call for call in tables.calls if call.process == process and call.kind == kind)
     names = {
         call.id: labels.call_name(call)

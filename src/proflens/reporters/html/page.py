@@ -67,6 +67,8 @@ def _asset(name: str) -> str:
 
 
 def _shown(value: Any) -> Any:
+    if value is None or type(value) in (int, bool, float):  # most of a large page
+        return value
     if isinstance(value, str):
         return visible(value, "utf-8")
     if isinstance(value, dict):

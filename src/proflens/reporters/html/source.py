@@ -22,14 +22,14 @@ from proflens.wording import labels, units
 _LOOKED_INTO = 0.01  # of the work; a colder line has nothing inside that is worth a row
 _OPERATORS = 6
 _COLUMNS = (
-    Column("Hits", "count", spare=1),
+    Column("Hits", "count", spare=2),
     Column("Time", "duration"),
     dataclasses.replace(marks.MEASURED, spare=2),
     Column("Self", "duration", spare=9),
     Column("Work", "duration", spare=1),
-    Column("State", "label", spare=3),
-    Column("Wait", "duration", spare=1),
-    Column("Backward", "duration", spare=1),
+    Column("State", "label", spare=1),
+    Column("Wait", "duration", spare=2),
+    Column("Backward", "duration", spare=2),
     Column("GPU time", "duration", spare=1),
 )
 

@@ -12,6 +12,7 @@ from proflens.model.rows import STATES
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.reporters.html import stacks
+from proflens.reporters.html.findings import kind_name
 from proflens.views.records import Record
 from proflens.views.sources import Sources
 from proflens.wording import labels, units
@@ -45,6 +46,7 @@ def _name(tables: Tables, lane: lanes.Lane) -> str:
     names = [labels.joined(labels.process_name(tables, process), name) for process, name in lane.threads]
     if len(names) == 1:
         return names[0]
+    names.sort(key=lambda name: (len(name), name))  # rank 2 before rank 10
     more = "; ..." if len(names) > _NAMED else ""
     return f"The mean of {units.counted(len(names), 'thread')}: {'; '.join(names[:_NAMED])}{more}"
 
@@ -83,7 +85,7 @@ def _tracks(
         in_file = np.array([function.file == finding.file for function in merged.functions])
         place = sources.place(finding.file, finding.line) or ""
         spans = runs(within(in_file[merged.function] & (merged.line == finding.line)) >= 0, place)
-        yield track(f"{finding.kind.replace('_', ' ').capitalize()}, {place}", spans, number)
+        yield track(f"{kind_name(finding)}, {place}", spans, number)
 
 
 def _steps(tables: Tables) -> Iterator[Span]:

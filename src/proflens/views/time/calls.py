@@ -13,6 +13,7 @@ from proflens.analysis.time.trees import (
     call_tree,
     outline,
     self_times,
+    summed_outline,
     total_times,
     with_callers,
 )
@@ -61,7 +62,8 @@ def parts(tables: Tables) -> Iterator[Part]:
 
 def body(tables: Tables) -> Iterator[Part]:
     if tables.calls:
-        nodes = outline(call_tree(tables, limit=_SINGLE_CALLS))
+        has_singles = any(call.timeline for call in tables.calls)
+        nodes = outline(call_tree(tables, limit=_SINGLE_CALLS)) if has_singles else summed_outline(tables)
         trees = tree_parts(tables, nodes, title="Calls", rows=_ROWS, cold_share=_COLD_SHARE)
         yield from marks.explained(tables, trees)
         if any(node.folded for node in nodes):
