@@ -1,8 +1,8 @@
 PYTHON ?= python3
 # A sanitized build does not load in a plain Python, so it has an environment of its own.
-VENV ?= $(if $(filter test-asan test-tsan,$(MAKECMDGOALS)),.venv-sanitized,.venv$(CUDA_BUILD))
-# So has the CUDA build of torch.
-CUDA_BUILD = $(if $(filter test-simulated-gpu,$(MAKECMDGOALS)),-cuda)
+VENV ?= $(if $(filter test-asan test-tsan,$(MAKECMDGOALS)),.venv-sanitized,.venv$(VARIANT))
+# So have the CUDA build of torch, and the Playwright that drives Firefox.
+VARIANT = $(if $(filter test-simulated-gpu,$(MAKECMDGOALS)),-cuda)$(if $(filter test-firefox,$(MAKECMDGOALS)),-firefox)
 GPU_PYTHON ?= 3.12
 PYTHONS ?= 3.11 3.12 3.13 3.14 3.15
 BIN = $(VENV)/bin
@@ -93,7 +93,7 @@ test-simulated-gpu: install $(VENV)/has-simulated-gpu
 	tests/gpu/simulated/run.sh $(BIN)/python -m pytest -m gpu $(or $(TESTS),tests/gpu)
 
 # The page's tests in Debian's firefox-esr. Firefox calls home, so it gets a network of its own.
-test-firefox: install $(VENV)/has-test
+test-firefox: install $(VENV)/has-firefox
 	PROFLENS_TEST_BROWSER=firefox unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh \
 		$(BIN)/python -m pytest $(or $(TESTS),tests/html)
 

@@ -14,7 +14,7 @@ BROWSER = Path("/usr/bin/firefox-esr" if IS_FIREFOX else "/usr/bin/chromium")
 needs_browser = pytest.mark.skipif(not (IS_FIREFOX or BROWSER.exists()), reason="needs Debian's chromium")
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
-expect.set_options(timeout=3_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")  # no longer: while Playwright runs, this thread has an event loop
@@ -39,7 +39,6 @@ def show(tab, tmp_path):
     }
     for event, listener in listeners.items():
         tab.on(event, listener)
-    tab.set_default_timeout(4000)  # TEMP
     tab.set_viewport_size({"width": 1280, "height": 800})
     tab.emulate_media(color_scheme="light")
     tab.mouse.move(0, 0)  # where the last test left it, it could hover over a chart

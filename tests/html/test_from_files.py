@@ -97,7 +97,7 @@ def test_a_refused_request_is_on_the_memory_tab(opened, tmp_path):
     expect(card).to_contain_text(
         "A request for 900 MiB on cuda:0 failed (step, train.py:12), with 600 MiB allocated"
     )
-    expect_cells(row(card, "train.py:10"), "600 MiB", "100%")
+    expect_cells(row(page, "train.py:10"), "600 MiB", "100%")
     expect(page.locator(".chart .failure")).to_have_count(1)
 
 

@@ -1,5 +1,6 @@
 """Call trees, merged over the processes of a role. Nothing here recurses, so a tree may be of any depth."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -139,18 +140,24 @@ def folded(nodes: Sequence[Node], hidden: Callable[[Node], bool]) -> list[Node]:
     """Without the hidden nodes. Their self time and their children go to the nearest node that stays."""
     forest = _Forest()
     placed: dict[int | None, int | None] = {None: None}
+    is_hidden = [hidden(node) for node in nodes]
+    # Only below these can two nodes come to have one path, and looking for that is the dearest part.
+    changed = {node.parent for node in itertools.compress(nodes, is_hidden)}
     for index, node in enumerate(nodes):
         parent = placed[index] = placed[node.parent]
-        if not hidden(node):
+        if may_merge := node.parent in changed:
+            changed.add(index)
+        if not is_hidden[index]:
             branch = _Branch(node.role, [node.call], parent, start_ns=node.start_ns)
-            placed[index] = forest.add(branch, merge=node.start_ns is None)
+            placed[index] = forest.add(branch, merge=may_merge and node.start_ns is None)
         elif parent is not None:
             branch = forest.branches[parent]
             branch.folded += 1
             branch.folded_self_ns += node.call.self_ns or 0
             if node.call.states:
-                branch.folded_states = branch.folded_states or Counter()
-                branch.folded_states.update(node.call.states)
+                states = branch.folded_states = branch.folded_states or Counter()
+                for state, ns in node.call.states.items():
+                    states[state] += ns
     return forest.nodes()
 
 

@@ -102,7 +102,7 @@ def _cpu_times(nodes: Sequence[Node]) -> list[int]:
         sum(ns for s, ns in n.call.states.items() if s in ON_A_CORE) if n.call.states else 0 for n in nodes
     ]
     for index in reversed(range(len(nodes))):
-        if (parent := nodes[index].parent) is not None:
+        if times[index] and (parent := nodes[index].parent) is not None:
             times[parent] += times[index]
     return times
 
