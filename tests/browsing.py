@@ -57,7 +57,7 @@ def show(tab, tmp_path):
 
 
 def open_tab(page, name):
-    page.locator(f"nav a:text-is('{name}')").click()
+    page.locator(f"nav a:text-is('{name}')").dispatch_event("click")  # `click` may scroll the page first
     expect(page.locator("nav [aria-current]")).to_have_text(name)
 
 

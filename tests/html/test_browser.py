@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import handmade
 import pytest
-from browsing import expect, expect_cells, needs_browser, open_tab, row
+from browsing import IS_FIREFOX, expect, expect_cells, needs_browser, open_tab, row
 from handmade import FILE, MIB, MS, built, call, job, line, report, together
 from page_profiles import everything, model, operators, timeline, with_events
 from programs import TRACES, needs_shared
@@ -231,6 +231,7 @@ def test_a_view_without_data_says_how_to_record_it(show):
         expect(page.locator(".absent")).to_contain_text(hint)
 
 
+@pytest.mark.skipif(IS_FIREFOX, reason="Playwright cannot change the system's theme there")
 def test_the_theme_follows_the_system_until_it_is_chosen(show):
     page = show(timeline())
     expect(page.locator("html")).to_have_css("background-color", "rgb(245, 246, 248)")

@@ -3,7 +3,8 @@
 import re
 from dataclasses import replace
 
-from browsing import drag, expect, expect_cells, needs_browser, open_tab, row
+import pytest
+from browsing import IS_FIREFOX, drag, expect, expect_cells, needs_browser, open_tab, row
 from handmade import FILE, MIB, MS, SOURCE, built, call, job, line, together
 from page_profiles import everything, operators, timeline
 from sampled_job import FUNCTIONS, sampled
@@ -73,6 +74,7 @@ def test_the_back_button_does_not_undo_the_theme(show):
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
 
 
+@pytest.mark.skipif(IS_FIREFOX, reason="Playwright gives Firefox two single clicks")
 def test_a_double_click_resets_the_zoom_and_picks_no_moment(show):
     page = show(timeline(), f"view=memory&from={700 * MS}&to={1500 * MS}")
     page.locator(".u-over").dblclick()

@@ -8,7 +8,7 @@ export type Route = Record<string, string | undefined>;
 
 // A notebook's frame has no address of its own.
 const hasAddress = !location.href.startsWith("about:");
-const SETTLE_MS = 150; // browsers limit how often an address may change
+const SETTLE_MS = 250; // browsers limit how often an address may change
 
 const read = (): Route => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 let current = read();
