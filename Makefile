@@ -94,7 +94,8 @@ test-simulated-gpu: install $(VENV)/has-simulated-gpu
 
 # The page's tests in Debian's firefox-esr. Firefox calls home, so it gets a network of its own.
 test-firefox: install $(VENV)/has-firefox
-	PROFLENS_TEST_BROWSER=firefox unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh \
+	PROFLENS_TEST_FULL=1 PROFLENS_TEST_BROWSER=firefox \
+		unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh \
 		$(BIN)/python -m pytest $(or $(TESTS),tests/html)
 
 # Slurm and Lightning themselves, in a network of their own. The script says what it needs.

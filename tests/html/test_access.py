@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from browsing import expect, needs_browser, open_tab
+from browsing import expect, long_test, needs_browser, open_tab
 from handmade import report, together
 from page_profiles import everything
 from sampled_job import sampled
@@ -75,6 +75,7 @@ def test_all_text_has_the_contrast_that_wcag_asks_for(show, text, theme):
     assert faint == {}
 
 
+@long_test
 def test_the_keyboard_reaches_every_control_which_then_is_named_outlined_and_in_sight(show, text):
     page = show(text)
     page.set_viewport_size({"width": 1280, "height": 400})

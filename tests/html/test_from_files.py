@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from browsing import expect, expect_cells, needs_browser, open_tab, row
+from browsing import expect, expect_cells, long_test, needs_browser, open_tab, row
 from handmade import FILE, MIB, MS, built, line
 from programs import TRACES, needs_shared
 from tracing import annotation, launch, memory, span, text_of
@@ -112,6 +112,7 @@ def test_the_peaks_table_ends_with_the_rest(opened, tmp_path):
 
 
 @needs_shared
+@long_test
 def test_a_warning_about_totals_stands_beside_them(opened):
     page, expected = opened(TRACES / "mosaic_synthetic_snapshot.pickle", "view=memory")
     assert any("totals may be off" in notice for notice in expected["notices"])
@@ -143,6 +144,7 @@ def test_nccl_traces_of_two_ranks(opened, tmp_path):
     expect(page.locator(".flames g").first).to_be_visible()
 
 
+@long_test
 def test_the_straggler_among_hundreds_of_ranks(opened, tmp_path):
     (tmp_path / "job").mkdir()
     for rank in range(200):

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from browsing import IS_FIREFOX, drag, expect, expect_cells, needs_browser, open_tab, row
+from browsing import IS_FIREFOX, drag, expect, expect_cells, long_test, needs_browser, open_tab, row
 from handmade import FILE, MIB, MS, SOURCE, built, call, job, line, together
 from page_profiles import everything, operators, timeline
 from sampled_job import FUNCTIONS, sampled
@@ -29,6 +29,7 @@ def leave_and_return(page):
     yield
 
 
+@long_test
 def test_a_zoom_and_a_moment_are_kept(show):
     page = show(timeline(), "view=memory")
     drag(page, ".u-over", 0.4, 0.8)
@@ -41,6 +42,7 @@ def test_a_zoom_and_a_moment_are_kept(show):
         expect(page.get_by_role("button", name="Whole run")).to_be_enabled()
 
 
+@long_test
 def test_a_long_table_keeps_its_order_its_length_and_how_far_it_is_scrolled(show):
     page = show(built(*operators(*(f"aten::op{n}" for n in range(90)))), "view=operators")
     page.get_by_role("button", name="Calls").click()
@@ -53,6 +55,7 @@ def test_a_long_table_keeps_its_order_its_length_and_how_far_it_is_scrolled(show
         page.wait_for_function("() => scrollY === 1500")
 
 
+@long_test
 def test_closed_branches_and_opened_source_are_kept(show):
     page = show(replace(job(), sources=(rows.Source(FILE, SOURCE + "x = 1\n" * 30),)), "view=calls")
     page.get_by_role("button", name="main", exact=True).click()

@@ -3,7 +3,7 @@
 import random
 from dataclasses import replace
 
-from browsing import expect, needs_browser
+from browsing import IN_FULL, expect, needs_browser
 from handmade import MS, built, call, job
 from page_profiles import model
 
@@ -45,7 +45,7 @@ def test_any_selector_is_refused_answered_and_corrected_as_in_the_terminal(show)
         ":not()",
     ]
     selectors += [":nth-child(2 of Block)", ":nth-child(x)", ":first-child Block", ".fc1", "Linear#head", "#"]
-    for _ in range(120):
+    for _ in range(120 if IN_FULL else 15):
         pairs = [(draw.choice(words), draw.choice(joints)) for _ in range(draw.randint(1, 3))]
         selectors.append("".join(word + joint for word, joint in pairs[:-1]) + pairs[-1][0])
 
