@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 from handmade import report
+from running import FULL
 
 IS_FIREFOX = os.environ.get("PROFLENS_TEST_BROWSER") == "firefox"
 BROWSER = Path("/usr/bin/firefox-esr" if IS_FIREFOX else "/usr/bin/chromium")
 
 # A run that asks for Firefox must not pass by skipping.
 needs_browser = pytest.mark.skipif(not (IS_FIREFOX or BROWSER.exists()), reason="needs Debian's chromium")
-IN_FULL = bool(os.environ.get("PROFLENS_TEST_FULL"))
-long_test = pytest.mark.skipif(not IN_FULL, reason="too long for CI; set PROFLENS_TEST_FULL=1")
+long_test = pytest.mark.skipif(not FULL, reason="too long for CI; set PROFLENS_TEST_FULL=1")
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 expect.set_options(timeout=30_000)

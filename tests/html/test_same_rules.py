@@ -3,9 +3,10 @@
 import random
 from dataclasses import replace
 
-from browsing import IN_FULL, expect, needs_browser
+from browsing import expect, needs_browser
 from handmade import MS, built, call, job
 from page_profiles import model
+from running import FULL
 
 from proflens import ProflensError
 from proflens.analysis.torch.selectors import select
@@ -45,7 +46,7 @@ def test_any_selector_is_refused_answered_and_corrected_as_in_the_terminal(show)
         ":not()",
     ]
     selectors += [":nth-child(2 of Block)", ":nth-child(x)", ":first-child Block", ".fc1", "Linear#head", "#"]
-    for _ in range(120 if IN_FULL else 15):
+    for _ in range(120 if FULL else 15):
         pairs = [(draw.choice(words), draw.choice(joints)) for _ in range(draw.randint(1, 3))]
         selectors.append("".join(word + joint for word, joint in pairs[:-1]) + pairs[-1][0])
 
