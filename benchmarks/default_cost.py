@@ -10,7 +10,7 @@ from harness import Row
 from python_work import KINDS
 
 _WORK = Path(__file__).with_name("python_work.py")
-_ROUNDS, _PEER_ROUNDS = 5, 1
+_ROUNDS = 7
 _PATIENCE = 6  # times a plain run
 
 _SAMPLER_TIME = """
@@ -40,19 +40,24 @@ while True:
 """
 
 
+def _seconds(tool: str, folder: Path, kind: str, limit: float | None = None) -> float:
+    run = commands.run(tool, folder, _WORK, kind, limit=limit)
+    return figures[0] if run and (figures := run.figures("seconds")) else math.inf
+
+
 def _slowdowns(folder: Path, kind: str) -> dict[str, float]:
-    """The best time of each tool over the best plain one. Infinite for a peer that ran out of time."""
-    best = dict.fromkeys(commands.TOOLS, math.inf)
-    limit = None
-    for number in range(_ROUNDS):
-        for tool in commands.TOOLS:
-            if tool in commands.PEERS and (number >= _PEER_ROUNDS or (number and best[tool] == math.inf)):
-                continue
-            run = commands.run(tool, folder, _WORK, kind, limit=limit if tool in commands.PEERS else None)
-            if run and (seconds := run.figures("seconds")):
-                best[tool] = min(best[tool], seconds[0])
-                limit = limit or _PATIENCE * run.seconds + 1
-    return {tool: seconds / best["plain"] for tool, seconds in best.items()}
+    """Ours is the median of runs that each stand between two plain ones, since the machine's speed drifts.
+
+    A peer runs once. Its figure is infinite if it ran out of time.
+    """
+    ratios: dict[str, list[float]] = {}
+    before = _seconds("plain", folder, kind)
+    for tool in ["proflens"] * _ROUNDS + commands.PEERS:
+        seconds = _seconds(tool, folder, kind, None if tool == "proflens" else _PATIENCE * before + 2)
+        after = _seconds("plain", folder, kind) if tool == "proflens" else before
+        ratios.setdefault(tool, []).append(2 * seconds / (before + after))
+        before = after
+    return {tool: statistics.median(each) for tool, each in ratios.items()}
 
 
 def _times(ratio: float) -> str:

@@ -17,7 +17,7 @@ from proflens.model.streams import ABSENT
 from proflens.views import diff
 
 
-def add(builder, *moments, requested=1, inherited=0, sharers=1, **process):
+def add(builder, *moments, requested=1, inherited=0, sharers=1, one_line=False, **process):
     """A moment lasts 10 ms, and gives the MiB of each kind. Each kind has a line of its own."""
     id = builder.add_process(**{"started_ns": 0, "wall_ns": 10 * MS * len(moments)} | process)
     start_ns, none = np.arange(len(moments)) * 10 * MS, np.zeros(len(moments), np.int64)
@@ -45,7 +45,12 @@ def add(builder, *moments, requested=1, inherited=0, sharers=1, **process):
     specimen = np.where(blocks, 0, ABSENT)
     builder.add(ResidentHolders(process=id, **columns, specimen=specimen, specimens=(Specimen(1, "grid"),)))
     each = np.arange(len(KINDS))
-    frames = {"parent": 0 * each - 1, "function": 0 * each, "line": each + 1, "call": 0 * each + ABSENT}
+    frames = {
+        "parent": 0 * each - 1,
+        "function": 0 * each,
+        "line": 1 + each * (not one_line),
+        "call": 0 * each + ABSENT,
+    }
     builder.add(Stacks(process=id, **frames, functions=(("user", "main", FILE, 1),)))
     builder.add(Peak(process=id, device="cpu", bytes=requested * MIB))
     return builder
@@ -146,3 +151,9 @@ def test_a_budget_counts_only_what_the_test_took():
 def test_a_saving_is_weighed_against_the_resident_peak(held, requested, share):
     tables = profile(held, requested=requested)
     assert share_of_real_peak(tables, tables.peaks[0], ["grid"], 40 * MIB) == share
+
+
+def test_a_name_is_given_only_the_bytes_that_it_holds():
+    whole, part = (profile({"blocks": 400, "untracked": mib}, one_line=True) for mib in (1, 100))
+    assert "401 MiB is `grid` from job.py:1" in finding(whole, "peak").message
+    assert "500 MiB comes from job.py:1 (400 MiB of it in `grid`)" in finding(part, "peak").message

@@ -46,8 +46,9 @@ def share(fraction: float) -> str:
     return f"{fraction:.0%}" if fraction >= WHOLE_SHARE else f"{fraction:.1%}"
 
 
-def part_of_run(ns: float, fraction: float) -> str:
-    return f"{duration(ns)}, {fraction:.0%} of the run"
+def part_of_work(ns: float, fraction: float) -> str:
+    """Of the work, since imports and waiting for a core are not part of the whole."""
+    return f"{duration(ns)}, {fraction:.0%} of the work"
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

@@ -82,7 +82,7 @@ def _own(sampled: SampledProcess, *states: str) -> Column:
 
 
 def describe(loop: ArrayLoop) -> Words:
-    place, cost = labels.place(loop.file, loop.line), units.part_of_run(loop.time_ns, loop.gain)
+    place, cost = labels.place(loop.file, loop.line), units.part_of_work(loop.time_ns, loop.gain)
     return Words(
         f"{place} works on the elements of a NumPy array one at a time, in Python. That takes {cost}.",
         "Vectorize it: compute on whole arrays or slices. If each step needs the one before, compile the "

@@ -35,7 +35,7 @@ def detect(tables: Tables) -> Iterator[Collections]:
 
 
 def describe(seen: Collections) -> Words:
-    cost = f"Garbage collection takes {units.part_of_run(seen.time_ns, seen.gain)}"
+    cost = f"Garbage collection takes {units.part_of_work(seen.time_ns, seen.gain)}"
     place = labels.place(seen.file, seen.line)
     if seen.is_called:
         return Words(

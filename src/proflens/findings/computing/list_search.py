@@ -69,7 +69,7 @@ def describe(search: ListSearch) -> Words:
     early, late = search.lengths
     size = f"{name}, a list of about {units.count(int(float(f'{max(early, late):.2g}')))} items"
     does = "moves every item of" if search.shifts else "searches item by item through"
-    message = f"{place} {does} {size}. That takes {units.part_of_run(search.time_ns, search.gain)}"
+    message = f"{place} {does} {size}. That takes {units.part_of_work(search.time_ns, search.gain)}"
     message += ", and each pass is slower as the list grows." if late >= 1.25 * early else "."
     if search.shifts:
         advice = "Use a `collections.deque`, whose `popleft` and `appendleft` move nothing."

@@ -104,5 +104,5 @@ def _passes(tables: Tables, path: list[Place]) -> int:
 
 
 def describe(slow: SlowlyUsed) -> Words:
-    cost = units.part_of_run(slow.time_ns, slow.gain)
+    cost = units.part_of_work(slow.time_ns, slow.gain)
     return Words(f"{labels.place(slow.file, slow.line)} {slow.use.does}. That takes {cost}.", slow.use.advice)

@@ -147,7 +147,7 @@ def describe(slow: SlowingLoop) -> Words:
     message = f"The passes of the loop at {labels.place(*slow.loop)} get slower"
     if slow.factor:
         message += f": the last take {slow.factor:,.1f} times as long as the first"
-    place, cost = labels.place(slow.file, slow.line), units.part_of_run(slow.time_ns, slow.gain)
+    place, cost = labels.place(slow.file, slow.line), units.part_of_work(slow.time_ns, slow.gain)
     if not slow.why:
         return Words(
             f"{message}. {place} takes {cost}.",

@@ -14,6 +14,7 @@ from proflens.wording import labels, resident, units
 
 _LINES, _NAMES = 3, 5
 _WORTH_NAMING = 0.1  # of the peak, for any line but the first
+_NEARLY_ALL = 0.97  # of a line's bytes, for one name to stand for them
 _CLOSE = 0.9  # to the limit
 
 
@@ -101,11 +102,14 @@ def _code(line: Sequence[Holder]) -> list[str]:
 def _held_by(line: Sequence[Holder], moment: Moment) -> str:
     first, name = line[0], _name(line)
     is_most = 2 * _size([holder for holder in line if holder.kind == first.kind]) > _size(line)
-    phrase = f"is {labels.quoted(name)} from" if name else "comes from"
+    named = _size([holder for holder in line if holder.name == name])
+    is_all_named = named >= _NEARLY_ALL * _size(line)
+    phrase = f"is {labels.quoted(name)} from" if name and is_all_named else "comes from"
     functions = " under ".join(map(labels.quoted, reversed(resident.library_functions(first))))
     details = labels.joined(
         resident.kind_name(first, moment) if is_most and first.kind not in ("blocks", "untracked") else None,
         functions and f"in {functions}",
+        f"{units.size(named)} of it in {labels.quoted(name)}" if name and not is_all_named else None,
         "or from an earlier line whose work went on in the background" if first.unsure else None,
     )
     return f"{phrase} {labels.place(first.file, first.line)}{f' ({details})' if details else ''}"

@@ -42,7 +42,8 @@ def describe(slow: Throttled) -> Words:
     limit = f"{slow.quota:.3g} {'core' if slow.quota == 1 else 'cores'}"
     return Words(
         f"The container is throttled: it ran into its CPU limit of {limit} in {slow.period_share:.0%} of the "
-        f"kernel's periods. The program waited for a core for {units.part_of_run(slow.time_ns, slow.gain)}.",
+        f"kernel's periods. The program waited for a core for {units.duration(slow.time_ns)}, "
+        f"{slow.gain:.0%} of the run.",
         "Raise the limit (`--cpus`, `limits.cpu`), or run no more threads and workers than it allows.",
     )
 
