@@ -100,6 +100,7 @@ PyObject* count_children(PyObject*, PyObject* on) {
 
 template <PyObject* (*kMethod)(Session&, PyObject*)>
 PyObject* method(PyObject* self, PyObject* arguments) {
+  RecorderLock lock;
   Session* session = live_session_of(reinterpret_cast<AdapterObject*>(self)->session);
   if (!session) Py_RETURN_NONE;
   RecursionGuard recursion_guard;

@@ -92,6 +92,7 @@ PyObject* snapshot(Attachment& attachment, PyObject*) { return snapshot_of(attac
 
 template <PyObject* (*kMethod)(Attachment&, PyObject*)>
 PyObject* once_started(PyObject* object, PyObject* arguments) {
+  RecorderLock lock;
   Attachment* attachment = self_of(object).attachment;
   return attachment ? kMethod(*attachment, arguments)
                     : PyErr_Format(PyExc_RuntimeError, "it has not started");

@@ -2,11 +2,13 @@
 
 #include <link.h>
 
+#include "cpython/free_threading.h"
 #include "cpython/gil.h"
 #include "hooks/children.h"
 #include "hooks/endings.h"
 #include "hooks/single_thread.h"
 #include "log/log_thread.h"
+#include "platform/patcher.h"
 
 namespace proflens {
 namespace {
@@ -38,9 +40,11 @@ bool is_in_interpreter(const void* code) {
 
 bool holds_gil() { return Py_IsInitialized() && PyGILState_GetThisThreadState() && PyGILState_Check(); }
 
-bool holds_main_gil() {
+void patch_under_gil() {
   PyThreadState* thread = holds_gil() ? this_python_thread() : nullptr;
-  return thread && thread->interp == PyInterpreterState_Main();
+  if (!thread || thread->interp != PyInterpreterState_Main()) return;
+  RecorderLock lock;
+  patch_new_libraries();
 }
 
 // Only `os._exit` calls from the interpreter with the GIL. Any other caller may be a signal handler.
@@ -63,13 +67,14 @@ PyObject* watch_endings(PyObject*, PyObject* arguments) {
   PyObject *at_exit, *at_job_over, *kills, *starts;
   if (!PyArg_ParseTuple(arguments, "OOUU", &at_exit, &at_job_over, &kills, &starts)) return nullptr;
   RecursionGuard recursion_guard;
-  Py_XSETREF(exit_callback, Py_NewRef(at_exit));
-  Py_XSETREF(job_over_callback, Py_NewRef(at_job_over));
+  RecorderLock lock;
+  if (exit_callback != at_exit) Py_XSETREF(exit_callback, Py_NewRef(at_exit));
+  if (job_over_callback != at_job_over) Py_XSETREF(job_over_callback, Py_NewRef(at_job_over));
   if (!interpreter_end) find_interpreter_code();
   if (!LogFile::on_job_over)
     LogFile::on_job_over = [] { call_on_main_thread(call_back, &job_over_callback); };
   watch_children(file_system_text_of(kills), file_system_text_of(starts));
-  hook_single_thread_calls({is_in_interpreter, holds_main_gil});
+  hook_single_thread_calls({is_in_interpreter, patch_under_gil});
   hook_exits(before_exit);
   hook_fatal_signals();
   Py_RETURN_NONE;
@@ -79,6 +84,7 @@ PyObject* when_file_changes(PyObject*, PyObject* arguments) {
   PyObject *path, *callback;
   int exists;
   if (!PyArg_ParseTuple(arguments, "UpO", &path, &exists, &callback)) return nullptr;
+  RecorderLock lock;
   Py_XSETREF(file_callback, Py_NewRef(callback));
   log_thread.watch_file(
       {file_system_text_of(path), bool(exists), [] { call_on_main_thread(call_back, &file_callback); }});

@@ -18,6 +18,7 @@ bool read_custom_metric(int metric, double& value) {
 }
 
 PyObject* set_custom_metric_reader(PyObject*, PyObject* reader) {
+  RecorderLock lock;
   Py_XSETREF(custom_metric_reader, reader == Py_None ? nullptr : Py_NewRef(reader));
   Py_RETURN_NONE;
 }

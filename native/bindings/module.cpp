@@ -23,7 +23,9 @@ namespace proflens {
 namespace {
 
 PyObject* set_range_listener(PyObject*, PyObject* listener) {
-  Py_XSETREF(range_listener, listener == Py_None ? nullptr : Py_NewRef(listener));
+  RecorderLock lock;
+  Ref former(range_listener);
+  range_listener = listener == Py_None ? nullptr : Py_NewRef(listener);
   Py_RETURN_NONE;
 }
 
@@ -41,7 +43,8 @@ PyObject* call_unrecorded(PyObject*, PyObject* const* arguments, Py_ssize_t coun
   ++locals.muted, ++locals.untracked;
   PyObject* result = PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, nullptr);
   --locals.muted, --locals.untracked;
-  if (locals.muted) return result;
+  if (locals.muted || !Session::running_count) return result;
+  RecorderLock lock;
   Session::each([&](Session& session) {
     session.recording->tracer().add_overhead(now() - std::max(start, session.recording->started_at));
   });
@@ -75,6 +78,7 @@ PyObject* is_users_module(PyObject*, PyObject* arguments) {
   RecursionGuard recursion_guard;
   Text module = text_of(name), path = file_system_text_of(file);
   bool found = false;
+  RecorderLock recorder_lock;
   CollectorLock lock;
   Session::each(
       [&](Session& session) { found |= session.recording->selection.is_users_module(module, path); });
@@ -82,6 +86,7 @@ PyObject* is_users_module(PyObject*, PyObject* arguments) {
 }
 
 PyObject* status(PyObject*, PyObject*) {
+  RecorderLock lock;
   patch_new_libraries();
   const char* clocks[] = {"time-stamp counter", "CLOCK_MONOTONIC", "manual"};
   using Count = long long;
@@ -94,7 +99,7 @@ PyObject* status(PyObject*, PyObject*) {
       Count(hooked_tensor_shape_slots()), "gpu_allocator_events", Count(cuda_allocator_events()),
       "gpu_allocator_slots", Count(hooked_cuda_allocator_slots()), "deep_stacks",
       Count(engine_troubles.deep_stacks), "foreign_hooks", Count(engine_troubles.foreign_hooks),
-      "refused_resizes", Count(engine_troubles.refused_resizes), "sessions", Session::running_count,
+      "refused_resizes", Count(engine_troubles.refused_resizes), "sessions", int(Session::running_count),
       "sampler_reads", truth(PythonReader::of_this_process().is_readable()), "sampler_thread",
       truth(!sampler.troubles.no_thread), "thread_states", truth(!sampler.troubles.no_states),
       "native_frames", truth(!cpu_signal::is_given_up()));
@@ -126,15 +131,21 @@ PyObject* advance_clock(PyObject*, PyObject* amount) {
 PyObject* tick(PyObject*, PyObject* arguments) {
   int state = 0;
   if (!PyArg_ParseTuple(arguments, "|i", &state)) return nullptr;
+  RecorderLock lock;
   sampler.tick_by_hand(State(std::clamp(state, 0, int(State::kPoll))));
   Py_RETURN_NONE;
 }
 
 PyObject* before_fork(PyObject*, PyObject*) {
+  RecorderLock lock;
   wait_for_helper_threads();
   return pause_own_threads(), Py_NewRef(Py_None);
 }
-PyObject* after_fork_in_parent(PyObject*, PyObject*) { return resume_own_threads(), Py_NewRef(Py_None); }
+
+PyObject* after_fork_in_parent(PyObject*, PyObject*) {
+  RecorderLock lock;
+  return resume_own_threads(), Py_NewRef(Py_None);
+}
 
 PyObject* after_fork_in_child(PyObject*, PyObject*) {
   unhook_python_heap();
@@ -217,6 +228,9 @@ PyModuleDef_Slot slots[] = {
 #ifdef Py_MOD_PER_INTERPRETER_GIL_SUPPORTED
     // So that every kind of subinterpreter gets the refusal above.
     {Py_mod_multiple_interpreters, Py_MOD_PER_INTERPRETER_GIL_SUPPORTED},
+#endif
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
 #endif
     {},
 };

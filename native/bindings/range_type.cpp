@@ -9,15 +9,16 @@
 
 namespace proflens {
 
-PyObject* range_listener = nullptr;
+UnderGil<PyObject*> range_listener = nullptr;
 
 uint64_t new_range_identity() {
-  static uint64_t last = 0;
+  static UnderGil<uint64_t> last = 0;
   return ++last;
 }
 
 void open_range(uint64_t identity, PyObject* name, MetricSet metrics, bool resumed) {
   if (!Session::running_count || locals.muted) return;
+  RecorderLock lock;
   PyThreadState* thread = PyThreadState_Get();
   Session::each([&](Session& session) {
     uint32_t label = session.label_of_range(name);
@@ -29,6 +30,7 @@ void open_range(uint64_t identity, PyObject* name, MetricSet metrics, bool resum
 
 void close_range(uint64_t identity) {
   if (!Session::running_count || locals.muted) return;
+  RecorderLock lock;
   PyThreadState* thread = PyThreadState_Get();
   Session::each([&](Session& session) { session.recording->close_range(session.tracer(thread), identity); });
 }
@@ -73,6 +75,7 @@ int initialise(Range* self, PyObject* arguments, PyObject* keywords) {
   PyObject *name, *settings;
   unsigned long long metrics;
   if (!checked || !PyArg_ParseTuple(checked, "OO!K", &name, &PyTuple_Type, &settings, &metrics)) return -1;
+  ObjectLock lock(&self->base);
   Py_SETREF(self->name, Py_NewRef(name));
   Py_XSETREF(self->settings, Py_NewRef(settings));
   self->metrics = metrics;
@@ -102,18 +105,22 @@ void destroy(Range* self) {
 
 bool tell_listener(Range* self, bool opens) {
   if (PROFLENS_LIKELY(!range_listener)) return true;
+  RecorderLock lock;
+  Ref listener = Ref::borrow(range_listener);
+  if (!listener) return true;
   ++locals.muted;
-  Ref result(PyObject_CallFunction(range_listener, "KOO", static_cast<unsigned long long>(self->identity),
+  Ref result(PyObject_CallFunction(listener, "KOO", static_cast<unsigned long long>(self->identity),
                                    self->name, opens ? Py_True : Py_False));
   --locals.muted;
   return result;
 }
 
 PyObject* start(Range* self, PyObject*) {
+  ObjectLock lock(&self->base);
   if (PROFLENS_UNLIKELY(self->name == Py_None)) {
     PyObject* name = call_python_half("name_context", nullptr);
     if (!name) return nullptr;
-    Py_SETREF(self->name, name);
+    self->name == Py_None ? Py_DECREF(std::exchange(self->name, name)) : Py_DECREF(name);  // or another thread's
   }
   if (!tell_listener(self, true)) return nullptr;
   ++self->open_count;
@@ -122,6 +129,7 @@ PyObject* start(Range* self, PyObject*) {
 }
 
 PyObject* stop(Range* self, PyObject*) {
+  ObjectLock lock(&self->base);
   if (PROFLENS_UNLIKELY(!self->open_count)) return call_python_half("refuse_stop", "(O)", self->name);
   --self->open_count;
   close_range(self->identity);
@@ -130,6 +138,7 @@ PyObject* stop(Range* self, PyObject*) {
 }
 
 PyObject* leave(Range* self, PyObject* const*, Py_ssize_t) {
+  ObjectLock lock(&self->base);
   if (!self->open_count) Py_RETURN_NONE;  // stopped inside its block
   return stop(self, nullptr);
 }
@@ -142,10 +151,18 @@ struct BoundExit {
   PyObject base;
   vectorcallfunc call;
   Range* range;
-  bool owed;
+  UnderGil<bool> owed;
+  const PyThreadState* thread;
 };
 
 PyObject* enter(Range* self, PyObject*) {
+  if (kFreeThreaded) {  // the newest may be another thread's, and about to go
+    PyObject* result = start(self, nullptr);
+    ObjectLock lock(&self->base);
+    if (result && self->newest_exit && self->newest_exit->thread == this_python_thread())
+      std::exchange(self->newest_exit, nullptr)->owed = true;
+    return result;
+  }
   BoundExit* exit = std::exchange(self->newest_exit, nullptr);
   Ref keeping = Ref::borrow(exit ? &exit->base : nullptr);
   PyObject* result = start(self, nullptr);
@@ -160,7 +177,7 @@ PyObject* call_exit(PyObject* object, PyObject* const*, size_t, PyObject*) {
 }
 
 void drop_exit(BoundExit* self) {
-  if (self->range->newest_exit == self) self->range->newest_exit = nullptr;
+  if (ObjectLock lock(&self->range->base); self->range->newest_exit == self) self->range->newest_exit = nullptr;
   if (PROFLENS_UNLIKELY(self->owed)) {
     PythonStateGuard python_state;
     Ref ignored(leave(self->range, nullptr, 0));
@@ -181,6 +198,8 @@ PyObject* bind_exit(PyObject*, PyObject* object, PyObject* type) {
   exit->call = call_exit;
   exit->range = reinterpret_cast<Range*>(Py_NewRef(object));
   exit->owed = false;
+  exit->thread = kFreeThreaded ? this_python_thread() : nullptr;
+  ObjectLock lock(object);
   return &(exit->range->newest_exit = exit)->base;
 }
 

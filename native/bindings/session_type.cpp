@@ -66,7 +66,8 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
   Options options = options_from(settings);
   Rules rules = rules_from(settings);
   if (settings.failed()) return nullptr;
-  if (!reserve_code_extra())
+  RecorderLock lock;
+  if (!kFreeThreaded && !reserve_code_extra())
     return PyErr_Format(PyExc_RuntimeError, "other tools hold every slot of code objects");
   if (options.cpu_memory) hook_heap();
   if (options.cpu_memory || options.gpu_memory) hook_torch();
@@ -85,6 +86,7 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject*) {
 // Frees the totals, and with them the session's place among the few that can be open at once.
 PyObject* discard(PyObject* object, PyObject*) {
   auto* self = reinterpret_cast<SessionObject*>(object);
+  RecorderLock lock;
   if (self->session && self->process == getpid()) {
     RecursionGuard recursion_guard;
     self->session->stop();
@@ -196,6 +198,7 @@ PyObject* report_gpu(Session& session, PyObject* arguments) {
 template <PyObject* (*kMethod)(Session&, PyObject*)>
 PyObject* method(PyObject* object, PyObject* arguments) {
   auto* self = reinterpret_cast<SessionObject*>(object);
+  RecorderLock lock;
   if (!self->session || self->process != getpid()) return Py_NewRef(Py_None);
   RecursionGuard recursion_guard;
   return kMethod(*self->session, arguments);

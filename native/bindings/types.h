@@ -1,7 +1,7 @@
 // The extension's Python types.
 #pragma once
 
-#include "cpython/interpreter.h"
+#include "cpython/free_threading.h"
 #include "profile/metrics.h"
 
 namespace proflens {
@@ -17,7 +17,7 @@ Session* session_of(PyObject* object);        // null with an exception set
 Session* live_session_of(PyObject* session);  // null once discarded, and in a forked child
 
 // Called as listener(range identity, name, whether it opens) for every Range; null when nobody listens.
-extern PyObject* range_listener;
+extern UnderGil<PyObject*> range_listener;
 
 uint64_t new_range_identity();
 void open_range(uint64_t identity, PyObject* name, MetricSet metrics, bool resumed = false);

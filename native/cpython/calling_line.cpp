@@ -23,7 +23,7 @@ bool line_goes_on_to_a_call(const RunningFrame& frame) {
 }  // namespace
 
 void open_calling_line(Session& session) {
-  if (!session.is_running()) return;
+  if (kFreeThreaded || !session.is_running()) return;
   PyThreadState* thread = PyThreadState_Get();
   for (RunningFrame frame = RunningFrame::innermost(thread); frame; frame = frame.caller()) {
     const CodeUse& use = session.use_of(info_of(frame.code()), [&] { return frame.globals(); });

@@ -19,6 +19,9 @@
 #include <internal/pycore_interp.h>
 #include <internal/pycore_moduleobject.h>
 #include <internal/pycore_runtime.h>
+#ifdef Py_GIL_DISABLED
+#include <internal/pycore_pystate.h>
+#endif
 #pragma GCC diagnostic pop
 #undef Py_BUILD_CORE
 

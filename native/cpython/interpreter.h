@@ -10,13 +10,20 @@
 #include "profile/threads.h"
 #include "support/own_heap.h"
 
-#ifdef Py_GIL_DISABLED
-#error "proflens needs a Python with a GIL; free-threaded builds are not supported."
+#if defined(Py_GIL_DISABLED) && PY_MINOR_VERSION < 14
+#error "proflens needs a free-threaded Python to be 3.14 or later."
 #endif
 
 #define PROFLENS_MONITORING (PY_VERSION_HEX >= 0x030C0000)
 
 namespace proflens {
+
+// Such a build only samples: it does not trace, look at variables or follow torch. See free_threading.h.
+#ifdef Py_GIL_DISABLED
+constexpr bool kFreeThreaded = true;
+#else
+constexpr bool kFreeThreaded = false;
+#endif
 
 PROFLENS_INLINE PyThreadState* this_python_thread() {
 #if PY_VERSION_HEX >= 0x030D0000
@@ -68,10 +75,11 @@ class Ref {
 };
 
 // While it lives, the C API can be used in the middle of an event: the program's pending exception is
-// put aside, ours are dropped, no finalizer runs and no allocation is charged to the program.
+// put aside, ours are dropped, no finalizer runs and no allocation is charged to the program. The collector's
+// switch is left alone where other threads would see it.
 class PythonStateGuard {
  public:
-  PythonStateGuard() : collecting_(PyGC_Disable()) { PyErr_Fetch(&type_, &value_, &traceback_); }
+  PythonStateGuard() : collecting_(!kFreeThreaded && PyGC_Disable()) { PyErr_Fetch(&type_, &value_, &traceback_); }
   ~PythonStateGuard() {
     PyErr_Restore(type_, value_, traceback_);
     if (collecting_) PyGC_Enable();

@@ -21,7 +21,7 @@ bool find_fields(const ProcessMemory& memory, uintptr_t runtime, InterpreterAddr
 #if PY_MINOR_VERSION >= 13
   _Py_DebugOffsets offsets;
   const _Py_DebugOffsets& ours = _PyRuntime.debug_offsets;
-  if (!memory.read(runtime, offsets) || offsets.free_threaded) return false;
+  if (!memory.read(runtime, offsets) || offsets.free_threaded != kFreeThreaded) return false;
   if (offsets.pyobject.size != ours.pyobject.size ||
       offsets.thread_state.native_thread_id != ours.thread_state.native_thread_id ||
       offsets.thread_state.datastack_chunk != ours.thread_state.datastack_chunk ||
@@ -33,6 +33,13 @@ bool find_fields(const ProcessMemory& memory, uintptr_t runtime, InterpreterAddr
   at.first_thread = at.interpreter + offsets.interpreter_state.threads_head;
   at.collecting = at.interpreter + offsets.interpreter_state.gc + offsets.gc.collecting;
   at.modules = memory.word(at.interpreter + offsets.interpreter_state.imports_modules);
+#ifdef Py_GIL_DISABLED
+  if (offsets.interpreter_frame.tlbc_index != ours.interpreter_frame.tlbc_index ||
+      offsets.code_object.co_tlbc != ours.code_object.co_tlbc)
+    return false;
+  if (offsets.interpreter_state.size == ours.interpreter_state.size)
+    at.world_stopper = PROFLENS_FIELD(at.interpreter, PyInterpreterState, stoptheworld.requester);
+#endif
   return true;
 #else
   at.interpreter = memory.word(PROFLENS_FIELD(runtime, _PyRuntimeState, interpreters.main));

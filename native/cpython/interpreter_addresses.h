@@ -25,6 +25,7 @@ class InterpreterAddresses {
 
   uintptr_t interpreter = 0, gil = 0;
   uintptr_t first_thread = 0, collecting = 0;  // fields of the interpreter
+  uintptr_t world_stopper = 0;                 // another, in a free-threaded build; 0 if it is not known
   uintptr_t modules = 0;                       // the dict
 
  private:

@@ -1,6 +1,9 @@
 #include "cpython/library_loads.h"
 
-#include "cpython/interpreter.h"
+#include <dlfcn.h>
+
+#include "cpython/free_threading.h"
+#include "cpython/safe_point.h"
 #include "platform/patcher.h"
 
 namespace proflens {
@@ -21,13 +24,29 @@ void* on_next_object(void* context, size_t size) {
 
 int patch_at_safe_point(void*) {
   call_is_pending = false;
+  RecorderLock lock;
   patch_new_libraries();
   return 0;
 }
 
+// Without a GIL, this may run on another thread before the load has ended. dladdr waits for that.
+void patch_after_load() {
+  if (!locals.loaded_a_library) {
+    Dl_info ignored;
+    PyThreadState* thread = PyEval_SaveThread();
+    dladdr(&real, &ignored);
+    PyEval_RestoreThread(thread);
+  }
+  RecorderLock lock;
+  patch_new_libraries();
+}
+
 void before_load() {
   if (!Py_IsInitialized()) return;
-  bool is_alone = !PyInterpreterState_Next(PyInterpreterState_Head());
+  if (PyThreadState* thread = kFreeThreaded ? this_python_thread() : nullptr;
+      thread && thread->interp == PyInterpreterState_Main())
+    return request_safe_point(patch_after_load);
+  bool is_alone = !kFreeThreaded && !PyInterpreterState_Next(PyInterpreterState_Head());
   if (is_alone && PyGILState_GetThisThreadState() && PyGILState_Check()) {
     if (std::exchange(armed, true)) return;
     PyMem_GetAllocator(PYMEM_DOMAIN_OBJ, &real);

@@ -12,7 +12,7 @@
 
 namespace proflens {
 
-const char* const kEngineName = "sys.monitoring";
+const char* const kEngineName = kFreeThreaded ? "none" : "sys.monitoring";
 EngineTroubles engine_troubles;
 
 namespace {
@@ -234,6 +234,7 @@ bool others_may_watch_lines() {
 }  // namespace
 
 bool update_engine() {
+  if (kFreeThreaded) return true;
   RecursionGuard recursion_guard;
   Needs needs = Needs::of_sessions();
   if (tool < 0 && !needs.frames) return true;

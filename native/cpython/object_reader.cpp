@@ -14,14 +14,14 @@ constexpr size_t kMostBytes = 16 << 20;  // more is taken for a torn size
 constexpr int kMostModules = 1 << 15;
 constexpr int kDeadCode = INT_MIN;  // as a code object's first line
 
-destructor real_code_dealloc = nullptr;
+Shared<destructor> real_code_dealloc;
 bool paths_are_utf8 = true;
 
 // A freed code object looks alive until its memory is reused, so it is marked.
 void on_code_dealloc(PyObject* code) {
   reinterpret_cast<PyCodeObject*>(code)->co_firstlineno = kDeadCode;
   generation_of(uintptr_t(code)).fetch_add(1);
-  real_code_dealloc(code);
+  real_code_dealloc.get()(code);
 }
 
 void append_utf8(Text& text, uint32_t character) {
@@ -44,7 +44,9 @@ bool is_return(int opcode) {
 }  // namespace
 
 void watch_code_deaths() {
-  if (!real_code_dealloc) real_code_dealloc = std::exchange(PyCode_Type.tp_dealloc, on_code_dealloc);
+  if (real_code_dealloc) return;
+  real_code_dealloc = PyCode_Type.tp_dealloc;
+  __atomic_store_n(&PyCode_Type.tp_dealloc, &on_code_dealloc, __ATOMIC_RELEASE);
 }
 
 void note_interpreter() {
@@ -177,7 +179,7 @@ uintptr_t ObjectReader::attribute(uintptr_t instance, std::string_view name) con
   uintptr_t type = instance ? memory.word(PROFLENS_FIELD(instance, PyObject, ob_type)) : 0;
   uintptr_t flags = type ? memory.word(PROFLENS_FIELD(type, PyTypeObject, tp_flags)) : 0;
   if (!(flags & Py_TPFLAGS_MANAGED_DICT)) return 0;
-  uintptr_t dict = memory.word(instance - 3 * sizeof dict), values = 0;
+  uintptr_t dict = memory.word(instance - (kFreeThreaded ? 1 : 3) * sizeof dict), values = 0;
 #if PY_MINOR_VERSION >= 13
   if (!dict && flags & Py_TPFLAGS_INLINE_VALUES)
     values = instance + memory.word(PROFLENS_FIELD(type, PyTypeObject, tp_basicsize));

@@ -74,13 +74,19 @@ const Code* OutsideReader::code_of(const RawFrame& frame) {
 
 // Short calls of built-ins are the interpreter's own work, so it must still be at that call a moment later.
 bool OutsideReader::is_in_native_call(const RawFrame& innermost) const {
+  _PyInterpreterFrame frame{};
+  auto read_frame = [&] {
+    return process_.memory.read(innermost.address, &frame, offsetof(_PyInterpreterFrame, localsplus));
+  };
+  uintptr_t instruction = innermost.instruction;
+  if (kFreeThreaded) {  // only the thread's own copy of the bytecode has learned what it calls
+    if (!read_frame() || freshly_placed_frame(0, frame).instruction != instruction) return false;
+    instruction = raw_frame(0, frame).instruction;
+  }
   uint8_t opcode;
-  if (!process_.memory.read(innermost.instruction, opcode) || !native_calls_[opcode]) return false;
+  if (!process_.memory.read(instruction, opcode) || !native_calls_[opcode]) return false;
   for (int reading = 0; reading < 3; ++reading) {
-    _PyInterpreterFrame frame{};
-    if (!process_.memory.read(innermost.address, &frame, offsetof(_PyInterpreterFrame, localsplus)) ||
-        raw_frame(0, frame).instruction != innermost.instruction)
-      return false;
+    if (!read_frame() || raw_frame(0, frame).instruction != instruction) return false;
   }
   return true;
 }

@@ -38,8 +38,18 @@ GilState PythonReader::read_gil() const {
       {PROFLENS_FIELD(at_.gil, _gil_runtime_state, last_holder), &holder, sizeof holder},
       {PROFLENS_FIELD(at_.gil, _gil_runtime_state, locked), &locked, sizeof locked},
       {at_.collecting, &collecting, sizeof collecting}};
-  return static_memory_.read(pieces, 3) && locked > 0 ? GilState{holder, collecting != 0} : GilState{};
+  if (!static_memory_.read(pieces, 3)) return {};
+  if (locked > 0) return {holder, collecting != 0};  // a free-threaded build can switch it on, too
+  holder = at_.world_stopper ? static_memory_.word(at_.world_stopper) : 0;
+  return holder ? GilState{holder, collecting != 0, true} : GilState{};
 }
+
+#ifdef Py_GIL_DISABLED
+bool PythonReader::is_attached(uintptr_t thread) const {
+  int state;
+  return memory_.read(PROFLENS_FIELD(thread, PyThreadState, state), state) && state == _Py_THREAD_ATTACHED;
+}
+#endif
 
 bool PythonReader::is_part_of_gil(uintptr_t address) const {
   return address - at_.gil < sizeof(_gil_runtime_state);

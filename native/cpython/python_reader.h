@@ -24,11 +24,14 @@ class PythonReader : public InterpreterReader {
   bool is_readable() const override { return memory_.is_readable(); }
   GilState read_gil() const override;
   bool is_part_of_gil(uintptr_t address) const override;
+#ifdef Py_GIL_DISABLED
+  bool is_attached(uintptr_t thread) const override;
+#endif
   uint64_t threads_version() const override;
   bool read_threads(std::vector<PythonThread>& threads) const override;
   PythonThread own_thread() const override;
   const Code* code_of(const RawFrame& frame) override;
-  void forget_codes() { codes_ = {}; }
+  void forget_codes() { codes_ = {}, copy_distances_ = {}; }
   ModuleNames module_of(const RawFrame& frame) const override;
   Text function_name_of(const RawFrame& frame) const override;
   Text first_argument_of(const RawFrame& frame) const override;
@@ -57,6 +60,10 @@ class PythonReader : public InterpreterReader {
  protected:
   PythonReader(const ProcessMemory& memory, const InterpreterAddresses& at);
   static RawFrame raw_frame(uintptr_t address, const _PyInterpreterFrame& frame);
+  // Free-threaded, a thread runs its own copy of the bytecode. These two give the same instruction in the
+  // original. The first remembers where the copies lie; the second is safe in a signal handler.
+  RawFrame placed_frame(uintptr_t address, const _PyInterpreterFrame& frame);
+  RawFrame freshly_placed_frame(uintptr_t address, const _PyInterpreterFrame& frame) const;
 
  private:
   struct TypeInfo {
@@ -92,6 +99,7 @@ class PythonReader : public InterpreterReader {
   const pid_t made_in_;
 
   FlatMap<std::unique_ptr<Code>> codes_;  // by address
+  FlatMap<uintptr_t> copy_distances_;     // from the original bytecode, by a code's serial and the copy's index
   uint64_t last_serial_ = 0;
   Window chunk_, page_;
   FlatMap<bool> modules_seen_;

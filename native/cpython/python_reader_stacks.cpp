@@ -46,6 +46,47 @@ RawFrame PythonReader::raw_frame(uintptr_t address, const _PyInterpreterFrame& f
   return raw;
 }
 
+#ifdef Py_GIL_DISABLED
+
+// What is torn gives an instruction outside the code, which `code_of` refuses.
+RawFrame PythonReader::freshly_placed_frame(uintptr_t address, const _PyInterpreterFrame& frame) const {
+  RawFrame raw = raw_frame(address, frame);
+  if (frame.tlbc_index <= 0) return raw;
+  const ProcessMemory& memory = is_readable() ? memory_ : static_memory_;  // as in `code_of`
+  uintptr_t copies = memory.word(PROFLENS_FIELD(raw.code, PyCodeObject, co_tlbc));
+  uintptr_t copy = memory.word(PROFLENS_FIELD(copies, _PyCodeArray, entries) + 8 * size_t(frame.tlbc_index));
+  raw.instruction += PROFLENS_FIELD(raw.code, PyCodeObject, co_code_adaptive) - copy;
+  return raw;
+}
+
+RawFrame PythonReader::placed_frame(uintptr_t address, const _PyInterpreterFrame& frame) {
+  constexpr size_t kMostCopies = 100'000;
+  RawFrame raw = raw_frame(address, frame);
+  const Code* code = frame.tlbc_index <= 0
+                         ? nullptr
+                         : code_of({address, raw.code, PROFLENS_FIELD(raw.code, PyCodeObject, co_code_adaptive)});
+  if (!code) return raw;
+  if (copy_distances_.size() >= kMostCopies) copy_distances_ = {};
+  uintptr_t& distance = copy_distances_[code->serial << 24 ^ frame.tlbc_index];
+  // An ended thread's copy can be freed, and its index go to a new one.
+  if (raw.instruction - distance - code->instructions >= 2 * code->returns.size())
+    distance = raw.instruction - freshly_placed_frame(address, frame).instruction;
+  raw.instruction -= distance;
+  return raw;
+}
+
+#else
+
+RawFrame PythonReader::freshly_placed_frame(uintptr_t address, const _PyInterpreterFrame& frame) const {
+  return raw_frame(address, frame);
+}
+
+RawFrame PythonReader::placed_frame(uintptr_t address, const _PyInterpreterFrame& frame) {
+  return raw_frame(address, frame);
+}
+
+#endif
+
 // From 3.12 on, a frame on the C stack marks where C code has entered the interpreter.
 bool PythonReader::is_entry_marker(const _PyInterpreterFrame& frame) {
   return PROFLENS_MONITORING && frame.owner > FRAME_OWNED_BY_FRAME_OBJECT && frame.owner <= 4;
@@ -106,7 +147,7 @@ PythonReader::Walk PythonReader::walk(uintptr_t address, const PyThreadState& st
     if (address % 8 || ++steps > 3 * PythonStack::kMostFrames || !copy_frame(address, state, frame))
       return Walk::kTorn;
     if (is_entry_marker(frame)) continue;
-    RawFrame raw = raw_frame(address, frame);
+    RawFrame raw = placed_frame(address, frame);
     if (!raw.function || raw.function == at_(Py_None)) {  // the shim below a warmed-up __init__
       callee_in_chunk = 0;
       continue;
@@ -188,7 +229,7 @@ void PythonReader::read_own_stack(PythonStack& stack) {
       highest_marker = address;
     }
     if (is_entry_marker(frame)) continue;
-    RawFrame raw = raw_frame(address, frame);
+    RawFrame raw = placed_frame(address, frame);
     if (raw.function && raw.function != at_(Py_None)) stack.frames.push_back(raw);
   }
   std::reverse(stack.frames.begin(), stack.frames.end());
@@ -222,7 +263,7 @@ std::optional<RawFrame> PythonReader::read_own_returned_frame(const PythonStack&
     address = last->address + code->frame_size;
   }
   if (address + sizeof(_PyInterpreterFrame) > uintptr_t(state->datastack_top)) return {};
-  RawFrame frame = raw_frame(address, *reinterpret_cast<const _PyInterpreterFrame*>(address));
+  RawFrame frame = placed_frame(address, *reinterpret_cast<const _PyInterpreterFrame*>(address));
   const Code* code = code_of(frame);
   ptrdiff_t offset = code ? frame.instruction - code->instructions : -1;
   return offset >= 0 && code->returns[offset / 2] ? std::optional(frame) : std::nullopt;
@@ -234,7 +275,7 @@ bool PythonReader::read_own_frame(RawFrame& raw) const {
   uintptr_t address = state ? innermost_frame(*state) : 0;
   if (!address || !memory_.read(address, frame)) return false;
   if (is_entry_marker(frame) && !memory_.read(address = uintptr_t(frame.previous), frame)) return false;
-  raw = raw_frame(address, frame);
+  raw = freshly_placed_frame(address, frame);
   return true;
 }
 

@@ -73,7 +73,7 @@ bool PythonReader::read_awaits(uintptr_t task, std::vector<RawFrame>& frames) {
     if (!memory_.read(object, copy) || int8_t(copy.head[offsetof(PyGenObject, gi_frame_state)]) != kAwaiting)
       break;
     uintptr_t address = PROFLENS_FIELD(object, PyGenObject, gi_iframe);
-    frames.push_back(raw_frame(address, copy.frame));
+    frames.push_back(placed_frame(address, copy.frame));
 #if PY_MINOR_VERSION >= 14
     uintptr_t top = uintptr_t(copy.frame.stackpointer) - 8;
 #else

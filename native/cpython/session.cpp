@@ -5,6 +5,7 @@
 
 #include "cpython/engine.h"
 #include "cpython/frame_slots.h"
+#include "cpython/large_objects.h"
 #include "cpython/library_loads.h"
 #include "cpython/object_sampler.h"
 #include "cpython/python_heap.h"
@@ -18,7 +19,7 @@
 namespace proflens {
 
 Session* Session::running[kMaxRecordings];
-int Session::running_count = 0;
+UnderGil<int> Session::running_count = 0;
 int CallingOut::in_progress = 0;
 PROFLENS_THREAD_LOCAL int CallingOut::on_this_thread = 0;
 
@@ -52,6 +53,25 @@ class Asking {
   RawFrame frame_;
 };
 
+Text name_in_threading() {
+  PythonStateGuard python_state;
+  PyObject* threads = loaded_attribute("threading", "_active");
+  Ref identity(PyLong_FromUnsignedLong(PyThread_get_thread_ident()));
+  PyObject* thread =
+      threads && identity && PyDict_Check(threads) ? PyDict_GetItem(threads, identity) : nullptr;
+  Ref fields(thread ? PyObject_GenericGetDict(thread, nullptr) : nullptr);
+  return fields ? text_of(PyDict_GetItemString(fields, "_name")) : Text();
+}
+
+// It borrows nothing that another thread could drop.
+Text name_on_own_stack() {
+  PythonReader& reader = PythonReader::of_this_process();
+  PythonStack stack;
+  CollectorLock lock;
+  reader.read_own_stack(stack);
+  return stack.frames.empty() ? Text() : reader.thread_started_by(stack.frames.front()).name;
+}
+
 void update_hooks() {
   bool samples = false;
   Session::each([&](Session& session) { samples |= session.recording->options.sampled; });
@@ -61,7 +81,7 @@ void update_hooks() {
     PythonReader::of_this_process().forget_codes();
   }
   stop_sampling_objects();
-  if (collector.counts_cpu) hook_arenas();
+  if (collector.counts_cpu) kFreeThreaded ? hook_large_objects() : hook_arenas();
   collector.traces_small ? hook_python_heap() : unhook_python_heap();
   update_heap_hooks();
 }
@@ -112,6 +132,8 @@ void Session::forget_all_after_fork() {
   running_count = 0;
   update_sole();
   CallingOut::in_progress = CallingOut::on_this_thread;
+  RecorderLock::reset_after_fork();
+  if (kFreeThreaded) forget_large_objects_after_fork();
   collector.reset_after_fork();
   stop_sampling_objects();
   update_heap_hooks();
@@ -126,6 +148,8 @@ CodeUse& Session::stale_use_of(CodeInfo& info) {
 }
 
 void Session::choose(PyCodeObject* code, Choice choice) {
+  // Only tracing needs the code's extra slot.
+  if (kFreeThreaded) return recording->selection.choose(Asking(code, nullptr, nullptr).code(), choice);
   CodeInfo& info = info_of(code);
   CodeUse& use = stale_use_of(info);
   if (use.choice == Choice::kExcluded) return;
@@ -193,6 +217,14 @@ uint32_t Session::find_label_of_range(PyObject* name) {
   return label;
 }
 
+uint32_t Session::label_of_range_text(PyObject* name) {
+  PythonStateGuard python_state;
+  Text text = text_of(name);
+  if (auto known = range_labels_by_text_.find(text); known != range_labels_by_text_.end()) return known->second;
+  if (recording->nodes_are_full()) return recording->label_past_cap();
+  return range_labels_by_text_[text] = recording->label(CallKind::kRange, text, "", 0, Category::kRange);
+}
+
 uint32_t Session::label_of_built_in(PyObject* callable, const PyMethodDef* definition) {
   if (uint32_t* known = built_in_labels_.find(uintptr_t(definition))) return *known;
   if (recording->nodes_are_full()) return recording->label_past_cap();
@@ -235,15 +267,7 @@ void Session::poll() {
 }
 
 void Session::name_thread(ThreadTracer& tracer) {
-  PythonStateGuard python_state;
-  Text name;
-  PyObject* threads = loaded_attribute("threading", "_active");
-  Ref identity(PyLong_FromUnsignedLong(PyThread_get_thread_ident()));
-  PyObject* thread =
-      threads && identity && PyDict_Check(threads) ? PyDict_GetItem(threads, identity) : nullptr;
-  if (Ref fields{thread ? PyObject_GenericGetDict(thread, nullptr) : nullptr}) {
-    name = text_of(PyDict_GetItemString(fields, "_name"));
-  }
+  Text name = kFreeThreaded ? name_on_own_stack() : name_in_threading();
   if (name.empty() && syscall(SYS_gettid) == getpid()) name = "MainThread";
   tracer.naming_tries = name.empty() ? tracer.naming_tries + 1 : kNamingTries;
   if (!name.empty()) recording->name_thread(tracer.root(), name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpython/code_info.h"
+#include "cpython/free_threading.h"
 #include "cpython/interruptions.h"
 #include "inspector/inspection_scheduler.h"
 #include "log/log_file.h"
@@ -24,7 +25,7 @@ class Session {
 
   // Running sessions, oldest first. An event goes to each of them.
   static Session* running[kMaxRecordings];
-  static int running_count;
+  static UnderGil<int> running_count;
   // The usual case, which events take a short cut for: one session runs, and it does not poll. Else null.
   static inline Session* sole = nullptr;
 
@@ -66,6 +67,7 @@ class Session {
   uint32_t label_of(CodeUse& use, PyCodeObject* code, const void* frame);
   uint32_t label_of_import(PyObject* module_name);
   uint32_t label_of_range(PyObject* name) {
+    if (kFreeThreaded) return label_of_range_text(name);
     if (name != recent_range_) recent_range_label_ = find_label_of_range(name);
     return recent_range_label_;
   }
@@ -85,12 +87,14 @@ class Session {
   CodeUse& stale_use_of(CodeInfo& info);
   CodeUse& classify(CodeInfo& info, PyObject* globals);
   uint32_t find_label_of_range(PyObject* name);
+  uint32_t label_of_range_text(PyObject* name);  // keeps no object, since dropping one can block
   void name_thread(ThreadTracer& tracer);
 
   const size_t slot_;
   const uint32_t epoch_;
   Ref range_labels_, recent_range_;
   uint32_t recent_range_label_ = 0;
+  std::map<Text, uint32_t> range_labels_by_text_;
   FlatMap<uint32_t> built_in_labels_;
 };
 

@@ -57,7 +57,7 @@ void* find_wrapper(void* library, const char* name) {
 
 extern "C" __attribute__((used)) decltype(real.dlsym) proflens_before_dlsym(void* library, const char* name) {
   // An import, perhaps of ctypes. Without hooks in Python's allocator, nothing else would patch it.
-  if (starts_with(name, "PyInit_") && python.holds_gil()) patch_new_libraries();
+  if (starts_with(name, "PyInit_")) python.patch_under_gil();
   bool is_wrapped = strcmp(name, "unshare") == 0 || strcmp(name, "setns") == 0;
   return is_wrapped && library != RTLD_NEXT ? find_wrapper : real.dlsym;
 }

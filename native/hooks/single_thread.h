@@ -9,7 +9,7 @@ void resume_own_threads();
 
 struct Interpreter {
   bool (*contains)(const void* code);
-  bool (*holds_gil)();  // the calling thread, that of the main interpreter
+  void (*patch_under_gil)();  // new libraries, if the calling thread holds the main interpreter's
 };
 
 void hook_single_thread_calls(Interpreter interpreter);

@@ -46,7 +46,8 @@ void on_signal(int, siginfo_t* info, void* context) {
 #else
   slot.sample.instruction = registers.pc;
 #endif
-  slot.sample.holds_gil = reader->read_gil().holder == reader->own_thread().address;
+  uintptr_t thread = reader->own_thread().address;
+  slot.sample.holds_gil = reader->read_gil().holder == thread || reader->is_attached(thread);
   if (reader->read_own_frame(slot.sample.frame)) slot.full.store(true, std::memory_order_release);
   errno = saved_errno;
 }

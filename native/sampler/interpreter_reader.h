@@ -35,6 +35,7 @@ struct PythonThread {
 struct GilState {
   uintptr_t holder = 0;  // a PythonThread's address, or 0
   bool collecting = false;
+  bool stops_the_world = false;  // there is no GIL, and the holder has made all other threads wait
 };
 
 struct ThreadInfo {
@@ -57,6 +58,8 @@ class InterpreterReader {
   virtual bool is_readable() const = 0;
   virtual GilState read_gil() const = 0;
   virtual bool is_part_of_gil(uintptr_t address) const = 0;
+  // Free-threaded, many threads at once are where they would hold the GIL. Safe in a signal handler.
+  virtual bool is_attached(uintptr_t /*thread*/) const { return false; }
   // `version` changes whenever a thread has been added.
   virtual uint64_t threads_version() const = 0;
   virtual bool read_threads(std::vector<PythonThread>& threads) const = 0;

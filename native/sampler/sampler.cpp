@@ -157,7 +157,8 @@ bool Sampler::tick(std::optional<State> own_state) {
   for (Followed& thread : threads_) {
     if (thread.python.system_id == paused_system_id) continue;
     bool is_due = thread.still_for < kStillLooks || position++ % turns == ticks_ % turns ||
-                  thread.python.address == holder || thread.recordings_seen != recordings_started_;
+                  thread.python.address == holder || thread.recordings_seen != recordings_started_ ||
+                  reader_->is_attached(thread.python.address);
     thread.sample.has_run = false;
     if (is_due) python_cpu_time += look_at(thread, own_state);
     if (thread.has_stack) samples_.push_back(thread.sample);
@@ -282,10 +283,14 @@ State Sampler::state_of(Followed& thread, int64_t elapsed, int64_t cpu_time) {
   sample.call = {SystemCall::kRunning};
   if (waits_for_gpu(sample.system_id)) return State::kGpu;
   GilState gil = reader_->read_gil();
-  bool holds_gil = gil.holder == thread.python.address, kept_its_core = cpu_time >= elapsed - elapsed / 16;
+  bool holds_gil = gil.holder == thread.python.address || reader_->is_attached(thread.python.address);
+  bool kept_its_core = cpu_time >= elapsed - elapsed / 16;
   if (holds_gil && kept_its_core && !process_) return gil.collecting ? State::kGc : State::kPython;
   std::optional<SystemCall> call = system_call_of(sample.system_id, process_);
   if (call && call->number != SystemCall::kRunning) {
+    // A collection stops the threads that were running. They wait for no lock of the program's.
+    if (gil.stops_the_world && gil.collecting && call->number == SYS_futex && is_running(sample.state))
+      return State::kGc;
     sample.call = *call;
     bool for_gil = call->number == SYS_futex && reader_->is_part_of_gil(call->arguments[0]);
     return for_gil ? State::kGil : state_in(*call);

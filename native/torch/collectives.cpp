@@ -35,6 +35,7 @@ NativeCall count_collective(PyObject* describe, PyObject* const* arguments, Py_s
 }  // namespace
 
 PyObject* hook_wrappers(PyObject*, PyObject* family) {
+  RecorderLock lock;
   long number = PyLong_AsLong(family);
   if (number < 0 || number >= kFamilies) return PyErr_Format(PyExc_ValueError, "no such family: %R", family);
   RecursionGuard recursion_guard;

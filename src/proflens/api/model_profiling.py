@@ -11,6 +11,7 @@ from proflens.api.model_state import Gradients, fresh_copy, preserved
 from proflens.api.profile import Profile
 from proflens.base import notices
 from proflens.base.errors import ProflensError
+from proflens.base.measures import FREE_THREADED
 from proflens.model.tables import Tables
 from proflens.recorder.lifecycle import Recorder
 from proflens.recorder.probes import pytorch
@@ -36,6 +37,8 @@ def profile_model(
     slows no timed pass. `loss` maps the output to a scalar; the default is the output's own `loss`, else the
     sum of its tensors that need a gradient. The model, its gradients and the RNG are left as they were.
     """
+    if FREE_THREADED:
+        raise ProflensError("profile_model needs a Python with a GIL")
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(model, torch.nn.Module):
         given = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"

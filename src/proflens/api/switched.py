@@ -12,6 +12,7 @@ from proflens.base import measures
 from proflens.base.errors import ProflensError
 from proflens.jobs import directory, launchers, manifest
 from proflens.recorder import bootstrap, code_objects, lifecycle
+from proflens.recorder.exclusive import exclusive
 from proflens.recorder.request import Request
 from proflens.recorder.untracked import run_untracked
 
@@ -37,6 +38,7 @@ class Switched:
         """Looked up, because a forked child has one of its own."""
         return next((found for found in lifecycle.running if found.chosen is self._chosen), None)
 
+    @exclusive
     def decorate(self, codes: list[CodeType], everywhere: frozenset[str], here: frozenset[str]) -> None:
         lifecycle.choose(codes, code_objects.decorated)
         if not self._recorder and not self._turned_off:
@@ -49,6 +51,7 @@ class Switched:
         if self._everything or here:
             self._choose(codes)
 
+    @exclusive
     def turn_on(self, asked: frozenset[str], everything: bool) -> None:
         """Measures add up. An empty set stands for `exact`."""
         self._turned_off = False
@@ -72,6 +75,7 @@ class Switched:
         else:
             self._tell_children(run_untracked(bootstrap.start_root, request, self._chosen))
 
+    @exclusive
     def turn_off(self) -> Profile:
         current = self._recorder
         if not current:
@@ -84,6 +88,7 @@ class Switched:
         self._turned_off = True
         return run_untracked(profile_of, files)
 
+    @exclusive
     def note_save_files(self, variables: Iterable[str]) -> None:
         """Resolved and checked now: the program may change its folder, and its end is too late to object."""
         current = self._recorder

@@ -11,6 +11,7 @@ from itertools import pairwise
 from proflens.attach import proc, refusals
 from proflens.attach.symbols import AT_RANDOM, Memory, Symbols
 from proflens.base import commands, notices
+from proflens.base.measures import FREE_THREADED
 from proflens.jobs import cgroups, directory, launchers, processes
 from proflens.recorder import _native, entry_package
 from proflens.recorder.metadata import MetadataWriter
@@ -138,7 +139,20 @@ def _open(pid: int, random_bytes: int) -> tuple[_native.Attachment, tuple[int, .
                 raise refusals.exited(pid) from None
         if not version or version[:2] != sys.version_info[:2]:
             raise refusals.other_version(pid, version)
+        if _is_free_threaded(symbols, memory, version) != FREE_THREADED:
+            raise refusals.other_build(pid, is_free_threaded=not FREE_THREADED)
         try:
             return _native.Attachment(pid, random_bytes, symbols.find, _native_calls()), version
         except ValueError:
             raise refusals.not_ready(pid) from None
+
+
+def _is_free_threaded(symbols: Symbols, memory: Memory, version: tuple[int, ...]) -> bool:
+    """From 3.13 on, the runtime's struct begins with a cookie, the version and this flag."""
+    if version < (3, 13):
+        return False
+    try:
+        cookie, flag = memory.unpack("<8s8xQ", symbols.find("_PyRuntime"))
+    except OSError:
+        return FREE_THREADED  # the native reader will say that it is not ready
+    return bool(flag) if cookie == b"xdebugpy" else FREE_THREADED

@@ -35,7 +35,7 @@ def not_python(pid: int) -> Refusal:
 
 
 def not_ready(pid: int) -> Refusal:
-    reason = "its interpreter has not started, has shut down, or is a debug or free-threaded build"
+    reason = "its interpreter has not started, has shut down, or is a debug build"
     return Refusal(pid, f"{reason}; otherwise run {_command_beside(pid)}", may_pass=True)
 
 
@@ -49,6 +49,18 @@ def other_version(pid: int, version: tuple[int, ...] | None) -> Refusal:
         pid,
         f"it runs Python {theirs}, and this proflens runs on {ours}; install proflens in any Python "
         f"{theirs}, such as its own, and run {_command_beside(pid)}",
+    )
+
+
+def other_build(pid: int, *, is_free_threaded: bool) -> Refusal:
+    if is_free_threaded and sys.version_info < (3, 14):
+        return Refusal(pid, "it runs free-threaded Python 3.13, and proflens reads those from 3.14 on")
+    builds = ["a Python with a GIL", "a free-threaded Python"]
+    theirs, ours = builds[::-1] if is_free_threaded else builds
+    return Refusal(
+        pid,
+        f"it runs {theirs}, and this proflens runs on {ours}; install proflens in its own Python, and run "
+        f"{_command_beside(pid)}",
     )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from proflens.base.errors import ProflensError
 from proflens.base.options import names_in
 
@@ -26,6 +28,10 @@ EXACT = frozenset({"lines", "calls", "ranges", "memory"})
 # Part of `samples` and `exact` too, silently, if the program has them.
 ONCE_USED = frozenset({"gpu_memory", "modules"})
 
+FREE_THREADED = "t" in getattr(sys, "abiflags", "")
+# All that can be had there. Whatever else is asked for is sampled instead.
+WITHOUT_GIL = frozenset({"samples", "ranges"})
+
 _MEANINGS = {
     "exact": ["exact", *EXACT],
     "time": ["lines", "calls"],
@@ -38,6 +44,8 @@ NAMES = tuple(_MEANINGS)
 
 def in_effect(asked: frozenset[str]) -> frozenset[str]:
     """The measures that a recording takes. `asked` is what `parse` gave."""
+    if FREE_THREADED:
+        return asked if asked <= WITHOUT_GIL else WITHOUT_GIL
     return (asked | ONCE_USED if asked & {"exact", "samples"} else asked) - {"exact"}
 
 

@@ -56,6 +56,21 @@ NO_NATIVE_FRAMES = _SAMPLES.add(
     "Total times hold. Use a newer kernel, or leave SIGURG alone while you profile.",
 )
 
+_FREE_THREADED = Section("Free-threaded Python")
+FREE_THREADED_NOT_TRACED = _FREE_THREADED.add(
+    "Free-threaded Python cannot be traced, so it was sampled instead: lines and calls have no counts.",
+    "Ranges are still counted. To trace, use a Python with a GIL.",
+)
+FREE_THREADED_MEMORY = _FREE_THREADED.add(
+    "On free-threaded Python, objects under 64 KiB count only as resident memory, and variables are not read.",
+    "Resident memory and larger blocks have their lines. For names, savings and what keeps growing memory, "
+    "use a Python with a GIL.",
+)
+FREE_THREADED_TORCH = _FREE_THREADED.add(
+    "On free-threaded Python, torch's modules, operators, steps, collectives and GPUs are not measured.",
+    "Lines still have their time. For the rest, use a Python with a GIL, or [open a trace](traces.md).",
+)
+
 _CODE = Section("Lines, calls and ranges")
 NAME_NOT_IMPORTED = _CODE.add(
     "Nothing named {name!r} was imported, so {action} it had no effect.",

@@ -9,12 +9,14 @@ from proflens.base import notices
 from proflens.jobs import directory, launchers, processes
 from proflens.jobs.manifest import Job, OwnJob
 from proflens.recorder import code_objects
+from proflens.recorder.exclusive import exclusive
 from proflens.recorder.lifecycle import Recorder
 from proflens.recorder.request import Request
 from proflens.recorder.session import started_by_multiprocessing
 from proflens.recorder.untracked import run_untracked
 
 
+@exclusive
 def start_root(request: Request, chosen: code_objects.CodeSet = code_objects.decorated) -> Recorder:
     """Starts a recording of this process and of those that it starts."""
     job = OwnJob.start(request.portable())

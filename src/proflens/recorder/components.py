@@ -8,6 +8,7 @@ from proflens.base import notices
 from proflens.base.errors import ProflensError
 from proflens.base.options import as_list
 from proflens.recorder import interruptions
+from proflens.recorder.exclusive import exclusive
 from proflens.recorder.extension import native
 from proflens.recorder.metadata import notify_all
 
@@ -90,6 +91,7 @@ def _positions() -> dict[str, int]:
     return _built_in
 
 
+@exclusive
 def _custom_for(read: Callable[[], float]) -> Custom:
     alive = (reference() for reference in list(_custom.values()))
     return next((custom for custom in alive if custom and custom.read == read), None) or Custom(read)

@@ -10,6 +10,7 @@ import sys
 
 from proflens.base import notices
 from proflens.base.errors import ProflensError
+from proflens.base.measures import FREE_THREADED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,8 +56,8 @@ def _unmet_need() -> str | None:
         return "Linux"
     if sys.implementation.name != "cpython" or not sys.version_info < (3, 16):
         return "CPython 3.11 to 3.15"
-    if "t" in sys.abiflags:
-        return "a Python with a GIL"
+    if FREE_THREADED and sys.version_info < (3, 14):
+        return "a Python with a GIL, or a free-threaded one from 3.14 on"
     if os.uname().machine not in ("x86_64", "aarch64") or sys.maxsize < 2**32:
         return "a 64-bit Python on x86-64 or aarch64"
     return "glibc" if "musl" in getattr(sys.implementation, "_multiarch", "") else None
@@ -76,9 +77,9 @@ def require() -> None:
         raise ProflensError(f"cannot record: {reason}")
 
 
-def usable_by(user: str) -> bool:
+def usable_by(user: str, *, traces: bool = False) -> bool:
     """If not, says once why `user` measures nothing. A warning could have been made an error."""
-    reason = load_error()
+    reason = load_error() or (traces and FREE_THREADED and "free-threaded Python cannot be traced")
     if reason and user not in _warned and sys.stderr:
         _warned.add(user)
         print(f"proflens: {notices.NO_EXTENSION(user=user, reason=reason)}", file=sys.stderr)

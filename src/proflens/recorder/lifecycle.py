@@ -12,6 +12,7 @@ from proflens.jobs.child_shutdown import close_job
 from proflens.jobs.directory import EARLIER, LOG_SUFFIX, OWN_LOG, LogPlan
 from proflens.jobs.manifest import Job, OwnJob
 from proflens.recorder import _native, code_objects, entry_package
+from proflens.recorder.exclusive import exclusive
 from proflens.recorder.request import Request
 from proflens.recorder.session import RecordingSession
 from proflens.recorder.untracked import run_untracked
@@ -36,6 +37,7 @@ class Recorder(RecordingSession):
     those of its child processes.
     """
 
+    @exclusive
     def __init__(
         self,
         request: Request,
@@ -85,6 +87,7 @@ class Recorder(RecordingSession):
     def has_outlived_job(self) -> bool:
         return self.logs and self.session.log_error() == _JOB_IS_OVER
 
+    @exclusive
     def log_beside(self, output: str) -> None:
         """Has a leader and its children keep logs where `report` finds them, in case it gets SIGKILL."""
         job = self.job
@@ -94,6 +97,7 @@ class Recorder(RecordingSession):
                 job.leave_file(name, content)
             self._start_log(job)
 
+    @exclusive
     def restart(self, request: Request) -> Recorder:
         """A leader goes on with more measures. Its job stays open, so running children go on with theirs."""
         self.stop_measuring()
@@ -112,6 +116,7 @@ class Recorder(RecordingSession):
         successor._earlier_to_leave = [*self._earlier_to_leave, to_leave]
         return successor
 
+    @exclusive
     def stop(self) -> JobFiles:
         """Returns the name and content of each file of a job that it leads."""
         if self not in running:
@@ -150,6 +155,7 @@ class Recorder(RecordingSession):
         return files
 
 
+@exclusive
 def choose(codes: list[CodeType], chosen: code_objects.CodeSet) -> None:
     """Tells the recordings that follow `chosen` of newly decorated code."""
     for recorder in running:

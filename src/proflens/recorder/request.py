@@ -97,6 +97,8 @@ class Request:
         if self.flat and "samples" in self.asked and not self.asked & {"calls", "memory"}:
             raise ProflensError("flat needs traced calls: measure `exact` or `calls`, or name no measure")
         self.steps = None if steps is None else _steps(steps)
+        if self.steps and measures.FREE_THREADED:
+            raise ProflensError("--steps needs a Python with a GIL; leave it out to record the whole job")
         self.window: Window | None = None  # set in each process of the job
         self.max_nodes = _limit("PROFLENS_MAX_NODES", 100_000)
         self.max_events = _limit("PROFLENS_MAX_EVENTS", 4_000_000)

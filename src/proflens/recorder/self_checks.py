@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from proflens.base import notices
+from proflens.base import measures, notices
 from proflens.recorder import _native, components, unmatched_filters
 
 TYPE_CHECKING = False
@@ -24,6 +24,8 @@ def run(context: Context, settings: Settings, before: _native._Status) -> Iterat
     status = _native.status()
     if "samples" in context.request.measures:
         yield from _sampler_limits(status)
+    if measures.FREE_THREADED:
+        yield from _free_threaded_limits(context)
     yield from host_times(context)
     if settings.cpu_memory and not status["malloc_slots"]:
         yield notices.MALLOC_NOT_HOOKED()
@@ -46,6 +48,16 @@ def run(context: Context, settings: Settings, before: _native._Status) -> Iterat
         yield notices.COMPONENT_UNAVAILABLE(name=name)
     if context.role == "main":
         yield from unmatched_filters.find(context.request)
+
+
+def _free_threaded_limits(context: Context) -> Iterator[notices.Sentence]:
+    asked = context.request.asked
+    if asked & {"lines", "calls", "memory"}:
+        yield notices.FREE_THREADED_NOT_TRACED()
+    if "samples" in context.request.measures:
+        yield notices.FREE_THREADED_MEMORY()
+        if "torch" in sys.modules or asked & {"gpu_memory", "gpu_time", "modules", "operators"}:
+            yield notices.FREE_THREADED_TORCH()
 
 
 def _sampler_limits(status: _native._Status) -> Iterator[notices.Sentence]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from proflens.base.measures import FREE_THREADED
 from proflens.recorder import components, wrappers
 
 TYPE_CHECKING = False
@@ -37,10 +38,11 @@ class Settings:
         self.c_calls = "c_calls" in measures
         self.only_chosen = request.only_decorated
 
-        self.flat = request.flat
+        self.flat = request.flat and not self.sampled_calls
         self.timeline = request.timeline
         self.metrics = components.as_set(request.metrics)
-        self.wrapped = wrappers.as_set(request.wrap, torch=bool({"samples", "calls", "modules"} & measures))
+        follows_torch = bool({"samples", "calls", "modules"} & measures) and not FREE_THREADED
+        self.wrapped = wrappers.as_set(request.wrap, torch=follows_torch)
         self.max_depth = min(request.max_depth or sys.maxsize, sys.maxsize)
         self.max_nodes = request.max_nodes
         self.max_events = request.max_events

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from proflens.api.recording import record
+from proflens.base.measures import FREE_THREADED, WITHOUT_GIL
 
 Check = Callable[[], str]
 Report = dict[str, Any]
@@ -40,8 +41,18 @@ def all_checks() -> dict[str, Check]:
     return dict(sorted(_checks.items(), key=lambda item: modules.index(item[1].__module__)))
 
 
+def require_gil() -> None:
+    if FREE_THREADED:
+        raise Absent(
+            "free-threaded Python is only sampled: tracing, small objects, variables, and the modules, "
+            "operators, steps and GPUs of torch need a Python with a GIL"
+        )
+
+
 def report_of(work: Callable[[], object], *measures: str, wrap: str = "") -> Report:
     """Of one call, whose lines are measured."""
+    if not WITHOUT_GIL.issuperset(measures):
+        require_gil()
     with record(*measures, include=[work], wrap=wrap) as run:
         work()
     return run.profile.to_dict()
@@ -52,10 +63,11 @@ def expect(condition: object, fault: str, report: Report | None = None) -> None:
         raise Broken(fault, report["notices"] if report else [])
 
 
-def expect_rise(allocate: Callable[[], object], device: str = "cpu") -> Report:
-    """`allocate` takes `SIZE` bytes."""
+def expect_rise(allocate: Callable[[], object], device: str = "cpu", *, is_large: bool = False) -> Report:
+    """`allocate` takes `SIZE` bytes. `is_large` says that it is one block, which needs no tracing."""
     allocate()  # whatever the first use loads is not under test
-    report = report_of(allocate, "memory" if device == "cpu" else "gpu_memory")
+    measure = "samples" if FREE_THREADED and is_large else "memory" if device == "cpu" else "gpu_memory"
+    report = report_of(allocate, measure)
     seen = max((row["memory"].get(device, {}).get("rise", 0) for row in report["lines"]), default=0)
     expect(0.95 < seen / SIZE < 1.1, f"{SIZE:,} bytes were allocated, but {seen:,} were seen", report)
     return report

@@ -3,12 +3,39 @@
 import asyncio
 import sys
 import threading
+import time
 import weakref
 from typing import Any
 
 from proflens.annotations import Range
-from proflens.cli.checks import SIZE, call_names, check, expect, expect_rise, report_of
+from proflens.base.measures import FREE_THREADED
+from proflens.cli.checks import SIZE, Absent, call_names, check, expect, expect_rise, report_of, require_gil
 from proflens.recorder import _native
+
+
+def _free_threading() -> str:
+    if getattr(sys, "_is_gil_enabled", bool)():
+        raise Absent("the GIL is on, by PYTHON_GIL, `-X gil` or the import of an extension that needs it")
+
+    def on_a_thread() -> None:
+        def spin() -> None:
+            end = time.thread_time() + 0.1
+            while time.thread_time() < end:
+                sum(range(100_000))
+
+        thread = threading.Thread(target=spin)
+        thread.start()
+        thread.join()
+
+    report = report_of(on_a_thread, "samples")
+    rows = [row for row in report["lines"] if "sum(range(" in (row["source"] or "") and row["states"]]
+    expect(rows and rows[0]["states"]["python"], "a second thread's busy line has no samples", report)
+    expect_rise(lambda: bytes(SIZE), is_large=True)
+    return "the GIL stays off; threads have their lines, and large objects are seen"
+
+
+if FREE_THREADED:
+    check("free threading")(_free_threading)
 
 
 @check("lines and calls")
@@ -92,6 +119,8 @@ def _python_objects() -> str:
 
 @check("variables")
 def _variables() -> str:
+    require_gil()
+
     def grow() -> bytes:
         table, kept = bytearray(SIZE), []
         for _ in range(20):

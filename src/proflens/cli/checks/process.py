@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 
+from proflens.base.measures import FREE_THREADED
 from proflens.cli.checks import SIZE, call_names, check, expect, expect_rise, report_of
 from proflens.recorder import _native
 
@@ -35,22 +36,22 @@ def _clock() -> str:
 
 @check("native heap")
 def _native_heap() -> str:
-    expect_rise(lambda: np.empty(SIZE, np.uint8))
-    expect_rise(lambda: mmap.mmap(-1, SIZE))
+    expect_rise(lambda: np.empty(SIZE, np.uint8), is_large=True)
+    expect_rise(lambda: mmap.mmap(-1, SIZE), is_large=True)
     return "malloc and mmap are seen"
 
 
 @check("--wrap malloc")
 def _malloc_calls() -> str:
-    report = report_of(lambda: bytearray(SIZE), "ranges", wrap="malloc")
+    report = report_of(lambda: np.empty(SIZE, np.uint8) if FREE_THREADED else bytearray(SIZE), "ranges", wrap="malloc")
     expect(call_names(report, "native") & {"malloc", "realloc"}, "a call of malloc was not seen", report)
     return "calls and bytes are seen"
 
 
 @check("logs and signals")
 def _logs_and_signals() -> str:
-    statuses = []
-    report = report_of(lambda: statuses.append(subprocess.call([sys.executable, "-c", _DIES])), "time")
+    statuses, measure = [], "samples" if FREE_THREADED else "time"
+    report = report_of(lambda: statuses.append(subprocess.call([sys.executable, "-c", _DIES])), measure)
     expect(statuses == [-signal.SIGTERM], f"SIGTERM ended a child process with the status {statuses[0]}")
     workers = [row for row in report["processes"] if row["role"] == "worker"]
     expect(workers, "a child process left no log", report)

@@ -18,6 +18,7 @@ from proflens.cli.checks import (
     expect_rise,
     import_torch,
     report_of,
+    require_gil,
 )
 from proflens.recorder import _native, wrappers
 
@@ -47,7 +48,7 @@ def _of_layers(report: Report, key: str) -> list[Any]:
 @check("torch's tensors")
 def _tensors() -> str:
     torch = import_torch()
-    report = expect_rise(lambda: torch.empty(SIZE, dtype=torch.uint8))
+    report = expect_rise(lambda: torch.empty(SIZE, dtype=torch.uint8), is_large=True)
     expect(_native.status()["cpu_tensor_slots"], "torch's allocator cannot be patched", report)
     return f"torch {torch.__version__}, seen at its allocator"
 
@@ -65,6 +66,7 @@ def _tensor_shapes() -> str:
 def _tensor_owners() -> str:
     from proflens.recorder.probes.memory_inspector import tensor_layout
 
+    require_gil()
     expect(tensor_layout.learn(import_torch()), "this torch counts a tensor's users in an unknown way")
     return "use counts are understood, so savings can be proved"
 
@@ -145,6 +147,7 @@ def _compiler() -> str:
 
 @check("compile time")
 def _compile_time() -> str:
+    require_gil()
     values, graphs = import_torch().ones(2), []
 
     def backend(graph: Any, inputs: Any) -> Any:

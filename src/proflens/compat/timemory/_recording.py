@@ -72,7 +72,7 @@ def exclusive(method: _Method) -> _Method:
 
 def can_record() -> bool:
     """Where the extension does not load, a library's measurements do nothing."""
-    return extension.usable_by("compat.timemory")
+    return extension.usable_by("compat.timemory", traces=True)
 
 
 def new_recorder(measure: str) -> Recorder:

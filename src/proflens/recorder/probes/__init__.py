@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from proflens.base.measures import PROBES
+from proflens.base.measures import FREE_THREADED, PROBES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ class BaseProbe:
 
 def load(asked: frozenset[str]) -> list[type[BaseProbe]]:
     """Imports the probes of these measures. Done before the clock starts, it is no part of a short block."""
+    if FREE_THREADED:  # the sampler's probes rely on other threads standing still
+        asked -= {"samples"}
     names = dict.fromkeys(name for measure, names in PROBES.items() if measure in asked for name in names)
     if "pytorch" in names and "torch" in sys.modules:  # that probe imports these as it attaches
         __import__(f"{__name__}.pytorch", fromlist=["compiles", "modules", "operators", "training"])
