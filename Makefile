@@ -1,10 +1,11 @@
 PYTHON ?= python3
 # A sanitized build does not load in a plain Python, so it has an environment of its own.
-VENV ?= $(if $(filter test-asan test-tsan,$(MAKECMDGOALS)),.venv-sanitized,.venv$(VARIANT))
-# So have the CUDA build of torch, and the Playwright that drives Firefox.
+VENV ?= $(if $(filter test-asan test-tsan,$(MAKECMDGOALS)),.venv-sanitized,.venv$(VARIANT)$(FREE_THREADED))
+# So have the CUDA build of torch, the Playwright that drives Firefox, and free-threaded Python.
 VARIANT = $(if $(filter test-simulated-gpu,$(MAKECMDGOALS)),-cuda)$(if $(filter test-firefox,$(MAKECMDGOALS)),-firefox)
+FREE_THREADED = $(if $(filter test-free-threaded,$(MAKECMDGOALS)),-free-threaded)
 GPU_PYTHON ?= 3.12
-PYTHONS ?= 3.11 3.12 3.13 3.14 3.15
+PYTHONS ?= 3.11 3.12 3.13 3.14 3.14t 3.15
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --disable-pip-version-check --quiet
 INSTALL = PATH=$(abspath $(BIN)):$$PATH $(PIP) install --no-build-isolation
@@ -12,7 +13,7 @@ FORMATTED = $(wildcard native/*/*.h native/*/*.cpp)
 NATIVE = $(filter-out native/tests/%,$(FORMATTED))
 
 .PHONY: example test test-engine test-native test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
-.PHONY: test-findings wheels test-windows test-attach fuzz test-simulated-gpu test-launchers test-firefox
+.PHONY: test-findings wheels test-windows test-attach fuzz test-simulated-gpu test-launchers test-firefox test-free-threaded
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -24,6 +25,13 @@ test: install $(VENV)/has-test
 # The part that differs between Python versions, which needs no torch.
 test-engine: install $(VENV)/has-engine
 	$(BIN)/python -m pytest $(or $(TESTS),tests/engine)
+
+# With PYTHON=python3.14t or later. The engine's other tests trace, which such a Python cannot.
+FREE_THREADED_TESTS = tests/free_threaded \
+	$(patsubst %,tests/engine/test_%.py,attach resident sampled_memory sampled_rows sampler_safety samples states)
+test-free-threaded: install $(VENV)/has-engine
+	$(BIN)/python -c 'import sys; sys.exit(None if "t" in sys.abiflags else "PYTHON must be a free-threaded one")'
+	$(BIN)/python -m pytest $(or $(TESTS),$(FREE_THREADED_TESTS))
 
 # The C++ that needs no interpreter. It takes GoogleTest from the system: on Debian, libgtest-dev.
 test-native: $(VENV)/has-build

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: packaging/wheels.sh [PYTHON_VERSION ...]
+# Usage: packaging/wheels.sh [PYTHON_VERSION ...], where 3.14t is free-threaded
 #
 # Writes to dist/ the sdist, the wheel without a recorder, and a manylinux_2_28 wheel for each Python. The
 # wheels are built from the sdist, and each is run where there is no compiler. Needs micromamba.
@@ -36,7 +36,8 @@ cp examples/nearest.py "$work"
 
 for version in "$@"; do
   echo "== Python $version"
-  create "$version" "python=$version"
+  [[ $version == *t ]] && package=python-freethreading || package=python
+  create "$version" "$package=${version%t}"
   interpreter=$environments/$version/bin/python
   CXX=$environments/compiler/bin/$machine-conda-linux-gnu-g++ \
     python -m pip --python "$interpreter" wheel --no-deps --no-cache-dir --wheel-dir "$work/$version" "$sdist"

@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 import proflens
+from proflens.base.measures import FREE_THREADED
 
 _SHARED = Path(__file__).resolve().parents[2] / "shared"
 WORKLOADS, TRACES = _SHARED / "workloads", _SHARED / "traces"
 needs_shared = pytest.mark.skipif(not _SHARED.is_dir(), reason="the sample programs and traces are absent")
+needs_gil = pytest.mark.skipif(FREE_THREADED, reason="free-threaded Python is only sampled")
 MS, MIB = 10**6, 2**20
 
 

@@ -120,7 +120,8 @@ PyObject* start(Range* self, PyObject*) {
   if (PROFLENS_UNLIKELY(self->name == Py_None)) {
     PyObject* name = call_python_half("name_context", nullptr);
     if (!name) return nullptr;
-    self->name == Py_None ? Py_DECREF(std::exchange(self->name, name)) : Py_DECREF(name);  // or another thread's
+    self->name == Py_None ? Py_DECREF(std::exchange(self->name, name))
+                          : Py_DECREF(name);  // or another thread's
   }
   if (!tell_listener(self, true)) return nullptr;
   ++self->open_count;
@@ -177,7 +178,8 @@ PyObject* call_exit(PyObject* object, PyObject* const*, size_t, PyObject*) {
 }
 
 void drop_exit(BoundExit* self) {
-  if (ObjectLock lock(&self->range->base); self->range->newest_exit == self) self->range->newest_exit = nullptr;
+  if (ObjectLock lock(&self->range->base); self->range->newest_exit == self)
+    self->range->newest_exit = nullptr;
   if (PROFLENS_UNLIKELY(self->owed)) {
     PythonStateGuard python_state;
     Ref ignored(leave(self->range, nullptr, 0));

@@ -5,6 +5,10 @@
 
 #include "cpython/interpreter.h"
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace proflens {
 
 #ifdef Py_GIL_DISABLED
@@ -13,15 +17,36 @@ namespace proflens {
 template <typename T>
 using UnderGil = std::atomic<T>;
 
-// Like the GIL, it nests, and is given up whenever its thread blocks. That can be inside any call of the C API
-// that meets another thread, such as dropping a shared object.
+// Like the GIL, it nests, and is given up whenever its thread blocks. That can be inside any call of the C
+// API that meets another thread, such as dropping a shared object.
 class ObjectLock {
  public:
-  explicit ObjectLock(PyObject* object) { PyCriticalSection_Begin(&section_, object); }
-  ~ObjectLock() { PyCriticalSection_End(&section_); }
+  explicit ObjectLock(PyObject* object) : object_(object) {
+    note_release(outer_);
+    PyCriticalSection_Begin(&section_, object);
+    note_taking(this);
+  }
+  ~ObjectLock() {
+    note_release(this);
+    PyCriticalSection_End(&section_);
+    note_taking(outer_);
+  }
   ObjectLock(const ObjectLock&) = delete;
 
  private:
+  // The sanitizer does not see the locks of an interpreter that was built without it.
+#ifdef __SANITIZE_THREAD__
+  static void note_release(ObjectLock* lock) { lock ? __tsan_release(lock->object_) : void(); }
+  static void note_taking(ObjectLock* lock) { (innermost_ = lock) ? __tsan_acquire(lock->object_) : void(); }
+  static inline PROFLENS_THREAD_LOCAL ObjectLock* innermost_;
+  ObjectLock* const outer_ = innermost_;
+#else
+  static void note_release(ObjectLock*) {}
+  static void note_taking(ObjectLock*) {}
+  static constexpr ObjectLock* outer_ = nullptr;
+#endif
+
+  PyObject* const object_;
   PyCriticalSection section_;
 };
 

@@ -79,7 +79,9 @@ class Ref {
 // switch is left alone where other threads would see it.
 class PythonStateGuard {
  public:
-  PythonStateGuard() : collecting_(!kFreeThreaded && PyGC_Disable()) { PyErr_Fetch(&type_, &value_, &traceback_); }
+  PythonStateGuard() : collecting_(!kFreeThreaded && PyGC_Disable()) {
+    PyErr_Fetch(&type_, &value_, &traceback_);
+  }
   ~PythonStateGuard() {
     PyErr_Restore(type_, value_, traceback_);
     if (collecting_) PyGC_Enable();

@@ -99,7 +99,7 @@ class PythonReader : public InterpreterReader {
   const pid_t made_in_;
 
   FlatMap<std::unique_ptr<Code>> codes_;  // by address
-  FlatMap<uintptr_t> copy_distances_;     // from the original bytecode, by a code's serial and the copy's index
+  FlatMap<uintptr_t> copy_distances_;  // from the original bytecode, by a code's serial and the copy's index
   uint64_t last_serial_ = 0;
   Window chunk_, page_;
   FlatMap<bool> modules_seen_;

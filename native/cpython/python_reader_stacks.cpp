@@ -62,9 +62,10 @@ RawFrame PythonReader::freshly_placed_frame(uintptr_t address, const _PyInterpre
 RawFrame PythonReader::placed_frame(uintptr_t address, const _PyInterpreterFrame& frame) {
   constexpr size_t kMostCopies = 100'000;
   RawFrame raw = raw_frame(address, frame);
-  const Code* code = frame.tlbc_index <= 0
-                         ? nullptr
-                         : code_of({address, raw.code, PROFLENS_FIELD(raw.code, PyCodeObject, co_code_adaptive)});
+  const Code* code =
+      frame.tlbc_index <= 0
+          ? nullptr
+          : code_of({address, raw.code, PROFLENS_FIELD(raw.code, PyCodeObject, co_code_adaptive)});
   if (!code) return raw;
   if (copy_distances_.size() >= kMostCopies) copy_distances_ = {};
   uintptr_t& distance = copy_distances_[code->serial << 24 ^ frame.tlbc_index];

@@ -220,7 +220,8 @@ uint32_t Session::find_label_of_range(PyObject* name) {
 uint32_t Session::label_of_range_text(PyObject* name) {
   PythonStateGuard python_state;
   Text text = text_of(name);
-  if (auto known = range_labels_by_text_.find(text); known != range_labels_by_text_.end()) return known->second;
+  if (auto known = range_labels_by_text_.find(text); known != range_labels_by_text_.end())
+    return known->second;
   if (recording->nodes_are_full()) return recording->label_past_cap();
   return range_labels_by_text_[text] = recording->label(CallKind::kRange, text, "", 0, Category::kRange);
 }

@@ -5,7 +5,7 @@ import subprocess
 import threading
 
 import numpy as np
-from programs import MIB, calls, line
+from programs import MIB, calls, line, needs_gil
 from pytest import approx
 
 import proflens
@@ -68,6 +68,7 @@ def test_a_sample_or_an_allocation_elsewhere_ends_a_run_of_a_line(advance, tick)
     assert [row["rise"] for row in found] == [near(4 * MIB), near(MIB), near(MIB)]
 
 
+@needs_gil
 def test_small_blocks_and_objects_count_where_they_pile_up(sandbox):
     """In a new process, since the pools that earlier tests have left free would be filled first."""
     report = sandbox.run(
@@ -128,6 +129,7 @@ def test_a_new_library_s_own_thread_is_charged_to_the_waiting_line(sandbox):
     assert ram(line(run.profile.to_dict(), "library.keep_in_thread"))["net"] == near(4 * MIB)
 
 
+@needs_gil
 def test_the_wait_for_a_search_is_not_the_time_of_a_line(advance, tick, monkeypatch):
     searches, kept = [], []
     monkeypatch.setattr(memory_inspector.Probe, "suspect", lambda *_: searches.append((advance(100), tick())))

@@ -2,6 +2,8 @@
 
 import linecache
 
+from programs import needs_gil
+
 import proflens
 from proflens.model.rows import STATES
 from proflens.recorder._native import tick
@@ -55,6 +57,7 @@ def test_a_range_that_no_sample_met_is_exact_and_raises_its_caller(advance):
     assert figures(call_of(calls, ".step"), "count", "time_ns", "self_ns") == (None, 140, 0)
 
 
+@needs_gil
 def test_traced_rows_keep_their_times_and_gain_states(advance):
     def work():
         advance(30), tick(), advance(10), tick(IO), advance(40)  # mixed

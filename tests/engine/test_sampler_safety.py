@@ -140,7 +140,7 @@ def test_the_proc_file_stands_in_for_a_refused_system_call(sandbox):
     sandbox.python("refusing.py", "310", "-m", "proflens", "run", "-q", "program.py")
     report = sandbox.report("program.proflens")
     assert line(report, "time.sleep")["states"]["sleep"] > 0
-    assert not report["notices"]
+    assert not [notice for notice in report["notices"] if "free-threaded" not in notice]
 
 
 @on_x86

@@ -7,7 +7,7 @@ import textwrap
 
 import greenlet
 import pytest
-from programs import MS, calls, findings, line, path_of
+from programs import MS, calls, findings, line, needs_gil, path_of
 from sampling import state_number, states
 
 import proflens
@@ -228,6 +228,7 @@ def test_switched_out_greenlets_get_no_samples(advance, tick):
     assert path_of(report, calls(report, "working")[0]) == ["working"]
 
 
+@needs_gil
 def test_traced_rows_get_states_that_add_up_to_their_time(advance, tick):
     def work():
         advance(30), tick(), advance(10), tick(state_number("io")), advance(40)
@@ -254,6 +255,7 @@ def test_a_long_run_keeps_every_nanosecond_in_a_bounded_number_of_buckets(advanc
 
 
 @pytest.mark.parametrize(("options", "hits"), [({}, None), ({"timeline": True}, 1), ({"max_depth": 3}, 1)])
+@needs_gil
 def test_options_that_need_events_imply_exact(advance, tick, options, hits):
     with proflens.record(**options) as run:
         advance(1), tick()

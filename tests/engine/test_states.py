@@ -11,6 +11,7 @@ from programs import MS, findings, line
 from sampling import blocked_in, state_number, states
 
 import proflens
+from proflens.base.measures import FREE_THREADED
 
 
 def hot_sources(report):
@@ -88,7 +89,7 @@ def test_a_main_thread_that_waits_for_a_reader_passes_its_time_on(advance, tick,
 
 # Each line goes on until the log shows it in the expected state, so a loaded machine only takes longer.
 REAL = """
-import gc, threading, time, zlib
+import gc, sys, threading, time, zlib
 import proflens
 from proflens.storage.log_reader import read_log
 from proflens.recorder import lifecycle
@@ -118,7 +119,7 @@ def contends():
 
 for pair in [("python", computes), ("sleep", sleeps), ("gc", collects), ("native", checksums),
              ("native", compresses), ("gil", contends)]:
-    until_seen(*pair)
+    if pair[0] != "gil" or "t" not in sys.abiflags: until_seen(*pair)
 """
 
 
@@ -130,8 +131,7 @@ def test_the_sampler_itself_tells_the_states_apart(sandbox):
         "gc.collect": "gc",
         "adler32": "native",
         "zlib.compress": "native",
-        "rival.start": "gil",
-    }
+    } | ({} if FREE_THREADED else {"rival.start": "gil"})
     for text, state in expected.items():
         found = states(line(report, text))
         assert sum(found.values()) == line(report, text)["self_ns"]

@@ -34,7 +34,9 @@ THREE_AT_ONCE = """
 def test_each_thread_has_its_line_and_state(sandbox):
     with target(sandbox, THREE_AT_ONCE) as process:
         with attached(process.pid) as job:
-            report = report_once(job, lambda report: all(samples_at(report, f"# way {n}") > 50 for n in range(3)))
+            report = report_once(
+                job, lambda report: all(samples_at(report, f"# way {n}") > 50 for n in range(3))
+            )
         print(file=process.stdin, flush=True)
         assert process.stdout.readline() == "False\n"
     for which, state in enumerate(["python", "python", "native"]):

@@ -1,15 +1,9 @@
 """What needs a GIL is left out, and says so."""
 
-import subprocess
-import sys
-
 import pytest
-from attaching import attached, needs_ptrace, report_once, samples_at, target
 from programs import calls, line
-from sampling import states
 
 import proflens
-from proflens.attach.refusals import Refusal
 from proflens.base import notices
 
 SPINS = """
@@ -67,3 +61,10 @@ def test_doctor(sandbox):
     assert verdicts["lines and calls"] == "absent"
     for subject in ("free threading", "sampled stacks", "thread states", "native heap", "logs and signals"):
         assert verdicts[subject] == "ok"
+
+
+def test_a_report_claims_no_check_that_needs_variables(sandbox):
+    sandbox.run(SPINS + "    kept = bytes(8 << 20)")
+    said = " ".join(sandbox.proflens("report", "program.proflens").stdout.split())
+    checked = said.partition("Checked: ")[2].partition(".")[0]
+    assert "forked copies" in checked and "growth" not in checked and "dead variables" not in checked

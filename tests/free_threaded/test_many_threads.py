@@ -71,7 +71,7 @@ def test_recordings_start_and_stop_among_ranges_and_allocations(sandbox):
     def churns():
         while len(finished) < 3:
             with shared:
-                exec("def made(): return bytearray(100_000)\\nproflens.profile(made)()", {"proflens": proflens})
+                proflens.profile(eval("lambda: bytearray(100_000)"))()
     before = dict(os.environ)
     together(records, records, records, churns, churns)
     print(json.dumps([own_ranges, dict(os.environ) == before]))
@@ -91,7 +91,7 @@ def test_threads_that_decorate_share_one_recording(sandbox):
     together(*[decorates] * 4)
     print(json.dumps(proflens.disable().to_dict()))
     """
-    report = output_of(sandbox, source, {"PROFLENS": "1"})
+    report = output_of(sandbox, source, {"PROFLENS": "time"})
     assert len(report["processes"]) == 1
     assert {row["function"].rpartition(".")[2] for row in report["lines"]} == {"spin"}
     assert len({row["thread"] for row in calls(report, "spin")}) == 4

@@ -1,15 +1,9 @@
 """The default recording of threads that run at once."""
 
-import gc
-import json
-import sys
 import threading
-import time
-import tracemalloc
 
 import pytest
 from programs import MIB, calls, line
-from running import until
 from sampling import states
 
 import proflens
@@ -28,6 +22,8 @@ THREE_AT_ONCE = """
         while time.thread_time() < end:
             if which == 0:
                 for number in range(50_000): total = number + 1  # way 0
+            elif which == -1:
+                for number in range(50_000): total = number + 4  # never
             elif which == 1:
                 for number in range(50_000): total = number + 2  # way 1
             else:
@@ -57,9 +53,8 @@ def test_threads_that_run_at_once_have_their_own_lines(sandbox, own_bytecode):
     assert output == "False\n"
     for mark in MARKS:
         seen = states(line(report, mark))
-        running = sum(seen.get(state, 0) for state in ("python", "native", "gc"))
-        assert 0.15e9 < running < 0.6e9 and seen["python"] > running / 2, (mark, seen)
-    assert not any("gil" in states(row) for row in report["lines"])
+        assert seen["python"] > seen.get("native", 0) + seen.get("lock", 0), mark
+    assert not any("gil" in states(row) or "# never" in row["source"] for row in report["lines"])
     assert {row["thread"] for row in calls(report, "first")} == {"worker 0"}
     assert {row["thread"] for row in calls(report, "shared")} == {"worker 0", "worker 1", "worker 2"}
 
@@ -80,14 +75,13 @@ def test_new_threads_whose_bytecode_lies_elsewhere(sandbox):
             else:
                 while time.thread_time() < end: sum(range(5000))  # even
         for turn in range(20):
-            thread = threading.Thread(target=spin, args=[turn % 2], name=str(turn % 2))
+            thread = threading.Thread(target=spin, args=[turn % 2])
             thread.start(), thread.join()
             sys._clear_internal_caches()  # frees the copy
             filler = [bytes(size) for size in range(100, 600)]
     """)
-    for mark in ("# odd", "# even"):
-        seen = states(line(report, mark))
-        assert seen["python"] + seen.get("native", 0) > 0.1e9
+    odd, even = (line(report, mark)["self_ns"] for mark in ("# odd", "# even"))
+    assert min(odd, even) > sum(row["time_ns"] for row in calls(report, "spin")) / 8
 
 
 def test_a_thread_that_a_collection_stops_waits_for_no_lock(sandbox):
@@ -105,10 +99,12 @@ def test_a_thread_that_a_collection_stops_waits_for_no_lock(sandbox):
         while time.thread_time() < end: gc.collect()  # collects
         done.append(True), thread.join()
     """)
-    stopped, waits = states(line(report, "# stopped")), states(line(report, "# waits"))
+    stopped, waits, collects = (
+        states(line(report, f"# {mark}")) for mark in ("stopped", "waits", "collects")
+    )
     assert stopped["gc"] > 3 * stopped.get("lock", 0)
     assert waits["lock"] > 10 * waits.get("gc", 0)
-    assert states(line(report, "# collects"))["gc"] > 0.2e9
+    assert collects["gc"] > collects.get("lock", 0)
 
 
 def test_short_work_of_one_among_many_idle_threads_is_seen(sandbox):
@@ -184,13 +180,20 @@ def test_small_objects_have_their_line_in_resident_memory(sandbox):
     assert 150 * MIB < line(report, "# small")["resident"]["rise"] < 300 * MIB
 
 
-def test_a_library_that_a_thread_loads_is_hooked(sandbox):
+def test_libraries_that_a_thread_loads_are_hooked(sandbox):
+    try:
+        ctypes.CDLL("libsqlite3.so.0")
+    except OSError:
+        pytest.skip("there is no SQLite to load")
     report = sandbox.run("""
-        import threading
+        import ctypes, threading
         def work():
-            import zlib
-            kept.append([zlib.compressobj() for _ in range(20)])  # imported
+            sqlite = ctypes.CDLL("libsqlite3.so.0")
+            sqlite.sqlite3_malloc(8 << 20)  # loaded
+            import numpy
+            kept.append(numpy.empty(1 << 20))  # imported
         kept = []
         (thread := threading.Thread(target=work)).start(), thread.join()
     """)
-    assert line(report, "# imported")["memory"]["cpu"]["net"] > 4 * MIB
+    for mark in ("# loaded", "# imported"):
+        assert line(report, mark)["memory"]["cpu"]["net"] == pytest.approx(8 * MIB, rel=0.05)

@@ -62,9 +62,10 @@ FREE_THREADED_NOT_TRACED = _FREE_THREADED.add(
     "Ranges are still counted. To trace, use a Python with a GIL.",
 )
 FREE_THREADED_MEMORY = _FREE_THREADED.add(
-    "On free-threaded Python, objects under 64 KiB count only as resident memory, and variables are not read.",
-    "Resident memory and larger blocks have their lines. For names, savings and what keeps growing memory, "
-    "use a Python with a GIL.",
+    "On free-threaded Python, objects under 64 KiB count only as resident memory, and variables are not "
+    "read.",
+    'Those objects have their lines under "library\'s allocator". For names, savings and leaks, use a Python '
+    "with a GIL.",
 )
 FREE_THREADED_TORCH = _FREE_THREADED.add(
     "On free-threaded Python, torch's modules, operators, steps, collectives and GPUs are not measured.",

@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from proflens.analysis.caching import once_per_profile
+from proflens.base import notices
 from proflens.findings import engine
 from proflens.findings.rule import Rule
 from proflens.model.findings import Finding
@@ -62,6 +63,7 @@ RULES = (
     "memory.resident_peak",
     "memory.peak",
 )
+_FROM_VARIABLES = ("growth", "cyclic_garbage", "pinned_buffer", "fragmentation", "saving")
 
 
 def rules() -> list[Rule[Any]]:
@@ -75,4 +77,7 @@ def ranked(tables: Tables) -> list[Finding]:
 
 def checked(tables: Tables) -> list[str]:
     """The topics of the rules that this profile has the data for."""
-    return list(dict.fromkeys(rule.checks for rule in engine.applicable(rules(), tables) if rule.checks))
+    able = engine.applicable(rules(), tables)
+    if notices.FREE_THREADED_MEMORY() in tables.notices:
+        able = [rule for rule in able if rule.id not in _FROM_VARIABLES]
+    return list(dict.fromkeys(rule.checks for rule in able if rule.checks))

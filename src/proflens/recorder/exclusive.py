@@ -26,6 +26,8 @@ def exclusive(function: Callable[P, T]) -> Callable[P, T]:
         with _lock:
             return function(*arguments, **keywords)
 
+    for name in ("__module__", "__name__", "__qualname__"):  # for pickle; `functools` is not loaded yet
+        setattr(locked, name, getattr(function, name))
     return locked
 
 

@@ -43,7 +43,9 @@ def _native_heap() -> str:
 
 @check("--wrap malloc")
 def _malloc_calls() -> str:
-    report = report_of(lambda: np.empty(SIZE, np.uint8) if FREE_THREADED else bytearray(SIZE), "ranges", wrap="malloc")
+    report = report_of(
+        lambda: np.empty(SIZE, np.uint8) if FREE_THREADED else bytearray(SIZE), "ranges", wrap="malloc"
+    )
     expect(call_names(report, "native") & {"malloc", "realloc"}, "a call of malloc was not seen", report)
     return "calls and bytes are seen"
 
