@@ -132,7 +132,7 @@ void Session::forget_all_after_fork() {
   running_count = 0;
   update_sole();
   CallingOut::in_progress = CallingOut::on_this_thread;
-  RecorderLock::reset_after_fork();
+  ObjectLock::reset_after_fork();
   if (kFreeThreaded) forget_large_objects_after_fork();
   collector.reset_after_fork();
   stop_sampling_objects();

@@ -102,18 +102,35 @@ def test_forks_among_ranges_and_allocations(sandbox):
         TOGETHER
         + """
     warnings.simplefilter("ignore", DeprecationWarning)
-    done = []
+    done, shared = [], Range("shared")
     def churns():
         while not done:
-            with Range("parent"): bytearray(100_000)
+            with shared: bytearray(100_000)
     threads = [threading.Thread(target=churns) for _ in range(3)]
     for thread in threads: thread.start()
     for _ in range(10):
         if not (child := os.fork()):
-            with Range("child"): bytearray(100_000)
+            with shared, Range("child"): bytearray(100_000)
             os._exit(0)
         assert os.waitpid(child, 0)[1] == 0
     done.append(True)
     """
     )
     assert sum(row["count"] for row in calls(report, "child")) == 10
+
+
+def test_the_program_ends_while_daemons_are_in_ranges(sandbox):
+    source = """
+    import time
+    shared = Range("shared")
+    class Last:
+        def __del__(self, shared=shared, write=os.write):
+            with shared: write(1, b"true")
+    def churns():
+        while True:
+            with shared: bytearray(100_000)
+    sys.last, run = Last(), proflens.record().start()
+    for _ in range(6): threading.Thread(target=churns, daemon=True).start()
+    time.sleep(0.05)
+    """
+    assert all(output_of(sandbox, source) for _ in range(5))

@@ -1,5 +1,6 @@
 """The default recording of threads that run at once."""
 
+import ctypes
 import threading
 
 import pytest
