@@ -32,6 +32,8 @@ export ASAN_OPTIONS="$options:detect_leaks=0:malloc_context_size=8"
 export UBSAN_OPTIONS="$options:print_stacktrace=1"
 # A forked child starts a checkpoint thread of its own.
 export TSAN_OPTIONS="$options:die_after_fork=0:atexit_sleep_ms=0:suppressions=$(dirname "$(realpath "$0")")/tsan.suppressions"
+# A free-threaded Python's own locks are hidden from the sanitizer, so all its calls of libc would seem to race.
+if "$python" -c 'import sys; sys.exit("t" not in sys.abiflags)'; then TSAN_OPTIONS+=:ignore_interceptors_accesses=1; fi
 
 status=0
 # Python is not built with the sanitizer, so its runtime is preloaded, and so is the C++ one that it wraps.

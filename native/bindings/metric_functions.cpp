@@ -12,6 +12,7 @@ PyObject* custom_metric_reader = nullptr;
 bool read_custom_metric(int metric, double& value) {
   if (!custom_metric_reader) return false;
   CallingOut calling_out;
+  RecorderLock lock;  // held already; this shows the sanitizer where it may be given up
   Ref result(PyObject_CallFunction(custom_metric_reader, "i", metric));
   value = result ? PyFloat_AsDouble(result) : 0;
   return !PyErr_Occurred();

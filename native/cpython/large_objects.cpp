@@ -78,7 +78,12 @@ void releasing(void* block) {
 
 template <PyMemAllocatorDomain kDomain>
 struct Hooks {
-  static inline PyMemAllocatorEx real;
+  static inline struct {
+    Shared<decltype(PyMemAllocatorEx::malloc)> malloc;
+    Shared<decltype(PyMemAllocatorEx::calloc)> calloc;
+    Shared<decltype(PyMemAllocatorEx::realloc)> realloc;
+    Shared<decltype(PyMemAllocatorEx::free)> free;
+  } real;
   static inline PROFLENS_THREAD_LOCAL bool was_reached;
 
   template <typename Allocate>
@@ -138,8 +143,8 @@ struct Hooks {
     PyMem_GetAllocator(kDomain, &current);
     if (is_installed(current)) return;
     listed.clear();
-    real = current;
-    PyMemAllocatorEx hooks{real.ctx, malloc, calloc, realloc, free};
+    real = {current.malloc, current.calloc, current.realloc, current.free};
+    PyMemAllocatorEx hooks{current.ctx, malloc, calloc, realloc, free};
     PyMem_SetAllocator(kDomain, &hooks);
   }
 };
