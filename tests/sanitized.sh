@@ -15,6 +15,7 @@ left_out=(
   names_that_they_had     # NumPy reuses no temporary once the sanitizer wraps backtrace()
   takes_no_more_memory    # the sanitizer holds freed blocks back, so RSS grows with the run
   forks_and_stops_while   # GCC's sanitizer leaves its allocator locked in a child, if another thread was in it
+  forks_among_ranges      # the same
   test_resident           # the sanitizer's shadow memory is resident too
   resident_memory_by_line # the same
   string_that_creeps_up   # the sanitizer's realloc moves the block every time
