@@ -24,7 +24,9 @@ left_out=(
 # GCC's ThreadSanitizer itself crashes when the thread that forked a child ends in it.
 [ "$sanitizer" != tsan ] || left_out+=(forked_from_a_thread)
 # It also delays signals until a call that it wraps, so no sample falls in native code.
-[ "$sanitizer" != tsan ] || left_out+=(tells_the_states_apart)
+[ "$sanitizer" != tsan ] || left_out+=(tells_the_states_apart finds_what_works)
+# And it slows the sampler, which then looks too rarely for this.
+[ "$sanitizer" != tsan ] || left_out+=(among_many_idle_threads)
 
 # Tests crash programs and exhaust memory on purpose, and expect what happens without a sanitizer.
 options="log_path=$reports/report:allocator_may_return_null=1:handle_segv=0:handle_sigbus=0:handle_sigfpe=0"

@@ -289,8 +289,8 @@ State Sampler::state_of(Followed& thread, int64_t elapsed, int64_t cpu_time) {
   std::optional<SystemCall> call = system_call_of(sample.system_id, process_);
   if (call && call->number != SystemCall::kRunning) {
     // A collection stops the threads that were running. They wait for no lock of the program's.
-    if (gil.stops_the_world && gil.collecting && call->number == SYS_futex && is_running(sample.state))
-      return State::kGc;
+    bool was_running = cpu_time >= 0 && is_running(sample.state) && !thread.is_in_lock_code;
+    if (gil.stops_the_world && gil.collecting && call->number == SYS_futex && was_running) return State::kGc;
     sample.call = *call;
     bool for_gil = call->number == SYS_futex && reader_->is_part_of_gil(call->arguments[0]);
     return for_gil ? State::kGil : state_in(*call);

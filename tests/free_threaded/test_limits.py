@@ -55,7 +55,7 @@ timemory.finalize()
     assert result.stdout == "ran\n" and result.stderr.count("cannot be traced") == 1
 
 
-def test_doctor(sandbox):
+def test_doctor_finds_what_works(sandbox):
     rows = sandbox.proflens("doctor").stdout.splitlines()
     verdicts = {row[7:27].strip(): row[:7].strip() for row in rows}
     assert verdicts["lines and calls"] == "absent"

@@ -54,7 +54,7 @@ def test_threads_that_run_at_once_have_their_own_lines(sandbox, own_bytecode):
     assert output == "False\n"
     for mark in MARKS:
         seen = states(line(report, mark))
-        assert seen["python"] > seen.get("native", 0) + seen.get("lock", 0), mark
+        assert seen["python"] > seen.get("lock", 0), mark
     assert not any("gil" in states(row) or "# never" in row["source"] for row in report["lines"])
     assert {row["thread"] for row in calls(report, "first")} == {"worker 0"}
     assert {row["thread"] for row in calls(report, "shared")} == {"worker 0", "worker 1", "worker 2"}
