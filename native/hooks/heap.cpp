@@ -292,9 +292,10 @@ void hook_heap() {
 void update_heap_hooks() {
   bool only_samples =
       collector.samples_small && !collector.traces_small && !collector.wraps[int(Family::kMalloc)];
-  // A block can be up to a page larger than was asked, and must still be small when it is freed.
-  batched_below =
-      only_samples && has_glibc_headers ? std::max<int64_t>(kLargeSize - 2 * sysconf(_SC_PAGESIZE), 0) : 0;
+  // A block must still be small when it is freed. A mapped one is rounded up to whole pages, less its header,
+  // which stays under the limit even where a page is as large as that: on Grace hosts it has 64 KiB.
+  bool stays_small = sysconf(_SC_PAGESIZE) <= kLargeSize;
+  batched_below = only_samples && has_glibc_headers && stays_small ? kLargeSize - (8 << 10) : 0;
 }
 
 size_t hooked_malloc_slots() { return patches[0].slots; }

@@ -85,6 +85,7 @@ class LogWriter {
   // Never waits for the sink, so it may run under a lock, and successive tables show nearly one moment.
   template <typename Rows, typename... Columns>
   void replace(const char* name, const Rows& rows, const Columns&... columns) {
+    order_loads();  // earlier tables hold ids of these rows, so they are counted afterwards
     size_t before = buffer_.size();
     add_table("replace", name, rows, 0, rows.size(), columns...);
     replaced_size_ += buffer_.size() - before;
@@ -93,6 +94,7 @@ class LogWriter {
   // The rows of the arena that the log lacks.
   template <typename Row, size_t kChunk, typename... Columns>
   void append(const char* name, const Arena<Row, kChunk>& rows, const Columns&... columns) {
+    order_loads();
     auto [entry, is_new] = cursor_.rows.try_emplace(name, 0);
     size_t &written = entry->second, size = rows.size();
     for (; written < size || is_new; is_new = false) {

@@ -1,11 +1,26 @@
 #include "platform/loaded_object.h"
 
+#include <linux/membarrier.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstring>
 
 namespace proflens {
+namespace {
+
+// A library loads its slot with no barrier, so on aarch64 the wrapper that it finds there could still read
+// the real function's address as null. The kernel runs a barrier on each thread, and no wrapper pays for one.
+void show_stores_to_all_threads() {
+#ifndef __x86_64__
+  auto membarrier = [](int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; };
+  if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) && membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
+    membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+#endif
+}
+
+}  // namespace
 
 LoadedObject::LoadedObject(const dl_phdr_info& info) : info_(info) {
   const ElfW(Dyn)* entry = nullptr;
@@ -92,6 +107,7 @@ bool LoadedObject::write(void** slot, void* value) const {
   if (mprotect(start, page_size, PROT_READ | PROT_WRITE | (segment->p_flags & PF_X ? PROT_EXEC : 0)) != 0) {
     return false;
   }
+  show_stores_to_all_threads();
   __atomic_store_n(slot, value, __ATOMIC_RELEASE);
   if (read_only) mprotect(start, page_size, PROT_READ);
   return true;

@@ -23,7 +23,6 @@ ProcessMemory::ProcessMemory(pid_t process)
   if (!read(uintptr_t(&byte), byte) && errno != EIO) way_ = Way::kRefused;
 }
 
-// Raw system calls, since a sanitizer's wrappers would take these racy reads for faults.
 bool ProcessMemory::read(const Piece* pieces, size_t count) const {
   if (way_ == Way::kTrusted) {
     for (const Piece* piece = pieces; piece != pieces + count; ++piece) {
@@ -32,16 +31,24 @@ bool ProcessMemory::read(const Piece* pieces, size_t count) const {
     }
     return true;
   }
-  if (way_ == Way::kSystemCall) {
-    iovec here[kMostPieces], there[kMostPieces];
-    size_t size = 0;
-    for (size_t i = 0; i < count; size += pieces[i++].size) {
-      here[i] = {pieces[i].copy, pieces[i].size};
-      there[i] = {reinterpret_cast<void*>(pieces[i].address), pieces[i].size};
-    }
-    pid_t reached_through = process_ ? process_ : this_system_id();  // the first thread may have ended
-    return syscall(SYS_process_vm_readv, reached_through, here, count, there, count, 0) == long(size);
+  bool is_read =
+      way_ == Way::kSystemCall ? read_by_system_call(pieces, count) : read_from_file(pieces, count);
+  order_loads();  // callers go on to check that what they copied has not died meanwhile
+  return is_read;
+}
+
+bool ProcessMemory::read_by_system_call(const Piece* pieces, size_t count) const {
+  iovec here[kMostPieces], there[kMostPieces];
+  size_t size = 0;
+  for (size_t i = 0; i < count; size += pieces[i++].size) {
+    here[i] = {pieces[i].copy, pieces[i].size};
+    there[i] = {reinterpret_cast<void*>(pieces[i].address), pieces[i].size};
   }
+  pid_t reached_through = process_ ? process_ : this_system_id();  // the first thread may have ended
+  return syscall(SYS_process_vm_readv, reached_through, here, count, there, count, 0) == long(size);
+}
+
+bool ProcessMemory::read_from_file(const Piece* pieces, size_t count) const {
   long file = way_ == Way::kProcFile ? syscall(SYS_openat, AT_FDCWD, path_, O_RDONLY | O_CLOEXEC) : -1;
   if (file < 0) return false;
   size_t done = 0;

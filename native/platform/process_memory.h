@@ -45,6 +45,10 @@ class ProcessMemory {
 
   ProcessMemory() = default;
 
+  // Raw system calls, since a sanitizer's wrappers would take these racy reads for faults.
+  bool read_by_system_call(const Piece* pieces, size_t count) const;
+  bool read_from_file(const Piece* pieces, size_t count) const;
+
   pid_t process_ = 0;  // 0 for this one
   Way way_ = Way::kTrusted;
   char path_[32] = {};

@@ -23,6 +23,7 @@ class Arena {
     T& item = (*this)[index];
     fill(item);
     size_.store(index + 1, std::memory_order_release);
+    order_stores();  // the item's id or address may now be passed on by a plain store
     return item;
   }
 

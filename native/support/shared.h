@@ -20,7 +20,18 @@
 
 namespace proflens {
 
+// On x86-64, other cores see a thread's stores in order, and its loads happen in order. aarch64 must be
+// asked.
+#ifdef __x86_64__
+PROFLENS_INLINE void order_stores() {}
+PROFLENS_INLINE void order_loads() {}
+#else
+PROFLENS_INLINE void order_stores() { std::atomic_thread_fence(std::memory_order_release); }
+PROFLENS_INLINE void order_loads() { std::atomic_thread_fence(std::memory_order_acquire); }
+#endif
+
 // A value with one writer at a time and any number of readers. It costs what a plain variable does.
+// Unless it is a pointer, seeing it says nothing of what else its writer has stored.
 template <typename T>
 class Shared {
  public:
