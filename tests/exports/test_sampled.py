@@ -11,7 +11,7 @@ import handmade
 import numpy as np
 import pytest
 from handmade import FILE, MS
-from sampled_job import FUNCTIONS, PAD, STACKS, UMATH, columns, sampled
+from sampled_job import FUNCTIONS, PAD, STACKS, columns, sampled
 
 import proflens
 from proflens.cli import main
@@ -86,7 +86,7 @@ def pprof(file):
         {
             "stack": [places[id] for id in varints(sample[1][0])],
             **dict(zip(kinds, varints(sample[2][0]), strict=True)),
-            **{strings[label[1][0]]: strings[label[2][0]] for label in map(message, sample[3])},
+            **{strings[tag[1][0]]: strings[sum(tag[2])] or sum(tag[3]) for tag in map(message, sample[3])},
         }
         for sample in map(message, profile[2])
     ]
@@ -98,14 +98,14 @@ def test_pprof_has_every_thread_and_state(export, name):
     assert default == "critical"
     callers = [("smooth", FILE, 7), ("main", FILE, 13), ("<module>", FILE, 16)]
     assert {
-        "stack": [("DOUBLE_multiply", UMATH, 0), *callers],
+        "stack": [("DOUBLE_multiply", "", 0), *callers],
         "samples/count": 300,
         "wall/nanoseconds": 300 * MS,
         "critical/nanoseconds": 300 * MS,
         "thread": "MainThread",
         "role": "main",
         "state": "native",
-        "rank": "0",
+        "rank": 0,
     } in rows
     states = Counter()
     for row in rows:

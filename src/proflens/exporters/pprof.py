@@ -27,8 +27,8 @@ _MESSAGES = {
     },
     "ValueType": {1: "int64 type", 2: "int64 unit"},
     "Sample": {1: "*uint64 location_id", 2: "*int64 value", 3: "*Label label"},
-    "Label": {1: "int64 key", 2: "int64 str"},
-    "Mapping": {1: "uint64 id", 7: "bool has_functions"},
+    "Label": {1: "int64 key", 2: "int64 str", 3: "int64 num", 4: "int64 num_unit"},
+    "Mapping": {1: "uint64 id", 5: "int64 filename", 7: "bool has_functions"},
     "Location": {1: "uint64 id", 2: "uint64 mapping_id", 4: "*Line line"},
     "Line": {1: "uint64 function_id", 2: "int64 line"},
     "Function": {1: "uint64 id", 2: "int64 name", 4: "int64 filename", 5: "int64 start_line"},
@@ -54,7 +54,7 @@ def write(tables: Tables, stream: BinaryIO) -> None:
         profile.sample.add(
             location_id=[sites.setdefault(site, len(sites) + 1) for site in reversed(path)],
             value=[getattr(row, figure) for figure in figures],
-            label=[{"key": _index(strings, k), "str": _index(strings, v)} for k, v in _labels(row).items()],
+            label=_labels(row, strings),
         )
     _add_locations(profile, sites, strings)
     profile.time_nanos = min((p.started_ns for p in tables.processes if p.started_ns), default=0)
@@ -68,21 +68,32 @@ def _index(strings: _Strings, string: str) -> int:
     return strings.setdefault(string, len(strings))
 
 
-def _labels(row: StackTime) -> dict[str, str]:
-    found = {"thread": row.thread, "role": row.role, "state": row.state, "rank": row.rank}
-    return {key: str(value) for key, value in found.items() if value not in (None, "")}
+def _labels(row: StackTime, strings: _Strings) -> list[dict[str, int]]:
+    texts = {"thread": row.thread, "role": row.role, "state": row.state}
+    found = [{"key": _index(strings, k), "str": _index(strings, v)} for k, v in texts.items() if v]
+    if row.rank is not None:  # `-tagfocus=rank=1` matches only a number, and a 0 without a unit is dropped
+        found.append({"key": _index(strings, "rank"), "num": row.rank, "num_unit": _index(strings, "rank")})
+    return found
 
 
 def _add_locations(profile: Any, sites: dict[Site, int], strings: _Strings) -> None:
-    profile.mapping.add(id=1, has_functions=True)  # or pprof looks for a binary to take the names from
+    """A shared library is a mapping. Were it a function's file, `-list` would print it as source."""
     functions: dict[Frame, int] = {}
+    libraries = {"": 1}  # pprof takes the first for the program
     for (frame, line), id in sites.items():
         function = functions.setdefault(frame, len(functions) + 1)
-        profile.location.add(id=id, mapping_id=1, line=[{"function_id": function, "line": line}])
-    for (name, _, file, line), id in functions.items():
-        profile.function.add(
-            id=id, name=_index(strings, name), filename=_index(strings, file or ""), start_line=line
-        )
+        mapping = libraries.setdefault(_library(frame), len(libraries) + 1)
+        profile.location.add(id=id, mapping_id=mapping, line=[{"function_id": function, "line": line}])
+    for frame, id in functions.items():
+        source = _index(strings, "" if _library(frame) else frame.file or "")
+        profile.function.add(id=id, name=_index(strings, frame.name), filename=source, start_line=frame.line)
+    for library, id in libraries.items():
+        # Without `has_functions`, pprof looks for a binary to take the names from.
+        profile.mapping.add(id=id, filename=_index(strings, library), has_functions=True)
+
+
+def _library(frame: Frame) -> str:
+    return frame.file if frame.kind == "native" and frame.file else ""
 
 
 def _profile_class() -> Any:
