@@ -12,6 +12,7 @@ from running import FULL
 
 import proflens
 from proflens.analysis.memory import savings
+from proflens.model.samples import ARENA_BYTES
 
 MEASURE = "memory"
 SEEDS = [range(200), range(1000, 1200)] if FULL else [range(6)]
@@ -25,7 +26,7 @@ def measure(request, monkeypatch):
 
 
 def margin():
-    return savings.MARGIN + (savings.ARENA if MEASURE == "samples" else 0)
+    return savings.MARGIN + (ARENA_BYTES if MEASURE == "samples" else 0)
 
 
 def profile(path, source, **variables):

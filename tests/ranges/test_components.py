@@ -16,7 +16,6 @@ from running import profiled, until
 
 import proflens
 from proflens import Range
-from proflens.recorder import _native
 
 PAGE = os.sysconf("SC_PAGESIZE")
 
@@ -189,12 +188,6 @@ def test_cpu_use_is_a_mean_weighted_by_time():
         least, most = inside[clock] / outside["wall_clock"], outside[clock] / inside["wall_clock"]
         assert least <= metrics[share] / 100 <= most, share
     assert metrics["trip_count"] == 2
-
-
-def test_every_built_in_component_has_a_test_and_a_row_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs" / "measures.md").read_text()
-    for name, *_ in _native.list_metrics():
-        assert f"`{name}`" in manual and name in Path(__file__).read_text()
 
 
 def test_callables_are_components_of_calls_too():

@@ -8,7 +8,7 @@ from functools import partial
 from msgspec import structs
 
 from proflens.analysis.memory.growth import Judge
-from proflens.analysis.memory.savings import ARENA, all_savings
+from proflens.analysis.memory.savings import all_savings
 from proflens.analysis.source import locks, scopes
 from proflens.analysis.source.imports import only_imports
 from proflens.analysis.source.thread_settings import lines_that_set_threads
@@ -16,6 +16,7 @@ from proflens.analysis.source.trimming import GAP, trimmed
 from proflens.analysis.time.work import busy_roles
 from proflens.model.figures import net_time
 from proflens.model.rows import Line, Source
+from proflens.model.samples import ARENA_BYTES
 from proflens.model.tables import Tables
 
 # What makes a statement outside any function worth showing.
@@ -139,10 +140,10 @@ def _stands_out(line: Line) -> bool:
     """An import's name is in the call tree anyway."""
     if (line.hits or 0) >= _LEAST_HITS or only_imports(line.source):
         return True
-    if line.resident and max(line.resident.rise, abs(line.resident.net)) >= 2 * ARENA:
+    if line.resident and max(line.resident.rise, abs(line.resident.net)) >= 2 * ARENA_BYTES:
         return True
     # When sampled, any line can be the one that needs a new arena, and ends a batch of small blocks.
-    chance = {"cpu": ARENA + _LEAST_BYTES} if line.hits is None else {}
+    chance = {"cpu": ARENA_BYTES + _LEAST_BYTES} if line.hits is None else {}
     return any(
         max(memory.allocated, abs(memory.net)) >= chance.get(device, 0) + _LEAST_BYTES
         for device, memory in line.memory.items()

@@ -13,12 +13,11 @@ from proflens.analysis.time.work import lines_with_work
 from proflens.model.figures import total
 from proflens.model.nesting import NONE, sums
 from proflens.model.resident import ResidentLevels
-from proflens.model.rows import STATES, Process
+from proflens.model.rows import BLOCKED, ON_A_CORE, STATES, Process
 from proflens.model.samples import Samples
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
 
-_ON_A_CORE = ("python", "native", "gc")
 _POINTS = 20
 
 
@@ -83,7 +82,7 @@ def vitals_of(recent: Tables) -> list[Vitals]:
         times, critical = _by_state(samples[id]) if id in samples else (Counter(), Counter())
         one = Vitals(
             process=process,
-            cores=sum(times[state] for state in _ON_A_CORE) / wall_ns,
+            cores=sum(times[state] for state in ON_A_CORE) / wall_ns,
             times=times,
             critical=critical,
             levels=_at_equal_steps(levels[id], wall_ns) if id in levels else None,
@@ -112,7 +111,7 @@ def _at_equal_steps(levels: ResidentLevels, wall_ns: int) -> Column:
 
 
 def _how_little_it_says(thread: Thread) -> tuple[bool, bool, bool]:
-    return not thread.user_frame, thread.state in ("lock", "io", "sleep"), not thread.is_main
+    return not thread.user_frame, thread.state in BLOCKED, not thread.is_main
 
 
 def together(vitals: Sequence[Vitals]) -> Counter[str]:

@@ -20,7 +20,7 @@ COMMANDS = {
     "watch": "a live view of a running job, or of any Python process",
     "report": "print or convert a saved profile",
     "plot": "draw a profile as an image",
-    "export": "convert a profile for Perfetto, speedscope, pstats or Hatchet",
+    "export": "convert a profile for Perfetto, speedscope, pprof and other tools",
     "diff": "compare two profiles, and fail on a regression",
     "doctor": "check which clocks, hooks and devices work on this machine",
 }

@@ -14,6 +14,7 @@ from proflens.base.errors import ProflensError
 from proflens.base.files import check_writable
 from proflens.cli import supervisor
 from proflens.cli.job_folder import JobFolder
+from proflens.cli.outputs import add_page_option, save_page
 from proflens.jobs import manifest
 from proflens.jobs.directory import PARTS_SUFFIX
 
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--steps", metavar="A:B", help="record only these training steps, from 0 and without B")
     add("-o", "--output", metavar="FILE", help="where to save the profile (default: <program>.proflens)")
-    add("--html", metavar="FILE", help="also write the report as a page that opens offline")
+    add_page_option(parser)
     add("-q", "--quiet", action="store_true", help="save the profile, but print no report")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
     add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -166,10 +167,7 @@ def _save_and_report(
         print(f"proflens: another job saved {output} meanwhile, so this one is in {path}", file=sys.stderr)
     if not arguments.quiet:
         print(f"\nSaved {path}", file=sys.stderr)
-    if arguments.html is not None:
-        reporters.save_report(tables, arguments.html, format="html")
-        if not arguments.quiet:
-            print(f"Saved {arguments.html}, which opens in a browser.", file=sys.stderr)
+    save_page(tables, arguments.html, quiet=arguments.quiet)
 
 
 def _report(tables: "Tables", arguments: argparse.Namespace) -> None:

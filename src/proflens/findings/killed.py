@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from proflens.analysis.memory.job import Job, fullest_job
 from proflens.analysis.memory.resident import histories_of
+from proflens.analysis.time.interruption import end_of
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
@@ -22,7 +23,7 @@ class Killed(Evidence, kw_only=True):
 def detect(tables: Tables) -> Iterator[Killed]:
     """Launchers stop the survivors with SIGTERM, so any other ending is likelier the cause."""
     stopped = [process for process in tables.processes if _was_stopped(process)]
-    stopped.sort(key=lambda p: (p.ending == "SIGTERM", (p.started_ns or 0) + (p.wall_ns or 0)))
+    stopped.sort(key=lambda p: (p.ending == "SIGTERM", end_of(p)))
     for process in stopped[:_MOST]:
         peaks = (peak.bytes for peak in tables.peaks if (peak.process, peak.device) == (process.id, "cpu"))
         history = histories_of(tables).get(process.id)

@@ -13,6 +13,7 @@ ROLES: tuple[Role, ...] = get_args(Role)  # in the order of reports
 CallKind = Literal["function", "range", "native"]
 STATES = ("python", "native", "gc", "gil", "lock", "io", "sleep", "gpu", "descheduled")
 ON_A_CORE = ("python", "native", "gc")
+BLOCKED = ("lock", "io", "sleep")
 
 
 @dataclass_transform(frozen_default=True)  # tells type checkers what msgspec does: subclasses stay frozen

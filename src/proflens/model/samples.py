@@ -8,6 +8,7 @@ from proflens.model.streams import Column, Stream
 
 Category = Literal["thread", "user", "library", "import", "compile", "range"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
+ARENA_BYTES = 2**20  # a sampled recording counts Python's small objects in such steps
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

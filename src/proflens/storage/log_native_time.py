@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from proflens.model.nesting import sums
 from proflens.model.samples import NativeTime
 from proflens.model.streams import Column
 from proflens.storage import log_symbols
 from proflens.storage.log_context import LogContext
 from proflens.storage.log_stacks import LogStacks
-from proflens.storage.log_trees import sums
 
 _MOST_FUNCTIONS = 20  # for one stack; the others go by their library alone
 

@@ -87,7 +87,7 @@ def _process_fields(context: LogContext) -> dict[str, Any]:
         "cores": summary.cores or None,
         "samples": summary.ticks if context.has_sampler else None,
         "peak_rss": summary.peak_rss or None,  # from outside it would be that of the time before too
-        "arena_refills": getattr(summary, "arena_refills", 0),
+        "arena_refills": summary.arena_refills,
         "complete": bool(summary.stopped),
         "last_file": last_file,
         "last_line": last_line,

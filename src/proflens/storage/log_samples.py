@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from proflens.model.nesting import Mask, sums
 from proflens.model.rows import STATES
 from proflens.model.samples import Samples
 from proflens.model.streams import Column
 from proflens.storage.log_context import LogContext
 from proflens.storage.log_native_time import NativeSamples
 from proflens.storage.log_stacks import LogStacks
-from proflens.storage.log_trees import Mask, Tree, by_id, sums
+from proflens.storage.log_trees import Tree, by_id
 
 
 class State(IntEnum):

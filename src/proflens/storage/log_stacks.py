@@ -4,10 +4,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from proflens.model.nesting import Mask
 from proflens.model.samples import CATEGORIES, Category, Stacks
 from proflens.model.streams import ABSENT, Column
 from proflens.storage.log_context import LogContext
-from proflens.storage.log_trees import Mask, Tree, by_id
+from proflens.storage.log_trees import Tree, by_id
 
 
 class LogStacks:

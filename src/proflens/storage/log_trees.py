@@ -1,23 +1,14 @@
 """Sums and searches over a whole tree at once, such as a log's stacks or nodes."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from proflens.model.nesting import Mask, sums
 from proflens.model.streams import Column
-
-Mask = NDArray[np.bool_]
 
 
 def by_id(column: Column) -> Column:
     """A table's column, with a 0 in front: ids count from 1, and 0 is none."""
     return np.concatenate(([0], column))
-
-
-def sums(ids: Column, values: Column, size: int) -> Column:
-    """Of the values of each id below `size`."""
-    found = np.zeros(size, np.int64)
-    np.add.at(found, ids, values)
-    return found
 
 
 class Tree:

@@ -11,12 +11,12 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
+from proflens.model.nesting import Mask, sums
 from proflens.model.samples import CATEGORIES
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.storage.log_context import LogContext
 from proflens.storage.log_samples import LogSamples, State
-from proflens.storage.log_trees import Mask, sums
 
 _POOLS = re.compile(
     r"(/python[\d.]+t?|/Lib|-packages)/"

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from proflens.analysis.diff.peak_parts import in_small_blocks
 from proflens.analysis.time.stacks import is_sampled
+from proflens.model.samples import ARENA_BYTES
 from proflens.model.tables import Tables
 
-ARENA_BYTES = 2**20  # a sampled recording counts Python's small objects in such steps
-_THREAD_BYTES = 64 * 1024  # and each thread may hold back this much of its small blocks
+_THREAD_BYTES = 64 * 1024  # when sampled, each thread may hold back this much of its small blocks
 _SPARE_BYTES = 2 * ARENA_BYTES  # the arena that is being filled, and the empty one that Python keeps
 _DEVIATIONS = 2.5
 

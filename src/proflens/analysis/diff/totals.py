@@ -8,7 +8,7 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from proflens.analysis.diff.estimates import Estimate, of_amounts, of_times
-from proflens.analysis.diff.methods import ARENA_BYTES, Methods
+from proflens.analysis.diff.methods import Methods
 from proflens.analysis.diff.peak_parts import held_by_imports, in_small_blocks, library_imports
 from proflens.analysis.diff.untracked import spread_of, untracked_peak
 from proflens.analysis.memory.peaks import highest_peaks
@@ -16,6 +16,7 @@ from proflens.analysis.time.stacks import is_sampled
 from proflens.analysis.torch.steps import merged_steps
 from proflens.base.errors import ProflensError
 from proflens.model.figures import net
+from proflens.model.samples import ARENA_BYTES
 from proflens.model.tables import Tables
 
 GATES = ("peak", "allocated", "time", "step_time", "gpu_time")

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from proflens.analysis.memory.program import Block, Loop, Program, last_word, loops_around, spans
+from proflens.analysis.memory.program import Block, Loop, Program, loops_around
 from proflens.analysis.memory.registries import registry_of
 from proflens.analysis.memory.resident import histories_of
 from proflens.analysis.memory.retaining import retaining_line
 from proflens.analysis.source import scopes
+from proflens.analysis.source.nodes import last_word, spans
 from proflens.analysis.time import hotspots
 from proflens.model.evidence import Growth
 from proflens.model.rows import Line

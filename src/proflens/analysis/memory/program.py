@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from proflens.analysis.source import scopes
+from proflens.analysis.source.nodes import last_word, spans
 from proflens.model.rows import Source
 
 Loop = ast.For | ast.AsyncFor | ast.While
@@ -16,14 +17,6 @@ ANY_ITEM = "[...]"
 _CALLED_THROUGH_OBJECTS = ("__call__", "forward")
 _ITERATED = ("__iter__", "__next__", "__getitem__")
 _MOST_VISITS = 3  # of one function, each with other arguments
-
-
-def last_word(node: ast.AST) -> str | None:
-    return getattr(node, "attr", None) or getattr(node, "id", None)
-
-
-def spans(statement: ast.stmt, line: int) -> bool:
-    return statement.lineno <= line <= (statement.end_lineno or 0)
 
 
 def loops_around(scope: scopes.Scope, line: int) -> list[Loop]:

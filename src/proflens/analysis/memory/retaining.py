@@ -4,9 +4,10 @@ import ast
 from collections.abc import Iterator
 from enum import IntEnum
 
-from proflens.analysis.memory.program import ANY_ITEM, Block, Path, Program, last_word, path_of
+from proflens.analysis.memory.program import ANY_ITEM, Block, Path, Program, path_of
 from proflens.analysis.memory.registries import registry_of
 from proflens.analysis.source import scopes
+from proflens.analysis.source.nodes import last_word
 from proflens.model.evidence import Growth
 
 _ADDING_METHODS = {"append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"}

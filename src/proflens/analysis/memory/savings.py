@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from proflens.analysis.memory.dead_frames import frame_savings
 from proflens.analysis.memory.peaks import highest_peaks
+from proflens.analysis.merge import FunctionKey
 from proflens.analysis.source import scopes
 from proflens.analysis.source.flow import Gap
 from proflens.analysis.source.liveness import Liveness
 from proflens.analysis.source.reflection import Reflection
 from proflens.model.evidence import High, Owned, Saving, Variable
 from proflens.model.rows import Peak
+from proflens.model.samples import ARENA_BYTES
 from proflens.model.tables import Tables
 
 # The blocks that an edit releases are known exactly, but the rest of a peak differs between two runs. Small
@@ -18,13 +20,10 @@ from proflens.model.tables import Tables
 # interpreter's own, such as that of all classes, may be rebuilt in one run alone, which takes tens of KiB.
 # Every promise is lower by this much.
 MARGIN = 256 * 1024
-ARENA = 2**20  # when sampled, Python's small objects count by these, and one run may need one more
 _PAGE = 4096  # promises are rounded down to it
 _TIE = 16 * _PAGE
 _MOST_GAPS = 40  # that are tried in one function
 _NEGLIGIBLE = 0.01  # of a saving: a variable that adds no more is left out
-
-FunctionKey = tuple[str, int, str]
 
 
 def all_savings(tables: Tables) -> Iterator[Saving]:
@@ -53,7 +52,7 @@ def savings_at(tables: Tables, peak: Peak) -> list[Saving]:
     modules = {file: module for file, text in texts.items() if (module := scopes.parse(text))}
     reflection = Reflection(modules.values())
     by_arenas = peak.device == "cpu" and "memory" not in tables.process(peak.process).measures
-    margin = MARGIN + (ARENA if by_arenas else 0)
+    margin = MARGIN + (ARENA_BYTES if by_arenas else 0)  # one run may need one more
     found = []
     for key in dict.fromkeys(_function_of(variable) for block in top.owned for variable in block.variables):
         module = modules.get(key[0])

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from proflens.analysis.source import scopes
-from proflens.analysis.source.statements import ForLoop, Statement, called_name, names_in
+from proflens.analysis.source.nodes import called_name, last_word, names_in, spans
+from proflens.analysis.source.statements import ForLoop, Statement
 
 JOINS = {"concat", "concatenate", "cat", "append", "vstack", "hstack", "column_stack", "row_stack", "insert"}
 JOINS |= {"union", "concat_tables", "concatenate_datasets"}
@@ -76,7 +77,7 @@ def innermost_loop(statement: Statement) -> ast.stmt | None:
     """A `while` too."""
     line = statement.node.lineno
     loops = (n for n in scopes.own_nodes(*statement.scope.body) if isinstance(n, ast.For | ast.While))
-    around = (loop for loop in loops if loop.lineno <= line <= (loop.end_lineno or 0))
+    around = (loop for loop in loops if spans(loop, line))
     return max(around, key=lambda loop: loop.lineno, default=None)
 
 
@@ -163,4 +164,4 @@ def _has_other_calls(call: ast.AST) -> bool:
 
 
 def _last_word(node: ast.AST) -> str:
-    return getattr(node, "attr", None) or getattr(node, "id", None) or ast.unparse(node)
+    return last_word(node) or ast.unparse(node)

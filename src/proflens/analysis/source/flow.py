@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from proflens.analysis.source import scopes
+from proflens.analysis.source.nodes import called_name, names_in
 
 # Context managers that are known to let exceptions through.
 _TRANSPARENT = {"no_grad", "enable_grad", "inference_mode", "autocast", "open", "record", "Range", "errstate"}
@@ -78,12 +79,12 @@ class Flow:
             end = statement.end_lineno or statement.lineno
             starts_line = self._starts_line(statement)
             if starts_line and not hasattr(statement, "decorator_list"):
-                earlier = _names(statements[index - 1]) if index else frozenset()
+                earlier = frozenset(names_in([statements[index - 1]])) if index else frozenset()
                 self.gaps.append(Gap(following, "before", statement.lineno, statement, earlier))
             is_simple = not hasattr(statement, "body") and not isinstance(statement, (ast.Match, *_JUMPS))
             is_alone = index + 1 == len(statements) or statements[index + 1].lineno > end
             if starts_line and is_simple and is_alone:
-                self.gaps.append(Gap(after, "after", end, statement, _names(statement)))
+                self.gaps.append(Gap(after, "after", end, statement, frozenset(names_in([statement]))))
         return following
 
     def _starts_line(self, statement: ast.stmt) -> bool:
@@ -136,8 +137,7 @@ class Flow:
     def _with(self, statement: ast.With | ast.AsyncWith, after: Node, exits: _Exits) -> Node:
         last = statement.items[-1]
         lines = _span(statement, last.optional_vars or last.context_expr)
-        managers = (getattr(item.context_expr, "func", None) for item in statement.items)
-        swallows = any(getattr(m, "attr", getattr(m, "id", "")) not in _TRANSPARENT for m in managers)
+        swallows = any(called_name(item.context_expr) not in _TRANSPARENT for item in statement.items)
 
         def leaving(to: Sequence[Node]) -> list[Node]:  # the header's line runs again on every way out
             return [self._node([], lines, to, exits)]
@@ -173,10 +173,6 @@ class Flow:
 
 def _span(first: ast.AST, last: ast.AST) -> range:
     return range(getattr(first, "lineno", 0), (getattr(last, "end_lineno", 0) or 0) + 1)
-
-
-def _names(statement: ast.stmt) -> frozenset[str]:
-    return frozenset(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
 
 
 def _plain_targets(targets: Sequence[ast.expr], value: ast.expr) -> set[str]:

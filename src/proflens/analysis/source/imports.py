@@ -2,6 +2,7 @@
 
 import ast
 
+from proflens.analysis.source.nodes import called_name
 from proflens.analysis.source.scopes import parse
 
 _CONTINUATIONS = ("", "\n)", "\n_)", "\n_")  # what completes the first line of a longer statement
@@ -18,6 +19,5 @@ def only_imports(line: str | None) -> bool:
 
 def _is_import(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.Expr | ast.Assign) and isinstance(statement.value, ast.Call):
-        called = statement.value.func
-        return getattr(called, "id", getattr(called, "attr", None)) in _IMPORTERS
+        return called_name(statement.value) in _IMPORTERS
     return isinstance(statement, ast.Import | ast.ImportFrom)

@@ -3,7 +3,8 @@
 import ast
 
 from proflens.analysis.source import scopes
-from proflens.analysis.source.statements import ForLoop, Statement, assignments, names_in, spread
+from proflens.analysis.source.nodes import names_in
+from proflens.analysis.source.statements import ForLoop, Statement, assignments, spread
 
 
 def may_overlap(loop: ForLoop, statement: Statement) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from proflens.analysis.source import scopes
+from proflens.analysis.source.nodes import spans
 
 
 class Lock(NamedTuple):
@@ -34,7 +35,7 @@ def held_at(module: ast.Module, line: int) -> list[Lock]:
     nodes = list(scopes.own_nodes(*scopes.scope_at(module, line).body))
     held = []
     for node in nodes:
-        if isinstance(node, ast.With) and node.lineno <= line <= (node.end_lineno or 0):
+        if isinstance(node, ast.With) and spans(node, line):
             held += _entered_by(node)[:-1] if _is_header(node, line) else _entered_by(node)
     last = {
         lock.text: (method, lock) for method, lock in sorted(_calls(nodes), key=_line) if lock.line < line

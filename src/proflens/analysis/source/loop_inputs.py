@@ -2,7 +2,8 @@
 
 import ast
 
-from proflens.analysis.source.statements import Statement, names_in, spread
+from proflens.analysis.source.nodes import names_in
+from proflens.analysis.source.statements import Statement, spread
 
 
 def takes_independent_items(statement: Statement | None) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from proflens.analysis.source import scopes
+from proflens.analysis.source.nodes import called_name, names_in
 
 _SEES_EVERY_LOCAL = {
     "locals",
@@ -59,7 +60,7 @@ class Reflection:
             }:
                 return None
             if isinstance(node, ast.Attribute) and node.attr in _GIVE_ADDRESS:
-                names |= _variables(node.value)
+                names |= names_in([node.value])
             elif isinstance(node, ast.Call):
                 if (used := self._used_by(node)) is None:
                     return None
@@ -67,11 +68,11 @@ class Reflection:
         return names
 
     def _used_by(self, call: ast.Call) -> set[str] | None:
-        name = _called(call)
+        name = called_name(call)
         if name in _SEES_EVERY_LOCAL and not (name == "vars" and call.args):
             return None
         if name in _TAKE_ADDRESS:
-            return _variables(call)
+            return names_in([call])
         given = [word.value for word in call.keywords if word.arg == "where" and name != "where"]
         if name in self._readers:
             if name == "SQLContext":
@@ -83,7 +84,7 @@ class Reflection:
         return None if None in texts else {word for text in texts if text for word in _words(text)}
 
     def _reaches_up(self, node: ast.AST) -> bool:
-        if isinstance(node, ast.Call) and _called(node) in self._readers:
+        if isinstance(node, ast.Call) and called_name(node) in self._readers:
             return any(word.arg in ("level", "eval_env") for word in node.keywords)
         return isinstance(node, ast.Attribute) and node.attr in _SEES_CALLERS
 
@@ -94,17 +95,9 @@ def _imported(node: ast.AST) -> list[str]:
     return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
 
 
-def _called(call: ast.Call) -> str | None:
-    return getattr(call.func, "id", None) or getattr(call.func, "attr", None)
-
-
 def _text(node: ast.AST) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
 def _words(text: str) -> list[str]:
     return re.findall(r"\w+", text)
-
-
-def _variables(root: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(root) if isinstance(node, ast.Name)}

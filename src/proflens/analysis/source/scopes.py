@@ -4,6 +4,8 @@ import ast
 import warnings
 from collections.abc import Iterator
 
+from proflens.analysis.source.nodes import first_line, spans
+
 Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -24,18 +26,18 @@ def functions_in(module: ast.Module) -> Iterator[ast.FunctionDef | ast.AsyncFunc
     return (node for node in ast.walk(module) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
 
 
-def find_scope(module: ast.Module, name: str, first_line: int) -> Scope | None:
-    """By a code object's name and first line, which is that of its first decorator."""
+def find_scope(module: ast.Module, name: str, line: int) -> Scope | None:
+    """By a code object's name and first line."""
     if name == "<module>":
         return module
     for node in functions_in(module):
-        if node.name == name and min([node.lineno, *(d.lineno for d in node.decorator_list)]) == first_line:
+        if node.name == name and first_line(node) == line:
             return node
     return None
 
 
 def scope_at(module: ast.Module, line: int) -> Scope:
-    around = [node for node in functions_in(module) if node.lineno <= line <= (node.end_lineno or 0)]
+    around = [node for node in functions_in(module) if spans(node, line)]
     return max(around, key=lambda node: node.lineno) if around else module
 
 

@@ -1,12 +1,13 @@
 """The statement that a line belongs to, and the loops around it."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
 from proflens.analysis.caching import once_per_profile
 from proflens.analysis.source import scopes
+from proflens.analysis.source.nodes import names_in, spans
 from proflens.model.tables import Tables
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -25,7 +26,7 @@ class ForLoop(NamedTuple):
         return self.node.lineno
 
     def contains(self, place: tuple[str, int]) -> bool:
-        return place[0] == self.file and _spans(self.node, place[1])
+        return place[0] == self.file and spans(self.node, place[1])
 
     def from_items(self) -> set[str]:
         """The loop's variables, and those that it computes from them."""
@@ -64,7 +65,7 @@ class Statements:
         node: ast.AST = scope
         found: ast.stmt | None = None
         loops: list[ForLoop] = []
-        while inner := next((child for child in _statements_in(node) if _spans(child, line)), None):
+        while inner := next((child for child in _statements_in(node) if spans(child, line)), None):
             if found and found.lineno == line and not isinstance(found, ast.For | scopes.Scope):
                 break
             node = found = inner
@@ -76,7 +77,7 @@ class Statements:
             return None
         statement = Statement(found, scope, loops)
         for part in statement.nodes():
-            if isinstance(part, _COMPREHENSIONS) and _spans(part, line):
+            if isinstance(part, _COMPREHENSIONS) and spans(part, line):
                 loops += [ForLoop(file, part, each.target, each.iter) for each in part.generators]
         return statement
 
@@ -92,20 +93,6 @@ def _statements_in(node: ast.AST | None) -> Iterator[ast.stmt]:
             yield child
         elif isinstance(child, ast.excepthandler | ast.match_case):
             yield from _statements_in(child)
-
-
-def _spans(node: ast.stmt | ast.expr, line: int) -> bool:
-    return node.lineno <= line <= (node.end_lineno or 0)
-
-
-def names_in(roots: Iterable[ast.AST]) -> set[str]:
-    return {node.id for root in roots for node in ast.walk(root) if isinstance(node, ast.Name)}
-
-
-def called_name(node: ast.AST) -> str | None:
-    """The last word of what a call calls."""
-    function = node.func if isinstance(node, ast.Call) else None
-    return getattr(function, "attr", None) or getattr(function, "id", None)
 
 
 def assignments(root: ast.AST) -> list[tuple[set[str], set[str]]]:

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from proflens.analysis.source import scopes
+from proflens.analysis.source.nodes import first_line
 from proflens.model.rows import Source
 
 GAP = "..."  # stands for code that was left out
@@ -81,7 +82,7 @@ class _Trimmer:
         return not _is_literal(statement) and (not self._named.isdisjoint(span) or self._has_cost(span))
 
     def _is_measured(self, node: ast.AST) -> bool:
-        return isinstance(node, _FUNCTIONS) and _first_line(node) in self._measured
+        return isinstance(node, _FUNCTIONS) and first_line(node) in self._measured
 
     def _keep(self, statement: ast.stmt, span: range, whole: bool) -> None:
         if isinstance(statement, ast.ClassDef):
@@ -108,7 +109,7 @@ class _Trimmer:
         for statement, following in zip(block, [*block[1:], None], strict=False):
             group.append(statement)
             if not following or following.lineno != statement.end_lineno:
-                start = _first_line(group[0])
+                start = first_line(group[0])
                 while hasattr(group[0], "decorator_list") and self._is_inside_decorator(group[0], start):
                     start -= 1
                 yield group, range(start, (statement.end_lineno or start) + 1)
@@ -118,10 +119,6 @@ class _Trimmer:
         """Its expression can begin below its `@`."""
         is_marked = self._lines[number - 1].removeprefix("\ufeff").lstrip().startswith("@")
         return 1 < number < statement.lineno and not is_marked
-
-
-def _first_line(node: ast.stmt) -> int:
-    return min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
 
 
 def _blocks_of(statement: ast.stmt) -> Iterator[list[ast.stmt]]:

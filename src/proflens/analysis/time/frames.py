@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from proflens.analysis.time.stacks import Frame
 from proflens.model.samples import Category, Stacks
 
 
@@ -26,3 +27,7 @@ def root_of(stacks: Stacks, stack: int) -> int:
     while stacks.parent[stack] >= 0:
         stack = int(stacks.parent[stack])
     return stack
+
+
+def can_wait_for_ranks(frame: Frame | StackFrame) -> bool:
+    return frame.file.endswith("/distributed_c10d.py") or frame.name == "_engine_run_backward"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from proflens.analysis.caching import once_per_profile
-from proflens.analysis.time.frames import StackFrame, walk
+from proflens.analysis.time.frames import can_wait_for_ranks, walk
 from proflens.model.rows import Process
 from proflens.model.tables import Tables
 
@@ -38,10 +38,6 @@ def _broken_waits(tables: Tables, leaders: dict[int, Process]) -> Iterator[int]:
         process, (_, frames) = leaders[wait.process], walk(stacks[wait.process], wait.stack)
         own = [(frame.file, frame.line) for frame in frames if frame.category == "user"]
         is_there = own[-1:] == [(process.last_file, process.last_line)]
-        is_broken = _was_signalled(process) or (process.exception and any(map(_is_distributed, frames)))
+        is_broken = _was_signalled(process) or (process.exception and any(map(can_wait_for_ranks, frames)))
         if is_there and is_broken and (process.wall_ns or 0) - wait.until_ns < _SHUTDOWN_NS:
             yield (process.started_ns or 0) + wait.until_ns
-
-
-def _is_distributed(frame: StackFrame) -> bool:
-    return frame.file.endswith("/distributed_c10d.py") or frame.name == "_engine_run_backward"

@@ -14,13 +14,10 @@ import numpy as np
 from proflens.analysis.caching import once_per_profile
 from proflens.analysis.time.stacks import Frame, Place, ProcessStacks, stacks_of
 from proflens.model.nesting import NONE, Index, Mask, nearest, pick, sums
-from proflens.model.rows import STATES, Process
+from proflens.model.rows import ON_A_CORE, STATES, Process
 from proflens.model.samples import Samples, Stacks
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
-
-RUNNING = ("python", "native", "gc")
-BLOCKED = ("lock", "io", "sleep")
 
 _MOST_PROCESSES = 16  # of one role; they stand for the others
 _LEAST_NS = 0.25e9
@@ -61,7 +58,7 @@ class SampledProcess:
     @cached_property
     def starved_ns(self) -> int:
         """For how long a thread was ready and none ran."""
-        idle = (self.width_ns - self.by_bucket(RUNNING)).clip(0)
+        idle = (self.width_ns - self.by_bucket(ON_A_CORE)).clip(0)
         return int(np.minimum(self.by_bucket(["descheduled"]), idle).sum())
 
     @cached_property

@@ -6,7 +6,8 @@ from collections.abc import Collection
 import numpy as np
 from msgspec import structs
 
-from proflens.analysis.time.stacks import Frame, stacks_of
+from proflens.analysis.time.frames import can_wait_for_ranks
+from proflens.analysis.time.stacks import stacks_of
 from proflens.model.nesting import NONE, nearest, pick, sums
 from proflens.model.rows import STATES, Call
 from proflens.model.tables import Tables
@@ -20,7 +21,7 @@ def with_sampled_waits(tables: Tables, processes: Collection[int]) -> Tables:
     first_id = max((call.id for call in calls), default=0) + 1
     samples = {stream.process: stream for stream in tables.samples}
     for process, stacks in stacks_of(tables).items() if processes else ():
-        communicates = nearest(stacks.parent, stacks.where(_can_wait_for_ranks)) > stacks.owner
+        communicates = nearest(stacks.parent, stacks.where(can_wait_for_ranks)) > stacks.owner
         if process not in processes or not communicates.any():
             continue
         own = samples[process]
@@ -48,7 +49,3 @@ def with_sampled_waits(tables: Tables, processes: Collection[int]) -> Tables:
             )
     changed = (structs.replace(p, waiting_ns=waiting.get(p.id, p.waiting_ns)) for p in tables.processes)
     return dataclasses.replace(tables, processes=tuple(changed), calls=tuple(calls))
-
-
-def _can_wait_for_ranks(frame: Frame) -> bool:
-    return frame.file.endswith("/distributed_c10d.py") or frame.name == "_engine_run_backward"

@@ -1,15 +1,15 @@
 """What could still wake a waiting thread. A job is stuck when only its own waiting threads could."""
 
-import ast
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from proflens.analysis.caching import once_per_profile
-from proflens.analysis.source import locks, scopes
+from proflens.analysis.source import locks
 from proflens.analysis.source.locks import Lock
-from proflens.analysis.time.frames import StackFrame
+from proflens.analysis.source.statements import statements_of
 from proflens.analysis.time.threads import Thread, threads_of
+from proflens.model.rows import BLOCKED
 from proflens.model.tables import Tables
 
 A_WHILE_NS = 5 * 10**9
@@ -37,8 +37,7 @@ class Stalls:
         for thread in self.threads:
             self.by_process[thread.process.id].append(thread)
         self.mains = [thread for thread in self.threads if thread.is_main]
-        self._texts = {source.file: source.text for source in tables.sources}
-        self._modules: dict[str, ast.Module | None] = {}
+        self._module_of = statements_of(tables).module
 
     def children_of(self, thread: Thread) -> list[Thread]:
         """The main threads of its process's children."""
@@ -48,19 +47,14 @@ class Stalls:
     def takes(self, thread: Thread) -> list[Lock]:
         """The locks that its line may be waiting for."""
         frame = thread.user_frame
-        module = self._module(frame) if frame and not thread.library_frames else None
+        module = self._module_of(frame.file) if frame and not thread.library_frames else None
         return locks.taken_at(module, frame.line) if frame and module else []
 
     def holds(self, thread: Thread) -> list[Held]:
-        frames = ((f, self._module(f)) for f in dict.fromkeys(thread.frames) if f.category == "user")
+        frames = ((f, self._module_of(f.file)) for f in dict.fromkeys(thread.frames) if f.category == "user")
         return [
             Held(lock, f.file) for f, module in frames if module for lock in locks.held_at(module, f.line)
         ]
-
-    def _module(self, frame: StackFrame) -> ast.Module | None:
-        if frame.file not in self._modules:
-            self._modules[frame.file] = scopes.parse(self._texts.get(frame.file))
-        return self._modules[frame.file]
 
     def waits_for_the_job(self, thread: Thread) -> bool:
         """Rather than for the clock, a client, or a library's native threads."""
@@ -84,7 +78,7 @@ def stalls_of(tables: Tables) -> Stalls:
 
 def is_housekeeping(thread: Thread) -> bool:
     is_known = not thread.is_main and not thread.user_frame and thread.is_in(*_HOUSEKEEPERS)
-    return is_known and thread.wait != "write" and thread.state in ("lock", "io", "sleep")
+    return is_known and thread.wait != "write" and thread.state in BLOCKED
 
 
 def still_ns(threads: Iterable[Thread]) -> int:

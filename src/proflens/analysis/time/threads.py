@@ -12,7 +12,7 @@ from proflens.analysis.caching import once_per_profile
 from proflens.analysis.time.frames import StackFrame, root_of, walk
 from proflens.analysis.time.interruption import end_of, stopped_at
 from proflens.model.positions import PendingTasks, Position
-from proflens.model.rows import STATES, Process
+from proflens.model.rows import BLOCKED, STATES, Process
 from proflens.model.samples import Samples, Stacks
 from proflens.model.tables import Tables
 
@@ -57,7 +57,7 @@ class Thread(NamedTuple):
     @property
     def blocked_ns(self) -> int:
         """For how long it has not run at all."""
-        is_blocked = self.position and self.state in ("lock", "io", "sleep")
+        is_blocked = self.position and self.state in BLOCKED
         return self.position.until_ns - self.position.since_ns if self.position and is_blocked else 0
 
     @property

@@ -5,11 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from proflens.analysis.source.statements import Statement, names_in, statements_of
-from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, sampled_run
+from proflens.analysis.source.nodes import names_in
+from proflens.analysis.source.statements import Statement, statements_of
+from proflens.analysis.time.sampled_run import SampledProcess, sampled_run
 from proflens.analysis.time.stacks import Place
 from proflens.findings.libraries import ARRAY, ARRAY_CODE, ARRAY_ELEMENTS, matching
 from proflens.findings.rule import Evidence, Rule, Words
+from proflens.model.rows import ON_A_CORE
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
@@ -28,7 +30,7 @@ def detect(tables: Tables) -> Iterator[ArrayLoop]:
     if not (places := _lines_with_elements(tables)):
         return
     run = sampled_run(tables)
-    running = run.by_line(lambda sampled: _own(sampled, *RUNNING))
+    running = run.by_line(lambda sampled: _own(sampled, *ON_A_CORE))
     python = run.by_line(lambda sampled: _own(sampled, "python"))
     by_function = defaultdict(list)
     for place in places:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from proflens.analysis.source.statements import called_name, statements_of
+from proflens.analysis.source.nodes import called_name
+from proflens.analysis.source.statements import statements_of
 from proflens.analysis.time.sampled_run import sampled_run
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.tables import Tables

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from proflens.analysis.time.sampled_run import BLOCKED, RUNNING, SampledProcess, sampled_run
+from proflens.analysis.time.sampled_run import SampledProcess, sampled_run
 from proflens.analysis.time.stacks import Place
 from proflens.findings.libraries import DATA_LOADERS, PROCESS_POOLS, TRANSFERS, matching
 from proflens.findings.rule import Evidence, Rule, Words
+from proflens.model.rows import BLOCKED, ON_A_CORE
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
 
@@ -38,7 +39,7 @@ def detect(tables: Tables) -> Iterator[Pickling]:
     for sampled in run.processes:
         if sampled.process.role == "main":
             in_pool = sampled.inside(matching(PROCESS_POOLS))
-            callers += sampled.by_line(sampled.time(RUNNING + BLOCKED) * in_pool)
+            callers += sampled.by_line(sampled.time(ON_A_CORE + BLOCKED) * in_pool)
     file, line = max(callers, key=callers.__getitem__, default=(None, None))
     yield Pickling(
         work_ns=round(work_ns),
@@ -51,12 +52,12 @@ def detect(tables: Tables) -> Iterator[Pickling]:
 
 
 def _transfer(sampled: SampledProcess) -> int:
-    return int(sampled.time(RUNNING)[sampled.inside(matching(TRANSFERS))].sum())
+    return int(sampled.time(ON_A_CORE)[sampled.inside(matching(TRANSFERS))].sum())
 
 
 def _work(sampled: SampledProcess) -> int:
     """A worker that waits for the network is working too, unlike one that waits for its next task."""
-    ns = sampled.time(RUNNING) + sampled.time(["io", "sleep"]) * (sampled.stacks.owner >= 0)
+    ns = sampled.time(ON_A_CORE) + sampled.time(["io", "sleep"]) * (sampled.stacks.owner >= 0)
     return int(ns[~sampled.inside(matching(TRANSFERS))].sum())
 
 

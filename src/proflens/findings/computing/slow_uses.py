@@ -8,11 +8,12 @@ import numpy as np
 
 from proflens.analysis.source.statements import statements_of
 from proflens.analysis.time.loops import passes_of
-from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, SampledRun, heaviest_path, sampled_run
+from proflens.analysis.time.sampled_run import SampledProcess, SampledRun, heaviest_path, sampled_run
 from proflens.analysis.time.stacks import Place
 from proflens.findings.libraries import SLOW_USES, WRAPPERS, SlowUse, matching
 from proflens.findings.rule import Evidence, Words
 from proflens.model.nesting import NONE, Index, Mask, nearest, pick, sums
+from proflens.model.rows import ON_A_CORE
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
@@ -86,7 +87,7 @@ def _with_text(tables: Tables, sampled: SampledProcess, pattern: str) -> Mask:
 
 
 def _time(tables: Tables, sampled: SampledProcess, use: SlowUse) -> Column:
-    running = sampled.time((*RUNNING, "io") if use.source else RUNNING)
+    running = sampled.time((*ON_A_CORE, "io") if use.source else ON_A_CORE)
     if not use.native:
         return running
     own = (row for row in tables.native_times if row.process == sampled.process.id)

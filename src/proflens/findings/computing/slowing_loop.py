@@ -13,9 +13,10 @@ from proflens.analysis.source.accumulation import (
 )
 from proflens.analysis.source.statements import ForLoop, statements_of
 from proflens.analysis.time.loops import Passes, passes_of
-from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, SampledRun, heaviest_path, sampled_run
+from proflens.analysis.time.sampled_run import SampledProcess, SampledRun, heaviest_path, sampled_run
 from proflens.analysis.time.stacks import Place
 from proflens.findings.rule import Evidence, Rule, Words
+from proflens.model.rows import ON_A_CORE
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
@@ -56,7 +57,7 @@ def _rises(quarters: tuple[int, ...]) -> bool:
 
 
 def _from_passes(tables: Tables, run: SampledRun, loop: ForLoop, passes: Passes) -> SlowingLoop | None:
-    times = {p: p.time(RUNNING) * p.under(p.on_lines(loop.contains)) for p in run.processes}
+    times = {p: p.time(ON_A_CORE) * p.under(p.on_lines(loop.contains)) for p in run.processes}
     lines: Counter[Place] = run.by_line(times.__getitem__)
     if not lines:
         return None
@@ -106,7 +107,7 @@ def _joining(sampled: SampledProcess) -> Column:
     """Without other functions that a line calls, such as one that reads the next part."""
     in_library = sampled.inside(lambda frame: frame.category == "library")
     in_join = sampled.inside(lambda frame: frame.name.rpartition(".")[2] in JOINS)
-    return sampled.time(RUNNING) * (in_join | ~in_library)
+    return sampled.time(ON_A_CORE) * (in_join | ~in_library)
 
 
 def _loops_around(tables: Tables, path: list[Place]) -> list[Place]:
@@ -121,7 +122,7 @@ def _copies_often(tables: Tables, place: Place) -> bool:
 
 def _allocates(tables: Tables, place: Place) -> bool:
     rows = [line for line in tables.lines if (line.file, line.line) == place]
-    running_ns = sum(line.states.get(state, 0) for line in rows for state in RUNNING)
+    running_ns = sum(line.states.get(state, 0) for line in rows for state in ON_A_CORE)
     allocated = sum(memory.allocated for line in rows for memory in line.memory.values())
     return allocated >= _BYTES_PER_SECOND * running_ns / 1e9
 

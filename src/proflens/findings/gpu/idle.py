@@ -51,7 +51,7 @@ def detect(tables: Tables) -> Iterator[IdleGpu]:
         is_said = idle.cause == "input" and any(input_bound.detect(tables))
         yield IdleGpu(
             idle=idle,
-            whose=labels.process_name(tables, process) if tables.processes[1:] else "",
+            whose=labels.process_name(tables, process),
             has_steps=any(steps.process == idle.process for steps in tables.steps),
             file=idle.file if _has_culprit(idle) else None,
             line=idle.line if _has_culprit(idle) else None,

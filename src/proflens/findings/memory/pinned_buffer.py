@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from proflens.analysis.memory.peaks import blocks_at, highest_peaks
+from proflens.analysis.memory.peaks import any_item, blocks_at, highest_peaks
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
@@ -24,7 +24,7 @@ def detect(tables: Tables) -> Iterator[Pinned]:
         groups = defaultdict(list)
         for block in blocks_at(tables, peak):
             if pin := pins.get((block.name or "", block.bytes)):
-                groups[re.sub(r"\[\d+\]", "[*]", pin.name)].append((pin, block))
+                groups[any_item(pin.name)].append((pin, block))
         for name, found in groups.items():
             size, used = sum(pin.bytes for pin, _ in found), sum(pin.used for pin, _ in found)
             if size - used >= max(_LEAST_BYTES, _LEAST_SHARE * peak.bytes):

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from proflens.analysis.source.statements import statements_of
-from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, sampled_run
+from proflens.analysis.time.sampled_run import SampledProcess, sampled_run
 from proflens.analysis.time.stacks import Place
 from proflens.findings.libraries import EVENT_LOOP, matching
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.causes import EventLoopHold
+from proflens.model.rows import ON_A_CORE
 from proflens.model.tables import Tables
 from proflens.wording import labels, states, units
 
@@ -45,7 +46,7 @@ def detect(tables: Tables) -> Iterator[BlockedLoop]:
         ns, longest_ns = sum(ns for *_, ns in rows), max(row.longest_ns for row, *_ in rows)
         worst, place, _ = max(rows, key=lambda triple: triple[2])
         stalls = longest_ns >= _STALL_NS
-        if worst.state in RUNNING:
+        if worst.state in ON_A_CORE:
             matters = stalls and run.matters(ns, _COMPUTING_SHARE)
         else:
             matters = run.matters(ns, _STALLED_SHARE if stalls else _BLOCKED_SHARE)

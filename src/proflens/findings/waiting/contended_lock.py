@@ -15,8 +15,6 @@ from proflens.analysis.source import scopes
 from proflens.analysis.source.locks import Lock, held_at, taken_at
 from proflens.analysis.source.statements import Statements, statements_of
 from proflens.analysis.time.sampled_run import (
-    BLOCKED,
-    RUNNING,
     SampledProcess,
     SampledRun,
     heaviest_path,
@@ -26,12 +24,13 @@ from proflens.analysis.time.stacks import Frame, Place
 from proflens.findings.libraries import CONDITION_WAIT, OTHER_WAITS, SIGNALS, TAKES_A_LOCK, matching
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.nesting import Mask, nearest, pick
+from proflens.model.rows import BLOCKED, ON_A_CORE
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.wording import labels, states, units
 
 _LEAST_SHARE = 0.4
-_HOLDING = (*RUNNING, *BLOCKED, "gpu")  # a holder that waits for the GIL or for a core is itself a victim
+_HOLDING = (*ON_A_CORE, *BLOCKED, "gpu")  # a holder that waits for the GIL or for a core is itself a victim
 _MOST_HOLDERS = 1.3  # on average; more means a semaphore, or a lock for each of several objects
 
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, SampledRun, sampled_run
+from proflens.analysis.time.sampled_run import SampledProcess, SampledRun, sampled_run
 from proflens.analysis.time.stacks import Place
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.nesting import NONE, sums
+from proflens.model.rows import ON_A_CORE
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
@@ -55,7 +56,7 @@ def detect(tables: Tables) -> Iterator[GilContention]:
 def _by_the_kernel(run: SampledRun) -> SampledRun:
     """On a busy machine a waiter that has just woken seems to run, which the process's CPU time belies."""
     cpu_ns = run.total(lambda sampled: sampled.process.cpu_ns or 0)
-    excess_ns = run.total(lambda sampled: sampled.time(RUNNING).sum()) - cpu_ns
+    excess_ns = run.total(lambda sampled: sampled.time(ON_A_CORE).sum()) - cpu_ns
     if not cpu_ns or excess_ns <= 0:
         return run
     return replace(run, length_ns=max(run.length_ns - excess_ns, min(cpu_ns, run.length_ns)))
@@ -63,7 +64,7 @@ def _by_the_kernel(run: SampledRun) -> SampledRun:
 
 def _waiting(sampled: SampledProcess) -> Column:
     """Without the part for which the holder had no core."""
-    running = sampled.by_bucket(RUNNING)
+    running = sampled.by_bucket(ON_A_CORE)
     return sampled.time_during(["gil"], np.minimum(running / sampled.width_ns.clip(1), 1))
 
 

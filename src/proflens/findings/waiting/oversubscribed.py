@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proflens.analysis.source.thread_settings import lines_that_set_threads
-from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, sampled_processes, sampled_run
+from proflens.analysis.time.sampled_run import SampledProcess, sampled_processes, sampled_run
 from proflens.findings.libraries import THREAD_POOLS, ThreadPool
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.causes import CoreDemand
+from proflens.model.rows import ON_A_CORE
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
 from proflens.wording import units
@@ -55,9 +56,9 @@ def _on_host(tables: Tables, found: Sequence[tuple[SampledProcess, CoreDemand]])
         pool = demand.start_ns, demand.end_ns
         python = sampled.start_ns, sampled.start_ns + sampled.width_ns
         in_pools += _rates(edges - start, *pool, demand.cpu_ns + demand.delay_ns)
-        in_python += _rates(edges - start, *python, sampled.by_bucket((*RUNNING, "descheduled")))
+        in_python += _rates(edges - start, *python, sampled.by_bucket((*ON_A_CORE, "descheduled")))
         on_core += _rates(edges - start, *pool, demand.cpu_ns)
-        on_core += _rates(edges - start, *python, sampled.by_bucket(RUNNING))
+        on_core += _rates(edges - start, *python, sampled.by_bucket(ON_A_CORE))
         # A thread that gets no core for a while is still in its pool.
         working = np.flatnonzero(demand.threads)
         is_alive = (edges[1:] - start > demand.start_ns[working[0]]) & (

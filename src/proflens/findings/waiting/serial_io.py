@@ -6,12 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from proflens.analysis.source import independence
-from proflens.analysis.source.statements import ForLoop, called_name, statements_of
+from proflens.analysis.source.nodes import called_name
+from proflens.analysis.source.statements import ForLoop, statements_of
 from proflens.analysis.time.loops import Passes, passes_of
-from proflens.analysis.time.sampled_run import RUNNING, SampledProcess, SampledRun, sampled_run
+from proflens.analysis.time.sampled_run import SampledProcess, SampledRun, sampled_run
 from proflens.analysis.time.stacks import Place
 from proflens.findings.libraries import NO_REQUESTS, PROCESS_POOLS, REQUESTS, matching
 from proflens.findings.rule import Evidence, Rule, Words
+from proflens.model.rows import ON_A_CORE
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
 
@@ -36,7 +38,7 @@ def detect(tables: Tables) -> Iterator[SerialIo]:
     mains = [sampled for sampled in run.processes if sampled.process.role == "main"]
     if len(mains) != 1 or tables.steps:
         return
-    running_ns = run.total(lambda sampled: sampled.time(RUNNING).sum())
+    running_ns = run.total(lambda sampled: sampled.time(ON_A_CORE).sum())
     found = _blocking(tables, run, mains[0]) or _awaiting(tables, run)
     # If the program's own threads or workers compute the answers, more requests at once would only queue.
     idle_ns = run.length_ns - running_ns
