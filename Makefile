@@ -14,6 +14,7 @@ NATIVE = $(filter-out native/tests/%,$(FORMATTED))
 
 .PHONY: example test test-engine test-native test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
 .PHONY: test-findings wheels test-windows test-attach fuzz test-simulated-gpu test-launchers test-firefox test-free-threaded
+.PHONY: test-aarch64 test-pprof
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -64,6 +65,15 @@ wheels:
 # Opens the kept profiles in a real Windows Python. Needs Wine and micromamba.
 test-windows: install
 	tests/compatibility/windows.sh $(abspath $(BIN))/python $(abspath $(VENV))/windows
+
+# Cross-compiles, and runs the C++ tests and some of the engine's on an emulated machine. The script says what it needs.
+AARCH64_TESTS = $(patsubst %,tests/engine/test_%.py,samples sampled_memory states time)
+test-aarch64: $(VENV)/has-build
+	tests/aarch64/run.sh $(abspath $(BIN))/python $(abspath $(VENV))/aarch64 $(or $(TESTS),$(AARCH64_TESTS))
+
+# The tests that need `go tool pprof`, which micromamba installs.
+test-pprof: install $(VENV)/has-engine $(VENV)/go
+	PATH=$(abspath $(VENV))/go/bin:$$PATH $(BIN)/python -m pytest tests/exports/test_go_pprof.py
 
 # Attaches 1,000 times to a busy process, and compares the hottest lines of real jobs with py-spy's.
 test-attach: install $(VENV)/has-test $(VENV)/has-bench
@@ -132,6 +142,9 @@ install: $(VENV)/has-build
 $(VENV)/has-%: requirements/%.txt | $(BIN)/python
 	$(PIP) install -r $<
 	touch $@
+
+$(VENV)/go: | $(BIN)/python
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge go-nocgo
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -30,9 +30,11 @@ THREE_WAYS = """
     threading.Thread(target=parked, name="idler", daemon=True).start()
     print(os.getpid(), flush=True)
     while True:
+        began = time.thread_time()
         compute()
         digest()
-        time.sleep(0.02)  # sleep
+        pause = max(0.02, (time.thread_time() - began) / 4)  # a fair share on a slow machine too
+        time.sleep(pause)  # sleep
 """
 
 

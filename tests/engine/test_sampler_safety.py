@@ -129,24 +129,20 @@ assert libc.prctl(22, ctypes.c_ulong(2), program) == 0
 os.execv(sys.executable, [sys.executable, *sys.argv[2:]])
 """
 NAP = "import time\nkept = bytes(8 << 20)\ntime.sleep(0.3)\n"
-on_x86 = pytest.mark.skipif(
-    platform.machine() != "x86_64", reason="it names system calls by their numbers there"
-)
+PROCESS_VM_READV, PREAD = {"x86_64": (310, 17), "aarch64": (270, 67)}[platform.machine()]
 
 
-@on_x86
 def test_the_proc_file_stands_in_for_a_refused_system_call(sandbox):
     sandbox.write("refusing.py", REFUSING), sandbox.write("program.py", NAP)
-    sandbox.python("refusing.py", "310", "-m", "proflens", "run", "-q", "program.py")
+    sandbox.python("refusing.py", PROCESS_VM_READV, "-m", "proflens", "run", "-q", "program.py")
     report = sandbox.report("program.proflens")
     assert line(report, "time.sleep")["states"]["sleep"] > 0
     assert not [notice for notice in report["notices"] if "free-threaded" not in notice]
 
 
-@on_x86
 def test_where_memory_cannot_be_read_a_notice_says_so_and_allocations_keep_their_lines(sandbox):
     # The dynamic linker needs pread too, so the filter comes once everything is loaded.
-    script = REFUSING.replace("sys.argv[1]", "'310 17'").rpartition("os.execv")[0]
+    script = REFUSING.replace("sys.argv[1]", f"'{PROCESS_VM_READV} {PREAD}'").rpartition("os.execv")[0]
     script = "import proflens.recorder.session, proflens.api.profile, proflens.storage.job_logs\n" + script
     script += "if os.fork(): sys.exit(os.wait()[1] > 0)\n"
     script += "with proflens.record() as run:\n    kept = bytes(8 << 20)\n"
