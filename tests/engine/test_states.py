@@ -100,8 +100,7 @@ def until_seen(state, work):
     while time.monotonic() < deadline:
         work()
         rows = [row for row in read_log(session.snapshot()).lines if row.function == work.__name__]
-        # Where a tick is costly, as under emulation, a few samples cover that time.
-        if sum(row.states.get(state, 0) for row in rows) > 30e6 and sum(row.samples for row in rows) >= 30:
+        if sum(row.states.get(state, 0) for row in rows) > 30e6:
             return
 
 def computes():
