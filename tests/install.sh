@@ -24,7 +24,7 @@ diff <(git -C clone ls-files | grep -v '^\.ci/' | sort) \
   fail "the sdist (>) differs from the repository (<)"
 diff <(git -C clone/src ls-files | sort) \
   <("$python" -c 'import sys, zipfile; print(*zipfile.ZipFile(sys.argv[1]).namelist(), sep="\n")' dist/*.whl |
-    grep -vE '\.dist-info/|/_native\.[^/]*\.so$|/$' | sort) ||
+    grep -vE '^proflens\.pth$|\.dist-info/|/_native\.[^/]*\.so$|/$' | sort) ||
   fail "the wheel (>) differs from src (<)"
 
 # One copy of torch serves all three environments.
