@@ -39,6 +39,11 @@ target_link_libraries(_native PRIVATE core Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(_native PRIVATE
   "LINKER:-z,nodelete" "LINKER:-z,now" "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map")
 
+option(PROFLENS_QUICK "Leave what differs between Pythons unoptimised, which halves the time of a test build" OFF)
+if(PROFLENS_QUICK)
+  target_compile_options(_native PRIVATE -O0)
+endif()
+
 # Most of the time of a build would go into parsing these again and again.
 foreach(target core _native)
   target_precompile_headers(${target} PRIVATE

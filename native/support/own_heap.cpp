@@ -64,6 +64,8 @@ int64_t own_bytes() { return live_bytes; }
 
 void* operator new(size_t size) { return proflens::allocate(size); }
 void* operator new[](size_t size) { return proflens::allocate(size); }
+// std::stable_sort asks in this way. The library's own version may use another allocator than `release`.
+void* operator new(size_t size, const std::nothrow_t&) noexcept { return proflens::allocate(size); }
 void operator delete(void* block) noexcept { proflens::release(block); }
 void operator delete[](void* block) noexcept { proflens::release(block); }
 void operator delete(void* block, size_t) noexcept { proflens::release(block); }

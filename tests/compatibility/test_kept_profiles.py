@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 from handmade import report
 from kept_profiles import FOLDER, KEPT, content, expectation_of
+from running import FULL
 
 import proflens
 from proflens import cli
@@ -69,7 +70,7 @@ def test_it_renders_in_every_view_and_format(path):
 )
 def test_plots_and_exports_are_made_or_say_what_is_lacking(command, enough, tmp_path, capsys):
     """A profile with rows in the table `enough` must not be refused."""
-    for number, path in enumerate(KEPT):
+    for number, path in enumerate(KEPT if FULL else KEPT[len(command) % 3 :: 3]):
         output = tmp_path / f"{number}.{'svg' if 'plot' in command else 'json'}"
         if cli.main([*command.split(), "-o", str(output), str(path)]) == 0:
             assert output.stat().st_size

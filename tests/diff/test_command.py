@@ -195,6 +195,7 @@ def test_traces_differ_in_operators_and_ranks_make_one_run(tmp_path, diff):
 
 
 @needs_shared
+@pytest.mark.long
 def test_a_float64_round_trip_fails_the_gate_and_a_rerun_passes(sandbox, diff):
     for name, source in (("base", "before"), ("again", "before"), ("head", "after")):
         sandbox.proflens("run", "-q", "-o", f"{name}.proflens", WORKLOADS / f"change_{source}.py")

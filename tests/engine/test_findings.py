@@ -289,8 +289,12 @@ def test_growth_is_per_second_where_nothing_counts_the_passes(path):
 
 
 def test_names_savings_and_growth_on_another_thread(path):
-    source = loop("kept, dead = [], big()", "kept.append(big(1))  # LEAK", 20).replace("result = main()", "")
-    source += "import threading\nthread = threading.Thread(target=main)\nthread.start()\nthread.join()\n"
+    # One thread looks at a time, so the loop must outlast a look that the main thread has begun.
+    body = "kept.append(big(1)), time.sleep(0.005)  # LEAK"
+    source = loop("kept, dead = [], big()", body, 20).replace("result = main()", "")
+    source += (
+        "import threading, time\nthread = threading.Thread(target=main)\nthread.start()\nthread.join()\n"
+    )
     report = profile(path, source)
     assert report["memory"]["cpu"]["blocks"][0]["name"] == "dead"
     assert [finding["edit"] for finding in findings(report, "saving")] == ["del dead"]

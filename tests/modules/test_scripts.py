@@ -39,6 +39,7 @@ def test_a_killed_job_keeps_its_modules(sandbox):
     assert by_path(report)["0"]["backward_ns"] > 0
 
 
+@pytest.mark.long
 def test_ranks_of_ddp_add_up_and_keep_their_gradients(sandbox):
     source = """
         import os, torch, torch.distributed as dist

@@ -126,6 +126,7 @@ def test_a_range_around_compiled_code_is_recorded(compiler, recorded):
     ["import proflens; proflens.Range; import torch", "import torch._dynamo, proflens"],
     ids=["dynamo later", "first use is compiled"],
 )
+@pytest.mark.long
 def test_any_order_of_imports(sandbox, imports):
     source = f"""
         {imports}

@@ -127,6 +127,7 @@ def test_nvtx_is_not_imported_without_a_tool(sandbox):
     assert loaded <= {"proflens", "__future__"}
 
 
+@pytest.mark.long
 def test_monai_training_with_spawned_workers(listen):
     pytest.importorskip("monai")
     threads = listen("""

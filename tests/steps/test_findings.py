@@ -200,6 +200,7 @@ def test_input_bound_names_the_line_in_the_workers(sandbox):
     assert in_loop_line < finding["time_ns"] / 2
 
 
+@pytest.mark.long
 def test_a_real_straggler_is_found_behind_ddp(sandbox):
     source = """
         import multiprocessing, os, time, torch, torch.distributed as dist
@@ -223,6 +224,7 @@ def test_a_real_straggler_is_found_behind_ddp(sandbox):
     assert report["steps"]["split"]["communication"] > 1000 * MS
 
 
+@pytest.mark.long
 def test_steps_are_found_inside_the_trainer_of_transformers(sandbox):
     pytest.importorskip("accelerate")
     source = """

@@ -91,6 +91,7 @@ def test_a_model_from_before_the_recording_is_in_the_maxima_alone():
     assert (memory["split"]["parameters"], memory["split_maxima"]["parameters"]) == (0, WEIGHTS)
 
 
+@pytest.mark.long
 def test_weights_that_are_mapped_from_a_file_are_said_to_be_left_out(tmp_path):
     torch.save(net().state_dict(), tmp_path / "weights.pt")
     with proflens.record("memory", "modules") as run:

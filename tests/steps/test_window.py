@@ -34,6 +34,7 @@ PROGRAM = """
 """
 
 
+@pytest.mark.long
 def test_the_report_covers_exactly_the_window_also_with_accumulation_and_a_worker(sandbox):
     report = sandbox.run(PROGRAM, "--steps", "3:8", "--measure=exact")
     steps = report["steps"]

@@ -26,6 +26,7 @@ def torch_program():
 
 
 @pytest.mark.parametrize("program", [numpy_program, torch_program])
+@pytest.mark.long
 def test_the_peak_agrees_with_memray(sandbox, program):
     """Each tool gets a process of its own, since both patch the allocator."""
     sandbox.write(
