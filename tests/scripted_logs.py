@@ -29,7 +29,7 @@ class ScriptedLog:
     def __init__(self, *measures, name="main", parent=None, started_ns=1, forked=False, ending=None):
         measures = measures or ("samples",)
         self.tables, self._ids = defaultdict(list), {}
-        self.summary = zeros("overhead peak_rss last_line ticks cpu_ns cores") | {
+        self.summary = zeros("overhead peak_rss arena_refills last_line ticks cpu_ns cores") | {
             "stopped": 1,
             "start": START,
             "end": START + 10**6,

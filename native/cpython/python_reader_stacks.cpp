@@ -104,6 +104,7 @@ uintptr_t PythonReader::innermost_frame(const PyThreadState& state) const {
 // Callers mostly lie just below their callees, so one copy holds many frames, all as of one moment.
 bool PythonReader::copy_frame(uintptr_t address, const PyThreadState& state, _PyInterpreterFrame& frame) {
   uintptr_t chunk = uintptr_t(state.datastack_chunk), end = address + sizeof frame;
+  if (end < address) return false;  // a torn pointer, such as -8, would seem to lie in the last copy
   bool in_chunk = address >= chunk && end <= uintptr_t(state.datastack_limit);
   Window& window = in_chunk ? chunk_ : page_;
   if (address < window.start || end > window.start + window.size) {

@@ -240,3 +240,20 @@ def test_a_library_can_free_objects_after_the_interpreter_has_gone(sandbox):
         for block in [api.PyObject_Malloc(ctypes.c_size_t(512)) for _ in range(10_000)]:
             api.__cxa_atexit(api.PyObject_Free, ctypes.c_void_p(block), None)
     """)
+
+
+def test_a_pointer_to_a_frame_may_hold_anything(sandbox):
+    """The sampler can read one from a part of the C stack that has been used again since."""
+    report = sandbox.run("""
+        import ctypes, sys, time
+        def torn(values):
+            frame = ctypes.c_size_t.from_address(id(sys._getframe()) + object.__basicsize__ + 8).value
+            previous = ctypes.c_ssize_t.from_address(frame + (48 if sys.version_info < (3, 12) else 8))
+            real = previous.value
+            for previous.value in values:
+                time.sleep(0.02)
+            previous.value = real
+        time.sleep(0.05)
+        torn([-8, -16, -64, -4096, 8, 1 << 47, 1 << 62])
+    """)
+    assert report["complete"]
