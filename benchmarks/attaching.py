@@ -17,7 +17,7 @@ from commands import PY_SPY
 from harness import Row
 
 PROFLENS = [sys.executable, "-m", "proflens"]
-ROUNDS, SETTLING, WINDOW = 5, 1.5, 1.0  # seconds
+ROUNDS, SETTLING, WINDOW = 9, 1.5, 1.5  # seconds
 
 # The main process computes, and says on request how far it has come. Its 63 workers wake now and then.
 JOB = """

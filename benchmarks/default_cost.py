@@ -11,7 +11,6 @@ from python_work import KINDS
 
 _WORK = Path(__file__).with_name("python_work.py")
 _ROUNDS = 7
-_PATIENCE = 6  # times a plain run
 
 _SAMPLER_TIME = """
 import glob, os, sys, threading, time
@@ -40,28 +39,12 @@ while True:
 """
 
 
-def _seconds(tool: str, folder: Path, kind: str, limit: float | None = None) -> float:
-    run = commands.run(tool, folder, _WORK, kind, limit=limit)
-    return figures[0] if run and (figures := run.figures("seconds")) else math.inf
-
-
 def _slowdowns(folder: Path, kind: str) -> dict[str, float]:
-    """Ours is the median of runs that each stand between two plain ones, since the machine's speed drifts.
+    def seconds(tool: str, limit: float | None) -> float:
+        run = commands.run(tool, folder, _WORK, kind, limit=limit)
+        return figures[0] if run and (figures := run.figures("seconds")) else math.inf
 
-    A peer runs once. Its figure is infinite if it ran out of time.
-    """
-    ratios: dict[str, list[float]] = {}
-    before = _seconds("plain", folder, kind)
-    for tool in ["proflens"] * _ROUNDS + commands.PEERS:
-        seconds = _seconds(tool, folder, kind, None if tool == "proflens" else _PATIENCE * before + 2)
-        after = _seconds("plain", folder, kind) if tool == "proflens" else before
-        ratios.setdefault(tool, []).append(2 * seconds / (before + after))
-        before = after
-    return {tool: statistics.median(each) for tool, each in ratios.items()}
-
-
-def _times(ratio: float) -> str:
-    return f"{ratio:.2f}x" if ratio < math.inf else "did not finish"
+    return commands.slowdowns(seconds, _ROUNDS)[1]
 
 
 def _sampler_row(folder: Path) -> Row:
@@ -94,13 +77,13 @@ def rows() -> list[Row]:
             Row(
                 17,
                 f"`{kind}`",
-                _times(ratios["proflens"]),
-                "; ".join(f"{tool}: {_times(ratios[tool])}" for tool in commands.PEERS),
+                commands.as_ratio(ratios["proflens"]),
+                "; ".join(f"{tool}: {commands.as_ratio(ratios[tool])}" for tool in commands.PEERS),
                 "1.08x",
                 ratios["proflens"] <= 1.08,
             )
             for kind, ratios in found.items()
         ),
-        Row(17, "Their geometric mean", _times(mean), "", "1.03x", mean <= 1.03),
+        Row(17, "Their geometric mean", commands.as_ratio(mean), "", "1.03x", mean <= 1.03),
         sampler,
     ]

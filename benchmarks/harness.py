@@ -46,21 +46,30 @@ def fastest(
 
 def _serve(work: Callable[[], object], tool: Tool, line: Connection) -> None:
     with tool():
-        while line.recv():
-            line.send(_cpu_ns(work))
+        while repeats := line.recv():
+            line.send(statistics.mean(_cpu_ns(work) for _ in range(repeats)))
 
 
 def paired(
-    work: Callable[[], object], tools: Mapping[str, Tool], *, forks: int, runs: int, warm_up: int
+    work: Callable[[], object],
+    tools: Mapping[str, Tool],
+    *,
+    forks: int,
+    runs: int,
+    warm_up: int,
+    repeats: int = 1,
 ) -> tuple[float, dict[str, float]]:
     """The median nanoseconds of a plain run, and each tool's median ratio to the plain run beside it.
 
     For differences of a few percent, which a drifting machine hides from `fastest`. Each tool stays on in a
     forked process of its own, and the processes take turns, one run each. "plain again" shows the noise.
+
+    A tool's run is the mean of `repeats`. The default may spend a share of the elapsed time on detail, so a
+    process that mostly waits for its turn would take more detail for each step than a real job does.
     """
     context = multiprocessing.get_context("fork")
     contenders = {"plain": nullcontext, **tools, "plain again": nullcontext}
-    times: dict[str, list[int]] = {name: [] for name in contenders}
+    times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(forks):
         lines, processes = {}, []
         for name, tool in contenders.items():
@@ -70,11 +79,11 @@ def paired(
             far_end.close()
         for run in range(warm_up + runs):
             for name in list(lines)[:: 1 if run % 2 else -1]:
-                lines[name].send(True)
+                lines[name].send(repeats if name in tools else 1)
                 spent = lines[name].recv()
                 times[name] += [spent] * (run >= warm_up)
         for line, process in zip(lines.values(), processes, strict=True):
-            line.send(False)
+            line.send(0)
             process.join()
     plain = times.pop("plain")
     ratios = {name: [a / b for a, b in zip(spent, plain, strict=True)] for name, spent in times.items()}

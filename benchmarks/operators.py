@@ -1,5 +1,6 @@
 """The default's cost on a quick training step, and its operators' shares beside torch.profiler's."""
 
+import statistics
 import warnings
 from collections.abc import Callable, Mapping
 
@@ -16,16 +17,13 @@ _STEPS = 20  # in one timed run
 def _cost() -> Row:
     train = encoder(16, 2, 8, _STEPS)[1]
     train()
-    # A mean, in effect: each run is long enough to hold its share of the timed steps.
-    plain_ns, ours = paired(
-        lambda: [train() for _ in range(5)], {"default": proflens.record}, forks=4, runs=5, warm_up=1
-    )
+    plain_ns, ours = paired(train, {"default": proflens.record}, forks=4, runs=15, warm_up=2, repeats=15)
     _, peer = paired(
         train, {"torch": lambda: torch.profiler.profile(record_shapes=True)}, forks=2, runs=3, warm_up=1
     )
     return Row(
         19,
-        f"The default, with modules and operators, {plain_ns / _STEPS / 5e6:.1f} ms step",
+        f"The default, with modules and operators, {plain_ns / _STEPS / 1e6:.1f} ms step",
         f"{ours['default']:.3f}x (two plain runs: {ours['plain again']:.3f}x)",
         f"torch.profiler with shapes: {peer['torch']:.2f}x",
         "≤ 1.05x",
@@ -60,14 +58,22 @@ def _shares(times: Mapping[str, float]) -> dict[str, float]:
     return {name: 100 * time / whole for name, time in own.items()}
 
 
+def _peers_shares(work: Callable[[], None]) -> dict[str, float]:
+    """The median of three runs: one operator can be ten times slower in a run under torch.profiler."""
+    runs = []
+    for _ in range(3):
+        with torch.profiler.profile() as profiler:
+            work()
+        runs.append(_shares({event.key: event.self_cpu_time_total for event in profiler.key_averages()}))
+    return {name: statistics.median(run.get(name, 0) for run in runs) for name in runs[0]}
+
+
 def _agreement(name: str, work: Callable[[], None], peers_work: Callable[[], None]) -> Row:
     work()
     with proflens.record() as run:
         work()
-    with torch.profiler.profile() as profiler:
-        peers_work()
     ours = _shares({row["name"]: row["self_ns"] for row in run.profile.to_dict()["operators"]})
-    theirs = _shares({event.key: event.self_cpu_time_total for event in profiler.key_averages()})
+    theirs = _peers_shares(peers_work)
     worst = max(ours | theirs, key=lambda operator: abs(ours.get(operator, 0) - theirs.get(operator, 0)))
     own, peer = ours.get(worst, 0), theirs.get(worst, 0)
     return Row(

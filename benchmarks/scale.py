@@ -11,7 +11,7 @@ from harness import Row
 
 _STEPS = 100
 _TRAINING = """
-import resource, sys, torch
+import os, resource, sys, torch
 torch.set_num_threads(1)
 model = torch.nn.Sequential(*[torch.nn.TransformerEncoderLayer(32, 2, 64) for _ in range(2)])
 optimizer = torch.optim.Adam(model.parameters())
@@ -36,7 +36,7 @@ _SAMPLED = (
     _TRAINING.partition("if sys.argv[2:]")[0]
     + """
 import proflens
-from proflens.recorder import _native, active
+from proflens.recorder import _native, lifecycle
 advance_clock, tick = _native.advance_clock, _native.tick
 _native.use_manual_clock(True)
 with proflens.record() as run:
@@ -44,11 +44,11 @@ with proflens.record() as run:
     train()
     sys.setprofile(None)
     rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    log = len(active.running[0].session.snapshot())
+    log = len(lifecycle.running[0].snapshot())
 run.profile.save("sampled.proflens")
 print(rss, log, os.path.getsize("sampled.proflens"), _native.ticks() / 60e9)
 """
-).replace("import resource,", "import os, resource,")
+)
 _MERGE = """
 import resource, sys, time
 from proflens.storage.job_logs import read_job

@@ -7,8 +7,7 @@ from pathlib import Path
 import commands
 from harness import Row
 
-_ROUNDS, _PEER_ROUNDS = 4, 1
-_PATIENCE = 5  # times a plain run
+_ROUNDS = 5
 _JOB = """
 import torch
 from transformers import AutoModelForCausalLM
@@ -25,23 +24,16 @@ for _ in range(10):
 
 
 def rows() -> list[Row]:
-    best = dict.fromkeys(commands.TOOLS, math.inf)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "job.py").write_text(_JOB)
-        first = commands.run("plain", folder, "job.py")  # which downloads the model
-        for number in range(_ROUNDS):
-            for tool in commands.TOOLS:
-                if first and (tool not in commands.PEERS or number < _PEER_ROUNDS):
-                    limit = _PATIENCE * first.seconds
-                    run = commands.run(
-                        tool, folder, "job.py", limit=limit, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1"
-                    )
-                    best[tool] = min(best[tool], run.seconds if run else math.inf)
-    slower = {
-        tool: f"{spent / best['plain']:.2f}x" if spent < math.inf else "did not finish"
-        for tool, spent in best.items()
-    }
-    peers = "; ".join(f"{tool}: {slower[tool]}" for tool in commands.PEERS)
-    work = f"Fine-tuning distilgpt2, {best['plain']:.0f} s with its imports, whole process"
-    return [Row(20, work, slower["proflens"], peers, "1.04x", best["proflens"] <= 1.04 * best["plain"])]
+        commands.run("plain", folder, "job.py")  # which downloads the model
+
+        def seconds(tool: str, limit: float | None) -> float:
+            run = commands.run(tool, folder, "job.py", limit=limit, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+            return run.seconds if run else math.inf
+
+        plain, ratios = commands.slowdowns(seconds, _ROUNDS)
+    peers = "; ".join(f"{tool}: {commands.as_ratio(ratios[tool])}" for tool in commands.PEERS)
+    work = f"Fine-tuning distilgpt2, {plain:.0f} s with its imports, whole process"
+    return [Row(20, work, commands.as_ratio(ratios["proflens"]), peers, "1.04x", ratios["proflens"] <= 1.04)]

@@ -25,6 +25,16 @@ bool holds(const _PyStackChunk* chunk, uintptr_t address) {
   return address - uintptr_t(chunk) <= chunk->size - offsetof(_PyInterpreterFrame, localsplus);
 }
 
+// A running generator or coroutine has its frame inside itself, beside an entry of the thread's chain of
+// handled exceptions. Asked from the innermost frame outwards, this goes through that chain once.
+bool is_of_running_generator(uintptr_t frame, const _PyErr_StackItem*& chain) {
+  uintptr_t entry = frame - offsetof(PyGenObject, gi_iframe) + offsetof(PyGenObject, gi_exc_state);
+  for (const _PyErr_StackItem* item = chain; item; item = item->previous_item) {
+    if (uintptr_t(item) == entry) return chain = item, true;
+  }
+  return false;
+}
+
 // The highest address on this thread's C stack at which an entry marker has been found.
 PROFLENS_THREAD_LOCAL uintptr_t highest_marker;
 
@@ -213,6 +223,7 @@ void PythonReader::read_own_stack(PythonStack& stack) {
   if (!state || uintptr_t(state->interp) != at_.interpreter) return;
   stack.context = uintptr_t(state->context);
   const _PyStackChunk* chunk = state->datastack_chunk;
+  const _PyErr_StackItem* generators = state->exc_info;
   uintptr_t address = uintptr_t(running_frame(state)), here = uintptr_t(__builtin_frame_address(0));
   _PyInterpreterFrame frame{};
   for (size_t steps = 0; address && !(address % 8) && ++steps < 3 * PythonStack::kMostFrames;
@@ -223,7 +234,7 @@ void PythonReader::read_own_stack(PythonStack& stack) {
     bool in_chunk = chunk && holds(chunk, address), on_c_stack = address > here && address <= highest_marker;
     size_t size =
         in_chunk && holds(chunk, address + 8) ? sizeof frame : offsetof(_PyInterpreterFrame, localsplus);
-    if (in_chunk || on_c_stack || !is_readable()) {
+    if (in_chunk || on_c_stack || is_of_running_generator(address, generators) || !is_readable()) {
       memcpy(&frame, reinterpret_cast<const void*>(address), size);
     } else if (!memory_.read(address, &frame, size)) {
       break;

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 _SECOND = 10**9
 _LONGEST_PAUSE = 0.2  # seconds before a resized window is drawn again
 # Of a core, for reading: where the machine has one to spare, and where it would be taken from the job.
-_IDLE_SHARE, _BUSY_SHARE = 0.3, 0.015
+# A spare one may be the other half of the job's own core, so that share is small too.
+_IDLE_SHARE, _BUSY_SHARE = 0.1, 0.015
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
