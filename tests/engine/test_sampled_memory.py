@@ -51,6 +51,33 @@ def test_large_blocks_have_their_line_call_and_expression(advance):
     assert blocks[0].name == "temporary"
 
 
+def test_a_block_made_under_generators_and_coroutines_counts_for_each_of_them(advance):
+    def made():
+        yield bytes(4 * MIB)
+
+    def passed_on():
+        try:
+            raise KeyError
+        except KeyError:
+            yield from made()
+
+    def collected():
+        return list(passed_on())
+
+    async def inner():
+        return collected()
+
+    async def outer(kept):
+        kept += await inner()
+
+    kept = []
+    with proflens.record() as run:
+        next(outer(kept).__await__(), None)
+    report = run.profile.to_dict()
+    texts = ("yield bytes(4", "yield from made", "list(passed_on", "return collected", "await inner")
+    assert [ram(line(report, text))["net"] for text in texts] == [near(4 * MIB)] * len(texts)
+
+
 def test_a_sample_or_an_allocation_elsewhere_ends_a_run_of_a_line(advance, tick):
     kept = []
     with proflens.record() as run:
