@@ -5,11 +5,9 @@ import math
 import os
 import shutil
 import signal
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +33,6 @@ if sys.version_info >= (3, 15):
         "profile",
     ]
 PEERS = list(TOOLS)[2:]
-_PATIENCE = 6  # with a peer, in plain runs
 
 
 class Run(NamedTuple):
@@ -73,22 +70,6 @@ def run(tool: str, folder: Path, *script: object, limit: float | None = None, **
         raise RuntimeError(f"{tool} ended with status {job.returncode}:\n{result.output}")
     # py-spy's own status is often 1, when it fails to reap a script that has ended well.
     return result if (folder / "profile").exists() or tool == "plain" else None
-
-
-def slowdowns(seconds: Callable[[str, float | None], float], rounds: int) -> tuple[float, dict[str, float]]:
-    """The time of a plain run, and each tool's ratio to it. `seconds` takes a tool and a time limit.
-
-    Ours is the median of runs that each stand between two plain ones, since the machine's speed drifts.
-    A peer runs once. Its figure is infinite if it ran out of time.
-    """
-    plain, ours = [seconds("plain", None)], []
-    for _ in range(rounds):
-        spent = seconds("proflens", None)
-        plain.append(seconds("plain", None))
-        ours.append(spent / statistics.mean(plain[-2:]))
-    usual = statistics.median(plain)
-    peers = {tool: seconds(tool, _PATIENCE * usual + 2) / usual for tool in PEERS}
-    return usual, {"proflens": statistics.median(ours), **peers}
 
 
 def as_ratio(ratio: float) -> str:

@@ -1,7 +1,9 @@
 """Targets 17 and 18: what the default recording costs plain Python, and what its sampler costs."""
 
 import math
+import os
 import statistics
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -10,7 +12,8 @@ from harness import Row
 from python_work import KINDS
 
 _WORK = Path(__file__).with_name("python_work.py")
-_ROUNDS = 7
+_ROUNDS = 3
+_PATIENCE = 12  # seconds; a plain run takes about one
 
 _SAMPLER_TIME = """
 import glob, os, sys, threading, time
@@ -39,12 +42,22 @@ while True:
 """
 
 
-def _slowdowns(folder: Path, kind: str) -> dict[str, float]:
-    def seconds(tool: str, limit: float | None) -> float:
-        run = commands.run(tool, folder, _WORK, kind, limit=limit)
-        return figures[0] if run and (figures := run.figures("seconds")) else math.inf
+def _slowdown(tool: str, folder: Path, kind: str) -> float:
+    """Against a plain run on the same core at the same time. Infinite for a peer that runs out of time."""
+    command = [*commands.TOOLS["plain"], str(_WORK), kind, "start", "r"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as plain:
+        run = commands.run(
+            tool, folder, _WORK, kind, "start", "w", limit=None if tool == "proflens" else _PATIENCE
+        )
+        if not run or not (figures := run.figures("seconds")):
+            plain.kill()
+            return math.inf
+        return figures[0] / float(plain.communicate()[0].split()[1])
 
-    return commands.slowdowns(seconds, _ROUNDS)[1]
+
+def _slowdowns(folder: Path, kind: str) -> dict[str, float]:
+    ours = statistics.median(_slowdown("proflens", folder, kind) for _ in range(_ROUNDS))
+    return {"proflens": ours, **{tool: _slowdown(tool, folder, kind) for tool in commands.PEERS}}
 
 
 def _sampler_row(folder: Path) -> Row:
@@ -69,6 +82,7 @@ def _sampler_row(folder: Path) -> Row:
 
 def rows() -> list[Row]:
     with tempfile.TemporaryDirectory() as name:
+        os.mkfifo(Path(name, "start"))
         found = {kind: _slowdowns(Path(name), kind) for kind in KINDS}
         sampler = _sampler_row(Path(name))
     mean = statistics.geometric_mean(ratios["proflens"] for ratios in found.values())

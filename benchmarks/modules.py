@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 
 import torch
-from harness import Row, fastest, paired
+from harness import Row, paired
 from torch import nn
 
 import proflens
@@ -53,17 +53,14 @@ def rows() -> list[Row]:
         "exact": lambda: proflens.record("exact"),
         "torch": _torch_profiler,
     }
-    quick = fastest(small, tools, rounds=7)
+    quick_ns, quick = paired(small, tools, forks=4, runs=4, warm_up=1)
     large = encoder(256, 4, 128, 1)[1]
     both = {"exact": lambda: proflens.record("exact"), "default": proflens.record, "torch": _torch_profiler}
     large()
-    plain_ns, slow = paired(large, both, forks=8, runs=20, warm_up=_SLOW_WARM_UP)
-
-    def ratio(times: dict[str, float], tool: str) -> float:
-        return times[tool] / times["plain"]
+    plain_ns, slow = paired(large, both, forks=4, runs=20, warm_up=_SLOW_WARM_UP)
 
     short, long = (
-        f"{quick['plain'] / _STEPS / 1e6:.1f} ms step",
+        f"{quick_ns / _STEPS / 1e6:.1f} ms step",
         f"{plain_ns / 1e6:.0f} ms step",
     )
     peer = "torch.profiler with memory, stacks and shapes"
@@ -71,16 +68,16 @@ def rows() -> list[Row]:
         Row(
             9,
             f"Modules, forward and backward, {short}",
-            f"{ratio(quick, 'modules'):.2f}x",
-            f"full backward hooks: {ratio(quick, 'hooks'):.2f}x",
+            f"{quick['modules']:.2f}x",
+            f"full backward hooks: {quick['hooks']:.2f}x",
             "≤ 1.5x",
-            ratio(quick, "modules") <= 1.5,
+            quick["modules"] <= 1.5,
         ),
         Row(
             10,
             f"`exact`, {short}",
-            f"{ratio(quick, 'exact'):.2f}x",
-            f"{peer}: {ratio(quick, 'torch'):.2f}x",
+            f"{quick['exact']:.2f}x",
+            f"{peer}: {quick['torch']:.2f}x",
             "below the peer",
             quick["exact"] < quick["torch"],
         ),

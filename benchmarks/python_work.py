@@ -1,11 +1,14 @@
-"""Plain Python of the kinds that are hardest on a profiler. Usage: python_work.py KIND
+"""Plain Python of the kinds that are hardest on a profiler. Usage: python_work.py KIND PIPE MODE
 
-Prints the seconds that the work took, without start-up and imports.
+Two of these run at once on one core, so that both meet the same speed of the machine. They start together by
+opening the named pipe, one with mode `r` and one with `w`. Each prints the seconds that its work took,
+without start-up, imports and waiting for the core.
 """
 
 import argparse
 import inspect
 import json
+import os
 import sys
 import threading
 import time
@@ -72,9 +75,17 @@ KINDS: dict[str, Callable[[], None]] = {
 }
 _IMPORTS = {"symbols": ["sympy"], "lexing": ["pygments.lexers", "pygments.formatters"]}
 
+
+def _clock() -> float:
+    with open("/proc/thread-self/schedstat") as figures:
+        return time.perf_counter() - int(figures.read().split()[1]) / 1e9
+
+
 if __name__ == "__main__":
     for module in _IMPORTS.get(sys.argv[1], ()):
         __import__(module)
-    start = time.perf_counter()
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # this thread only, so not a profiler's own
+    open(sys.argv[2], sys.argv[3]).close()
+    start = _clock()
     KINDS[sys.argv[1]]()
-    print("seconds", time.perf_counter() - start)
+    print("seconds", _clock() - start)
