@@ -1,4 +1,4 @@
-"""Prints the figures of docs/performance.md, each beside its goal. Usage: python benchmarks/run.py [TOPIC ...]
+"""Prints the figures of docs/performance.md and their goals. Usage: python benchmarks/run.py [TOPIC ...]
 
 A topic is a module here with a function `rows`. Each runs in a fresh process.
 """
