@@ -9,9 +9,6 @@
 namespace proflens {
 namespace {
 
-// As in hooks/heap.cpp, a block that is resized within one such step, and stays in place, is no event.
-constexpr int kResizeStepBits = 15;
-
 // The allocator does not tell a block's size, so the large ones are listed. mimalloc keeps small ones in
 // other stretches of 64 KiB, so a count for each stretch spares nearly every free the lock.
 class Listed {

@@ -7,6 +7,10 @@
 
 namespace proflens {
 
+// A large block that is resized within one such step, and stays in place, is no event: `text += line` does
+// that millions of times.
+constexpr int kResizeStepBits = 15;
+
 void hook_heap();
 void update_heap_hooks();  // after the recordings, or what they wrap, have changed
 void hook_torch();

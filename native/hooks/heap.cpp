@@ -18,10 +18,6 @@
 namespace proflens {
 namespace {
 
-// A large block that is resized within one such step, and stays in place, is no event: `text += line` does
-// that millions of times.
-constexpr int kResizeStepBits = 15;
-
 struct {
   void* (*malloc)(size_t);
   void* (*calloc)(size_t, size_t);
