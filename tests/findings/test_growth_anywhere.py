@@ -17,6 +17,10 @@ def register(key, value):
     Registry.entries[key] = value
 def open_buffer(key):
     Registry.entries[key] = io.BytesIO(bytes(2**20 + key))
+def open_canvas(key):
+    Registry.entries[key] = canvas = dict.fromkeys("abc", [])
+    canvas["outline"] = io.BytesIO(bytes(2**20))
+    canvas.update(dict.fromkeys(range(30), io.BytesIO(bytes(3 * 2**20))), width=[], height=[])
 class Outputs:
     tensor = None
 def evaluate(model, batches, join):
@@ -57,6 +61,13 @@ def test_a_librarys_global_is_named(path, unhurried, call):
     (finding,) = findings(report, "growth")
     assert (finding["holder"], finding["line"]) == ("some_library.Registry.entries", tagged(path, "LEAK"))
     assert finding["alarm"] and finding["bytes"] == pytest.approx(MIB, rel=0.25)
+
+
+def test_a_dict_that_the_newest_item_is_still_filling_is_not_the_holder(path, unhurried):
+    report = profile(
+        path, "import some_library\nfor step in range(16):\n    some_library.open_canvas(step)\n"
+    )
+    assert {finding["holder"] for finding in findings(report, "growth")} == {"some_library.Registry.entries"}
 
 
 def test_a_librarys_own_loop_is_followed(path, unhurried):

@@ -37,6 +37,7 @@ class ContainerSearch:
         self._whole_searches = 0
         self._before: tuple[int, Sizes | bytes] | None = None  # with the pass at which they were taken
         self._state: int | None = None
+        self._rivals: set[int] = set()  # the ids of containers that could each explain the last rise
 
     def advance(self, arrays: Arrays, passes: int, rate: float) -> None:
         if self.holder and not self._has_stopped(arrays, passes):
@@ -77,9 +78,7 @@ class ContainerSearch:
         (earlier, before), self._before = self._before, None
         gained, self._next_pass = rate * (passes - earlier), 2 * passes
         if isinstance(before, bytes):
-            container, graph = _heaviest_in_whole_heap(self._session, arrays, before, gained)
-            self.found_no_container = container is None
-            self.holder = None if container is None else _traced_back(self._session, arrays, container, graph)
+            self._choose(arrays, passes, _heavy_in_whole_heap(self._session, arrays, before, gained))
         else:
             walk = self._walk(arrays)
             self.holder = _near_variables(self._session, walk, before, passes - earlier, gained)
@@ -87,6 +86,17 @@ class ContainerSearch:
             if not self.holder:
                 self._measure_whole_heap(passes, rate)
         self._state = self.holder.state(self._session, arrays) if self.holder else None
+
+    def _choose(self, arrays: Arrays, passes: int, heavy: list[tuple[object, bool]]) -> None:
+        """The newest item may still be filling its own dicts. Only the holder grows a second time."""
+        rivals, self._rivals = self._rivals, set()
+        if len(heavy) > 1 and not rivals:
+            self._rivals = {id(container) for container, _ in heavy}
+            self._before = passes, _native.measure_containers()
+            return
+        self.found_no_container = not heavy and not rivals
+        best = next((found for found in heavy if not rivals or id(found[0]) in rivals), None)
+        self.holder = best and _traced_back(self._session, arrays, *best)
 
 
 def _sizes_in(walk: heap.Walk) -> tuple[Sizes, dict[int | str, int]]:
@@ -143,15 +153,16 @@ def _near_variables(
     return best
 
 
-def _heaviest_in_whole_heap(
+def _heavy_in_whole_heap(
     session: Session, arrays: Arrays, before: bytes, gained: float
-) -> tuple[object, bool]:
-    best, most, has_graph = None, gained * _LEAST_SHARE, False
+) -> list[tuple[object, bool]]:
+    """The containers that have gained enough, the heaviest first, and whether each holds graphs."""
+    weighed = []
     for container, items in _native.grown_containers(before):
         each, graph = weights.per_item(session, arrays, container, items)
-        if items * each > most:
-            best, most, has_graph = container, items * each, graph
-    return best, has_graph
+        if items * each > gained * _LEAST_SHARE:
+            weighed.append((items * each, container, graph))
+    return [(container, graph) for _, container, graph in sorted(weighed, key=lambda row: -row[0])]
 
 
 def _traced_back(session: Session, arrays: Arrays, container: object, has_graph: bool) -> Holder | None:
