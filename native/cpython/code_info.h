@@ -41,6 +41,7 @@ struct CodeInfo {
   // For the sys.monitoring engine.
   bool watched = false;
   bool holds_ranges = false;  // an unmeasured coroutine, whose awaits are reported for their sake
+  bool has_local_events = false;
   std::vector<std::pair<int, int>> loops_in_a_line;  // the offset of a backward jump, and its line
   std::vector<int> line_points;                      // see line_points.h
 };

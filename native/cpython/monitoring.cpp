@@ -22,8 +22,32 @@ PyObject* disable = nullptr;
 int tool = -1;
 
 struct {
-  long frames, unwinding, lines, instructions, c_calls;
+  long frames, throwing, unwinding, lines, instructions, c_calls;
 } events;
+
+template <typename... Arguments>
+Ref ask(const char* function, const char* format, Arguments... arguments) {
+  return Ref(PyObject_CallMethod(monitoring, function, format, arguments...));
+}
+
+// Where unwinding is watched in all code, 3.15 crashes on a function that it had no memory to instrument. So
+// there it is asked for in each code that has been entered.
+constexpr bool kUnwindsLocally = PY_MINOR_VERSION >= 15;
+
+bool set_local_events(CodeInfo& info, long wanted) {
+  if (kUnwindsLocally) wanted |= events.unwinding;
+  return info.has_local_events = ask("set_local_events", "iOl", tool, info.code, wanted);
+}
+
+PROFLENS_INLINE bool misses_unwinding(const CodeInfo& info) {
+  return kUnwindsLocally && !info.has_local_events;
+}
+
+void watch_unwinding(CodeInfo& info) {
+  if (!misses_unwinding(info)) return;
+  PythonStateGuard python_state;
+  set_local_events(info, 0);
+}
 
 struct Frame {
   PyCodeObject* code;
@@ -55,13 +79,15 @@ template <Entry kEntry>
 __attribute__((noinline)) PyObject* on_entry(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
   Discount discount(size_of_number(arguments[1]));
   PyCodeObject* code = as_code(arguments[0]);
+  watch_unwinding(info_of(code));
   on_enter(Frame{code, arguments[1]}, info_of(code), kEntry);
   Py_RETURN_NONE;
 }
 
 PyObject* on_start(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
   PyCodeObject* code = as_code(arguments[0]);
-  if (on_plain_start(Frame{code}, info_of(code))) Py_RETURN_NONE;
+  CodeInfo& info = info_of(code);
+  if (!misses_unwinding(info) && on_plain_start(Frame{code}, info)) Py_RETURN_NONE;
   return on_entry<Entry::kStart>(nullptr, arguments, 0, nullptr);
 }
 
@@ -163,11 +189,6 @@ PyObject* make_callback(vectorcallfunc function) {
   return reinterpret_cast<PyObject*>(callback);
 }
 
-template <typename... Arguments>
-Ref ask(const char* function, const char* format, Arguments... arguments) {
-  return Ref(PyObject_CallMethod(monitoring, function, format, arguments...));
-}
-
 bool register_callbacks(bool on) {
   long implied = 0;
   const struct {
@@ -179,7 +200,7 @@ bool register_callbacks(bool on) {
       {"PY_RESUME", on_entry<Entry::kResume>, events.frames},
       {"PY_RETURN", on_finish, events.frames},
       {"PY_YIELD", on_yield, events.frames},
-      {"PY_THROW", on_entry<Entry::kResume>, events.unwinding},
+      {"PY_THROW", on_entry<Entry::kResume>, events.throwing},
       {"PY_UNWIND", on_finish, events.unwinding},
       {"LINE", on_new_line, events.lines},
       {"JUMP", on_jump, events.lines},
@@ -222,7 +243,7 @@ void unwatch_unwanted_code() {
     if (!(info->watched || info->holds_ranges) || wanted) continue;
     if (info->holds_ranges && Needs::of_sessions().frames) continue;
     info->watched = info->holds_ranges = false;
-    if (!ask("set_local_events", "iOi", tool, info->code, 0)) PyErr_Clear();
+    if (!set_local_events(*info, 0)) PyErr_Clear();
   }
 }
 
@@ -239,7 +260,8 @@ bool update_engine() {
   Needs needs = Needs::of_sessions();
   if (tool < 0 && !needs.frames) return true;
   if (tool < 0 && !claim_tool()) return false;
-  long everywhere = (needs.frames ? events.unwinding : 0) | (needs.every_frame ? events.frames : 0) |
+  long exceptions = events.throwing | (kUnwindsLocally ? 0 : events.unwinding);
+  long everywhere = (needs.frames ? exceptions : 0) | (needs.every_frame ? events.frames : 0) |
                     (needs.c_calls ? events.c_calls : 0);
   if (!ask("set_events", "il", tool, everywhere)) return false;
 
@@ -247,7 +269,12 @@ bool update_engine() {
   unwatch_unwanted_code();
   if (needs.frames) {
     each_python_thread(classify_running_frames);
+    each_python_thread([](PyThreadState* thread) {
+      for (auto frame = RunningFrame::innermost(thread); frame; frame = frame.caller())
+        watch_unwinding(info_of(frame.code()));
+    });
   } else {
+    for (CodeInfo* info = all_code_infos; info; info = info->next) info->has_local_events = false;
     register_callbacks(false);
     ask("free_tool_id", "i", std::exchange(tool, -1));
   }
@@ -265,7 +292,7 @@ void watch_code(CodeInfo& info) {
     wanted |= info.line_points.empty() ? events.lines : events.instructions;
   }
   info.watched = true;
-  ask("set_local_events", "iOl", tool, info.code, wanted);
+  set_local_events(info, wanted);
 }
 
 void follow_awaits(Session& session, PyThreadState* thread) {
@@ -280,8 +307,7 @@ void follow_awaits(Session& session, PyThreadState* thread) {
     if (!(frame.code()->co_flags & kAwaitingCode)) continue;
     unseen.push_back(frame.address());
     CodeInfo& info = info_of(frame.code());
-    if (!std::exchange(info.holds_ranges, true) && !info.watched)
-      ask("set_local_events", "iOl", tool, info.code, events.frames);
+    if (!std::exchange(info.holds_ranges, true) && !info.watched) set_local_events(info, events.frames);
   }
   for (; !unseen.empty(); unseen.pop_back()) tracer.enter_call(unseen.back(), 0, Entry::kStart, true, now());
 }

@@ -77,15 +77,19 @@ void* help(void* argument) {
   locals.untracked = locals.muted = locals.looking = 1;
   pthread_setname_np(pthread_self(), "proflens-look");
   unblock_faults();
+  // PyGILState_Ensure would end the process if there were no memory for this.
+  PyThreadState* thread = PyThreadState_New(PyInterpreterState_Main());
+  if (!thread) return nullptr;
   helper_system_id = this_system_id();
-  PyGILState_STATE state = PyGILState_Ensure();
-  PyThreadState_EnterTracing(this_python_thread());  // sys.monitoring would see this thread too
+  PyEval_RestoreThread(thread);
+  PyThreadState_EnterTracing(thread);  // sys.monitoring would see this thread too
   {
     GilKeeper keeper;  // the work holds objects that other threads could otherwise drop or change
     helper.work();
   }
-  PyThreadState_LeaveTracing(this_python_thread());
-  PyGILState_Release(state);
+  PyThreadState_LeaveTracing(thread);
+  PyThreadState_Clear(thread);
+  PyThreadState_DeleteCurrent();
   helper_system_id = -1;
   helper.time = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
   return nullptr;

@@ -19,11 +19,6 @@ if sys.version_info < (3, 12):
     KNOWN_DIFFERENCES["test_check_reference_module_scope"] = (
         "under any tracer, calling a built-in method takes one more reference, which ndarray.resize refuses"
     )
-if sys.version_info >= (3, 15):
-    KNOWN_DIFFERENCES |= dict.fromkeys(
-        ["test_exec_set_nomemory_hang", "test_memory_error_in_PyErr_PrintEx"],
-        "with every allocation failing, CPython crashes under any sys.monitoring tool that watches unwinding",
-    )
 
 # Each with the modules under test that are written in Python. The tests' own lines are measured too.
 CPYTHON = {
