@@ -5,7 +5,7 @@ from handmade_samples import Seen, sampled
 from running import killed_once
 
 from proflens.model import rows
-from proflens.model.steps import Steps
+from proflens.model.steps import Culprit, Steps
 from proflens.views import findings
 
 
@@ -77,6 +77,19 @@ def test_input_bound_names_the_line_that_ran_under_the_loader():
     )
     (finding,) = of_kind(tables, "input_bound")
     assert finding.message.endswith("90.0% of loading is in smooth (job.py:7).")
+
+
+@pytest.mark.parametrize("state", ["sleep", "python"])
+def test_input_bound_promises_no_gain_where_the_step_may_wait_for_a_device(state):
+    other = Culprit(name="to_device", file=handmade.FILE, line=5, time_ns=1000 * MS)
+    split = {"input": 1000 * MS, "other": 1000 * MS}
+    steps = Steps(process=0, count=10, time_ns=2000 * MS, split=split, other=(other,))
+    tables = sampled(
+        Seen([16, "_MapDatasetFetcher.fetch", 7], 1000), Seen([16, 5], 1000, state), more=[steps]
+    )
+    (finding,) = of_kind(tables, "input_bound")
+    assert finding.message.endswith("It also waits 100 ms in to_device (job.py:5).") == (state == "sleep")
+    assert finding.saves_ns == (None if state == "sleep" else 1000 * MS)
 
 
 def test_a_straggler_is_found_where_every_rank_waits_long():

@@ -11,7 +11,7 @@ from proflens.analysis.torch.overlap import exposed_input_share
 from proflens.analysis.torch.steps import merged_steps
 from proflens.findings.rule import Evidence, Rule, Words
 from proflens.model.rows import Call
-from proflens.model.steps import Steps
+from proflens.model.steps import Culprit, Steps
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
 
@@ -20,6 +20,7 @@ _FETCHES = ("_MapDatasetFetcher.fetch", "_IterableDatasetFetcher.fetch")
 # the least share of a step, time in each, and time in all.
 _THRESHOLDS = ((0.2, 5e6, 0.15e9), (0.5, 1e6, 2e9))
 _CAUSE_SHARE = 0.25  # of the time spent loading
+_OTHER_WAIT_SHARE = 0.25  # of the wait for input
 
 
 class InputBound(Evidence, kw_only=True):
@@ -30,6 +31,8 @@ class InputBound(Evidence, kw_only=True):
     cause_share: float = 0  # of the loading
     saw_loading: bool = False
     has_no_workers: bool = False
+    other_wait: str | None = None  # where a step also waits, perhaps for work that overlaps the loading
+    other_wait_ns: float = 0
 
 
 def detect(tables: Tables) -> Iterator[InputBound]:
@@ -57,6 +60,9 @@ def detect(tables: Tables) -> Iterator[InputBound]:
         saves_ns=waited // len(tables.steps),
         time_ns=waited,
     )
+    if not tables.gpu_input_waits and (other := _other_wait(tables, steps, waited)):
+        place = f"{other.name} ({labels.place(other.file, other.line)})"
+        bound = replace(bound, other_wait=place, other_wait_ns=other.time_ns / steps.count, saves_ns=None)
     if in_workers and loading < waited / 2:
         if _is_bound(steps, len(tables.steps), usual, _THRESHOLDS[1:]):  # a busy machine does this too
             yield replace(bound, is_transfer=True)
@@ -67,6 +73,16 @@ def detect(tables: Tables) -> Iterator[InputBound]:
         bound = replace(bound, cause=name, cause_share=min(ns / loading, 1), file=file, line=line)
     alone = bool(tops) or any("_SingleProcessDataLoaderIter" in call.name for call in tables.calls)
     yield replace(bound, saw_loading=bool(tops), has_no_workers=alone and not in_workers)
+
+
+def _other_wait(tables: Tables, steps: Steps, waited: int) -> Culprit | None:
+    """A device that we cannot see may work during the loading. The host then waits for it in each step."""
+    for culprit in steps.other:
+        lines = [line for line in tables.lines if (line.file, line.line) == (culprit.file, culprit.line)]
+        blocked = sum(line.states.get(state, 0) for line in lines for state in ("sleep", "lock", "io"))
+        if culprit.time_ns >= _OTHER_WAIT_SHARE * waited and blocked >= culprit.time_ns / 2:
+            return culprit
+    return None
 
 
 def is_fetch(name: str) -> bool:
@@ -109,6 +125,17 @@ def _slowest_transform(nodes: list[Node]) -> Call | None:
 
 
 def describe(bound: InputBound) -> Words:
+    words = _describe_loading(bound)
+    if not bound.other_wait:
+        return words
+    return Words(
+        f"{words.message} It also waits {units.duration(bound.other_wait_ns)} in {bound.other_wait}.",
+        "If that is for a device which works meanwhile, the device is the limit, and quicker loading gains "
+        f"nothing. If not: {words.advice}",
+    )
+
+
+def _describe_loading(bound: InputBound) -> Words:
     message = (
         f"A step waits {units.duration(bound.step_ns)} for input, {units.share(bound.gain)} of its time."
     )
