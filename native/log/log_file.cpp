@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kSharpGrowth = 256 << 20;
 constexpr size_t kObsoleteKept = 64 << 10;
+constexpr size_t kLargestCopied = 64 << 20;  // the temporary folder may be in RAM
 
 // The file is open only for a moment: a program may close or reuse any descriptor that it did not open.
 class FileSink : public Sink {
@@ -109,6 +110,7 @@ void LogFile::checkpoint(Ending ending) {
   recording_.set_metadata("ending", fact);
   write(false);
   mark_open(ending.kind == Ending::kNone);
+  if (ending.kind != Ending::kNone) copy_to_spare();
 }
 
 void LogFile::finish() {
@@ -120,6 +122,23 @@ void LogFile::finish() {
   auto again = [](void* self) { static_cast<LogFile*>(self)->write(true); };
   if (error_ == EMFILE && with_descriptors.start("proflens-log", again, this)) with_descriptors.join();
   mark_open(false);
+  copy_to_spare();
+}
+
+// A program may empty its output folder after this process has ended, so the log has a second name in the
+// temporary folder. Across file systems that file is empty until the end, when it gets a copy.
+void LogFile::link_spare() {
+  unlink(spare_path().c_str());
+  is_linked_ = link(path_in(folder_).c_str(), spare_path().c_str()) == 0;
+  if (!is_linked_) FileSink(spare_path(), O_CREAT).close();
+}
+
+void LogFile::copy_to_spare() {
+  if (is_linked_ || error_ || folder_ + 1 == options_.folders.size() || size_ > kLargestCopied) return;
+  FileSink sink(spare_path(), O_TRUNC);
+  LogCursor from_start;
+  if (sink.is_open()) write_checkpoint(recording_, from_start, sink, false);
+  if (sink.close() != 0) FileSink(spare_path(), O_TRUNC).close();
 }
 
 void LogFile::say_last_words() const {
@@ -140,6 +159,7 @@ void LogFile::write(bool compact) {
   bool mostly_obsolete = obsolete_ > kObsoleteKept && obsolete_ > size_ / 2;
   if (size_ && !error_ && !compact && !mostly_obsolete && append() == 0) return;
   int error = rewrite_in(folder_);
+  if (!error && folder_ + 1 < options_.folders.size()) link_spare();
   for (size_t next = folder_ + 1; error && next < options_.folders.size(); ++next) {
     if (rewrite_in(next) != 0) continue;
     mark_open(false);

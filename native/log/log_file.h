@@ -41,6 +41,9 @@ class LogFile {
 
  private:
   Text path_in(size_t folder) const { return options_.folders[folder] + "/" + options_.name; }
+  Text spare_path() const { return path_in(options_.folders.size() - 1) + ".spare"; }
+  void link_spare();
+  void copy_to_spare();
   void write(bool compact);
   bool keeps_texts_apart() const { return options_.folders.size() > 1; }
   void write_new_texts();
@@ -53,7 +56,7 @@ class LogFile {
   size_t folder_ = 0;
   LogCursor cursor_, texts_cursor_;
   size_t size_ = 0, obsolete_ = 0, last_totals_ = 0;
-  bool is_marked_open_ = false;
+  bool is_marked_open_ = false, is_linked_ = false;
   Shared<int> error_;
 };
 

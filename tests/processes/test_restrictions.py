@@ -66,18 +66,30 @@ def test_after_dropping_root_also_in_children(sandbox):
     assert endings(assert_whole(sandbox, result), "worker") == ["exit"]
 
 
-def test_a_program_that_empties_the_output_folder(sandbox):
+def empty_the_output_after(sandbox, child, temporary):
     (sandbox.folder / "out").mkdir()
-    result = run(
+    return run(
         sandbox,
+        f"subprocess.run([sys.executable, '-c', {child!r}])",
         "shutil.rmtree('out'), checkpoint(), os.mkdir('out')",
         "subprocess.run([sys.executable, '-c', 'pass'])",
         "assert not os.listdir('out')",
         flags=["-o", "out/p.proflens"],
+        env={"TMPDIR": str(temporary)},
     )
+
+
+@pytest.mark.parametrize("other_file_system", [False, True])
+def test_a_program_that_empties_the_output_folder_loses_no_process(sandbox, other_file_system):
+    result = empty_the_output_after(sandbox, "pass", "/dev/shm" if other_file_system else sandbox.folder)
     report = assert_whole(sandbox, result, "out/p.proflens")
-    assert (endings(report, "worker"), os.listdir(sandbox.folder / "out")) == (["exit"], ["p.proflens"])
-    assert "was removed during the run" in report["notices"][0]
+    assert (endings(report, "worker"), os.listdir(sandbox.folder / "out")) == (["exit"] * 2, ["p.proflens"])
+    assert not report["notices"]
+
+
+def test_a_killed_process_whose_only_log_was_removed_is_counted(sandbox):
+    empty_the_output_after(sandbox, "import os; os.kill(os.getpid(), 9)", "/dev/shm")
+    assert "missing because of it: 1." in sandbox.report("out/p.proflens")["notices"][0]
 
 
 @pytest.mark.parametrize("measure", ["samples", "lines"])

@@ -1,7 +1,11 @@
 """Steps and idle time on a GPU that runs apart from its host. Times are microseconds."""
 
+import json
+
 import pytest
 from tracing import annotation, launch, load, memory, operators, results, span, text_of
+
+import proflens
 
 
 def causes(report):
@@ -85,7 +89,18 @@ def test_one_gpu_has_one_name(tmp_path, kind, call, kernel_says, device):
     assert [(row["device"], row["name"], row["busy_ns"]) for row in report["gpus"]] == [
         (device, "Test GPU", 9000)
     ]
-    assert list(report["memory"]) == [device]
+    assert (list(report["memory"]), report["notices"]) == ([device], [])
+
+
+def test_a_rocm_trace_that_hides_torchs_numbers_says_so(tmp_path):
+    runtime, kernel = launch("gemm", 1, 5, 9, 1, call="hipLaunchKernel")
+    kernel["args"]["device"] = 2
+    path = tmp_path / "trace.json"
+    path.write_text(
+        json.dumps({"deviceProperties": [{"id": 0}, {"id": 1}], "traceEvents": [runtime, kernel]})
+    )
+    report = proflens.load(path).to_dict()
+    assert report["gpus"][0]["device"] == "cuda:2" and "ROCm's numbers" in report["notices"][0]
 
 
 @pytest.mark.parametrize(

@@ -354,7 +354,7 @@ PYTHON_HIDDEN = _PROCESSES.add(
     "than replace it.",
 )
 LOG_FOLDER_REMOVED = _PROCESSES.add(
-    "{folder} was removed during the run. Any process that had ended by then is missing.",
+    "{folder} was removed during the run. Processes that are missing because of it: {count}.",
     "Give `-o` a folder that the program does not empty.",
 )
 NO_TEMPORARY_FOLDER = _PROCESSES.add(
@@ -437,6 +437,10 @@ TRACE_EVENTS_SKIPPED = _FILES.add(
 TRACE_EVENTS_OVERLAP = _FILES.add(
     "{events} overlapped another without nesting, and {were} kept beside it.",
     "None is needed. No self time is negative.",
+)
+TRACE_GPUS_RENUMBERED = _FILES.add(
+    "its GPUs have ROCm's numbers, which count CPU sockets first: with two, cuda:2 is torch's cuda:0.",
+    "None is needed. A trace with memory events, or one that uses every GPU, shows torch's numbers.",
 )
 TRACE_MEMORY_RELATIVE = _FILES.add(
     "it has no memory totals, so they are relative to its start.",

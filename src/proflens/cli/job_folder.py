@@ -77,7 +77,7 @@ class JobFolder:
             with suppress(OSError):  # not earlier, when it could get in the way of the program
                 directory.make_folder(self.job.folders[0])
             self._save_met()
-            self.job.leave_notice(notices.LOG_FOLDER_REMOVED(folder=self._output + PARTS_SUFFIX))
+        self.job.restore_logs()
         self.job.leave_file(directory.name_for(outcome.pid, f".{outcome.status}{ENDED_SUFFIX}"))
         names = directory.paths_by_name(self.job.folders)
         was_killed = any(name.endswith(f".{-signal.SIGKILL}{ENDED_SUFFIX}") for name in names)

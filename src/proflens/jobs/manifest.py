@@ -58,9 +58,12 @@ class Job:
         return any(saved)
 
     def leave_file(self, name: str, content: bytes | bytearray = b"") -> None:
-        for folder in self.folders:
-            if directory.write_file(folder, name, content):
-                return
+        for folder in self.folders:  # in each, since the program may empty the first
+            directory.write_file(folder, name, content)
+
+    def restore_logs(self) -> None:
+        if lost := directory.restore_logs(self.folders):
+            self.leave_notice(notices.LOG_FOLDER_REMOVED(folder=os.path.dirname(self.folders[0]), count=lost))
 
     def leave_notice(self, sentence: notices.Sentence) -> None:
         """For a process that keeps no log."""
@@ -113,6 +116,7 @@ class OwnJob(Job):
 
     def read_files(self) -> JobFiles:
         files: JobFiles = []
+        self.restore_logs()
         try:
             os.stat(self.folders[-1])
             for name, path in directory.paths_by_name(self.folders).items():

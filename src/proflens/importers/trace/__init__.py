@@ -95,7 +95,9 @@ class _Import:
             wall_ns=self._wall_ns,
             complete=not damage,
         )
-        self._gpus = kernel_devices(found, header)
+        self._gpus, is_sure = kernel_devices(found, header)
+        if not is_sure:
+            self._notice(notices.TRACE_GPUS_RENUMBERED())
         names = list(found.devices)
         used = {*self._gpus.values(), *(names[number] for number, _ in found.memory)} - {"cpu"}
         by_index = {device.partition(":")[2]: device for device in sorted(used, reverse=True)}
