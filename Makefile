@@ -14,7 +14,7 @@ NATIVE = $(filter-out native/tests/%,$(FORMATTED))
 
 .PHONY: example test test-engine test-native test-asan test-tsan test-install test-foreign test-gpu gpu-wheels lint format bench install
 .PHONY: test-findings wheels test-windows test-attach fuzz test-simulated-gpu test-launchers test-firefox test-free-threaded
-.PHONY: test-aarch64 test-pprof
+.PHONY: test-aarch64 test-pprof docs
 
 example: install
 	$(BIN)/proflens run -o $(VENV)/nearest.proflens examples/nearest.py
@@ -41,7 +41,9 @@ test-native: $(VENV)/has-build
 	$(BIN)/ninja -C $(VENV)/native native_tests
 	$(VENV)/native/native_tests --gtest_brief=1
 
-# The tests that reach native code. For those that need no torch: NEEDS=engine TESTS=tests/engine
+# The tests that reach native code, under GCC's sanitizers. A report from any child process fails them.
+# With a free-threaded PYTHON, TESTS=tests/free_threaded looks for races, but not in calls such as memcpy.
+# For those that need no torch: NEEDS=engine TESTS=tests/engine
 NEEDS ?= test
 NATIVE_TESTS = $(addprefix tests/,engine findings modules processes ranges steps timemory torch_memory wrappers)
 test-asan: SANITIZE = address,undefined
@@ -55,10 +57,12 @@ test-asan test-tsan: test-%: $(VENV)/has-build $(VENV)/has-$(NEEDS)
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh
 
-# Other projects' tests must end the same way under `proflens run`. Too long for CI; SUITES picks some.
+# Other projects' tests must end the same way under `proflens run`. Too long for CI; SUITES picks some,
+# and MEASURE=exact traces. tests/foreign/suites.py lists the known differences.
 test-foreign: install $(VENV)/has-foreign
 	$(BIN)/python tests/foreign/compare.py $(SUITES)
 
+# Builds the wheels and the sdist, audits them, and runs them with no compiler. PYTHONS picks some.
 wheels:
 	packaging/wheels.sh $(PYTHONS)
 
@@ -71,7 +75,7 @@ AARCH64_TESTS = $(patsubst %,tests/engine/test_%.py,samples sampled_memory time)
 test-aarch64: $(VENV)/has-build
 	tests/aarch64/run.sh $(abspath $(BIN))/python $(abspath $(VENV))/aarch64 $(or $(TESTS),$(AARCH64_TESTS))
 
-# The tests that need `go tool pprof`, which micromamba installs.
+# The tests that need `go tool pprof`, which micromamba installs. `make test` runs them too if `go` is on PATH.
 test-pprof: install $(VENV)/has-engine $(VENV)/go
 	PATH=$(abspath $(VENV))/go/bin:$$PATH $(BIN)/python -m pytest tests/exports/test_go_pprof.py
 
@@ -110,7 +114,8 @@ test-gpu:
 test-simulated-gpu: install $(VENV)/has-simulated-gpu
 	tests/gpu/simulated/run.sh $(BIN)/python -m pytest -m gpu $(or $(TESTS),tests/gpu)
 
-# The page's tests in Debian's firefox-esr. Firefox calls home, so it gets a network of its own.
+# The page's tests in Debian's firefox-esr. Firefox calls home, so it gets a network of its own,
+# which needs iproute2. A double click and the system's theme are left out.
 test-firefox: install $(VENV)/has-firefox
 	PROFLENS_TEST_FULL=1 PROFLENS_TEST_BROWSER=firefox \
 		unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh \
@@ -132,6 +137,11 @@ format: $(VENV)/has-lint
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(FORMATTED)
 
+# Writes docs/reference from the code.
+docs: install
+	PYTHONPATH=tools $(BIN)/python -m reference
+
+# The figures of docs/performance.md, each beside its goal. TOPICS picks some.
 bench: install $(VENV)/has-bench
 	$(BIN)/python benchmarks/run.py $(TOPICS)
 

@@ -1,4 +1,7 @@
 // Brings the logs up to date when a process ends without Python's shutdown: by _exit, exit, exec or a signal.
+//
+// At a fatal signal no Python runs, so GPU times are those last logged and the allocator's summary is absent.
+// A C handler of a signal other than SIGTERM that calls _exit inside an allocation loses the last second.
 #pragma once
 
 namespace proflens {

@@ -1,4 +1,9 @@
 // The MPI functions that are wrapped, and where their arguments say how much is sent.
+//
+// Bytes are the data without the gaps of a derived type, and 0 to MPI_PROC_NULL. Sendrecv counts both
+// directions. A collective counts what this rank puts in, also with MPI_IN_PLACE; but Bcast counts its buffer
+// on every rank, and Scatter what a rank receives, except on the root. Start counts the persistent requests
+// that were made during the recording. Isendrecv and Neighbor_alltoall have no bytes.
 #pragma once
 
 #include "hooks/mpi_library.h"

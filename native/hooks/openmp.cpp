@@ -1,4 +1,7 @@
 // Parallel regions of GCC's and LLVM's runtimes. A region's body is swapped for one that times each thread.
+//
+// Time in a barrier, or in the runtime's part of a reduction, is not busy, and neither are tasks that run
+// there. Time at a lock, a `taskwait` or GCC's `copyprivate` is.
 #include <iterator>
 
 #include "hooks/words.h"

@@ -4,6 +4,8 @@
 //
 // Under tracing, the passes are a line's hits. Under sampling they are worked out from the thread's frames,
 // each time that memory grows. Everything here needs the collector's lock.
+//
+// Only sampling follows a library's own loop, such as that of `Trainer.evaluate`.
 #pragma once
 
 #include <map>

@@ -7,6 +7,8 @@
 //   commit                          the end of a checkpoint, which makes all before it count
 // A table goes on with its number of rows (4 bytes), its packed rows, and then its texts, row by row.
 // A type is numpy's code of a little-endian number, or text, path or bytes, whose cell is its length (4).
+//
+// Only the version that wrote a log reads it.
 #pragma once
 
 #include <algorithm>

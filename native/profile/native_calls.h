@@ -2,6 +2,10 @@
 //
 // They come without the GIL, so they have a table of their own beside each recording, which the reader of
 // the log joins to the call tree.
+//
+// What a thread without Python code asks of malloc, NCCL or torch.distributed is filed under the line that
+// the recording's first thread is running. Its timed calls, and those of a Python thread that the recording
+// has not seen, are under `(other threads)`.
 #pragma once
 
 #include <mutex>

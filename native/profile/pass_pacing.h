@@ -2,6 +2,8 @@
 //
 // In any other, a module's call only reads the clock. Its bytes are taken from the last timed pass of its
 // kind, and a backward pass, which then gets no hooks, is split as that one was.
+//
+// A warm-up or a stall in a timed pass counts once, and not again for the untimed ones after it.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,7 @@
 // The steps of one loop, in bounded memory however many there are.
+//
+// Warm-up is the first step, a new optimizer's first two, and a second or third that computes three times as
+// long as the next.
 #pragma once
 
 #include <vector>

@@ -1,5 +1,8 @@
 // The step clocks of one recording. Threads of the program feed their own, the sampler adds its samples, and
 // the log's thread reads them: so the steps of a job that hangs or is killed are as fresh as its lines.
+//
+// Saving is found by samples, since Python 3.11 calls a plain function such as `torch.save` without its C
+// entry point. So a save that falls between two samples counts as `other`.
 #pragma once
 
 #include <mutex>

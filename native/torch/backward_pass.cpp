@@ -2,6 +2,10 @@
 //
 // Autograd runs one thread's operations from the highest number down. So a pre-hook is needed only where the
 // origin changes in that order, and gradient accumulation, which follows its producer at once, needs none.
+//
+// So accumulation, and hooks on a parameter, go to the last module that gives it a gradient. A double
+// backward goes to the module and line of the first operation. Modules inside the graphs of a compiled
+// function are not seen, and their backward time goes to its caller.
 #include "torch/step_events.h"
 #include "torch/torch_watch.h"
 

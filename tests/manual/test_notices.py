@@ -1,14 +1,11 @@
-"""The catalogue of notices, its page, and the places that use it."""
+"""The catalogue of notices, and the places that use it."""
 
 import ast
 from string import Formatter
 
-import notices_page
 from manual_pages import ROOT
 
-
-def test_the_page_is_current():
-    assert notices_page.PAGE.read_text() == notices_page.text(), "run python tests/notices_page.py"
+from reference.notices import CATALOGUE
 
 
 def test_each_notice_is_used_with_its_own_fields():
@@ -17,9 +14,9 @@ def test_each_notice_is_used_with_its_own_fields():
         (node.func.attr, frozenset(keyword.arg for keyword in node.keywords))
         for path in (ROOT / "src").rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Call) and getattr(node.func, "attr", None) in notices_page.CATALOGUE
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", None) in CATALOGUE
     }
     assert used == {
         (name, frozenset(field for _, field, _, _ in Formatter().parse(entry.template) if field))
-        for name, entry in notices_page.CATALOGUE.items()
+        for name, entry in CATALOGUE.items()
     }

@@ -1,4 +1,4 @@
-"""The reference names all of the public surface, each name where a reader would look for it."""
+"""The reference is current, and names all of the public surface, each name where a reader would look."""
 
 import inspect
 import re
@@ -8,6 +8,7 @@ from manual_pages import DOCS, sections
 from surface import surface
 
 import proflens
+import reference
 
 TIMEMORY = "python proflens.compat.timemory"
 
@@ -21,6 +22,12 @@ def in_code(text):
     text = re.sub(r"^```.*", "", text, flags=re.MULTILINE)
     spans = [*re.findall(r"`([^`]+)`", text), *re.findall(r"^#+ (.*)", text, re.MULTILINE)]
     return {word for span in spans for word in re.findall(r"[\w-]+", span)}
+
+
+def test_the_generated_pages_are_current():
+    assert {path.name: path.read_text() for path in reference.FOLDER.iterdir()} == reference.pages(), (
+        "run `make docs`"
+    )
 
 
 def missing(prefix, text_for):
@@ -37,13 +44,15 @@ def missing(prefix, text_for):
 @pytest.mark.parametrize(
     ("prefix", "pages"),
     [
-        (r"python proflens(?!\.compat)|value (wrap|budget)", "api"),
-        (rf"{TIMEMORY}(\.(bundle|profiler|region|signals|tools|trace|util))?$", "moving"),
-        (r"command plot --view", "reports"),
-        (r"command(?! plot --view)|value (gate|variable)", "commands"),
-        (r"value (measure|component)", "measures"),
+        (r"python proflens(?!\.compat)", "reference/api"),
+        (rf"{TIMEMORY}(\.(bundle|profiler|region|signals|tools|trace|util))?$", "reference/api"),
+        (r"command|value variable", "reference/commands"),
+        (r"value component", "reference/components"),
+        (r"csv |pandas |json$", "reference/json"),
+        (r"value (gate|budget)", "comparing"),
+        (r"value wrap", "libraries"),
+        (r"value measure", "measures"),
         (r"value finding", "findings"),
-        (r"csv |pandas |json$", "json"),
     ],
 )
 def test_names(prefix, pages):
@@ -51,20 +60,19 @@ def test_names(prefix, pages):
 
 
 def test_each_json_key_is_in_its_own_section_or_among_the_common_ones():
-    parts = sections(DOCS / "json.md")
+    parts = sections(DOCS / "reference" / "json.md")
     assert missing("json ", lambda scope: parts["Common keys"] + parts[re.split(r"[ .]", scope)[1]]) == []
 
 
 def test_tables_of_the_file():
     tables = {scope.removeprefix("table ") for scope in surface() if scope.startswith("table ")}
-    assert tables and tables - in_code(page("file-format")) == set()
+    assert tables and tables - in_code(page("reference/tables") + page("file-format")) == set()
 
 
 def test_signatures_are_given_as_they_are():
     functions = {name: getattr(proflens, name) for name in {*proflens.__all__} - {"Profile", "ProflensError"}}
     functions |= {name: method for name, method in vars(proflens.Profile).items() if name[0] != "_"}
-    reference = page("api") + page("traces")
     for name, function in functions.items():
         parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
         bare = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
-        assert f"`{name}{bare}`" in reference
+        assert f"`{name}{bare}`" in page("reference/api")

@@ -1,4 +1,8 @@
-"""Takes out of a new profile the source that its figures do not need. docs/sharing.md has the rules."""
+"""Takes out of a new profile the source that its figures do not need. docs/sharing.md has the rules.
+
+A statement outside functions is kept from a least share of the run, of bytes or of hits, or if it is among
+the hottest lines. A line that is left out keeps its figures, and a checksum by which `diff` knows it again.
+"""
 
 import dataclasses
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""Names that mean more to the user than those that the process had: a cell's number, or a test's id."""
+"""Names that mean more to the user than those that the process had: a cell's number, or a test's id.
+
+Only a magic renames a notebook's cells: under `record` or `@profile` they keep the kernel's file names.
+"""
 
 import dataclasses
 from collections.abc import Mapping

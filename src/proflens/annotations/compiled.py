@@ -1,4 +1,8 @@
-"""Makes ranges vanish from what torch.compile traces, so that they break no graph."""
+"""Makes ranges vanish from what torch.compile traces, so that they break no graph.
+
+Nothing recompiles, also with `fullgraph=True`, provided that start() and stop() are on the same side of the
+boundary. TorchScript and `torch.export` leave a module's ranges out.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 NVTX's push and pop form one stack per thread, which tools draw as nesting. Asyncio tasks interleave on a
 thread, so their ranges go by start and end ids instead.
+
+All go to the default domain, through the `nvtx` package, which needs neither torch nor a GPU.
 """
 
 from __future__ import annotations

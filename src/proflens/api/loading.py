@@ -18,7 +18,7 @@ _HEAD = 4096
 
 
 def load(*paths: StrPath) -> Profile:
-    """One profile from saved profiles, other supported files, or folders of them."""
+    """One `Profile` from saved profiles, PyTorch traces, CUDA snapshots, or folders of them."""
     if not paths:
         raise ProflensError("load() needs at least one file")
     distinct: dict[str, str] = {}  # a file that is named twice must not count twice

@@ -36,6 +36,9 @@ def profile_model(
     Times are the mean of `repeat` passes. Memory, FLOPs and shapes come from one more, so that measuring them
     slows no timed pass. `loss` maps the output to a scalar; the default is the output's own `loss`, else the
     sum of its tensors that need a gradient. The model, its gradients and the RNG are left as they were.
+
+    `backward=False` keeps the caller's gradient mode, so use `torch.no_grad()` to measure inference. The
+    model runs in its own mode, and on a GPU gets GPU time too.
     """
     if FREE_THREADED:
         raise ProflensError("profile_model needs a Python with a GIL")

@@ -1,4 +1,9 @@
-"""Running a model, and leaving no trace of it in the model, its inputs or the random generators."""
+"""Running a model, and leaving no trace of it in the model, its inputs or the random generators.
+
+Also after an error, this restores gradients, buffers, attributes with the state inside their lists and dicts,
+dataclasses and namespaces among the inputs, and the generators of torch, NumPy and `random`. Other objects,
+such as a key-value cache, keep their changes.
+"""
 
 import copy
 import random

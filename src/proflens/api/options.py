@@ -8,18 +8,21 @@ from proflens.base import measures
 from proflens.recorder import wrappers
 from proflens.recorder.request import Request
 
+_DEFAULT = "samples, or exact with --metrics, --flat, --timeline or --max-depth"
+
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
     def repeatable(flag: str, metavar: str, help: str) -> None:
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=help)
 
-    repeatable("--measure", "LIST", f"any of {', '.join(measures.NAMES)} (default: time and memory)")
+    repeatable("--measure", "LIST", f"any of {', '.join(measures.NAMES)} (default: {_DEFAULT})")
     add_selection_options(parser)
     repeatable("--metrics", "LIST", "components for each call and range; `proflens doctor` lists them")
     repeatable("--wrap", "LIST", f"also record calls into any of {', '.join(wrappers.NAMES)}")
-    parser.add_argument("--flat", action="store_true", help="count calls by function, not by caller")
-    parser.add_argument("--timeline", action="store_true", help="keep every call and memory event")
-    parser.add_argument("--max-depth", type=int, metavar="N", help="record only N levels of calls")
+    add = parser.add_argument
+    add("--flat", action="store_true", help="count calls by function, not by caller; their times overlap")
+    add("--timeline", action="store_true", help="keep every call and memory event")
+    add("--max-depth", type=int, metavar="N", help="count deeper calls as their caller's self time")
     add_privacy_option(parser)
 
 
@@ -45,7 +48,7 @@ def request_from(arguments: argparse.Namespace, steps: str | None = None) -> Req
 def add_selection_options(parser: argparse.ArgumentParser) -> None:
     for flag, help in (
         ("--include", "also measure the lines of this package, module, function or path"),
-        ("--exclude", "leave it out, even where it is included"),
+        ("--exclude", "give it no lines or calls, even if included; what it calls is still measured"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar="WHAT", help=help)
 

@@ -10,7 +10,7 @@ from proflens.views import document, overview
 
 
 class Profile:
-    """What was measured. Immutable; `print()` gives the terminal report."""
+    """What was measured; immutable. `print()` gives the summary, and a notebook shows the HTML report."""
 
     __module__ = "proflens"
     __slots__ = ("_tables",)
@@ -29,19 +29,26 @@ class Profile:
         return document.document(self._tables)
 
     def css(self, selector: str) -> "Profile":
-        """A copy in which the modules that match are selected, such as `Block > Linear, #head`."""
+        """A copy in which the modules that match are selected. Reports mark them `*`, and add them up.
+
+        - `Linear`: that class, not its subclasses
+        - `#fc`, `#root`, `*`: a name at any depth; the top module; every module
+        - `blocks.*.gate`: the end of a path, where `*` stays within one name
+        - `A B`, `A > B`, `A + B`, `A ~ B`, `A, B`, `Linear#head`, `:not(A)`, `:nth-child(2n+1)`,
+          `:first-child`, `:last-child`: as in CSS
+        """
         from proflens.analysis.torch import selectors
 
         return Profile(selectors.select(self._tables, selector))
 
     def to_pandas(self, table: str) -> Any:
-        """A key of the JSON report, `blocks`, `kernels`, or the name of a `memory_` method."""
+        """A data frame of one table. See docs/reference/json.md#csv-and-data-frames."""
         from proflens.views import data_frames
 
         return data_frames.data_frame(self._tables, table)
 
     def plot(self, view: str = "memory") -> Any:
-        """A matplotlib `Figure`, which `savefig` writes and a notebook shows."""
+        """A matplotlib `Figure` of a view of `proflens plot`."""
         from proflens.reporters import plots
 
         return plots.figure(self._tables, view)
@@ -54,7 +61,12 @@ class Profile:
         *,
         rank: int | None = None,
     ) -> dict[str, Any]:
-        """Time, allocated and reserved memory of each device, in the shape of torch_tb_profiler."""
+        """Time, allocated and reserved memory of each device, in the shape of torch_tb_profiler.
+
+        The three `memory_` methods take times in `us`, `ms` or `s`, and sizes in `B`, `K`, `M` or `G`. Each
+        reads one process: the first of `rank`, or of the lowest rank. The other two need a trace, a snapshot
+        with a history, or a recording with `timeline`.
+        """
         from proflens.views.memory import tensorboard
 
         return tensorboard.curve(self._tables, time_metric, memory_metric, patch_for_step_plot, rank)

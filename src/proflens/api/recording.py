@@ -26,10 +26,20 @@ def record(
     max_depth: int | None = None,
     keep_private: bool = False,
 ) -> Recording:
-    """Records a `with` block, or from `start()` to `stop()`; the result is in `.profile`.
+    """Records a `with` block, or from `start()` to `stop()`. The result is in `.profile`.
 
-    Lines are measured in your own code, in `@profile` functions, and in the functions, classes, modules,
-    package names and paths of `include`. `exclude` takes the same, and wins.
+    ```python
+    import proflens
+
+    with proflens.record() as run:
+        squares = [number**2 for number in range(100_000)]
+    run.profile.save("squares.proflens")
+    ```
+
+    The arguments are the options of `proflens run`. `include` and `exclude` also take functions, classes and
+    modules, and `metrics` takes callables. `@profile` functions are always included.
+
+    `stop()` returns the profile too, and any thread may call it. Up to eight recordings may overlap.
     """
 
     def request() -> Request:

@@ -25,9 +25,21 @@ _variables = {_VARIABLE}  # of every switch that has decorated something
 
 
 def profile(target: T) -> T:
-    """Selects a function, or all methods of a class, for measurement by line, and returns it untouched.
+    """Selects a function, or all methods of a class, for measurement by line.
 
-    It does nothing until `PROFLENS` is set, `enable()` is called or a recording is running.
+    ```python
+    @proflens.profile
+    def total(values):
+        return sum(values)
+
+    proflens.enable("time", "memory")
+    total(range(1000))
+    print(proflens.disable())
+    ```
+
+    It returns its target untouched, so it costs nothing per call and can stay in a library. It works above or
+    below other decorators. Nothing is measured until `PROFLENS` is set, `enable()` is called or a recording
+    runs.
     """
     return _decorate(target, _VARIABLE)
 
@@ -44,7 +56,10 @@ def switch(variable: str) -> Callable[[T], T]:
 
 
 def enable(*measures: str) -> None:
-    """Measures every `@profile` function from now on, and reports at exit unless `disable()` comes first."""
+    """Measures every `@profile` function from now on, and reports at exit unless `disable()` comes first.
+
+    It traces, and with no measure is `exact`. The measures of all calls and variables add up in one report.
+    """
     extension.require()
     from proflens.api.switched import switched
 

@@ -1,4 +1,4 @@
-"""The most that a file may hold. Each is far above what real runs write; docs/limits.md lists them."""
+"""The most that a file may hold. Each is far above what real runs write."""
 
 from proflens.base.errors import ProflensError
 

@@ -1,7 +1,7 @@
 """Every notice: what was dropped, repaired, estimated or not seen, and what the user can do about it.
 
-Call an entry with the values of its fields to get its sentence. Its name, in lower case, is its id in
-docs/notices.md, which `python tests/notices_page.py` writes from this file.
+Call an entry with the values of its fields to get its sentence. `make docs` writes docs/reference/notices.md
+from this file.
 """
 
 from __future__ import annotations
@@ -119,7 +119,8 @@ RANGE_LEFT_OPEN = _CODE.add(
 )
 RANGE_POP_UNMATCHED = _CODE.add(
     "A RangePop found no open range, and did nothing. Put a RangePush before it.",
-    "If a caching dataset runs only a part of the chain, use the [`Rand` forms](api.md#transforms) for both.",
+    "If a caching dataset runs only a part of the chain, use the "
+    "[`Rand` forms](reference/api.md#transforms) for both.",
 )
 COMPONENT_UNAVAILABLE = _CODE.add(
     "The component {name} is missing: this system does not provide it.",
@@ -252,7 +253,7 @@ MODEL_CHANGED_PARAMETERS = _MODULES.add(
 )
 NO_MODULE_MATCHES = _MODULES.add(
     "No module matches {selector}.",
-    "Another alternative of the [selector](api.md#selectors) did match. Correct this one.",
+    "Another alternative of the [selector](reference/api.md#profilecss) did match. Correct this one.",
 )
 
 _GPUS = Section("GPUs")
@@ -507,7 +508,7 @@ FLAWED_SIDE = _COMPARISONS.add(
 )
 SIDES_UNLIKE = _COMPARISONS.add(
     "Left out, since {cause}: {figures}. Record both sides with the same --measure.",
-    "Record the baseline again, or the new side with `exact`: see [sampled runs](commands.md#sampled-runs).",
+    "Record the baseline again, or the new side with `exact`: see [sampled runs](comparing.md#sampled-runs).",
 )
 SIDES_DIFFER = _COMPARISONS.add(
     "The sides have different {what}: {before} before, and {after} after.",

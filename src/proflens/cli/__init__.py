@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import proflens
 from proflens.base.errors import ProflensError
+from proflens.cli import environment
 from proflens.recorder import extension
 
 _SIGPIPE = 13  # Windows has no name for it
@@ -52,7 +53,12 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     # DeepSpeed and torch.distributed.launch put this before all arguments, and mean it for the program.
     is_launched = argv[1:2] == ["run"] and argv[0].startswith(("--local_rank=", "--local-rank="))
     from_launcher, argv = argv[:is_launched], argv[is_launched:]
-    parser = _Parser(prog="proflens", description="Find where time and memory go in a Python program.")
+    parser = _Parser(
+        prog="proflens",
+        description="Find where time and memory go in a Python program.",
+        epilog=environment.help_text(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=f"proflens {proflens.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

@@ -13,8 +13,14 @@ from proflens.views import diff
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "The exit status is 1 if a total is surely over its limit. It is 2 if a gate cannot be judged, "
+        "because a side was killed, failed, lacks that total or measured it differently."
+    )
     parser.add_argument("before", metavar="BEFORE", help="a profile or trace, or a folder of repeated runs")
-    parser.add_argument("after", metavar="AFTER", nargs="?", help="the same, after the change")
+    parser.add_argument(
+        "after", metavar="AFTER", nargs="?", help="the same, after the change (default: BEFORE)"
+    )
     add_stretch_options(parser, "; one applies to both sides, and of two the first is BEFORE")
     parser.add_argument(
         "--fail-over",

@@ -10,11 +10,10 @@ from proflens.recorder import _native
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.epilog = "The exit status is 1 if something is broken; what is merely absent is no fault."
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """The status is 1 if something is broken; what is merely absent is no fault."""
     print(f"proflens {proflens.__version__}, Python {platform.python_version()}, {platform.platform()}\n")
     said: set[str] = set()  # a cause that many checks share, such as a missing torch, is given once
     broken = False

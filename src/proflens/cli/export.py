@@ -15,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="; ".join(f"{name}: {holds}" for name, holds in exporters.EXPORTS.items()),
     )
-    parser.add_argument("-o", "--output", metavar="FILE", required=True, help="compressed if it ends in .gz")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", required=True, help="perfetto and speedscope may end in .gz"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -11,7 +11,8 @@ from proflens.model.tables import Tables
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", metavar="FILE", nargs="+", help="a profile, trace or snapshot, or a folder")
+    help = "a profile, trace or snapshot, or a folder of them; several are merged"
+    parser.add_argument("files", metavar="FILE", nargs="+", help=help)
     parser.add_argument("--rank", type=int, metavar="N", help="only this rank and its workers")
     add_stretch_options(parser)
 

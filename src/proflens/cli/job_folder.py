@@ -1,4 +1,8 @@
-"""The folder of logs of one `proflens run`: making it, finding who merges, and where the profile may go."""
+"""The folder of logs of one `proflens run`: making it, finding who merges, and where the profile may go.
+
+A rank without a log is named as missing, and the logs are kept in case it is late. After an elastic restart,
+`torchrun -m proflens run` leaves only the last attempt, since their runs do not overlap.
+"""
 
 import itertools
 import os

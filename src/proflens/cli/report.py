@@ -17,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="; ".join(f"{name}: {shows}" for name, shows in VIEWS.items()),
     )
     parser.add_argument(
-        "--format", choices=reporters.FORMATS, help="default: by the extension of -o, else text"
+        "--format",
+        choices=reporters.FORMATS,
+        help="json and html hold every view (default: by the extension of -o, else text)",
     )
     parser.add_argument("--select", metavar="CSS", help="highlight these modules: 'Block > Linear, #head'")
     parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")

@@ -26,6 +26,11 @@ _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (script.py | -m module | -- command) [arguments]"
+    parser.epilog = (
+        "Every Python process below the program is recorded too, and the report goes to stderr. The program "
+        "keeps its input, output and exit status. Its environment gains a folder on PYTHONPATH and some "
+        "PROFLENS_ variables, by which child processes join in. Lists take commas, and may be repeated."
+    )
     add_recording_options(parser)
     add = parser.add_argument
     add("--steps", metavar="A:B", help="record only these training steps, from 0 and without B")

@@ -46,7 +46,12 @@ def add_stretch_options(parser: argparse.ArgumentParser, more_help: str = "") ->
     """They gather in `stretches`, in the order given."""
     for flag, parse, metavar, help in (
         ("--last", _last, "TIME", "only the end of the run, as in 30s or 5m"),
-        ("--between", _between, "FROM:TO", "only this stretch of the run, as in 60s:90s"),
+        (
+            "--between",
+            _between,
+            "FROM:TO",
+            "only this stretch of the run, as in 60s:90s, :90s or 60s:",
+        ),
     ):
         parser.add_argument(
             flag,

@@ -14,12 +14,12 @@ from proflens.base.files import StrPath, replace_whole
 from proflens.model.tables import Tables
 
 EXPORTS = {
-    "perfetto": "a timeline of threads, ranks and memory",
-    "speedscope": "flame graphs of time and memory",
+    "perfetto": "a timeline of threads, ranks and memory, for ui.perfetto.dev",
+    "speedscope": "flame graphs of time and memory, for speedscope.app",
     "pprof": "stacks for `go tool pprof` and Pyroscope",
-    "folded": "stacks as text, for flamegraph.pl",
-    "pstats": "the file that cProfile writes",
-    "timemory": "timemory's JSON tree, which Hatchet reads",
+    "folded": "stacks as text, for `flamegraph.pl --countname ns`",
+    "pstats": "the file that cProfile writes (needs a traced run)",
+    "timemory": "timemory's JSON tree, which Hatchet reads as .json (needs a traced run)",
 }
 
 

@@ -1,4 +1,9 @@
-"""The Trace Event format, which Perfetto and chrome://tracing open. Times are as measured."""
+"""The Trace Event format, which Perfetto and chrome://tracing open. Times are as measured.
+
+There is a process for each rank or worker, lined up by wall clock, with a track for each thread and GPU
+stream, counters of memory, and arrows from launches to kernels. Ranges that cross move to `THREAD
+(overlapping 1)`. Calls past the cap on events have no slice.
+"""
 
 import itertools
 from collections.abc import Iterator

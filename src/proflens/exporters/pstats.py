@@ -1,4 +1,7 @@
-"""The file that cProfile writes, for `pstats`, SnakeViz and gprof2dot."""
+"""The file that cProfile writes, for `pstats`, SnakeViz and gprof2dot.
+
+All threads and processes are summed, with recursion as in cProfile. A range is `{range NAME}`.
+"""
 
 import marshal
 from collections import Counter, defaultdict

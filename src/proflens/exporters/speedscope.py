@@ -1,4 +1,7 @@
-"""speedscope's own format: for each thread its time, its allocations and, if recorded, its timeline."""
+"""speedscope's own format: for each thread its time, its allocations and, if recorded, its timeline.
+
+Totals are summed over a role, net of overhead; `flat` has no allocations. Timelines are as measured.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO

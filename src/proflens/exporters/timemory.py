@@ -1,4 +1,8 @@
-"""timemory's `.tree.json`, with a tree for each component and rank. Times are as measured."""
+"""timemory's `.tree.json`, with a tree for each component and rank. Times are as measured.
+
+It has `wall_clock` in s, `allocated` in MB (`allocated_cuda0` on a GPU) and any metrics. Hatchet's `tree()`
+takes `metric_column="sum.wall_clock (inc)"`, and reading needs a recursion limit of twice the depth.
+"""
 
 import math
 import os

@@ -1,4 +1,8 @@
-"""What a rule is made of: `detect` reads analyses and yields evidence, and `describe` words it."""
+"""What a rule is made of: `detect` reads analyses and yields evidence, and `describe` words it.
+
+A message and its advice have at most two sentences each. A rule that needs whole source files must store its
+verdict before `analysis/privacy.py` trims them.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,7 +19,7 @@ class Evidence(Subject, kw_only=True):
     victims: tuple[Place, ...] = ()  # other lines that look slow or large only because of this
 
     def details(self) -> dict[str, object]:
-        """More keys for the JSON report. They are public, so docs/json.md lists them."""
+        """More keys for the JSON report. They are public, so `views.findings.records` describes them."""
         return {}
 
 

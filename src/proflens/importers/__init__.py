@@ -2,6 +2,8 @@
 
 An importer is a module here with two functions: `recognises(head)`, of a file's first bytes, and
 `read(path)`, which fills a `Builder`. It is imported only for a file that is no saved profile.
+
+It gives its name as the process's `origin`, and raises `ProflensError` for a bad file.
 """
 
 import importlib

@@ -1,4 +1,10 @@
-"""`%proflens STATEMENT` and `%%proflens`, which `%load_ext proflens` registers."""
+"""After `%load_ext proflens`, `%proflens STATEMENT` profiles a statement, and `%%proflens` a cell.
+
+Both return the `Profile`, and show it even after an exception or an interrupt. Functions from other cells are
+measured too: `In[7]:3` is line 3 of cell 7. The options are those of `proflens run`, and may use variables,
+as in `-o {name}.proflens`; `--` ends them. Nothing is saved without `-o` or `--html`. A magic cannot `await`:
+use `record` for that.
+"""
 
 import argparse
 import ast
@@ -32,7 +38,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> _Parser:
     usage = "%%proflens [options] STATEMENT\n       %%%%proflens [options]"
     parser = _Parser(prog="%proflens", usage=usage, add_help=False, allow_abbrev=False)
-    parser.description = "Profiles a statement or a cell, and returns its Profile."
+    parser.description = __doc__
     add_recording_options(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="also save the profile")
     parser.add_argument("--html", metavar="FILE", help="also write the report as a page that opens offline")

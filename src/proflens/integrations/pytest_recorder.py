@@ -1,4 +1,8 @@
-"""Records the body of each test that has a budget, or of every test with `--proflens`."""
+"""Records the body of each test that has a budget, or of every test with `--proflens`.
+
+The marker may be on a class or in `pytestmark`, but a fixture cannot add it. A test's own failure is kept,
+and a malformed budget is an error of that test alone.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 MONAI's caching datasets run a chain's leading deterministic steps once. They take `RangePush`, `RangePop`
 and `Mark` for such steps, and stop caching at the `Rand` forms, which therefore run on every fetch.
+
+An exception between a push and its pop leaves the range open, which `Range("io")(Compose([...]))` avoids.
 """
 
 from __future__ import annotations

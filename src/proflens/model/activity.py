@@ -14,19 +14,20 @@ class Operator(Row, kw_only=True):
 
     process: int
     name: str
-    kind: OperatorKind
+    kind: OperatorKind  #: `operator`, `runtime`, `kernel`, `memcpy` or `memset`
     count: int
     time_ns: int
     self_ns: int
     gpu_time_ns: int | None = None  # of all that it and its callees launched
     self_gpu_time_ns: int | None = None
-    launched_by: str | None = None  # for GPU work, the operator that launched most of its time
+    launched_by: str | None = None  #: for GPU work, the operator that launched most of it
     # The rest is known only in our own recordings.
-    timed_count: int | None = None  # the times of the other calls are estimates
-    backward_self_ns: int | None = None  # the part of self_ns in backward passes
-    bytes: int | None = None  # of the tensors that it and its callees allocated
-    file: str | None = None  # with `line`, where it spends most of its time; likewise the next three
+    timed_count: int | None = None  #: the times of the other calls are estimates
+    backward_self_ns: int | None = None  #: the part of `self_ns` in backward passes
+    bytes: int | None = None  #: of the tensors that it and its callees allocated
+    file: str | None = None
     line: int | None = None
+    #: where it spends most of its time; likewise the place, `input_shapes` and `input_dtypes`
     module: str | None = None
     input_shapes: Shapes | None = None
     input_dtypes: tuple[str, ...] | None = None
@@ -76,12 +77,12 @@ class Collective(Row, kw_only=True):
     name: str  # all_reduce, broadcast, ...
     backend: str | None = None
     count: int
-    bytes: int | None = None  # of the inputs
+    bytes: int | None = None  #: of the inputs
     time_ns: int | None = None
 
 
 class GpuUse(Row, kw_only=True):
-    """Busy means that a kernel, copy or fill ran on at least one stream."""
+    """A GPU's busy and idle time. Busy means that a kernel, copy or fill ran on at least one stream."""
 
     process: int
     device: str
@@ -104,12 +105,12 @@ class GpuIdle(Row, kw_only=True):
     device: str
     cause: IdleCause
     time_ns: int
-    window_ns: int  # what was looked at: the steps, or else from the GPU's first work to its last
-    count: int  # of gaps
+    window_ns: int  #: what was looked at: the steps, or else from the GPU's first work to its last
+    count: int  #: of gaps
     operator: str | None = None  # with the line, where most of the time is
     file: str | None = None
     line: int | None = None
-    culprit_ns: int = 0  # how much is there
+    culprit_ns: int = 0  #: the part at the `operator` and line that have most of it
 
     @property
     def share(self) -> float:
@@ -125,16 +126,19 @@ class Alive(Row):
 
 
 class OutOfMemory(Row, kw_only=True):
-    """A request that failed, with the allocator's totals at that moment."""
+    """A request that failed, with the allocator's totals at that moment.
+
+    A recording keeps the last three, each with the 200 largest blocks.
+    """
 
     process: int
     device: str
     requested: int
     live: int | None = None
     reserved: int | None = None
-    free: int | None = None  # what the driver had left
+    free: int | None = None  #: what the driver had left
     at_ns: int | None = None
     operator: str | None = None
     file: str | None = None
     line: int | None = None
-    blocks: tuple[Alive, ...] = ()  # the largest of those alive at that moment
+    blocks: tuple[Alive, ...] = ()  #: the largest that were alive, with their `bytes`

@@ -11,29 +11,36 @@ class Module(Row, kw_only=True):
     """One path of one model. In a process, parents come first."""
 
     process: int
-    model: str  # the root's class, numbered from the second model of that class
-    path: str  # as in `named_modules()`; `<Class>` for a module that is called but not registered
+    # The root's class, numbered from the second model of that class.
+    model: str  #: tells the roots apart; the largest comes first
+    path: str  #: as in `named_modules()`, or `<Class>` for a module that is called but not registered
     class_name: str
-    compiled: bool = False  # one block, whose inside is not seen
+    compiled: bool = False  #: it is one block, whose inside is not seen
     device: str | None = None
-    calls: int  # 0 for a container, whose figures are those of its children
+    calls: int  #: 0 for a container, which shows the sum of its children
     forward_ns: int | None = None
     backward_ns: int | None = None  # with the recomputation of checkpoints
     forward_self_ns: int | None = None
     backward_self_ns: int | None = None
     forward_outlier_ns: int | None = None  # the longest stretch of that self time: warm-up, or a hiccup
     backward_outlier_ns: int | None = None
-    evaluation_calls: int | None = None  # those of `calls` in passes that began with gradients off
+    #: with `evaluation_ns`, the part of `calls` and `forward_ns` with gradients off
+    evaluation_calls: int | None = None
     evaluation_ns: int | None = None  # their part of `forward_ns`
     gpu_time_ns: int | None = None  # forward and backward
-    parameters: int  # each counted once
-    flops: int | None = None  # forward; a multiply-add is 2
-    input_shapes: Shapes | None = None  # of the first call
+    parameters: int  #: tied ones count once
+    #: forward, by the formulas of `torch.utils.flop_counter`, which leave out attention's fused CPU kernel. A
+    #: multiply-add is 2.
+    flops: int | None = None
+    input_shapes: Shapes | None = None  #: with `output_shapes`, up to 8 tensors of the first call
     output_shapes: Shapes | None = None
     memory: dict[str, Memory] = field(default_factory=dict)  # forward
+    #: like `memory`, which is the forward pass's. Its `rise`, like a container's, is that of its largest
+    #: part.
     backward_memory: dict[str, Memory] = field(default_factory=dict)
-    saved_bytes: int | None = None  # held for one backward pass, without parameters
-    selected: bool = False
+    #: held for one backward pass, without parameters; it counts for the first module that saves it
+    saved_bytes: int | None = None
+    selected: bool = False  #: it matches the selector
 
 
 class ModuleRun(Row, kw_only=True):

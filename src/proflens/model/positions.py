@@ -10,7 +10,7 @@ WAITS: tuple[Wait, ...] = get_args(Wait)
 
 
 class Position(Row, kw_only=True):
-    """Times count from the process's `started_ns`."""
+    """Where a thread was at the last checkpoint. Times count from the process's `started_ns`."""
 
     process: int
     thread_id: int  # the kernel's

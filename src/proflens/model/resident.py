@@ -22,7 +22,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ResidentLevels(Stream):
-    """A row for each of at most 256 equal buckets of time. Those without a change are left out."""
+    """The resident size, in at most 256 equal buckets of time. Those without a change are left out."""
 
     start_ns: Column
     end_ns: Column

@@ -2,6 +2,7 @@
 
 Times are integer nanoseconds and sizes are bytes. `None` means "not measured" and is never shown as 0.
 Devices are `cpu`, `cuda:0`, ... A `process` field holds a `Process.id`.
+Here and in the other rows, a comment that starts with `#:` describes a public key, for the JSON reference.
 """
 
 from typing import Literal, dataclass_transform, get_args
@@ -24,38 +25,41 @@ class Row(Struct, frozen=True, gc=False):
 class Process(Row, kw_only=True):
     id: int
     pid: int | None = None
-    parent_pid: int | None = None  # of the nearest recorded process above it
-    forked: bool = False  # it is a copy of that one, and has not started a program of its own
+    parent_pid: int | None = None  #: of the nearest recorded process above it
+    forked: bool = False  #: it is a fork of that one, without an exec
     host: str | None = None
     rank: int | None = None
     world_size: int | None = None
     role: Role = "main"
-    origin: str = "recording"  # or the name of an importer: trace, snapshot
+    origin: str = "recording"  #: `recording`, `trace` or `snapshot`
     command: str | None = None
-    python: str | None = None
+    python: str | None = None  #: its version
     measures: tuple[str, ...] = ()
-    window: tuple[int, int] | None = None  # from `--steps`, if only those were recorded
-    started_ns: int | None = None  # since the Unix epoch; the times in streams count from here
+    window: tuple[int, int] | None = None  #: the two numbers of `--steps`
+    started_ns: int | None = None  #: since the Unix epoch
     clock_base_ns: int = 0  # started_ns, less this, is the start on the clock of an imported trace
-    stretch_ns: tuple[int, int] | None = None  # where its figures are of a part of the run: from and to
-    wall_ns: int | None = None
+    stretch_ns: tuple[int, int] | None = None  #: the part of the run that `--last` or `--between` kept
+    wall_ns: int | None = None  #: its length
     overhead_ns: int | None = None  # the profiler's estimated part of wall_ns
-    waiting_ns: int | None = None  # the part of wall_ns that its first thread was blocked in communication
-    cpu_ns: int | None = None  # of all its threads, during the recording
-    cores: int | None = None  # those that it may use
-    samples: int | None = None  # how often the sampler looked at its threads
-    peak_rss: int | None = None
-    memory_limit: int | None = None  # of its cgroup
-    oom_killed: bool = False  # it got SIGKILL, and its cgroup counted a kill for lack of memory
+    waiting_ns: int | None = None  #: the part of `wall_ns` in which it waited for other ranks
+    cpu_ns: int | None = None  #: of all its threads
+    cores: int | None = None  #: those that it may use
+    samples: int | None = None  #: how often the sampler looked at its threads
+    peak_rss: int | None = None  #: the kernel's high-water mark, which includes mapped files
+    memory_limit: int | None = None  #: of its cgroup
+    oom_killed: bool = False  #: it got SIGKILL, and its cgroup counted a kill for lack of memory
     # How often Python's arenas grew again after shrinking, if they were counted in place of its objects.
     arena_refills: int = 0
+    #: false after a fatal signal or `os._exit` in the main program, or if its log has no end. Ctrl-C is no
+    #: such signal, nor is a SIGTERM that is handled or ends a worker.
     complete: bool = True
-    # exit, exec, a signal's name, running, outlived (its job), unlogged or missing; None if unknown.
-    # From outside: detached (it ran on), or gone (in a way that only its parent knows).
+    #: `exit`, `exec`, a signal's name, `running`, `outlived` (the recording), `unlogged` (its log's end could
+    #: not be written) or `missing` (a rank without a log). Under `attach`, `detached` (it ran on) or `gone`.
+    #: Null for a SIGKILL that no recorded parent saw.
     ending: str | None = None
     exit_status: int | None = None
-    exception: str | None = None  # the type of an uncaught one
-    last_file: str | None = None  # the line that was running, unless it ran to its end
+    exception: str | None = None  #: the type of an uncaught one
+    last_file: str | None = None  #: with `last_line`, where it was, unless it ran to its end
     last_line: int | None = None
 
     @property
@@ -98,7 +102,7 @@ class Function(Row, kw_only=True):
     name: str
     first_line: int
     last_line: int
-    calls: int | None  # 0 for one that was already running when the recording began; None when sampled
+    calls: int | None  #: 0 if it was already running when the recording began; null when sampled
     time_ns: int | None = None
     overhead_ns: int | None = None
     memory: dict[str, Memory] = {}
@@ -110,25 +114,26 @@ class Line(Row, kw_only=True):
     process: int
     file: str
     line: int
-    function: str  # with `file` and `function_line`, the key of its Function
+    function: str  #: with `function_line`, the `name` and `first_line` of its function
     function_line: int
-    source: str | None = None
-    hits: int | None  # None when sampled
+    source: str | None = None  #: its text, or `...` if that is private
+    hits: int | None  #: null when sampled
     samples: int | None = None  # those behind time_ns
     time_ns: int | None = None
     overhead_ns: int | None = None
     self_ns: int | None = None  # the part of time_ns outside other measured lines
     self_overhead_ns: int | None = None
     states: dict[str, int] = {}  # by STATES; they add up to self_ns. Empty without a sample of its own.
-    # Three separate parts of self_ns, net of overhead. None without a sample of its own.
-    work_ns: int | None = None  # what the run's length depends on, without the next two
+    # The next three are None without a sample of its own.
+    #: its work. This, `import_ns` and `compile_ns` are separate parts of `self_ns`, net of overhead.
+    work_ns: int | None = None
     import_ns: int | None = None
     compile_ns: int | None = None
     wait_ns: int | None = None  # suspended at an await; not part of time_ns
-    backward_ns: int | None = None
+    backward_ns: int | None = None  #: the backward time of the operations that it made
     gpu_time_ns: int | None = None
     memory: dict[str, Memory] = {}
-    resident: Resident | None = None
+    resident: Resident | None = None  #: its `rise` and `net` of resident memory
 
 
 class Stats(Row):
@@ -151,11 +156,11 @@ class Call(Row, kw_only=True):
     id: int  # unique in its process
     parent: int | None
     thread: str
-    kind: CallKind
+    kind: CallKind  #: `function`, `range` or `native`
     name: str
     file: str | None = None
     line: int | None = None
-    library: bool = False  # neither the user's own code nor included; reports fold these
+    library: bool = False  #: neither your own code nor included
     flat: bool = False  # recorded at depth 0 whatever called it, so it may overlap its siblings
     timeline: bool = False  # its single calls are in CallEvents
     count: int | None  # a generator or coroutine counts once, however often it resumes; None when sampled
@@ -187,33 +192,40 @@ class Peak(Row, kw_only=True):
     process: int
     device: str
     bytes: int
-    reserved_peak: int | None = None  # the highest reserved total, at whatever moment
+    reserved_peak: int | None = None  #: the highest reserved total, at whatever moment
     at_ns: int | None = None
     file: str | None = None
     line: int | None = None
     operator: str | None = None
     range: str | None = None
-    relative: bool = False  # `bytes` counts from the unknown level at which an imported trace began
-    earlier: int | None = None  # the part of `bytes` that was allocated before an imported trace began
+    relative: bool = False  #: the trace has no totals, so the peak counts from the level at its start
+    earlier: int | None = None  #: the part of the peak that was allocated before a trace began
 
 
 class Block(Row, kw_only=True):
-    """A large block that was alive at its device's peak; `file` and `line` allocated it."""
+    """A large block that was alive at its device's peak; `file` and `line` allocated it.
+
+    A pandas object is named as a whole. A copy inside an operator has the operator's text as its expression.
+    """
 
     process: int
     device: str
     bytes: int
     file: str | None = None
     line: int | None = None
-    name: str | None = None  # a variable, a path from one, or "temporary"
-    expression: str | None = None  # the source text that allocated it
-    shape: tuple[int, ...] | None = None
+    #: the variable, a path such as `model.body[0].weight`, or `temporary` if one run of a line made and freed
+    #: it. Null if only autograd or a library holds it.
+    name: str | None = None
+    expression: str | None = None  #: the source text that allocated it
+    shape: tuple[int, ...] | None = None  #: with `dtype`; numpy's temporaries have neither
     dtype: str | None = None
     operator: str | None = None
     range: str | None = None
 
 
 class Device(Row, kw_only=True):
+    """A GPU, with its name and capacity."""
+
     process: int
     device: str
     name: str | None = None
@@ -225,7 +237,7 @@ class AllocatorStat(Row, kw_only=True):
 
     process: int
     device: str
-    name: str  # a key of torch's statistics: allocated_bytes, reserved_bytes, segment, num_ooms, ...
+    name: str  #: a key of `torch.cuda.memory_stats()`, without the pool
     current: int
     peak: int | None = None
     allocated: int | None = None

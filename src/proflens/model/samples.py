@@ -13,7 +13,7 @@ ARENA_BYTES = 2**20  # a sampled recording counts Python's small objects in such
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Stacks(Stream):
-    """A stack is its parent and one more frame; its id is its position. Parents come first.
+    """Each is its `parent` and one more frame. Its id is its position. Parents come first.
 
     A root stands for a thread, and bears its name. An import or a compilation is one frame, with nothing
     below it but the user's own code that it runs.

@@ -20,7 +20,7 @@ KernelKind = Literal["kernel", "memcpy", "memset"]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Spans(Stream):
-    """What the threads of a process did, sorted by track, then by start, the longer first.
+    """A trace's events on the host. They are sorted by track, then by start, the longer first.
 
     Python frames have tracks of their own, because they do not nest with ranges.
     """

@@ -26,9 +26,9 @@ class Culprit(Row, kw_only=True):
 class SlowStep(Row, kw_only=True):
     step: int
     time_ns: int
-    cause: str  # the phase that was furthest above its usual time, or `gc`
+    cause: str  #: the phase that was furthest above its usual time, by `excess_ns`; or `gc`
     excess_ns: int  # by how much
-    culprit: Culprit | None = None  # where the cause is `other`
+    culprit: Culprit | None = None  #: what ran, if the cause is `other`
 
 
 class Steps(Row, kw_only=True):
@@ -37,20 +37,22 @@ class Steps(Row, kw_only=True):
     process: int
     count: int
     time_ns: int
-    split: dict[str, int]  # by PHASES; adds up to time_ns
-    warmup: int | None = None  # how many more steps were set aside
+    #: `time_ns` by phase: `input`, `forward`, `backward`, `optimizer`, `communication` and `other`
+    split: dict[str, int]
+    warmup: int | None = None  #: how many more steps were set aside
     outliers: dict[str, int] | None = None  # by phase, the most that one step spent: perhaps only a stall
     durations: tuple[tuple[int, int], ...] = ()  # a histogram: each bin's mean time, and its count
-    slowest: tuple[SlowStep, ...] = ()  # the longest first
-    samples: int | None = None  # in the batches of these steps
-    other: tuple[Culprit, ...] = ()  # of that phase, the longest first
+    slowest: tuple[SlowStep, ...] = ()  #: up to ten steps
+    samples: int | None = None  #: in the steps' batches, as a `DataLoader` gave them
+    other: tuple[Culprit, ...] = ()  #: what ran in that phase, each with a `name`
 
     # The rest covers the whole recording.
-    outside: dict[str, int] | None = None  # by OUTSIDE, as far as each was measured
+    #: the time of `evaluation`, `checkpoint` and `compile`, in the whole recording
+    outside: dict[str, int] | None = None
     evaluations: int | None = None
-    evaluation_input_ns: int | None = None
+    evaluation_input_ns: int | None = None  #: the loading's part of evaluation
     checkpoints: int | None = None
-    savers: tuple[Culprit, ...] = ()
+    savers: tuple[Culprit, ...] = ()  #: the functions that saved checkpoints
 
     def usual(self, phase: str) -> int:
         """A phase's time, had the step that spent longest in it been like the others."""
@@ -90,11 +92,11 @@ class Compile(Row, kw_only=True):
     name: str
     file: str | None = None
     line: int | None = None
-    count: int  # of the piece that was compiled most often
+    count: int  #: of the piece that was compiled most often
     time_ns: int
-    reasons: tuple[str, ...] = ()  # the guards that failed
-    graph_breaks: tuple[GraphBreak, ...] = ()
-    hit_limit: bool = False  # Dynamo has stopped compiling it
+    reasons: tuple[str, ...] = ()  #: the guards that failed
+    graph_breaks: tuple[GraphBreak, ...] = ()  #: each with its `reason`
+    hit_limit: bool = False  #: Dynamo has stopped compiling it
     spans: tuple[tuple[int, int], ...] = ()  # the start and the time of the first 64 stretches of compiling
 
 

@@ -36,7 +36,7 @@ class CallEvents(Stream):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CallMemory(Stream):
-    """The memory figures of single CallEvents on one device."""
+    """The memory figures of single `call_events` on one device."""
 
     device: str
     serial: Column
@@ -48,7 +48,7 @@ class CallMemory(Stream):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CallMetric(Stream):
-    """One component's value for single CallEvents."""
+    """One component's value for single `call_events`."""
 
     name: str
     unit: str

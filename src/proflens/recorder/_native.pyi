@@ -201,6 +201,34 @@ class TorchWatch:
         """Calls `copy`, and returns what is not as native/hooks/torch_operators.h expects."""
 
 class Range:
+    """A named part of the program. Its count and time are exact, also when the rest is sampled.
+
+    ```python
+    import json
+    from proflens import Range
+
+    with Range("load"):  # or start() and stop()
+        ...
+
+    @Range()  # a function, generator, coroutine or class
+    def step(batch): ...
+
+    encoder = Range("json", methods="encode")(json.JSONEncoder())
+    ```
+
+    - `name`: by default that of the function or class. Objects and blocks are numbered, as in `Linear_2`.
+    - `methods`: those to annotate. The default fits the target: a module's `forward`, an optimizer's `step`,
+      a dataset's fetches, and both passes of an `autograd.Function`. Others get `forward`, `__call__`,
+      `__next__` and `__getitem__`; a class with none of these gets its public methods.
+    - `append_method_name`: names each range `name.method`, which is the default for several methods
+    - `recursive`: also annotates a list's items, a chain's `transforms` and a module's children
+    - `metrics`: more components, for this range alone
+
+    An object is changed in place, and a function is not, so use the value that comes back. Compiled code has
+    no graph break and records nothing, so write `Range("net")(torch.compile(net))`. Under `nsys profile`,
+    ranges and marks also go to NVTX, even when proflens is not recording.
+    """
+
     def __init__(
         self,
         name: str | None = None,

@@ -2,6 +2,9 @@
 
 The first recording counts the steps, and is the profile of a job that never gets there. A process that has
 no steps, such as a loader's worker, goes by a file that its parent keeps while the window is open.
+
+Each rank goes by its own steps, and its workers follow within about 50 ms, or when they next wake. No step of
+the window is warm-up.
 """
 
 from __future__ import annotations

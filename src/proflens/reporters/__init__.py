@@ -2,6 +2,9 @@
 
 A format is a module here with `write(tables, view, stream)`. One that `diff` offers also has
 `write_parts(parts, stream)`.
+
+It takes `view.parts(tables)` for people or `view.records(tables)` for programs, and passes users' text
+through `escaping.visible`. `cli/diff.py` names the formats of `diff`.
 """
 
 import codecs

@@ -14,7 +14,7 @@ from proflens.model.tables import Tables
 from proflens.views.parts import Part
 
 VIEWS = {
-    "summary": "the findings, the hottest lines and the peak, on one screen",
+    "summary": "the findings, the hottest lines and the peak, on one screen; a traced run shows details",
     "details": "every part in brief, with the source of the functions that matter",
     "lines": "every measured line",
     "calls": "the call tree",

@@ -21,6 +21,21 @@ _NOT_TABLES = ("schema", "complete", "notices")
 
 
 def data_frame(tables: Tables, table: str) -> Any:
+    """Both hold the rows above, with dotted names for nested keys, such as `memory.cpu.rise`.
+
+    `to_pandas` takes the name of a section, or one of these:
+
+    - `memory_curve`: each point's `live`, `reserved`, `resident` and `relative`, and its width `bucket_ns`
+    - `memory_events`: each block's `bytes`, `allocated_ns` and `released_ns`
+    - `memory_stats`: each operator's or call's `name`, `calls`, `net`, `blocks` and `allocated`, and without
+      callees `self_net`, `self_blocks` and `self_allocated`
+    - `blocks`: those alive at any process's peak
+    - `kernels`: each kernel's `kind`, `name` and `stream`, and where it was launched
+
+    In CSV, a view gives the section of its name. `summary` gives `lines`, or else `calls`, or `modules` for
+    `profile_model` and a selection. `memory` gives the curve, and `ranks` each rank's `host`, `ending`,
+    `working_ns`, `waiting_ns` and `peak_rss`, net of overhead. A view without data has one column, `notice`.
+    """
     names = sorted({*document.SECTIONS, *_TABLES} - set(_NOT_TABLES))
     if table not in names:
         raise ProflensError(f"unknown table {table!r}; choose from {', '.join(names)}")

@@ -130,6 +130,17 @@ def _notices(before: Side, after: Side, found: list[Total], methods: Methods) ->
 
 
 def document(comparison: Comparison) -> dict[str, Any]:
+    """The report of `proflens diff`. A figure is `null` on a side that lacks it.
+
+    - `runs`: how many `before` and `after`
+    - `failed`: the totals that are over their limit
+    - `totals`: each with `before`, `after` and `verdict`; `low` and `high`, the bounds of the difference;
+      `base`, which percentages are of; `limit`, as a fraction; and `gate`: `passed`, `failed` or `cannot
+      tell`
+    - `changes`: the same three for each `quantity` that changed; its `kind` (`line`, `module`, `call`,
+      `operator`), `name` and `function`; its `status` (`changed`, `edited`, `added`, `removed`);
+      `name_before` and `line_before`
+    """
     return {
         "schema": SCHEMA,
         "runs": {"before": len(comparison.before.runs), "after": len(comparison.after.runs)},

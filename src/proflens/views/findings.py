@@ -17,6 +17,32 @@ _ALWAYS_THERE = ("kind", "message", "file", "line")
 
 
 def records(tables: Tables) -> list[Record]:
+    """The most important first, each with a `kind`, `message` and `advice`. See docs/findings.md.
+
+    - `alarm`: false for a mere fact, and for a symptom, whose `caused_by` is the kind that explains it
+    - `saves_ns`, `saves_bytes`: the most that a fix can win
+    - `time_ns`, `bytes`, `variables`, `rank`, `module`: what it is about, as in the message
+
+    Some kinds have more:
+
+    - `gil`, `contended_lock`, `blocked_event_loop`: `time_ns` is how long it was held, `longest_ns` the most
+      at a time, and `waited_ns` the sum of all threads' waits; `state` is the holder's
+    - `serial_io`, `slowing_loop`, `growth`: `loop_file` and `loop_line`; `factor`, the time of the last
+      quarter of the passes over that of the first
+    - `oversubscribed`, `throttled`: `threads` and `cores`, or the `quota` in cores
+    - `list_search`: `items`; `pickling`: the workers' own `work_ns`; `checkpoint`: `saves`; `recompile`:
+      `compiles`; `slow_module`: `phase`
+    - `straggler`: the others lose `time_ns` in all, and `step_ns` in a step
+    - `peak`: `job_peak`; `cyclic_garbage`: the classes of the `cycle`; `copy_on_write`: the `workers` that
+      ran at once
+    - `saving`: it saves at least `bytes`; the new line `edit`, on the `side` (`after` or `before`) of `line`;
+      `next_file` and `next_line`, where the peak would then be
+    - `growth`: `bytes` per step and `steps`, or else `bytes_per_second`; `allocations`, by place; the
+      `holder`, the `path` from it to one block, and its `bound` in items
+    - `killed`: its peak RAM in `bytes`, and how long it ran
+    - Stuck jobs: `time_ns` is how long it has stood still; `threads` has each `thread`, the one to blame
+      first
+    """
     return [
         {name: value for name, value in fields.items() if value is not None or name in _ALWAYS_THERE}
         for fields in (

@@ -65,10 +65,17 @@ def processes(tables: Tables) -> list[Record]:
 
 
 def functions(tables: Tables) -> list[Record]:
+    """Those whose lines were measured. Recursion counts once in all but `calls`."""
     return [{"role": role, **record(row)} for role, rows in merged_functions(tables).items() for row in rows]
 
 
 def lines(tables: Tables) -> list[Record]:
+    """A row for each measured line.
+
+    - `library_functions`: the ten Python functions that take most of its work by themselves, and the
+      innermost that has most of it, each with a `name`
+    - `native_functions`: the same for compiled code, each with its `library` and `function`
+    """
     work, libraries = work_of(tables), libraries_of(tables)
     return [
         {"role": role, **_line(row, libraries[role].inside((row.file, row.line)))}
@@ -94,6 +101,12 @@ def _line(line: Line, inside: Inside | None) -> Record:
 
 
 def calls(tables: Tables) -> list[Record]:
+    """Each node comes before its subtree.
+
+    - `min_ns`, `max_ns`, `stddev_ns`: over its calls and resumptions; null for a sampled function, as is
+      `count`
+    - `metrics`: each component's `sum`, `min`, `max`, `mean`, `stddev` (by n - 1) and `unit`
+    """
     return [_call(index, node) for index, node in enumerate(call_tree(tables))]
 
 
@@ -131,6 +144,13 @@ def _number(value: float) -> float | None:
 
 
 def memory(tables: Tables) -> dict[str, Record]:
+    """For each device, the highest `peak` of requested bytes in any process.
+
+    - `split`: its bytes of `parameters`, `gradients`, `optimizer`, `activations` and `other`
+    - `split_maxima`: each use's own maximum
+    - `split_uncounted`: bytes that are no part of the peak: mapped, shared, or older than the recording
+    - `blocks`: the large ones that were alive then, with the place that allocated them
+    """
     return {
         device: {
             "peak": peak.bytes,
@@ -147,5 +167,6 @@ def memory(tables: Tables) -> dict[str, Record]:
 
 
 def allocator_stats(tables: Tables) -> list[Record]:
+    """The rows of `torch.cuda.memory_summary()` at the end."""
     origin_of = origins(tables)
     return [origin_of[stat.process] | record(stat) for stat in tables.allocator_stats]

@@ -1,4 +1,8 @@
-"""Which of the rises that the recorder saw deserve a finding. Nested loops see the same rise many times."""
+"""Which of the rises that the recorder saw deserve a finding. Nested loops see the same rise many times.
+
+A filling cache is bounded if it is a `deque` or an `lru_cache`, or has an attribute such as `maxsize`. A
+container that is read after the loop is an alarm only if it holds graphs or slices.
+"""
 
 import ast
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""What all processes of one host held at once. A page that several of them map counts once."""
+"""What all processes of one host held at once. A page that several of them map counts once.
+
+Each process counts at its highest in each 1/128 of its run or less, so brief peaks that only come close add
+up.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

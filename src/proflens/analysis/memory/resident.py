@@ -1,4 +1,7 @@
-"""Who held a process's resident memory, at its peak or at any other moment."""
+"""Who held a process's resident memory, at its peak or at any other moment.
+
+What a forked worker inherited has its parent's lines. The dtype of a frame or a container is its class.
+"""
 
 import re
 from collections import Counter, defaultdict

@@ -1,4 +1,10 @@
-"""Which one new line of code would lower a peak most, and by how much at least."""
+"""Which one new line of code would lower a peak most, and by how much at least.
+
+Left alone are variables of closures, globals that a function mentions or that are not the script's own, and
+any that `source.reflection` finds. pandas frames and Arrow tables are judged by column. A dead `loss` gets no
+credit for its graph. The margin does not cover memory that varies by threads or by the garbage collector, nor
+a GPU allocator's rounding.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

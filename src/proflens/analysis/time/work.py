@@ -2,6 +2,9 @@
 
 Importing and compiling are told apart from it. So is waiting for the GIL, for the job's own threads and
 workers, or for other ranks: the work is then on the line that is waited for.
+
+In a `record()` block, the main thread is the one that began it. Without samples, a parked thread's lines
+count as work.
 """
 
 import dataclasses

@@ -1,4 +1,7 @@
-"""CSS selectors over module trees: a class is an element, and a name is an id."""
+"""CSS selectors over module trees: a class is an element, and a name is an id.
+
+`;` and a new line separate alternatives as `,` does. In the total of a selection, nested matches count once.
+"""
 
 import dataclasses
 import difflib

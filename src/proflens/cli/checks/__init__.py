@@ -1,6 +1,9 @@
 """The live tests of `proflens doctor`: one for each thing that proflens assumes of other software.
 
 A test is a function under `@check` in one of the modules here. It returns what it found, or raises.
+
+It raises `Absent` where there is nothing to try, and states each fault with `expect`. A new one needs a case
+that breaks it, in tests/engine/test_doctor.py or, for torch, tests/modules/test_unknown_torch.py.
 """
 
 import importlib

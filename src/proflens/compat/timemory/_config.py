@@ -1,4 +1,8 @@
-"""`profiler.config` and `trace.config`: which functions are listed, and how they are labelled."""
+"""`profiler.config` and `trace.config`: which functions are listed, and how they are labelled.
+
+They apply when results are read, as `max_depth` does, so to earlier entries too. Unlike timemory, they do not
+skip the user's own `__init__.py` and `__main__.py`.
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""The results of all ranks: gathered over MPI for `get()`, and through the output folder for `finalize`."""
+"""The results of all ranks: gathered over MPI for `get()`, and through the output folder for `finalize`.
+
+`collapse_processes` sums equal paths; off, each rank stays apart. With `node_count` above 1, ranks are summed
+into that many groups.
+"""
 
 import hashlib
 import itertools

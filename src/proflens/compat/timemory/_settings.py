@@ -69,7 +69,11 @@ _DEFAULTS = _SUPPORTED | _FIXED
 
 
 class Settings:
-    """Each attribute has a variable: `TIMEMORY_` and its name in upper case."""
+    """Each attribute has a variable: `TIMEMORY_` and its name in upper case.
+
+    Variables are read at import, by `timemory_init` and by `parse`. `components` is for `region`, the `dart_`
+    settings are for CTest, and `plot_output` needs matplotlib.
+    """
 
     def __init__(self) -> None:
         vars(self).update(_DEFAULTS)

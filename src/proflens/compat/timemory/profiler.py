@@ -17,7 +17,11 @@ config = Config(with_places=False)
 
 
 class Profiler(Runner):
-    """Blocks nest, and the innermost one's scope applies. A `key` makes the block itself an entry."""
+    """Blocks nest, and the innermost one's scope applies. A `key` makes the block itself an entry.
+
+    Without components it measures what the block around it does, or else `wall_clock`. Components do not
+    carry over to later blocks. An exception closes a block, and is not printed.
+    """
 
     _condition: ClassVar[Callable[[], bool] | None] = None
 

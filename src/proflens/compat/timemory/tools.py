@@ -23,7 +23,11 @@ class _UnknownName(ProflensError, RuntimeError):
 
 
 class function_wrappers(ContextDecorator):
-    """A decorator, a context manager, or `start` and `stop`. A positional name beats the same keyword."""
+    """A decorator, a context manager, or `start` and `stop`. A positional name beats the same keyword.
+
+    It records on its own, outside any `profile`. MPI calls and OpenMP regions are entries of `wall_clock`;
+    bytes are in `mpi_comm_data`, `nccl_comm_data` and `malloc_gotcha`.
+    """
 
     def __init__(self, *names: str, **flags: object) -> None:
         chosen = [_library(name) for name in names]

@@ -1,4 +1,9 @@
-"""A loop whose passes get steadily slower, and what it gathers that makes them so."""
+"""A loop whose passes get steadily slower, and what it gathers that makes them so.
+
+Passes are counted in a `for` over a range, a sequence, a dict, `enumerate`, `zip`, `map`, or a generator that
+loops over one of those. In a `while` loop, or over a file, only a block that each pass makes larger tells. If
+the source shows nothing that piles up, the finding is no alarm.
+"""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""Threads that wait for locks which only they themselves can be holding."""
+"""Threads that wait for locks which only they themselves can be holding.
+
+A holder is inferred from the `with` or `acquire()` in the user's code that a thread is under.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,8 @@
-"""Reads a trace of torch.profiler."""
+"""Reads a trace of torch.profiler.
+
+Memory grows with the number of events, not with the text: about 28 bytes for a span and 60 for a memory
+event, and up to half as much again during the import.
+"""
 
 import dataclasses
 import json

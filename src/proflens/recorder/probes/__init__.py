@@ -1,4 +1,9 @@
-"""Sources of data that need Python. Each is a module with a `Probe` class, named in `measures.PROBES`."""
+"""Sources of data that need Python. Each is a module with a `Probe` class, named in `measures.PROBES`.
+
+A probe imports only modules that are built into the interpreter, and waits for the program's libraries with
+`imports.when_imported`. A new kind of row needs its class in `model/` and a field in `Tables`. A payload for
+`set_metadata` needs a field in `base/metadata.py`, and a notice an entry in `base/notices.py`.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +26,7 @@ class BaseProbe:
         """Tells the native session what it must hear while it still measures. Must not raise."""
 
     def stop(self) -> None:
-        """Removes its hooks and hands its rows to the recorder. Must not raise."""
+        """Removes its hooks, by `abandon`, and hands its rows to the recorder. Must not raise."""
         self.abandon()
 
     def abandon(self) -> None:

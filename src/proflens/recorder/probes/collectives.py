@@ -2,6 +2,8 @@
 
 Each c10d operator gets a kernel that describes the call and passes it on. Other operators are untouched.
 The kernels stay once registered, because another thread may be inside one; idle, they only pass calls on.
+
+For `send`, `recv` and `monitored_barrier`, the time is that spent waiting for them.
 """
 
 from __future__ import annotations

@@ -1,6 +1,8 @@
 """GPU memory. The allocator's events reach the tracker natively; this adds what only torch can tell.
 
 It only reads statistics: it never starts CUDA, synchronises, empties the cache or resets a peak.
+
+An allocator without events is polled between lines when traced, which gives no split by use.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Views drawn with matplotlib. A plot is a module with `draw(tables, figure)`."""
+"""Views drawn with matplotlib. A plot is a module with `draw(tables, figure)`.
+
+Plots open no window, leave pyplot alone, and keep text as text in SVG and PDF. Lines are those of the busiest
+role, and modules those of the main processes if they have any. Without times, calls are as wide as their
+bytes.
+"""
 
 import importlib
 import io
@@ -12,7 +17,7 @@ from proflens.base.files import StrPath, replace_whole
 from proflens.model.tables import Tables
 
 PLOTS = {
-    "memory": "allocated and reserved memory over time, with the peak",
+    "memory": "resident memory by holder, and each device's requests, over time",
     "lines": "the lines that take the most time or memory",
     "calls": "the call tree, as wide as its time",
     "modules": "each torch module, forward and backward",

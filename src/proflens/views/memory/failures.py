@@ -16,6 +16,7 @@ _FAILURES = 3
 
 
 def records(tables: Tables) -> list[Record]:
+    """A row for each refused request, with the allocator's totals at that moment."""
     origin_of = origins(tables)
     return [
         origin_of[row.process] | record(row) | {"blocks": [record(block) for block in row.blocks]}

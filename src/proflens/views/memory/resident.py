@@ -262,6 +262,13 @@ def layers(tables: Tables, process: int, most: int = _LAYERS) -> list[Layer]:
 
 
 def record(tables: Tables) -> Record | None:
+    """The resident `peak` of the fullest process, at the line that holds most; or `null`.
+
+    - `private`, `shared`: its two parts. Pages of `mapped` files are no part of it.
+    - `job_peak`, `limit`: the most on one host, and the limit of its cgroup
+    - `holders`: rows whose `bytes` add up to the peak, each with its `kind` and the library `function` that
+      has most of it; its `name`, `dtype` and `shape` if known; and whether its line is `unsure`
+    """
     moment, job = fullest(tables), fullest_job(tables)
     if not moment or not job:
         return None

@@ -1,4 +1,20 @@
-"""The curve, events and statistics of memory, in the shapes and units of torch_tb_profiler."""
+"""The curve, events and statistics of memory, in the shapes and units of torch_tb_profiler.
+
+Devices are `CPU`, `GPU0`, ... A window includes both ends, and a time outside it is None. With step points, n
+events give 2n - 1 rows. A free counts for the operator that runs at the free.
+
+The curve of a trace is exact; without totals (torch 1.9) it is the running sum, and `metadata["relative"]` is
+true. That of a snapshot is in requested bytes, and one point without a history. A recording has the lowest,
+highest and last level of each bucket (`metadata` has `bucketed` and `bucket_width`), and with `timeline` each
+event too. Its `Calls` are those of the whole run; a snapshot has none.
+
+These differ from the plugin on purpose:
+- `metadata["totals"]` holds each GPU's capacity, and a missing reserved total is None.
+- The curve is never thinned, and times are whole nanoseconds rather than differences of floats.
+- `Calls` includes calls inside operators that have no memory event.
+- Each device has its own addresses. A window also lists the blocks that live through it, and names the
+  operator of a block that was allocated before it.
+"""
 
 import math
 from collections.abc import Iterable

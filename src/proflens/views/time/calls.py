@@ -1,4 +1,8 @@
-"""The call tree of each thread, with the frames inside libraries folded."""
+"""The call tree of each thread, with the frames inside libraries folded.
+
+In a timeline, a resumption is a row with a count of 0. Text shows the first and the longest calls, and sums
+the rest. A merged node stands under its timeline parent's last row, whose self time is then unknown.
+"""
 
 import itertools
 import math

@@ -133,7 +133,14 @@ def _without_repeats(rows: list[Row]) -> list[Row]:
 
 
 def records(tables: Tables) -> list[Record]:
-    """A row for each thread, and for each group of tasks."""
+    """A row for each thread, and for each group of asyncio tasks.
+
+    - `blocked_ns`: for how long it has not run
+    - `collective`: the one that it waits in
+    - `tasks`: how many are suspended here
+    - `frames`: the outermost first, each a `function` whose `kind` is `user`, `library`, `import`, `compile`
+      or `range`
+    """
 
     def row(one: Thread | Tasks, **fields: object) -> Record:
         frames = [

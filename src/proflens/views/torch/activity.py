@@ -16,6 +16,7 @@ _JOB_ROWS = 32  # of tables that have rows for each rank
 
 
 def operator_records(tables: Tables) -> list[Record]:
+    """Summed over processes. As in torch's `key_averages()`, recursion counts twice in the total."""
     return [
         record(row)
         | {"input_shapes": None if row.input_shapes is None else list(map(list, row.input_shapes))}
@@ -24,10 +25,16 @@ def operator_records(tables: Tables) -> list[Record]:
 
 
 def collective_records(tables: Tables) -> list[Record]:
+    """Collectives and MPI calls, by rank. In a trace, the time is that of their kernels if they have any."""
     return [{"rank": rank, **record(row)} for rank, row in collectives_by_rank(tables)]
 
 
 def gpu_records(tables: Tables) -> list[Record]:
+    """A row for each GPU of each process. A trace adds:
+
+    - `busy_ns`, `idle_ns`: the time in which any stream ran a kernel, copy or fill, and the rest
+    - `idle_causes`: a row for each `cause`. See docs/traces.md#why-the-gpu-was-idle.
+    """
     models = {(row.process, row.device): row for row in tables.devices}
     uses = {(row.process, row.device): row for row in tables.gpu_use}
     origin_of, rows, causes = origins(tables), [], defaultdict(list)

@@ -27,6 +27,7 @@ def leads(tables: Tables) -> bool:
 
 
 def records(tables: Tables) -> list[Record]:
+    """Figures include children unless named `self`. Times are the host's."""
     return [_record(node) for node in all_nodes(module_trees(tables))]
 
 
@@ -39,6 +40,10 @@ def _record(node: ModuleNode) -> Record:
 
 
 def outside_records(tables: Tables) -> list[Record]:
+    """The `backward_ns` and `saved_bytes` of no module, such as a functional loss.
+
+    - `passes`: the calls of models and the `backward_passes`. Modules were timed in `timed_passes` of them.
+    """
     return [
         {
             "role": role,

@@ -14,10 +14,12 @@ _NAMED = 2  # operators of one line or module
 
 
 def place_records(tables: Tables) -> list[Record]:
+    """Operators by line, module, and whether they ran in a `backward` pass."""
     return [record(row) for row in merged_places(tables)]
 
 
 def shape_records(tables: Tables) -> list[Record]:
+    """Operators by their first four tensors. A thread keeps its first 4,096 such rows."""
     return [
         record(row) | {"input_shapes": [list(shape) for shape in row.input_shapes]}
         for row in merged_shapes(tables)

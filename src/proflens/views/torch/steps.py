@@ -22,6 +22,14 @@ _TREND_FACTOR = 1.2
 
 
 def step_record(tables: Tables) -> Record | None:
+    """The training steps of all processes, or `null`.
+
+    - `median_ns`, `p95_ns`: of one step, to 1.6%
+    - `samples_per_second`: of all ranks together
+    - `trend`: the usual step of the first and last quarter, `first_ns` and `last_ns`; the `phase` that
+      changed most; and whether the change `is_steady`
+    - `over_time`: up to 128 runs of steps, each from its `first` step
+    """
     steps = analysis.merged_steps(tables)
     if not steps:
         return None
@@ -37,6 +45,7 @@ def step_record(tables: Tables) -> Record | None:
 
 
 def compile_records(tables: Tables) -> list[Record]:
+    """A row for each function under `torch.compile`, with its backward graph and the pieces after breaks."""
     return [to_builtins(record(row, "spans")) for row in analysis.merged_compiles(tables)]
 
 

@@ -2,6 +2,9 @@
 
 Nothing here waits for the device while the program runs. The time between two events is the stream's, so it
 includes the gaps in which the GPU waited for the host.
+
+That includes the gaps which our own work leaves, most at a model's first call. Work on a side stream counts
+only once the current stream waits for it.
 """
 
 from __future__ import annotations

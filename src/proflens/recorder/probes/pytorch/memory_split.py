@@ -1,6 +1,10 @@
 """Tells the tracker which blocks are parameters, gradients and optimizer state. It finds activations itself.
 
 Only models and optimizers are remembered, and weakly: torch cannot swap a weakly referenced tensor.
+
+Without an optimizer, gradients are looked at in some steps only, and may count as `other`. Compiling's memory
+is no activation. Activations are what a backward pass frees but did not allocate, and what a forward pass
+allocates and lets go within the step.
 """
 
 from __future__ import annotations

@@ -1,0 +1,6 @@
+"""Writes the pages."""
+
+from reference import FOLDER, pages
+
+for name, text in pages().items():
+    (FOLDER / name).write_text(text)
