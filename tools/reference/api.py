@@ -16,7 +16,7 @@ _TIMEMORY = ("", ".profiler", ".trace", ".bundle", ".util", ".region", ".signals
 
 def page() -> Iterator[str]:
     yield "# Python API"
-    yield "These names of `proflens`, and `__version__`, are public. All else may change."
+    yield "The names on this page, and `proflens.__version__`, are public. All else may change."
     homes = proflens._HOMES | {"Range": "proflens.recorder._native", "mark": "proflens.annotations.marks"}
     for name in dict.fromkeys([*_FIRST, *proflens.__all__]):
         yield from _entry(homes[name], name)

@@ -3,8 +3,8 @@
 import textwrap
 
 VARIABLES = {
-    "PROFLENS": "a comma list of measures, which switches `@profile` on and reports at exit; `0` and `off` "
-    "mean off. It is read at each decoration, so a script can set it.",
+    "PROFLENS": "a comma list of measures, which switches `@profile` on and reports on stderr at exit; "
+    "`0` and `off` mean off. It is read at each decoration, so a script can set it.",
     "PROFLENS_SAVE_FILE": "sends that report to a file, in the format of its extension. Ranks above 0 add "
     "`.rankN` to the name.",
     "PROFLENS_KEEP_PRIVATE": "`1` is `--keep-private` for every recording",

@@ -224,9 +224,9 @@ class Range:
     - `recursive`: also annotates a list's items, a chain's `transforms` and a module's children
     - `metrics`: more components, for this range alone
 
-    An object is changed in place, and a function is not, so use the value that comes back. Compiled code has
-    no graph break and records nothing, so write `Range("net")(torch.compile(net))`. Under `nsys profile`,
-    ranges and marks also go to NVTX, even when proflens is not recording.
+    An object is changed in place, and a function is not, so use the value that comes back. Inside
+    `torch.compile` a range breaks no graph, but records nothing, so write `Range("net")(torch.compile(net))`.
+    Ranges and marks also go to an attached NVTX tool, such as Nsight, even when proflens is not recording.
     """
 
     def __init__(
