@@ -271,10 +271,35 @@ PyGetSetDef properties[] = {{"_settings", reinterpret_cast<getter>(settings_of)}
 
 PyObject* make_range_type() {
   static PyTypeObject type{PyVarObject_HEAD_INIT(nullptr, 0) "proflens.Range", sizeof(Range)};
+  // A test holds this text to that of _native.pyi, which editors and the reference read.
   type.tp_doc =
       "Range(name=None, methods=None, append_method_name=None, recursive=False, *, metrics=())\n--\n\n"
-      "A named region of the program, recorded by proflens and sent to NVTX.\n\n"
-      "Use it in a `with` statement, with start() and stop(), as a decorator, or call it on an object.";
+      R"doc(A named part of the program. Its count and time are exact, also when the rest is sampled.
+
+```python
+import json
+from proflens import Range
+
+with Range("load"):  # or start() and stop()
+    ...
+
+@Range()  # a function, generator, coroutine or class
+def step(batch): ...
+
+encoder = Range("json", methods="encode")(json.JSONEncoder())
+```
+
+- `name`: by default that of the function or class. Objects and blocks are numbered, as in `Linear_2`.
+- `methods`: those to annotate. The default fits the target: a module's `forward`, an optimizer's `step`,
+  a dataset's fetches, and both passes of an `autograd.Function`. Others get `forward`, `__call__`,
+  `__next__` and `__getitem__`; a class with none of these gets its public methods.
+- `append_method_name`: names each range `name.method`, which is the default for several methods
+- `recursive`: also annotates a list's items, a chain's `transforms` and a module's children
+- `metrics`: more components, for this range alone
+
+An object is changed in place, and a function is not, so use the value that comes back. Inside
+`torch.compile` a range breaks no graph, but records nothing, so write `Range("net")(torch.compile(net))`.
+Ranges and marks also go to an attached NVTX tool, such as Nsight, even when proflens is not recording.)doc";
   type.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE;
   type.tp_new = create;
   type.tp_init = reinterpret_cast<initproc>(initialise);

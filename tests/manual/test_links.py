@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from manual_pages import DOCS, PAGES, prose
+from manual_pages import DOCS, PAGES, ROOT, prose
 
 
 def links(page):
@@ -20,7 +20,7 @@ def leads_somewhere(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     assert [link for link in links(page) if not leads_somewhere(page, link)] == []
 

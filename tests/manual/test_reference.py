@@ -4,11 +4,12 @@ import inspect
 import re
 
 import pytest
-from manual_pages import DOCS, sections
+from manual_pages import DOCS, ROOT, sections
 from surface import surface
 
 import proflens
 import reference
+from reference.source import docstring
 
 TIMEMORY = "python proflens.compat.timemory"
 
@@ -28,6 +29,11 @@ def test_the_generated_pages_are_current():
     assert {path.name: path.read_text() for path in reference.FOLDER.iterdir()} == reference.pages(), (
         "run `make docs`"
     )
+
+
+def test_help_on_range_says_what_the_reference_does():
+    native = (ROOT / "native" / "bindings" / "range_type.cpp").read_text()
+    assert f'R"doc({docstring("proflens.recorder._native", "Range")})doc"' in native
 
 
 def missing(prefix, text_for):

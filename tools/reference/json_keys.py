@@ -32,7 +32,9 @@ _SURFACE = ROOT / "tests" / "compatibility" / "surface.txt"  # a test holds it t
 def page() -> Iterator[str]:
     opening = _about(document.document)
     common = " ".join(re.findall(r"^- (.*?):", opening, re.MULTILINE))
-    yield from ("# JSON, CSV and data frames", "## Common keys", opening)
+    yield "# JSON, CSV and data frames"
+    yield "`proflens report FILE --format json` and `Profile.to_dict()` give the same report."
+    yield from ("## Common keys", opening)
     for section, function in document.SECTIONS.items():
         if function.__name__ != "<lambda>":
             yield f"## {section}"

@@ -33,9 +33,10 @@ def profile_model(
 ) -> Profile:
     """The cost of each module in one pass of `model(*args, **kwargs)`, forward and backward.
 
-    Times are the mean of `repeat` passes. Memory, FLOPs and shapes come from one more, so that measuring them
-    slows no timed pass. `loss` maps the output to a scalar; the default is the output's own `loss`, else the
-    sum of its tensors that need a gradient. The model, its gradients and the RNG are left as they were.
+    Times are the mean of `repeat` passes, after `warmup` others. Memory, FLOPs and shapes come from one more,
+    so that measuring them slows no timed pass. `loss` maps the output to a scalar; the default is the
+    output's own `loss`, else the sum of its tensors that need a gradient. The model, its gradients and the
+    RNG are left as they were.
 
     `backward=False` keeps the caller's gradient mode, so use `torch.no_grad()` to measure inference. The
     model runs in its own mode, and on a GPU gets GPU time too.

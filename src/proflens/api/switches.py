@@ -58,7 +58,7 @@ def switch(variable: str) -> Callable[[T], T]:
 def enable(*measures: str) -> None:
     """Measures every `@profile` function from now on, and reports at exit unless `disable()` comes first.
 
-    It traces, and with no measure is `exact`. The measures of all calls and variables add up in one report.
+    The default measure is `exact`. Further calls, and `PROFLENS`, add their measures to the same report.
     """
     extension.require()
     from proflens.api.switched import switched

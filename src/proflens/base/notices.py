@@ -351,8 +351,8 @@ INTERPRETER_NOT_RECORDED = _PROCESSES.add(
 PYTHON_HIDDEN = _PROCESSES.add(
     "A Python child (pid {pids}) was not recorded: it was started with -I, -E or -S, or with an environment "
     "of its own.",
-    "Drop that option, pass on the variables that start with `PROFLENS_`, and add to `PYTHONPATH` rather "
-    "than replace it.",
+    "Drop `-I`, `-E` or `-S`, pass on the variables that start with `PROFLENS_`, and add to `PYTHONPATH` "
+    "rather than replace it.",
 )
 LOG_FOLDER_REMOVED = _PROCESSES.add(
     "{folder} was removed during the run. Processes that are missing because of it: {count}.",
@@ -389,7 +389,7 @@ WRAPPED_NOTHING = _PROCESSES.add(
 )
 MPI_ABI_UNKNOWN = _PROCESSES.add(
     "MPI calls have no bytes: this library's ABI is not MPICH's, Open MPI's or the standard one.",
-    "Counts and times hold. For bytes, use a library with one of those ABIs.",
+    "Counts and times hold. For bytes, use MPICH, Open MPI or the standard ABI.",
 )
 COLLECTIVES_FAILED = _PROCESSES.add(
     "torch.distributed's collectives were not recorded: {error!r}.",
@@ -468,7 +468,7 @@ SNAPSHOT_INCONSISTENT = _FILES.add(
 _ATTACHED = Section("Attached processes")
 SEEN_FROM_OUTSIDE = _ATTACHED.add(
     "Sampled from outside: native time is estimated, and allocations, modules, steps and GPUs are not seen.",
-    "Start the job with `proflens run` to get those.",
+    "For allocations, modules, steps and GPUs, start the job with `proflens run`.",
 )
 PROCESS_UNREADABLE = _ATTACHED.add(
     "Process {pid} is left out: {reason}.",
@@ -530,7 +530,7 @@ RECORDING_CUT_SHORT = _WARNINGS.add(
 )
 SWITCH_IGNORED = _WARNINGS.add(
     "{error}; {consequence}",
-    "Correct that variable. The program runs on.",
+    "A variable such as `PROFLENS` has a bad value: correct it. The program runs on.",
 )
 NVTX_MISSING = _WARNINGS.add(
     "ranges do not reach NVTX ({error}); pip install nvtx",

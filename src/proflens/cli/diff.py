@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "after", metavar="AFTER", nargs="?", help="the same, after the change (default: BEFORE)"
     )
-    add_stretch_options(parser, "; one applies to both sides, and of two the first is BEFORE")
+    add_stretch_options(parser, "; one stretch cuts both sides, and two cut BEFORE and AFTER in turn")
     parser.add_argument(
         "--fail-over",
         metavar="LIMITS",

@@ -1,7 +1,8 @@
 """timemory's `.tree.json`, with a tree for each component and rank. Times are as measured.
 
-It has `wall_clock` in s, `allocated` in MB (`allocated_cuda0` on a GPU) and any metrics. Hatchet's `tree()`
-takes `metric_column="sum.wall_clock (inc)"`, and reading needs a recursion limit of twice the depth.
+It has `wall_clock` in s, `allocated` in MB (`allocated_cuda0` on a GPU) and any metrics. Hatchet reads it
+with `GraphFrame.from_timemory`, given a recursion limit of twice the depth. Its `tree()` takes
+`metric_column="sum.wall_clock (inc)"`.
 """
 
 import math

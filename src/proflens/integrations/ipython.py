@@ -3,7 +3,7 @@
 Both return the `Profile`, and show it even after an exception or an interrupt. Functions from other cells are
 measured too: `In[7]:3` is line 3 of cell 7. The options are those of `proflens run`, and may use variables,
 as in `-o {name}.proflens`; `--` ends them. Nothing is saved without `-o` or `--html`. A magic cannot `await`:
-use `record` for that.
+use `record` for that. The kernel's own threads are recorded too.
 """
 
 import argparse

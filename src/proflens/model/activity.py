@@ -22,7 +22,7 @@ class Operator(Row, kw_only=True):
     self_gpu_time_ns: int | None = None
     launched_by: str | None = None  #: for GPU work, the operator that launched most of it
     # The rest is known only in our own recordings.
-    timed_count: int | None = None  #: the times of the other calls are estimates
+    timed_count: int | None = None  #: the calls that were timed; the others are estimated
     backward_self_ns: int | None = None  #: the part of `self_ns` in backward passes
     bytes: int | None = None  #: of the tensors that it and its callees allocated
     file: str | None = None

@@ -30,7 +30,7 @@ class Module(Row, kw_only=True):
     gpu_time_ns: int | None = None  # forward and backward
     parameters: int  #: tied ones count once
     #: forward, by the formulas of `torch.utils.flop_counter`, which leave out attention's fused CPU kernel. A
-    #: multiply-add is 2.
+    #: multiply-add is 2. Null in and around a layer that has no formula.
     flops: int | None = None
     input_shapes: Shapes | None = None  #: with `output_shapes`, up to 8 tensors of the first call
     output_shapes: Shapes | None = None

@@ -137,9 +137,10 @@ def document(comparison: Comparison) -> dict[str, Any]:
     - `totals`: each with `before`, `after` and `verdict`; `low` and `high`, the bounds of the difference;
       `base`, which percentages are of; `limit`, as a fraction; and `gate`: `passed`, `failed` or `cannot
       tell`
-    - `changes`: the same three for each `quantity` that changed; its `kind` (`line`, `module`, `call`,
-      `operator`), `name` and `function`; its `status` (`changed`, `edited`, `added`, `removed`);
-      `name_before` and `line_before`
+    - `changes`: `before`, `after` and `verdict` of each `quantity` that changed (`allocated`, `rise`,
+      `untracked`, `time`, `forward`, `backward`, `count`); its `kind` (`line`, `module`, `call`, `operator`),
+      `name` and `function`; its `status` (`changed`, `edited`, `added`, `removed`); `name_before` and
+      `line_before`
     """
     return {
         "schema": SCHEMA,

@@ -35,8 +35,9 @@ def records(tables: Tables) -> list[Record]:
     - `straggler`: the others lose `time_ns` in all, and `step_ns` in a step
     - `peak`: `job_peak`; `cyclic_garbage`: the classes of the `cycle`; `copy_on_write`: the `workers` that
       ran at once
-    - `saving`: it saves at least `bytes`; the new line `edit`, on the `side` (`after` or `before`) of `line`;
-      `next_file` and `next_line`, where the peak would then be
+    - `saving`: it saves at least `bytes`; the new line `edit`, on the `side` (`after` or `before`) of `line`,
+      which assigns `None` where a `del` could fail; `next_file` and `next_line`, where the peak would
+      then be
     - `growth`: `bytes` per step and `steps`, or else `bytes_per_second`; `allocations`, by place; the
       `holder`, the `path` from it to one block, and its `bound` in items
     - `killed`: its peak RAM in `bytes`, and how long it ran
