@@ -61,6 +61,13 @@ def test_the_variable_prints_time_and_memory_of_decorated_functions_at_exit(libr
     assert "return 1\n" not in result.stderr
 
 
+def test_without_the_memory_measure_no_library_is_blamed_for_pythons_objects(sandbox):
+    sandbox.write("job.py", "import proflens\nproflens.profile(lambda: list(range(2_000_000)))()")
+    report = sandbox.python("job.py", env={"PROFLENS": "time"}).stderr
+    assert "taken by the line" in report and "allocator" not in report
+    assert report.endswith("PROFLENS_SAVE_FILE=run.proflens.\n")
+
+
 @pytest.mark.parametrize("name", ["report.json", "report.proflens", "report.out"])
 def test_the_save_file_takes_the_report_in_the_format_of_its_extension(library, name):
     library.write("job.py", "import library, os\nos.chdir('/')\nlibrary.public()")

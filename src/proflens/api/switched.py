@@ -133,6 +133,8 @@ class Switched:
         stream = sys.__stderr__ if sys.stderr is None or sys.stderr.closed else sys.stderr
         if to_terminal and stream and not stream.closed:
             reporters.write_report(tables, stream)
+            if not paths:
+                print("To save a FILE, set PROFLENS_SAVE_FILE=run.proflens.", file=stream)
 
     def _choose(self, codes: list[CodeType]) -> None:
         self._chosen.update(codes)

@@ -30,6 +30,8 @@ _NOTABLE_BYTES, _NOTABLE_SHARE = 32 * 2**20, 0.25
 
 
 def kind_name(holder: Holder, moment: Moment) -> str:
+    if holder.kind == "untracked" and not moment.saw_requests:
+        return "taken by the line"
     return "inherited at the fork" if holder.kind == "earlier" and moment.inherited else KINDS[holder.kind]
 
 

@@ -59,6 +59,7 @@ class Moment:
     inherited: int
     holders: tuple[Holder, ...]  # the largest first; they add up to `bytes`
     running: tuple[str, int] | None  # the line that had last raised the level
+    saw_requests: bool  # or else all that lines took is `untracked`, Python's objects too
 
     @property
     def private(self) -> int:
@@ -91,8 +92,10 @@ class Moment:
 class History:
     """Of one process. A row is one of `levels`."""
 
-    def __init__(self, levels: ResidentLevels, holders: ResidentHolders, stacks: Stacks | None) -> None:
-        self.levels, self._holders, self._stacks = levels, holders, stacks
+    def __init__(
+        self, levels: ResidentLevels, holders: ResidentHolders, stacks: Stacks | None, saw_requests: bool
+    ) -> None:
+        self.levels, self._holders, self._stacks, self._saw_requests = levels, holders, stacks, saw_requests
         self._origins: dict[int, Holder] = {}
 
     def peak(self) -> Moment:
@@ -146,6 +149,7 @@ class History:
             inherited=int(levels.inherited[sized_as]),
             holders=tuple(sorted(holders, key=lambda holder: -holder.bytes)),
             running=(running.file, running.line) if running.file and running.line else None,
+            saw_requests=self._saw_requests,
         )
 
     def _holders_at(self, at_ns: int) -> list[Holder]:
@@ -217,8 +221,9 @@ def histories_of(tables: Tables) -> dict[int, History]:
     """By process. An imported trace has none, nor has a profile of the first format."""
     holders = {stream.process: stream for stream in tables.resident_holders}
     stacks = {stream.process: stream for stream in tables.stacks}
+    with_requests = {peak.process for peak in tables.peaks if peak.device == "cpu"}
     return {
-        (id := levels.process): History(levels, holders[id], stacks.get(id))
+        (id := levels.process): History(levels, holders[id], stacks.get(id), id in with_requests)
         for levels in tables.resident_levels
         if len(levels.high) and levels.process in holders
     }
