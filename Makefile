@@ -71,7 +71,7 @@ test-windows: install
 	tests/compatibility/windows.sh $(abspath $(BIN))/python $(abspath $(VENV))/windows
 
 # Cross-compiles, and runs the C++ tests and some of the engine's on an emulated machine. The script says what it needs.
-AARCH64_TESTS = $(patsubst %,tests/engine/test_%.py,samples sampled_memory time)
+AARCH64_TESTS = $(patsubst %,tests/engine/test_%.py,samples sampled_memory states time)
 test-aarch64: $(VENV)/has-build
 	tests/aarch64/run.sh $(abspath $(BIN))/python $(abspath $(VENV))/aarch64 $(or $(TESTS),$(AARCH64_TESTS))
 

@@ -9,6 +9,7 @@ import argparse
 import inspect
 import json
 import os
+import random
 import sys
 import threading
 import time
@@ -76,6 +77,13 @@ KINDS: dict[str, Callable[[], None]] = {
 _IMPORTS = {"symbols": ["sympy"], "lexing": ["pygments.lexers", "pygments.formatters"]}
 
 
+def _clutter() -> list[object]:
+    """Where the heap's holes lie is worth up to a tenth of these loops' time, so each run gets its own."""
+    sizes = [random.randrange(2 ** random.randrange(1, 15)) for _ in range(random.randrange(2000, 4000))]
+    numbers = [1000 + size for size in sizes]
+    return [kept for kept in (*map(bytes, sizes), *numbers) if random.random() < 0.7]
+
+
 def _clock() -> float:
     with open("/proc/thread-self/schedstat") as figures:
         return time.perf_counter() - int(figures.read().split()[1]) / 1e9
@@ -84,6 +92,7 @@ def _clock() -> float:
 if __name__ == "__main__":
     for module in _IMPORTS.get(sys.argv[1], ()):
         __import__(module)
+    clutter = _clutter()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # this thread only, so not a profiler's own
     open(sys.argv[2], sys.argv[3]).close()
     start = _clock()

@@ -29,8 +29,10 @@ class SmallBatch {
   PROFLENS_INLINE bool is_full() const { return uint64_t(change_ + limit_) >= uint64_t(2 * limit_); }
   static void hand_over(void* batch);
 
-  int64_t change_, allocated_;
+  int64_t change_;
   int64_t limit_;  // 0 at first, so that the thread's first block arranges for its end
+  // Beside `change_`, both would be read by one wide load, which stalls after the narrow store of a free.
+  int64_t allocated_;
   bool thread_has_ended_;
 };
 
