@@ -10,6 +10,7 @@ import os
 from types import ModuleType
 from typing import TextIO, cast
 
+from proflens.analysis.bulk import without_collections
 from proflens.base.errors import ProflensError
 from proflens.base.files import StrPath, replace_whole
 from proflens.model.tables import Tables
@@ -26,7 +27,8 @@ PROFILE = "proflens"  # the file that holds everything, rather than a report
 
 
 def write_report(tables: Tables, stream: TextIO, *, view: str = "summary", format: str = "text") -> None:
-    reporter(format).write(tables, find_view(view), stream)
+    with without_collections():
+        reporter(format).write(tables, find_view(view), stream)
 
 
 def reporter(format: str) -> ModuleType:

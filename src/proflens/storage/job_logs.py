@@ -8,6 +8,7 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 
+from proflens.analysis.bulk import without_collections
 from proflens.analysis.privacy import without_private_source
 from proflens.base import limits, notices
 from proflens.base.errors import ProflensError
@@ -27,6 +28,7 @@ from proflens.storage.log_windows import within_window
 _LONGEST_SILENCE_NS = 15 * 10**9  # between the checkpoints of a living process
 
 
+@without_collections()
 def read_job_files(files: Iterable[tuple[str, bytes | bytearray]]) -> Tables:
     """A log that cannot be read does not lose the others. The files of texts must come first."""
     builder = Builder()

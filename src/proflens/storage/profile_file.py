@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from proflens.analysis.bulk import without_collections
 from proflens.base import limits
 from proflens.base.errors import ProflensError, cause_of
 from proflens.base.files import StrPath, replace_whole
@@ -67,6 +68,7 @@ def is_profile(head: bytes) -> bool:
     return bool(head) and _MAGIC.startswith(head[: len(_MAGIC)])
 
 
+@without_collections()
 def read_profile(path: StrPath) -> Tables:
     name = os.fspath(path)
     version = _checked_version(name)

@@ -5,8 +5,9 @@ import json
 import math
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain, repeat
 from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
@@ -19,6 +20,7 @@ from proflens.model.streams import Stream
 from proflens.storage import columns
 
 BLOCKS = "column_blocks"
+_BATCH = 512  # rows; every pass over them then stays in the processor's cache
 # The key column of a child table; `name` for all others.
 _KEY_NAMES = {"memory": "device", "backward_memory": "device"}
 
@@ -63,8 +65,16 @@ def _write_spread(spread: Stats) -> str:
     return _write_json(spread)
 
 
+def _read_spread(text: str) -> Any:
+    try:
+        return _decode_spread(text)
+    except (msgspec.MsgspecError, UnicodeError):
+        return json.loads(text)
+
+
+_decode_spread = msgspec.json.Decoder(Stats).decode
 _JSON = _Codec("TEXT", _write_json, json.loads)
-_CODECS[Stats] = _Codec("TEXT", _write_spread, json.loads)
+_CODECS[Stats] = _Codec("TEXT", _write_spread, _read_spread)
 
 
 class _Layout(NamedTuple):
@@ -170,28 +180,48 @@ def _converted(convert: Callable[[Any], Any] | None, column: Iterable[Any]) -> I
 def read_table(database: sqlite3.Connection, name: str, kind: type) -> tuple[Any, ...]:
     """A table or a defaulted column that the file lacks is no error; a value of the wrong type is."""
     if kind is str:
-        texts = [record["text"] for record in _select(database, name, {"text": _CODECS[str]})]
-        return msgspec.convert(texts, tuple[str, ...])
+        texts = chain.from_iterable(_select(database, name, {"text": _CODECS[str]}))
+        return msgspec.convert([record["text"] for record in texts], tuple[str, ...])
     layout = _layout(kind)
-    records = {record.pop("row"): record for record in _select(database, name, layout.cells)}
+    children: dict[int, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
     for field, child_kind in layout.children.items():
         key = _KEY_NAMES.get(field, "name")
-        for child in _select(database, f"{name}_{field}", {key: _CODECS[str], **_layout(child_kind).cells}):
-            records[child.pop("row")].setdefault(field, {})[child.pop(key)] = child
+        cells = {key: _CODECS[str], **_layout(child_kind).cells}
+        for child in chain.from_iterable(_select(database, f"{name}_{field}", cells)):
+            children[child.pop("row")][field][child.pop(key)] = child
+    rows: list[Any] = []
+    for records in _select(database, name, layout.cells):
+        for record in records if children else ():
+            record.update(children.pop(record["row"], ()))
+        rows += records if issubclass(kind, Stream) else msgspec.convert(records, list[kind])  # type: ignore[valid-type]
+    if children:
+        raise LookupError
     if issubclass(kind, Stream):
-        return _streams(database, name, kind, records)
-    return msgspec.convert(list(records.values()), tuple[kind, ...])  # type: ignore[valid-type]
+        return _streams(database, name, kind, {record.pop("row"): record for record in rows})
+    return tuple(rows)
 
 
-def _select(database: sqlite3.Connection, name: str, cells: dict[str, _Codec]) -> list[dict[str, Any]]:
+def _select(
+    database: sqlite3.Connection, name: str, cells: dict[str, _Codec]
+) -> Iterator[list[dict[str, Any]]]:
+    """A few records at a time."""
     present = {column[1] for column in database.execute(f'PRAGMA table_info("{name}")')}
     if not present:
-        return []
+        return
     codecs = {"row": _CODECS[int], **{column: codec for column, codec in cells.items() if column in present}}
     wanted = ", ".join(f"`{column}`" for column in codecs)
-    found = database.execute(f'SELECT {wanted} FROM "{name}" ORDER BY rowid').fetchall()
-    values = [_converted(codec.read, [row[n] for row in found]) for n, codec in enumerate(codecs.values())]
-    return [dict(zip(codecs, row, strict=True)) for row in zip(*values, strict=True)]
+    cursor = database.execute(f'SELECT {wanted} FROM "{name}" ORDER BY rowid')
+    while found := cursor.fetchmany(_BATCH):
+        values = map(_read, codecs.values(), zip(*found, strict=True))
+        yield list(map(dict, map(zip, repeat(tuple(codecs)), zip(*values, strict=True))))
+
+
+def _read(codec: _Codec, column: Sequence[Any]) -> Iterable[Any]:
+    """Texts and flags repeat, so each is converted once, and rows share it."""
+    if codec.read is None or codec is _CODECS[float] or codec is _CODECS[Stats]:
+        return _converted(codec.read, column)
+    known = {value: None if value is None else codec.read(value) for value in set(column)}
+    return map(known.__getitem__, column)
 
 
 def _streams(

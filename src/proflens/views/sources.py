@@ -4,8 +4,17 @@ import os
 import re
 from collections import defaultdict
 
+from proflens.analysis.caching import once_per_profile
 from proflens.model.tables import Tables
 from proflens.views.parts import Code
+
+
+@once_per_profile
+def _files_by_name(tables: Tables) -> dict[str, set[str]]:
+    found = defaultdict(set)
+    for file in {line.file for line in tables.lines} | {call.file for call in tables.calls if call.file}:
+        found[os.path.basename(file)].add(file)
+    return found
 
 
 class Sources:
@@ -15,17 +24,19 @@ class Sources:
         self._texts = {source.file: source.text for source in tables.sources}
         self._split: dict[str, list[str]] = {}
         self._ran = {(line.file, line.line): line.source for line in tables.lines if line.source is not None}
-        self._namesakes: dict[str, set[str]] = defaultdict(set)
-        for file in {line.file for line in tables.lines} | {call.file for call in tables.calls if call.file}:
-            self._namesakes[os.path.basename(file)].add(file)
+        self._namesakes = _files_by_name(tables)
 
     def place(self, file: str | None, line: int | None = None) -> str | None:
         if not file:
             return None
         parts = file.split("/")
-        others = self._namesakes[parts[-1]] - {file}
+        others = self._namesakes.get(parts[-1], set()) - {file}
         kept = 2 if parts[-1] == "__init__.py" else 1
-        while kept < len(parts) and any(other.split("/")[-kept:] == parts[-kept:] for other in others):
+        while (
+            others
+            and kept < len(parts)
+            and any(other.split("/")[-kept:] == parts[-kept:] for other in others)
+        ):
             kept += 1
         return "/".join(parts[-kept:]) + (f":{line}" if line else "")
 

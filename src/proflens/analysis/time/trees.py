@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -18,6 +19,7 @@ OVERFLOW = "(more calls)"  # the node that takes the calls past the recorder's c
 _STAGE_SHARE = 0.05  # of the run without its imports, from which a library's inner frame is worth a row
 _PASSES_ON = 0.9  # of its caller's time: such a frame only repeats the row above
 _IMPORT_SHARE = 0.01
+_identity = attrgetter("thread", "kind", "name", "file", "line", "flat", "timeline")
 
 
 class Node(Struct, frozen=True, gc=False):
@@ -50,8 +52,9 @@ class _Forest:
     def add(self, branch: _Branch, *, merge: bool = True) -> int:
         if merge:
             call = branch.calls[0]
-            path = (branch.role, branch.parent, call.thread, call.kind, call.name, call.file, call.line)
-            index = self._by_path.setdefault((*path, call.flat, call.timeline), len(self.branches))
+            index = self._by_path.setdefault(
+                (branch.role, branch.parent, _identity(call)), len(self.branches)
+            )
             if index < len(self.branches):
                 self.branches[index].calls.append(call)
                 return index
@@ -61,7 +64,7 @@ class _Forest:
     def nodes(self) -> list[Node]:
         branches = self.branches
         children: dict[int | None, list[int]] = defaultdict(list)
-        for index in sorted(range(len(branches)), key=lambda n: branches[n].order):
+        for index in sorted(range(len(branches)), key=[branch.order for branch in branches].__getitem__):
             children[branches[index].parent].append(index)
         threads: dict[str, int] = {}
         for index in children[None]:
@@ -168,7 +171,7 @@ def without_library_frames(nodes: Sequence[Node]) -> list[Node]:
 
 def outline(nodes: Sequence[Node]) -> list[Node]:
     """Also keeps the main stages of a long library call, or `trainer.train()` would be a single row."""
-    times = [net_time(node.call) or 0 for node in nodes]
+    times = [net(node.call.time_ns, node.call.overhead_ns) or 0 for node in nodes]
     wholes: dict[int, int] = {}
     first_threads: dict[Role, int] = {}
     for (role, _), members in by_thread(nodes).items():
@@ -189,7 +192,7 @@ def outline(nodes: Sequence[Node]) -> list[Node]:
         if not shown:
             hidden.add(id(node))
             shown_ns[index] = above
-    return folded(nodes, lambda node: id(node) in hidden)
+    return folded(nodes, lambda node: id(node) in hidden) if hidden else list(nodes)
 
 
 def _is_in_import(nodes: Sequence[Node], index: int) -> bool:
@@ -212,11 +215,10 @@ def is_public(qualified: str) -> bool:
 
 def by_thread(nodes: Sequence[Node]) -> dict[Thread, list[int]]:
     """The indices of each thread's nodes. A node belongs to the thread of its root."""
-    threads = defaultdict(list)
-    for index, node in enumerate(nodes):
-        if node.parent is None:
-            thread = node.role, node.call.thread
-        threads[thread].append(index)
+    threads: dict[Thread, list[int]] = defaultdict(list)
+    roots = [index for index, node in enumerate(nodes) if node.parent is None]
+    for root, end in itertools.pairwise([*roots, len(nodes)]):
+        threads[nodes[root].role, nodes[root].call.thread] += range(root, end)
     return threads
 
 
@@ -235,36 +237,49 @@ def with_callers(nodes: Sequence[Node], wanted: Iterable[int], limit: int | None
 
 def self_overheads(nodes: Sequence[Node]) -> list[int]:
     """The profiler's part of each node's self time."""
-    own = [node.call.overhead_ns or 0 for node in nodes]
+    return [_self_overhead(node.call, ns) for node, ns in zip(nodes, _overheads_below(nodes), strict=True)]
+
+
+def _overheads_below(nodes: Sequence[Node]) -> list[int]:
+    below = [0] * len(nodes)
     for node in nodes:
-        if node.parent is not None:
-            own[node.parent] -= node.call.overhead_ns or 0
-    return [
-        # A flat node's callees are not below it, so its overhead can only be shared out by time.
-        ns * (node.call.self_ns or 0) // node.call.time_ns
-        if node.call.flat and node.call.time_ns
-        else max(ns, 0)
-        for node, ns in zip(nodes, own, strict=True)
-    ]
+        if (ns := node.call.overhead_ns) and node.parent is not None:
+            below[node.parent] += ns
+    return below
+
+
+def _self_overhead(call: Call, below_ns: int) -> int:
+    ns = (call.overhead_ns or 0) - below_ns
+    # A flat node's callees are not below it, so its overhead can only be shared out by time.
+    return ns * (call.self_ns or 0) // call.time_ns if call.flat and call.time_ns else max(ns, 0)
 
 
 def self_times(nodes: Sequence[Node]) -> list[int | None]:
     """Net of overhead, and never above the node's own net total."""
-    found = []
-    for node, overhead in zip(nodes, self_overheads(nodes), strict=True):
-        own = net(node.call.self_ns, overhead)
-        found.append(own and min(own, net_time(node.call) or 0))
-    return found
+    return list(map(self_time_by_index(nodes), range(len(nodes))))
+
+
+def self_time_by_index(nodes: Sequence[Node]) -> Callable[[int], int | None]:
+    """For a view that shows few nodes of a large tree."""
+    below = _overheads_below(nodes)
+
+    def self_time(index: int) -> int | None:
+        call = nodes[index].call
+        own = net(call.self_ns, _self_overhead(call, below[index]))
+        return own and min(own, net_time(call) or 0)
+
+    return self_time
 
 
 def total_times(nodes: Sequence[Node]) -> list[int | None]:
     """Net of overhead, and never below the children's: too high an estimate must not eat their time."""
-    totals = [net_time(node.call) for node in nodes]
+    totals = [net(node.call.time_ns, node.call.overhead_ns) for node in nodes]
     below = [0] * len(nodes)
     for index in reversed(range(len(nodes))):
-        node = nodes[index]
         if (ns := totals[index]) is not None:
-            totals[index] = ns = max(ns, min(below[index], node.call.time_ns or 0))
+            node = nodes[index]
+            if below[index] > ns:
+                totals[index] = ns = max(ns, min(below[index], node.call.time_ns or 0))
             if node.parent is not None:
                 below[node.parent] += ns
     return totals

@@ -11,7 +11,7 @@ from proflens.analysis.time.trees import (
     Node,
     Thread,
     by_thread,
-    self_times,
+    self_time_by_index,
     summed_outline,
     summed_tree,
     total_times,
@@ -49,7 +49,7 @@ def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str], limit
     totals = total_times(nodes)
     kept = _heaviest(nodes, totals, devices, limit)
     threads = {key: [n for n in members if n in kept] for key, members in by_thread(nodes).items()}
-    sources, own = Sources(tables), self_times(nodes)
+    sources, own = Sources(tables), self_time_by_index(nodes)
     cpu, with_text = _cpu_times(nodes), {source.file for source in tables.sources}
 
     def frames(members: Sequence[int]) -> Iterator[Record]:
@@ -67,9 +67,9 @@ def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str], limit
                 "samples": call.samples if call.count is None else None,
                 "rough": call.count is None and (call.samples or 0) < FEW_SAMPLES,
                 "states": parts.shares(states.split(call.states)),
-                "timeNs": own[index] if call.flat else totals[index],
+                "timeNs": own(index) if call.flat else totals[index],
                 "cpuNs": cpu[index],
-                "selfNs": own[index],
+                "selfNs": own(index),
                 "allocated": [call.memory[d].allocated if d in call.memory else None for d in devices],
                 "folded": node.folded if call.library else 0,
             }

@@ -36,6 +36,7 @@ _PAGE = """\
 </body>
 </html>
 """
+_FIGURES = frozenset({int, bool, float, type(None)})  # most of a large page
 _FRAME_STYLE = "width:100%;height:640px;resize:vertical;border:1px solid #8884;border-radius:8px"
 
 
@@ -67,14 +68,12 @@ def _asset(name: str) -> str:
 
 
 def _shown(value: Any) -> Any:
-    if value is None or type(value) in (int, bool, float):  # most of a large page
-        return value
     if isinstance(value, str):
         return visible(value, "utf-8")
     if isinstance(value, dict):
-        return {key: _shown(item) for key, item in value.items()}
+        return {key: item if type(item) in _FIGURES else _shown(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_shown(item) for item in value]
+        return [item if type(item) in _FIGURES else _shown(item) for item in value]
     return value
 
 

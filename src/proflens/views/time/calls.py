@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from proflens.analysis.time.hotspots import wall_time
 from proflens.analysis.time.trees import (
@@ -12,7 +12,7 @@ from proflens.analysis.time.trees import (
     by_thread,
     call_tree,
     outline,
-    self_times,
+    self_time_by_index,
     summed_outline,
     total_times,
     with_callers,
@@ -103,7 +103,7 @@ class _Trees:
         self._nodes = nodes
         self._sources = Sources(tables)
         self._times = total_times(nodes)
-        self._self_times = self_times(nodes)
+        self._self_time = self_time_by_index(nodes)
         self.threads = by_thread(nodes)
         self._whole: dict[int, int] = {}  # by node: threads of one name can together outlast the run
         for (role, _), members in self.threads.items():
@@ -119,12 +119,18 @@ class _Trees:
         nodes = self._nodes
         if len(nodes) <= rows:
             return set(range(len(nodes))) - self._housekeeping()
-        by_time = sorted(range(len(nodes)), key=lambda n: -(self._times[n] or 0))
-        chosen = [n for n in by_time if self._times[n] is None or (self._share(n) or 0) >= cold_share]
-        named = (n for n in by_time if nodes[n].call.kind == "range" or nodes[n].call.name == OVERFLOW)
+        times, everything = self._times, range(len(nodes))
+
+        def by_time(indices: Iterable[int]) -> list[int]:
+            return sorted(indices, key=lambda n: -(times[n] or 0))
+
+        chosen = by_time(n for n in everything if times[n] is None or (self._share(n) or 0) >= cold_share)
+        named = by_time(
+            n for n, node in enumerate(nodes) if node.call.kind == "range" or node.call.name == OVERFLOW
+        )
         singles = (n for n, node in enumerate(nodes) if node.start_ns is not None)
-        chosen += [*itertools.islice(named, rows), *itertools.islice(singles, rows)]
-        return with_callers(nodes, chosen or by_time[:rows], rows if hard_limit else None)
+        chosen += [*named[:rows], *itertools.islice(singles, rows)]
+        return with_callers(nodes, chosen or by_time(everything)[:rows], rows if hard_limit else None)
 
     def _housekeeping(self) -> set[int]:
         """Brief library calls that the program did not make: the interpreter's start and exit hooks."""
@@ -165,7 +171,7 @@ class _Trees:
     def _row(self, index: int, memory: MemoryColumns, metrics: Sequence[str]) -> Row:
         node = self._nodes[index]
         call = node.call
-        self_ns = self._self_times[index]
+        self_ns = self._self_time(index)
         time_ns = self._times[index]
         cells: list[object] = [_name(node), node.start_ns, call.count or None]
         cells += marks.call_times(call, time_ns, self_ns)
