@@ -56,23 +56,30 @@ export function levelsAt(curve: Curve, ns: number): { allocated?: number; reserv
 export const bucketAt = ({ startNs }: Residency, ns: number) => startNs.findLastIndex((start) => start <= ns);
 
 const layerColour = ({ residency }: Curve, n: number) =>
-  n === residency!.layers.length - 1 ? "--library" : `--layer-${n}`;
+  n === residency!.layers.length - 1 ? "--layer-rest" : `--layer-${n}`;
 
-/** The top of each layer, the highest first. Within a bucket, holders keep the shares of its highest moment. */
+/**
+ * The top of each layer, the highest first. Holders are known at a bucket's highest moment. Below that level,
+ * what gives way first is what the buckets beside it do not hold.
+ */
 function stacked(curve: Curve): number[][] {
   const { residency } = curve;
   if (!residency) return [];
   const [times, allocated] = pointsOf(curve);
-  const rows = times.map((ns) => Math.max(bucketAt(residency, ns), 0));
-  let tops = times.map(() => 0);
-  return residency.layers
-    .map(
-      ({ bytes }) =>
-        (tops = tops.map(
-          (top, n) => top + (allocated[n] * bytes[rows[n]]) / (residency.bytes[rows[n]] || 1),
-        )),
-    )
-    .reverse();
+  const sum = (sizes: number[]) => sizes.reduce((total, size) => total + size, 0);
+  const tops = times.map((ns, n) => {
+    const row = Math.max(bucketAt(residency, ns), 0);
+    const held = residency.layers.map(({ bytes }) => bytes[row]);
+    const lasting = residency.layers.map(({ bytes }) =>
+      Math.min(...bytes.slice(Math.max(row - 1, 0), row + 2)),
+    );
+    const [level, floor] = [allocated[n], sum(lasting)];
+    const kept = Math.min(level / (floor || 1), 1);
+    const passing = Math.max(level - floor, 0) / (sum(held) - floor || 1);
+    let top = 0;
+    return held.map((size, layer) => (top += kept * lasting[layer] + passing * (size - lasting[layer])));
+  });
+  return residency.layers.map((_, layer) => tops.map((point) => point[layer])).reverse();
 }
 
 export const wholeOf = (curve: Curve): Zoom => [Math.min(curve.timeNs[0], 0), curve.endNs];
@@ -96,8 +103,10 @@ export const momentName = (ns: number, [from, to]: Zoom) =>
 function options(curve: Curve, width: number, height: number): uPlot.Options {
   const paths = uPlot.paths.stepped!({ align: 1 });
   const line = { paths, points: { show: false }, width: 1.5 };
-  const stroke = colour(curve.residency ? "--faint" : "--memory"); // around layers it is only their outline
-  const series: uPlot.Series[] = [{}, { ...line, stroke, fill: colour("--memory-wash") }];
+  const whole = curve.residency
+    ? { width: 0 }
+    : { stroke: colour("--memory"), fill: colour("--memory-wash") };
+  const series: uPlot.Series[] = [{}, { ...line, ...whole }];
   if (curve.reserved) series.push({ ...line, stroke: colour("--time"), dash: [5, 4] });
   const layers = [...(curve.residency?.layers.keys() ?? [])].reverse(); // each is drawn over those above it
   series.push(...layers.map((n) => ({ ...line, width: 0, fill: colour(layerColour(curve, n)) })));
@@ -131,13 +140,15 @@ interface Props {
   /** Where the axis is longer than the curve, whose process ended first. */
   whole?: Zoom;
   moment?: number;
+  /** The moment that is described below, if the reader chose none. */
+  marked?: number;
   onZoom: (zoom?: Zoom) => void;
   /** Without a time, it is the peak that was picked. */
   onPick: (ns?: number) => void;
 }
 
 export function Chart(props: Props) {
-  const { curve, height, moment, onZoom, onPick } = props;
+  const { curve, height, moment, marked = moment, onZoom, onPick } = props;
   const box = useRef<HTMLDivElement>(null);
   const canvas = useRef<HTMLDivElement>(null);
   const width = useWidth(box);
@@ -227,7 +238,7 @@ export function Chart(props: Props) {
         {curve.failuresNs.filter(isVisible).map((ns) => (
           <div class="failure" style={at(ns)} />
         ))}
-        {isVisible(moment) && <div class="moment" style={at(moment)} />}
+        {isVisible(marked) && <div class={marked === moment ? "moment" : "highest"} style={at(marked)} />}
         {isVisible(peak.atNs) && peakTop !== undefined && (
           <button class="peak" style={{ ...at(peak.atNs), top: `${peakTop}px` }} onClick={() => onPick()}>
             <span>
@@ -237,15 +248,15 @@ export function Chart(props: Props) {
         )}
       </div>
       <Ranges curve={curve} zoom={[from, to]} pixels={width - LEFT - RIGHT} onZoom={onZoom} />
-      <Legend curve={curve} ns={hover ?? moment} zoom={[from, to]} />
+      <Legend curve={curve} ns={hover ?? marked} zoom={[from, to]} />
     </div>
   );
 }
 
 function Legend({ curve, ns, zoom }: { curve: Curve; ns?: number; zoom: Zoom }) {
   const { allocated, reserved } = ns === undefined ? {} : levelsAt(curve, ns);
-  return (
-    <div class="legend" style={{ marginLeft: `${LEFT}px` }}>
+  const level = (
+    <>
       <span class={curve.residency ? "" : "key memory"}>
         {curve.relative ? "Change since the start" : curve.residency ? "Resident" : "Allocated"}{" "}
         <b>{allocated !== undefined && size(allocated)}</b>
@@ -255,18 +266,28 @@ function Legend({ curve, ns, zoom }: { curve: Curve; ns?: number; zoom: Zoom }) 
           Reserved <b>{typeof reserved === "number" && size(reserved)}</b>
         </span>
       )}
-      {curve.residency?.layers.map(({ name }, n) => (
-        <span class="key" style={{ "--colour": `var(${layerColour(curve, n)})` }}>
-          <Role.Provider value={curve.role}>
-            <Place place={name} />
-          </Role.Provider>
-        </span>
-      ))}
       {curve.failuresNs.length > 0 && <span class="key alarm">Out of memory</span>}
       {ns !== undefined && (
         <span>
           at <b>{momentName(ns, zoom)}</b>
         </span>
+      )}
+    </>
+  );
+  // The layers have a row of their own, or they would move with each figure that the pointer brings up.
+  return (
+    <div class="keys" style={{ "--left": `${LEFT}px` }}>
+      <div class="legend">{level}</div>
+      {curve.residency && (
+        <div class="legend">
+          {curve.residency.layers.map(({ name }, n) => (
+            <span class="key" style={{ "--colour": `var(${layerColour(curve, n)})` }}>
+              <Role.Provider value={curve.role}>
+                <Place place={name} />
+              </Role.Provider>
+            </span>
+          ))}
+        </div>
       )}
     </div>
   );

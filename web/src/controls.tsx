@@ -107,6 +107,17 @@ export function Bar({
   );
 }
 
+/** A bar for each digit, of which 9 is the highest. A dot is a stretch without a level. */
+export function Sparkline({ digits }: { digits: string }) {
+  return (
+    <span class="sparkline" role="img" aria-label={`Levels from 0 to 9: ${digits}`}>
+      {[...digits].map((digit) => (
+        <i style={{ height: digit === "." ? 0 : percent((+digit + 1) / 10) }} />
+      ))}
+    </span>
+  );
+}
+
 /** Runs the action of a pressed key, unless it is part of a browser's shortcut. */
 export function onKeys(actions: Record<string, () => void>) {
   return (event: KeyboardEvent) => {

@@ -207,6 +207,7 @@ export interface Stacks {
 
 export interface Track {
   name: string;
+  kind: "steps" | "range" | "compiles" | "gc" | "finding";
   spans: [startNs: number, timeNs: number, name: string][];
   /** An index into the summary's findings. */
   finding: number | null;
@@ -215,8 +216,8 @@ export interface Track {
 export interface Timeline {
   /** Of its columns. */
   edgesNs: number[];
-  /** For each state and column, the part of the column's time. */
-  lanes: { name: string; percents: number[][] }[];
+  /** For each state and column, the part of the column's time. A parked thread only ever waits. */
+  lanes: { name: string; percents: number[][]; parked: boolean }[];
   threadsLeftOut: number;
   tracks: Track[];
   stacks: Stacks;
@@ -239,6 +240,8 @@ export interface Report extends Page {
     /** Without an alarm, what was looked for. */ checked: string[];
     findings: Finding[];
     parts: Part[];
+    /** What the marks in `parts` mean. */
+    marks: Part[];
     notices: Part[];
   };
   timeline: Timeline | null;

@@ -7,6 +7,8 @@ export const Files = createContext<SourceFile[]>([]);
 export const Role = createContext("main");
 export const Dark = createContext(false);
 
+export const NARROW_PIXELS = 640;
+
 type Box = RefObject<HTMLElement | null>;
 
 export function useWidth(box: Box): number {

@@ -13,7 +13,7 @@ import { Modules } from "./views/modules";
 import { Operators } from "./views/operators";
 import { Ranks } from "./views/ranks";
 import { Stacks } from "./views/stacks";
-import { Summary } from "./views/summary";
+import { Followed, Summary } from "./views/summary";
 import { Timeline } from "./views/timeline";
 
 interface Tab {
@@ -75,6 +75,7 @@ function Profile({ report }: { report: Report }) {
         {WHOLE_RUN_TABS.includes(tab.view) && tab.hasData(report) && zoomIn(route) && report.timeline ? (
           <p class="faint">This tab shows the whole run, and not the chosen stretch.</p>
         ) : null}
+        <Followed findings={report.summary.findings} route={route} />
         <States.Provider value={report.states}>
           <tab.Body report={report} route={route} />
         </States.Provider>

@@ -4,7 +4,7 @@ import { useContext } from "preact/hooks";
 import type { Heading, Part, Table } from "./data";
 import { Role } from "./hooks";
 import { DataTable } from "./table";
-import { Linked, Sentence } from "./text";
+import { Linked, Prose, Sentence } from "./text";
 
 export function Title({ heading }: { heading: Pick<Heading, "text" | "detail" | "level"> }) {
   const Tag = heading.level > 1 ? "h3" : "h2";
@@ -75,6 +75,18 @@ export function Absent({ parts }: { parts: Part[] }) {
   return (
     <section class="card absent">
       <Parts parts={parts} />
+    </section>
+  );
+}
+
+/** For a tab that only the page has. */
+export function Missing({ title, text }: { title: string; text: string }) {
+  return (
+    <section class="card absent">
+      <h2>{title}</h2>
+      <p>
+        <Prose text={text} />
+      </p>
     </section>
   );
 }

@@ -123,6 +123,8 @@ export function StretchBar({ stretch, note }: { stretch?: Stretch; note: string 
   );
 }
 
+export const fewSamplesNote = () => `~ marks a figure that rests on fewer than ${rules.fewSamples} samples.`;
+
 const LINE_COLUMNS = [column("Time", "duration"), column("Self", "duration", 9), column("State", "label", 3)];
 
 /** The files with the times of a stretch in place of the whole run's figures. */
@@ -158,7 +160,9 @@ export function filesIn({ stacks, seen }: Stretch, files: SourceFile[]): SourceF
       share: null,
       inside: {},
       operators: {},
-      notes: [],
+      notes: rows.some(({ cells }) => cells.some((text) => text.startsWith("~")))
+        ? [{ type: "paragraph", pieces: [fewSamplesNote()], tone: "faint" }]
+        : [],
     };
   });
 }

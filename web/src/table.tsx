@@ -1,11 +1,11 @@
 // Any table of a view: a list that sorts, or a tree that folds. Only a page of rows is drawn at a time.
 
 import { useMemo, useRef } from "preact/hooks";
-import { Bar } from "./controls";
+import { Bar, Sparkline } from "./controls";
 import type { Column, Row, Table } from "./data";
-import { useFittingColumns } from "./hooks";
+import { NARROW_PIXELS, useFittingColumns, useWidth } from "./hooks";
 import { adjust, numberIn, useNumbers, useRoute } from "./route";
-import { StateCell } from "./states";
+import { StateCell, StateKey } from "./states";
 import { Code, Linked, Place } from "./text";
 import { count } from "./units";
 
@@ -13,6 +13,7 @@ const FIRST_ROWS = 20;
 const FIRST_TREE_ROWS = 100;
 const MORE_ROWS = 200;
 const DEEPEST_INDENT = 24;
+const LONGEST_WEIGHED = 80; // characters, by which wide columns share their room
 const SPARENESS: Record<string, number> = { name: 0.6, count: 0.5, share: 0.1 };
 
 interface Order {
@@ -27,9 +28,11 @@ interface Props {
   /** Only these rows, by index. */
   only?: (index: number) => boolean;
   rowClass?: (index: number) => string;
+  /** Its states are in the key of the table around it. */
+  sharesKey?: boolean;
 }
 
-export function DataTable({ table, id, only, rowClass }: Props) {
+export function DataTable({ table, id, only, rowClass, sharesKey }: Props) {
   const { rows } = table;
   const columns = useMemo(() => withSpares(table.columns), [table]);
   const isTree = rows.some((row) => row.depth > 0);
@@ -48,7 +51,15 @@ export function DataTable({ table, id, only, rowClass }: Props) {
 
   const listed = (isTree ? unfolded(rows, closed) : sorted(rows, order)).filter((n) => !only || only(n));
   const drawn = listed.length <= limit + FIRST_ROWS / 2 ? listed : listed.slice(0, limit);
-  const wide = wideColumns(columns, shown);
+  const isNarrow = useWidth(box) < NARROW_PIXELS;
+  const wide = wideColumns(columns, shown, isNarrow);
+  const lengths = useMemo(() => textLengths(table), [table]);
+  const wideLength = wide.reduce((sum, n) => sum + lengths[n], 0);
+  const unnamedStates = drawn
+    .map((index) => rows[index])
+    .flatMap(({ cells, states }) =>
+      shown.filter((n) => states[n] && (isNarrow || !cells[n])).map((n) => states[n]),
+    );
   const filler = !wide.length && <td class="filler" />;
   const named = isTree ? columns.findIndex((column) => column.kind === "name") : -1;
   const measure = columns.find((column) => column.numeric)?.kind === "size" ? "memory" : "time";
@@ -62,14 +73,15 @@ export function DataTable({ table, id, only, rowClass }: Props) {
   }
 
   function header(n: number) {
-    const { title, numeric } = columns[n];
+    const { numeric, kind } = columns[n];
+    const title = kind === "sparkline" ? "Over time" : columns[n].title;
     const descending = order?.column === n ? order.descending : undefined;
     const sort = () => setOrder({ column: n, descending: descending === undefined ? numeric : !descending });
     return (
       <th
         scope="col"
         class={`${classOf(n)} ${columns[n].kind === "share" ? "barred" : ""}`}
-        style={wide.includes(n) ? { width: `${100 / wide.length}%` } : undefined}
+        style={wide.includes(n) ? { width: `${(100 * lengths[n]) / wideLength}%` } : undefined}
         aria-sort={descending === undefined ? undefined : descending ? "descending" : "ascending"}
       >
         {!isSortable || !title ? title : <button onClick={sort}>{title}</button>}
@@ -112,7 +124,9 @@ export function DataTable({ table, id, only, rowClass }: Props) {
             <tr key={index} class={`${rows[index].tone} ${rowClass?.(index) ?? ""}`}>
               {shown.map((n) => (
                 <td class={classOf(n)}>
-                  {n === named ? branch(index) : cell(columns[n], rows[index], n, measure)}
+                  {n === named
+                    ? branch(index)
+                    : (standIn(columns, shown, rows[index], n) ?? cell(columns[n], rows[index], n, measure))}
                 </td>
               ))}
               {filler}
@@ -120,6 +134,7 @@ export function DataTable({ table, id, only, rowClass }: Props) {
           ))}
         </tbody>
       </table>
+      {!sharesKey && <StateKey shown={unnamedStates} />}
       {drawn.length < listed.length && (
         <button class="more" onClick={() => setLimit([limit + MORE_ROWS])}>
           Show more ({count(listed.length - drawn.length)} left)
@@ -146,6 +161,18 @@ function useOrder(id: string, columns: number): [Order | undefined, (order: Orde
   ];
 }
 
+const NAMING_KINDS = ["name", "place", "code"];
+
+/** A row must not lose all that names it with the columns that give way. */
+function standIn(columns: Column[], shown: number[], { cells }: Row, n: number) {
+  if (cells[n] || columns[n].kind !== "place") return undefined;
+  const naming = [...columns.keys()].filter((other) => NAMING_KINDS.includes(columns[other].kind));
+  const filled = naming.filter((other) => cells[other]);
+  const isFirst = n === naming.find((other) => shown.includes(other));
+  if (!isFirst || !filled.length || filled.some((other) => shown.includes(other))) return undefined;
+  return <div class="wrap">{cells[filled[0]]}</div>;
+}
+
 function cell(column: Column, row: Row, n: number, measure: string) {
   const [text, value] = [row.cells[n], row.values[n]];
   if (row.states[n]) return <StateCell shares={row.states[n]} text={text} />;
@@ -156,6 +183,7 @@ function cell(column: Column, row: Row, n: number, measure: string) {
         <Bar fraction={value} kind={measure} />
       </span>
     );
+  if (column.kind === "sparkline") return <Sparkline digits={text} />;
   if (column.title === "Verdict") return <span class={text}>{text}</span>;
   if (column.title === "Change" && /^([+-])[^+-]*(\1[^+-]*)?$/.test(text))
     return <span class={text.startsWith("+") ? "worse" : "better"}>{text}</span>;
@@ -186,13 +214,24 @@ function withSpares(columns: Column[]): Column[] {
   });
 }
 
-/** Those that share the room which the others leave. Only after the figures, or they would part rows. */
-function wideColumns(columns: Column[], shown: number[]): number[] {
+const textLengths = ({ columns, rows }: Table) =>
+  columns.map((_, n) =>
+    Math.min(
+      LONGEST_WEIGHED,
+      rows.reduce((most, { cells }) => Math.max(most, cells[n].length), 1),
+    ),
+  );
+
+/** Those that share the room which the others leave. Before figures they would part rows, but for a phone. */
+function wideColumns(columns: Column[], shown: number[], isNarrow: boolean): number[] {
   const texts = shown
     .slice(shown.findLastIndex((n) => columns[n].numeric) + 1)
     .filter((n) => ["name", "code"].includes(columns[n].kind));
   const clipped = texts.filter((n) => columns[n].clip);
-  return clipped.length ? clipped : texts.filter((n) => n === shown.at(-1));
+  const found = clipped.length ? clipped : texts.filter((n) => n === shown.at(-1));
+  if (found.length || !isNarrow) return found;
+  const first = shown.find((n) => columns[n].kind === "name");
+  return first === undefined ? shown.slice(-1).filter((n) => columns[n].kind === "place") : [first];
 }
 
 function sorted(rows: Row[], order?: Order): number[] {

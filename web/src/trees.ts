@@ -1,6 +1,7 @@
 // A thread's frames as a tree under one measure: by callers, or inverted.
 
 import type { Frame } from "./data";
+import { rules } from "./rules";
 
 /** The root stands for the whole thread, and has no frame. */
 export interface Node {
@@ -47,6 +48,7 @@ export function treeOf(frames: Frame[], valueOf: (frame: Frame) => number | null
 export function inverted(tree: Node[]): Node[] {
   const nodes = rootAlone();
   const known = new Map<string, Node>();
+  const samples = new Map<Node, number>();
   for (const leaf of tree.slice(1)) {
     const own = leaf.value - leaf.children.reduce((sum, child) => sum + child.value, 0);
     let above = nodes[0];
@@ -61,6 +63,10 @@ export function inverted(tree: Node[]): Node[] {
       if (!known.has(key)) known.set(key, add(nodes, above, frame, 0));
       above = known.get(key)!;
       above.value += own;
+      if (leaf.frame!.samples !== null) {
+        samples.set(above, (samples.get(above) ?? 0) + (leaf.frame!.samples * own) / leaf.value);
+        above.frame!.rough = samples.get(above)! < rules.fewSamples;
+      }
     }
   }
   finished(nodes).forEach(({ children }) => children.sort((a, b) => b.value - a.value));

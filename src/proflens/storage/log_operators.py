@@ -61,12 +61,13 @@ class _Reader:
 
     def operator(self, name: str, rows: list[Any], usual: OperatorShapes | None) -> Operator:
         by_line: Counter[tuple[str | None, int | None]] = Counter()
-        by_module: Counter[str | None] = Counter()
         for row in rows:
-            place = self._place(row)
-            by_line[place.file, place.line] += row.time
-            by_module[place.module] += row.time
+            by_line[self._lines[row.line]] += row.time
         file, line = by_line.most_common(1)[0][0]
+        by_module: Counter[str | None] = Counter()  # of that line, since tables show the two side by side
+        for row in rows:
+            if self._lines[row.line] == (file, line):
+                by_module[self._place(row).module] += row.time
         gpu_ns, self_gpu_ns = (None, None) if self._on_gpu is None else self._on_gpu.get(name, (0, 0))
         return Operator(
             name=name,

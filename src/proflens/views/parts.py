@@ -11,7 +11,9 @@ from proflens.model.rows import Role
 from proflens.wording import units
 
 # `name` and `code` give way when room is short; `place` too, but it keeps its end.
-Kind = Literal["name", "place", "code", "label", "count", "duration", "size", "change", "share", "figure"]
+Kind = Literal[
+    "name", "place", "code", "label", "sparkline", "count", "duration", "size", "change", "share", "figure"
+]
 Tone = Literal["plain", "strong", "faint", "warning"]
 
 _WRITERS: dict[Kind, Callable[[Any], str]] = {

@@ -7,8 +7,9 @@ import { FlameGraph } from "../flame_graph";
 import { Role } from "../hooks";
 import { Absent, Cards } from "../parts";
 import { adjust, go, numberIn, type Route } from "../route";
+import { rules } from "../rules";
 import { StateBar } from "../states";
-import { flamesIn, StretchBar, useStretch } from "../stretch";
+import { fewSamplesNote, flamesIn, StretchBar, useStretch } from "../stretch";
 import { column, DataTable, tableOf } from "../table";
 import { Place } from "../text";
 import { inverted, nameOf, treeOf, type Node } from "../trees";
@@ -30,6 +31,13 @@ interface Measure {
 
 const WALL_TIME: Measure = { name: "Time", write: duration, of: (frame) => frame.timeNs };
 const CPU_TIME: Measure = { name: "CPU time", write: duration, of: (frame) => frame.cpuNs };
+
+/** It can rest on few samples where the total has many. */
+function selfTime({ selfNs, timeNs, samples }: Frame): string {
+  if (selfNs === null) return "";
+  const isRough = samples !== null && selfNs > 0 && samples * selfNs < rules.fewSamples * (timeNs ?? 0);
+  return `${isRough ? "~" : ""}${duration(selfNs)}`;
+}
 
 function measuresOf({ timed, devices, folded }: Flames): Measure[] {
   const hasStates = folded.threads.some(({ frames }) => frames.some(({ cpuNs }) => cpuNs));
@@ -194,7 +202,7 @@ function Tree({
           </span>
           {measure === WALL_TIME && typeof shown.frame?.selfNs === "number" && (
             <span class="share">
-              self {duration(shown.frame.selfNs)}
+              self {selfTime(shown.frame)}
               {shown.frame.states && <StateBar shares={shown.frame.states} />}
             </span>
           )}
@@ -232,9 +240,16 @@ function Tree({
       {table && table.rows.length > 0 && (
         <section class="card">
           <h2>
-            Call tree <small>{thread.name}</small>
+            {route.inverted ? "Inverted call tree" : "Call tree"} <small>{thread.name}</small>
           </h2>
           <DataTable id="calls" table={table} />
+          <p class="faint">
+            {route.inverted &&
+              "Each function has what it takes itself, and below it the callers that this came through. "}
+            {table.rows.some(({ cells }) => cells.some((text) => text.startsWith("~"))) &&
+              `${fewSamplesNote()} `}
+            {nodes.some(({ frame }) => frame?.folded) && "[+N] stands for N library frames."}
+          </p>
         </section>
       )}
     </Role.Provider>
@@ -257,7 +272,7 @@ function treeTable(focus: Node, whole: number, measure: Measure, matches?: Set<N
       const figures = [
         mark + measure.write(value),
         share(Math.min(value / whole, 1)),
-        selfNs === null ? "" : duration(selfNs),
+        selfNs ? selfTime(frame) : "",
       ];
       rows.push({
         cells: [

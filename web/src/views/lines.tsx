@@ -3,7 +3,7 @@
 import { useEffect, useMemo, useRef } from "preact/hooks";
 import { Bar } from "../controls";
 import type { Finding, Report, SourceFile } from "../data";
-import { Role, useFittingColumns, useWidth } from "../hooks";
+import { NARROW_PIXELS, Role, useFittingColumns, useWidth } from "../hooks";
 import { Absent, Parts } from "../parts";
 import { Link, numberIn, useNumbers, type Route } from "../route";
 import { StateBar, StateKey } from "../states";
@@ -14,7 +14,7 @@ import { count } from "../units";
 import { FindingText } from "./summary";
 
 const CONTEXT = 3; // lines around each one that is shown for its own sake
-const NARROW_PIXELS = 640;
+const SMALLEST_FULL_BAR = 2 ** 20; // bytes, or a file that allocates next to nothing would look hot
 const SHORTEST_FOLD = 8;
 const MOST_MEASURED = 400; // of a file that has more, the coldest lines are folded too
 
@@ -38,7 +38,7 @@ export function Lines({ report, route }: { report: Report; route: Route }) {
               <Link to={sourceRoute(other)} current={other === file} title={other.path}>
                 <span class="clip">
                   {other.name}
-                  {other.role !== "main" && <small> {other.role}</small>}
+                  {files.some(({ role }) => role !== "main") && <small> {other.role}</small>}
                 </span>
                 <small>{other.time}</small>
                 {other.share !== null && <Bar fraction={other.share} kind="time" />}
@@ -56,10 +56,14 @@ export function Lines({ report, route }: { report: Report; route: Route }) {
             target={numberIn(route.line)}
             findings={stretch ? [] : report.summary.findings.filter(({ role }) => role === file.role)}
           />
-          <StateKey shown={file.figures.rows.flatMap((row) => Object.values(row.states))} />
+          <StateKey
+            shown={[file.figures, ...Object.values(file.inside)].flatMap(({ rows }) =>
+              rows.flatMap((row) => Object.values(row.states)),
+            )}
+          />
           <p class="faint">
-            {file.time &&
-              "Time includes callees; the solid part of its bar is the time outside other measured lines. "}
+            {file.figures.columns.some(({ title }) => title === "Time") &&
+              "Time includes callees and adds up over threads; the solid part of its bar is the time outside other measured lines. "}
             {file.figures.columns.some(({ title }) => title === "Work") &&
               "Work is the part of that which made the run longer, and is what findings quote. "}
             {file.figures.columns.some(({ kind }) => kind === "size") &&
@@ -79,7 +83,8 @@ function barsOf({ figures: { columns, rows } }: SourceFile) {
   const bars = new Map<number, { kind: string; top: number; solid: number }>();
   columns.forEach(({ title }, n) => {
     if (!["Time", "Work", "GPU time"].includes(title) && !title.endsWith(" rise")) return;
-    const top = rows.reduce((top, row) => Math.max(top, row.values[n] ?? 0), 1);
+    const least = title.endsWith(" rise") ? SMALLEST_FULL_BAR : 1;
+    const top = rows.reduce((top, row) => Math.max(top, row.values[n] ?? 0), least);
     const solid = title === "Time" ? columns.findIndex((column) => column.title === "Self") : n;
     bars.set(n, { kind: title.endsWith(" rise") ? "memory" : "time", top, solid });
   });
@@ -183,10 +188,14 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
     );
   }
 
+  // A finding may be about a line that has no figures, such as the one that keeps a leak.
+  const lineOf = ({ place }: Finding) =>
+    place?.startsWith(`${file.name}:`) ? numberIn(place.slice(file.name.length + 1)) : undefined;
+
   // Two functions can share a line, and a line can be edited and run again: each has a row.
   function line(number: number) {
     const indexes = rowsOf.get(number) ?? [undefined];
-    const notes = findings.filter(({ place }) => rowsOf.has(number) && place === `${file.name}:${number}`);
+    const notes = findings.filter((finding) => lineOf(finding) === number);
     return [
       ...indexes.map((index) => {
         const measured = index === undefined ? undefined : file.lines[index];
@@ -222,7 +231,9 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
       (file.inside[number] || (number === target && file.operators[number])) && (
         <Note key={`${number} inside`} {...notePlace}>
           <div class="inside">
-            {file.inside[number] && <DataTable id={`inside ${number}`} table={file.inside[number]} />}
+            {file.inside[number] && (
+              <DataTable id={`inside ${number}`} table={file.inside[number]} sharesKey />
+            )}
             {number === target && file.operators[number] && (
               <DataTable id="operators" table={file.operators[number]} />
             )}
@@ -246,7 +257,8 @@ function Listing({ file, target, findings }: { file: SourceFile; target?: number
   const omitted = new Set(file.omitted);
   const isBlank = (number: number) =>
     omitted.has(number) && !file.text[number - 1].trim() && !rowsOf.has(number);
-  const items = layOut(file.text.length, target ? [...warmest, target] : warmest, opened).filter(
+  const wanted = [...warmest, target, ...findings.map(lineOf)].filter((number) => number !== undefined);
+  const items = layOut(file.text.length, wanted, opened).filter(
     (item) => typeof item !== "number" || !isBlank(item),
   );
   return (

@@ -58,6 +58,7 @@ export function Memory({ report: { memory, summary }, route }: { report: Report;
           height={290}
           zoom={zoom}
           moment={moment}
+          marked={moment ?? (curve.blocks || residency ? shownAt : undefined)}
           onZoom={onZoom}
           onPick={(ns) => adjust({ at: ns?.toString() })}
         />
@@ -66,6 +67,10 @@ export function Memory({ report: { memory, summary }, route }: { report: Report;
           <Prose
             text={curve.blocks || residency ? "Click for what was alive at that moment." : curve.noBlocks}
           />
+          {moment === undefined &&
+            shownAt !== undefined &&
+            (curve.blocks || residency) &&
+            " The dotted line marks the highest level of this stretch."}
           {curve.thinned && " The curve is thinned, and keeps the extremes of each stretch."}
         </p>
       </section>

@@ -34,7 +34,7 @@ export function Ranks({ report: { ranks, summary } }: { report: Report }) {
         {bars.length > MOST_ROWS ? <Columns bars={bars} onPoint={setPointed} /> : <Rows bars={bars} />}
         <div class="legend">
           {isSplit && <span class="key time">Working</span>}
-          {isSplit && <span class="key library">Waiting for other ranks</span>}
+          {isSplit && <span class="key library">Waiting in communication</span>}
           {bars.length > MOST_ROWS && (
             <span class="end">
               <b>

@@ -1,14 +1,14 @@
 import type { Report } from "../data";
-import { Cards } from "../parts";
-import { Prose } from "../text";
+import { Cards, Missing } from "../parts";
 import { Findings } from "./summary";
 
 export function Stacks({ report: { stacks, summary } }: { report: Report }) {
   if (!stacks.length)
     return (
-      <section class="card absent">
-        <Prose text="This profile has no stacks. `proflens run` and `proflens attach` keep where each thread was at the end." />
-      </section>
+      <Missing
+        title="No stacks"
+        text="`proflens run` and `proflens attach` keep where each thread was at the end."
+      />
     );
   return (
     <>

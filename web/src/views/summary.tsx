@@ -2,7 +2,7 @@ import { Chart } from "../chart";
 import type { Finding, Report } from "../data";
 import { Role } from "../hooks";
 import { Absent, Cards, Parts } from "../parts";
-import { go, Link } from "../route";
+import { adjust, go, Link, numberIn, type Route } from "../route";
 import { zoomRoute } from "../stretch";
 import { Code, Prose, Sentence, useLineRoute } from "../text";
 
@@ -14,7 +14,8 @@ const UNCHOSEN = Object.fromEntries(
 interface FindingProps {
   finding: Finding;
   advises: boolean;
-  leads?: boolean;
+  /** Its number among all findings, if it has a link to its evidence. */
+  leads?: number;
 }
 
 export function FindingText({ finding, advises }: FindingProps) {
@@ -47,8 +48,8 @@ function FindingItem({ finding, advises, leads }: FindingProps) {
   return (
     <li class="finding">
       <FindingText finding={finding} advises={advises} />
-      {leads && finding.evidence && (
-        <Link to={{ ...UNCHOSEN, ...finding.evidence }} class="evidence">
+      {leads !== undefined && finding.evidence && (
+        <Link to={{ ...UNCHOSEN, ...finding.evidence, finding: String(leads) }} class="evidence">
           Show in {finding.evidence.view.replace(/^./, (first) => first.toUpperCase())}
         </Link>
       )}
@@ -75,7 +76,7 @@ export function Findings({ findings, leads }: { findings: Finding[]; leads?: boo
             <FindingItem
               finding={finding}
               advises={findings.findIndex(({ advice }) => advice === finding.advice) === n}
-              leads={leads}
+              leads={leads ? n : undefined}
             />
           </Role.Provider>
         ))}
@@ -84,8 +85,27 @@ export function Findings({ findings, leads }: { findings: Finding[]; leads?: boo
   );
 }
 
+const LIST_THEIR_FINDINGS = ["ranks", "stacks"];
+
+/** The finding that led here, above its evidence. */
+export function Followed({ findings, route }: { findings: Finding[]; route: Route }) {
+  const finding = findings[numberIn(route.finding) ?? -1];
+  const view = finding?.evidence?.view;
+  if (!view || view !== route.view || LIST_THEIR_FINDINGS.includes(view)) return null;
+  return (
+    <section class="card followed" aria-label="The finding that led here">
+      <Role.Provider value={finding.role}>
+        <div class="finding">
+          <FindingText finding={finding} advises={false} />
+        </div>
+      </Role.Provider>
+      <button onClick={() => adjust({ finding: undefined })}>Hide</button>
+    </section>
+  );
+}
+
 export function Summary({ report }: { report: Report }) {
-  const { warnings, findings, parts, notices } = report.summary;
+  const { warnings, findings, parts, marks, notices } = report.summary;
   const curve = report.memory.curves.at(0);
   const openAt = (ns?: number) =>
     go({
@@ -124,6 +144,7 @@ export function Summary({ report }: { report: Report }) {
         </section>
       )}
       {parts.length || findings.length ? <Cards parts={parts} /> : <Absent parts={report.lines.parts} />}
+      <Parts parts={marks} />
       <Cards parts={notices} />
     </>
   );

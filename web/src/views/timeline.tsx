@@ -1,18 +1,22 @@
 // The run over time: memory, marked stretches, and what each thread was doing.
 
-import { useContext, useMemo, useState } from "preact/hooks";
+import { useContext, useMemo, useRef, useState } from "preact/hooks";
 import { Chart, LEFT, momentName, RIGHT, type Zoom } from "../chart";
 import { onKeys, percent } from "../controls";
 import type { Curve, Report, Timeline as Data, Track } from "../data";
+import { useWidth } from "../hooks";
+import { Missing } from "../parts";
 import { adjust, go, Link, type Route } from "../route";
 import { StateKey, States } from "../states";
 import { zoomIn, zoomRoute } from "../stretch";
-import { Prose } from "../text";
 import { counted, duration } from "../units";
 
 const DRAG_PIXELS = 4;
-const NAMED_SHARE = 0.04; // of the width, from which a span has room for its name
-const NO_SAMPLES = "This profile has no samples over time. `proflens run` records them by default.";
+const LETTER_PIXELS = 8;
+const FEWEST_LETTERS = 6; // of a name that is cut short
+const NO_SAMPLES = "`proflens run` records them by default.";
+const IN_PERFETTO =
+  "To see the operators and kernels of a trace over time, use `proflens export --to perfetto`.";
 
 const onZoom = (zoom?: Zoom) => adjust(zoomRoute(zoom?.map(Math.round) as Zoom | undefined));
 
@@ -31,15 +35,22 @@ function aligned(curve: Curve): Curve {
   };
 }
 
-export function Timeline({ report: { timeline, memory }, route }: { report: Report; route: Route }) {
+export function Timeline({
+  report: { timeline, memory, operators },
+  route,
+}: {
+  report: Report;
+  route: Route;
+}) {
   const states = Object.keys(useContext(States));
   const first = memory.curves.at(0);
   const curve = useMemo(() => first && aligned(first), [first]);
   if (!timeline)
     return (
-      <section class="card absent">
-        <Prose text={NO_SAMPLES} />
-      </section>
+      <Missing
+        title="No samples over time"
+        text={operators.measured ? `${NO_SAMPLES} ${IN_PERFETTO}` : NO_SAMPLES}
+      />
     );
   const whole: Zoom = [0, Math.max(curve?.endNs ?? 0, timeline.edgesNs.at(-1)!)];
   const zoom = [zoomIn(route)].find((found) => found && found[0] < whole[1] && found[1] > 0);
@@ -77,9 +88,11 @@ export function Timeline({ report: { timeline, memory }, route }: { report: Repo
       )}
       <Lanes timeline={timeline} zoom={shown} whole={whole} />
       <StateKey shown={[Object.fromEntries(used.map((state) => [state, 1]))]} />
-      {timeline.threadsLeftOut > 0 && (
-        <p class="faint">Not shown: {counted(timeline.threadsLeftOut, "thread")}.</p>
-      )}
+      <p class="faint">
+        A lane is blank where its thread has no samples.
+        {timeline.lanes.some(({ parked }) => parked) && " Threads that only wait have thin lanes."}
+        {timeline.threadsLeftOut > 0 && ` Not shown: ${counted(timeline.threadsLeftOut, "thread")}.`}
+      </p>
     </section>
   );
 }
@@ -145,8 +158,13 @@ function Lanes({ timeline, zoom, whole }: { timeline: Data; zoom: Zoom; whole: Z
 }
 
 function TrackRow({ track, zoom: [from, to] }: { track: Track; zoom: Zoom }) {
+  const box = useRef<HTMLDivElement>(null);
+  const letters = useWidth(box) / LETTER_PIXELS;
+  // A step's number that is cut short would read as another.
+  const needed = ({ length }: string) =>
+    0.5 + (track.kind === "steps" ? length : Math.min(length, FEWEST_LETTERS));
   return (
-    <div class={`track ${track.finding === null ? "" : "alarm"}`}>
+    <div class="track" data-track={track.kind} ref={box}>
       <div class="clip">
         {track.finding === null ? track.name : <Link to={{ view: "summary" }}>{track.name}</Link>}
       </div>
@@ -159,10 +177,12 @@ function TrackRow({ track, zoom: [from, to] }: { track: Track; zoom: Zoom }) {
               <i
                 key={n}
                 style={{ left: percent((left - from) / (to - from)), width: percent(width) }}
-                title={`${track.name === "Steps" ? "Step " : ""}${name}: ${duration(time)}`}
+                title={`${track.kind === "steps" ? "Step " : ""}${name}: ${duration(time)}`}
                 onClick={() => onZoom([start, start + time])}
               >
-                {width >= NAMED_SHARE && !track.name.toLowerCase().endsWith(name.toLowerCase()) && name}
+                {width * letters >= needed(name) &&
+                  !track.name.toLowerCase().endsWith(name.toLowerCase()) &&
+                  name}
               </i>
             )
           );
@@ -205,7 +225,7 @@ function Lane({
     return { paths, label: named.map((n) => `${shares[n].toFixed(0)}% ${states[n][1].name}`).join(", ") };
   }, [lane, from, to]);
   return (
-    <div class="lane">
+    <div class={`lane ${lane.parked ? "parked" : ""}`}>
       <div class="clip" title={lane.name}>
         {lane.name}
       </div>

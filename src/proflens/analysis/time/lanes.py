@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from proflens.analysis.processes import delays
 from proflens.model.nesting import nearest
-from proflens.model.rows import ROLES, STATES, Process
+from proflens.model.rows import BLOCKED, ROLES, STATES, Process
 from proflens.model.streams import Column
 from proflens.model.tables import Tables
 
 _UNFOLDED = 4  # threads of one kind that each keep a lane
 _LANES_OF_A_KIND = 8  # the last takes all that are left, however they differ
 _ALIKE = 0.15  # of the time, in another state
+_PARKED = 0.97  # of its time
 _GLANCES = 16  # stretches in which two threads are compared, so that a step's jitter does not part them
 
 Shares = NDArray[np.float32]  # for each column and state, the part of the column's time
@@ -25,6 +26,13 @@ Shares = NDArray[np.float32]  # for each column and state, the part of the colum
 class Lane(NamedTuple):
     threads: list[tuple[Process, str]]
     shares: Shares  # the mean of its threads
+
+    @property
+    def is_parked(self) -> bool:
+        """A helper that waits in one way all its life, such as the feeder of a queue."""
+        totals = self.shares.sum(axis=0)
+        is_helper = self.threads[0][1] != "MainThread"
+        return is_helper and bool(max(totals[STATES.index(s)] for s in BLOCKED) >= _PARKED * totals.sum())
 
 
 def column_edges(tables: Tables) -> Column:
@@ -41,12 +49,19 @@ def column_edges(tables: Tables) -> Column:
 
 
 def lanes(tables: Tables, edges: Column) -> list[Lane]:
-    """Main processes first, and main threads before others."""
+    """Main processes first, and main threads before others. Parked threads come last."""
     kinds: dict[tuple[int, bool, str], list[Lane]] = defaultdict(list)
     for lane in _of_each_thread(tables, edges):
         ((process, name),) = lane.threads
         kinds[ROLES.index(process.role), name != "MainThread", re.sub(r"\d+", "", name)].append(lane)
-    return [lane for kind in sorted(kinds) for lane in _folded(kinds[kind], edges)]
+    found = (lane for kind in sorted(kinds) for lane in _folded(kinds[kind], edges))
+    return sorted(found, key=lambda lane: lane.is_parked)
+
+
+def _natural_order(lane: Lane) -> tuple[int, int, str]:
+    """Within a kind, whose names differ only in their numbers."""
+    process, name = lane.threads[0]
+    return process.id, len(name), name
 
 
 def _of_each_thread(tables: Tables, edges: Column) -> Iterator[Lane]:
@@ -72,7 +87,7 @@ def _of_each_thread(tables: Tables, edges: Column) -> Iterator[Lane]:
 def _folded(found: list[Lane], edges: Column) -> Iterator[Lane]:
     """The largest group of alike threads first, then the odd ones, the oddest first."""
     if len(found) <= _UNFOLDED:
-        yield from found
+        yield from sorted(found, key=_natural_order)
         return
     shares = np.stack([lane.shares for lane in found])
     starts = np.unique(np.linspace(0, len(edges) - 1, _GLANCES, endpoint=False).astype(int))

@@ -101,10 +101,11 @@ def _peak(tables: Tables, sources: Sources, curve: Curve) -> Record:
     peak = peak_of(tables, curve.process, curve.device)
     size = peak.bytes if peak else int(curve.allocated[row])
     where = peak and (sources.place(peak.file, peak.line) or peak.operator or peak.range)
+    at_ns = int(curve.time_ns[row])
     if curve.resident:
         moment = resident_peak(tables, curve.process)
-        size, where = moment.bytes, sources.place(*moment.place)
-    return {"atNs": curve.time_ns[row], "bytes": size, "size": units.size(size), "where": where}
+        at_ns, size, where = moment.at_ns, moment.bytes, sources.place(*moment.place)
+    return {"atNs": at_ns, "bytes": size, "size": units.size(size), "where": where}
 
 
 def _residency(tables: Tables, sources: Sources, process: int) -> Record:

@@ -4,14 +4,15 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from proflens.analysis.time.hotspots import self_time, work_time
-from proflens.analysis.time.libraries import libraries_of
+from proflens.analysis.time.hotspots import rise, self_time, work_time
+from proflens.analysis.time.libraries import Libraries, libraries_of
 from proflens.analysis.time.precision import own_samples
 from proflens.analysis.time.work import Work, work_of
 from proflens.model.figures import net_time
 from proflens.model.rows import Line
 from proflens.model.tables import Tables
 from proflens.reporters.html import parts
+from proflens.reporters.html.flames import is_generated
 from proflens.views.columns import LineMemoryColumns, fraction
 from proflens.views.parts import Column, Row, Table
 from proflens.views.records import Record
@@ -49,8 +50,12 @@ def _files(tables: Tables, sources: Sources, work: Work) -> Iterator[Record]:
     own = {path: sum(map(work_time, found)) for path, found in by_file.items()}
     for path in sorted(by_file, key=lambda path: -own[path]):
         found = by_file[path]
+        if is_generated(path, set(omitted)) and not any(
+            line.time_ns or line.hits or rise(line) for line in found
+        ):
+            continue
         timed = any(line.time_ns is not None for line in found)
-        figures = _figures(found)
+        figures = _figures(found, libraries)
         hot = {line.line for line in found if work_time(line) > _LOOKED_INTO * work.work_ns}
         insides = {number: inside.table(work, libraries, (path, number), sources) for number in sorted(hot)}
         yield {
@@ -90,17 +95,20 @@ def _text(sources: Sources, path: str, last_measured: int) -> list[str]:
     return text[:-1] if len(text) > last_measured and not text[-1] else text
 
 
-def _figures(lines: Sequence[Line]) -> Table:
+def _figures(lines: Sequence[Line], libraries: Libraries) -> Table:
     memory = LineMemoryColumns(lines)
     # Findings quote the work, which leaves out callees that are measured, imports and idle waits.
     has_work = any(work_time(line) != net_time(line) for line in lines if work_time(line))
     rows = []
     for line in lines:
-        own = None if line.time_ns is None else self_time(line)
+        is_unseen = line.hits is None and not line.time_ns  # no sample fell on it
+        own = None if line.time_ns is None or is_unseen else self_time(line)
         samples = own_samples(line)
-        cells: list[object] = [line.hits, *marks.total_time(net_time(line), line)]
+        working = libraries.inside((line.file, line.line)) if line.hits is None else None
+        work = marks.sampled(work_time(line), working.samples if working else samples)
+        cells: list[object] = [line.hits, *marks.total_time(None if is_unseen else net_time(line), line)]
         cells += [marks.sampled(own, samples) if own and line.hits is None else own]
-        cells += [marks.sampled(work_time(line), samples) if has_work and work_time(line) else None]
+        cells += [work if has_work and work else None]
         cells += [marks.state_split(line.states, samples)]
         cells += [line.wait_ns or None, line.backward_ns, line.gpu_time_ns]
         rows.append(Row([*cells, *memory.cells(line)]))

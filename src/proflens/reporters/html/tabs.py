@@ -23,7 +23,7 @@ from proflens.views.torch import activity, operator_places, operators, steps
 from proflens.views.torch import modules as modules_view
 from proflens.wording import states
 
-_OPERATORS = 1000
+_OPERATORS, _CALLERS = 1000, 200
 _RANKS, _FRAMES_OF_A_RANK = 8, 1000
 _SHOWN_OTHERWISE = (findings.parts, hot_functions.parts)  # as cards, and as whole files
 
@@ -33,6 +33,7 @@ def report(tables: Tables, first_view: str) -> Record:
     facts = overview.facts(tables)
     ranked, curves = findings.ranked(tables), memory.curves(tables)
     sections = (section for section in details.SECTIONS if section not in _SHOWN_OTHERWISE)
+    summary = [part for section in sections for part in section(tables)]
     return {
         "kind": "profile",
         "title": overview.title(tables),
@@ -50,9 +51,8 @@ def report(tables: Tables, first_view: str) -> Record:
             "warnings": encoded(overview.warnings(tables)),
             "checked": [] if any(finding.alarm for finding in ranked) else checked(tables),
             "findings": cards(tables, ranked, curves),
-            "parts": encoded(
-                marks.explained(tables, (part for section in sections for part in section(tables)))
-            ),
+            "parts": encoded(summary),
+            "marks": encoded(marks.note(tables, summary)),
             "notices": encoded(overview.notices(tables)),
         },
         "timeline": timeline.timeline(tables, ranked),
@@ -135,7 +135,7 @@ def _operators(tables: Tables) -> Record:
         steps.parts(tables),
         activity.gpu_parts(tables, _OPERATORS),
         activity.operator_parts(tables, _OPERATORS),
-        operator_places.parts(tables),
+        operator_places.parts(tables, _CALLERS),
         activity.collective_parts(tables, _OPERATORS),
     ]
     return {"measured": True, "parts": encoded(itertools.chain(*sections))}

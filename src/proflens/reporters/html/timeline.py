@@ -33,7 +33,11 @@ def timeline(tables: Tables, findings: Sequence[Finding]) -> Record | None:
     return {
         "edgesNs": edges,
         "lanes": [
-            {"name": _name(tables, lane), "percents": np.rint(100 * lane.shares.T).astype(int)}
+            {
+                "name": _name(tables, lane),
+                "percents": np.rint(100 * lane.shares.T).astype(int),
+                "parked": lane.is_parked,
+            }
             for lane in found[:_LANES]
         ],
         "threadsLeftOut": sum(len(lane.threads) for lane in found[_LANES:]),
@@ -54,8 +58,8 @@ def _name(tables: Tables, lane: lanes.Lane) -> str:
 def _tracks(
     tables: Tables, findings: Sequence[Finding], merged: stacks.Merged, edges: Column
 ) -> Iterator[Record]:
-    def track(name: str, spans: Iterable[Span], finding: int | None = None) -> Record:
-        return {"name": name, "spans": sorted(spans), "finding": finding}
+    def track(kind: str, name: str, spans: Iterable[Span], finding: int | None = None) -> Record:
+        return {"kind": kind, "name": name, "spans": sorted(spans), "finding": finding}
 
     def within(is_wanted: Mask) -> Index:
         """For each row of samples, the nearest wanted frame of its stack, or -1."""
@@ -66,26 +70,27 @@ def _tracks(
         changes = np.flatnonzero(np.diff(np.r_[False, time_ns >= _MARKED * np.diff(edges), False]))
         return ((start, end - start, name) for start, end in edges[changes].reshape(-1, 2).tolist())
 
-    yield track("Steps", _steps(tables))
+    yield track("steps", "Steps", _steps(tables))
     is_range = np.array([f.category == "range" and f.role == "main" for f in merged.functions])
     ranges = within(is_range[merged.function])
     of_range = np.where(ranges >= 0, merged.function[ranges], -1)
     for function in np.argsort(-np.bincount(of_range + 1, merged.time_ns)[1:])[:_FINDINGS].tolist():
         if is_range[function]:
             name = merged.functions[function].name
-            yield track(f"Range {name}", runs(within(merged.function == function) >= 0, name))
+            yield track("range", f"Range {name}", runs(within(merged.function == function) >= 0, name))
     delay = delays(tables)
     yield track(
+        "compiles",
         "Compiles",
         ((start + delay[row.process], ns, row.name) for row in tables.compiles for start, ns in row.spans),
     )
-    yield track("Garbage collection", runs(merged.state == STATES.index("gc"), "garbage collection"))
+    yield track("gc", "Garbage collection", runs(merged.state == STATES.index("gc"), "garbage collection"))
     sources = Sources(tables)
     for number, finding in [(n, f) for n, f in enumerate(findings) if f.alarm and f.line][:_FINDINGS]:
         in_file = np.array([function.file == finding.file for function in merged.functions])
         place = sources.place(finding.file, finding.line) or ""
         spans = runs(within(in_file[merged.function] & (merged.line == finding.line)) >= 0, place)
-        yield track(f"{kind_name(finding)}, {place}", spans, number)
+        yield track("finding", f"{kind_name(finding)}, {place}", spans, number)
 
 
 def _steps(tables: Tables) -> Iterator[Span]:

@@ -126,7 +126,8 @@ def split_parts(tables: Tables) -> Iterator[Part]:
     found = [(peak, *memory_split(tables, peak)) for peak in highest_peaks(tables.peaks).values()]
     if split := [(peak, at_peak, maxima) for peak, at_peak, maxima in found if maxima]:
         peak, at_peak, maxima = max(split, key=lambda entry: sum(entry[2].values()))
-        yield Heading(f"{labels.memory_name(peak.device)} by use", "the maxima fall at different moments")
+        name = memory_name(tables, peak.process, peak.device)
+        yield Heading(f"{name} by use", "the maxima fall at different moments")
         columns = [Column("At peak", "size"), Column("Share", "share"), Column("Maximum", "size")]
         sizes: Mapping[str, int | None] = at_peak or dict.fromkeys(maxima)
         outside = uncounted(tables, peak)

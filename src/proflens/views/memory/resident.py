@@ -225,7 +225,7 @@ def _members(tables: Tables, job: Job) -> Table:
         cells += [chart.sparkline(own.time_ns, own.level, int(job.total.time_ns[-1]))]
         rows.append(Row([*cells, copied or None, moment.shared or None, sources.place(*moment.place)]))
     columns = [Column("Process", "label"), Column("Private then", "size"), Column("Private peak", "size")]
-    columns += [Column("Over time, 0 to 9", "label", spare=1), Column("Copied", "size", spare=2)]
+    columns += [Column("Over time, 0 to 9", "sparkline", spare=1), Column("Copied", "size", spare=2)]
     return Table([*columns, Column("Shared", "size", spare=3), Column("Most in", "place")], rows).measured()
 
 

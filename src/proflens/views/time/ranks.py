@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from proflens.analysis.memory.peaks import device_order
+from proflens.analysis.memory.peaks import device_order, notable_peaks
 from proflens.analysis.time.ranks import ByRank, Rank, range_times, ranks_of, waiting_times, working_times
 from proflens.analysis.time.stacks import Place
 from proflens.analysis.time.work import lines_with_work
@@ -35,7 +35,7 @@ def body(tables: Tables, listed: int = _RANKS) -> Iterator[Part]:
     ranks = ranks_of(tables)
     if seen := [rank for rank in ranks if rank.time_ns is not None]:
         yield Heading(units.counted(len(ranks), "rank"), "waiting is the time blocked in communication")
-        yield _totals(seen)
+        yield _totals(seen, {peak.device for peak in notable_peaks(tables.peaks)})
         if all(rank.waiting_ns is None for rank in seen):
             yield Paragraph(_NO_WAITING, "faint")
         yield from marks.explained(tables, _one_by_one(tables, ranks, listed))
@@ -61,14 +61,16 @@ def _spread_columns(kind: Kind) -> list[Column]:
     return [*(Column(title, kind) for title in ("Min", "Mean", "Max")), Column("Max at rank", "count")]
 
 
-def _totals(ranks: Sequence[Rank]) -> Table:
+def _totals(ranks: Sequence[Rank], devices: set[str]) -> Table:
     quantities = [
         ("Time", units.duration, [rank.time_ns for rank in ranks]),
         ("Working", units.duration, [rank.working_ns for rank in ranks]),
         ("Waiting", units.duration, [rank.waiting_ns for rank in ranks]),
         ("Peak RSS", units.size, [rank.peak_rss for rank in ranks]),
     ]
-    for device in sorted({device for rank in ranks for device in rank.peaks}, key=device_order)[:_RANKS]:
+    for device in sorted({device for rank in ranks for device in rank.peaks} & devices, key=device_order)[
+        :_RANKS
+    ]:
         peaks = [rank.peaks.get(device) for rank in ranks]
         quantities.append((f"Peak {labels.device_name(device)}", units.size, peaks))
     rows = []

@@ -19,6 +19,7 @@ NO_MODULES = (
     "No torch module was called. Record modules with `proflens run script.py`, or with "
     "`proflens.profile_model(model, batch)`."
 )
+_IMPORTED = "An imported file has no times for modules. Record them with `proflens run script.py`."
 
 
 def leads(tables: Tables) -> bool:
@@ -62,7 +63,7 @@ def parts(tables: Tables) -> Iterator[Part]:
 def body(tables: Tables) -> Iterator[Part]:
     if not tables.modules:
         yield Heading("Modules")
-        yield Paragraph(NO_MODULES)
+        yield Paragraph(NO_MODULES if all(p.origin == "recording" for p in tables.processes) else _IMPORTED)
     for tree in trees_of(tables):
         yield Heading("Modules", tree.detail())
         yield tree.table()

@@ -24,18 +24,18 @@ def shape_records(tables: Tables) -> list[Record]:
     ]
 
 
-def parts(tables: Tables) -> Iterator[Part]:
+def parts(tables: Tables, limit: int = _ROWS) -> Iterator[Part]:
     whole = sum(row.self_ns for row in tables.operator_places)
     lines = {labels.place(file, line) or file: caller for (file, line), caller in by_line(tables).items()}
-    yield from _caller_parts("Line", lines, whole)
+    yield from _caller_parts("Line", lines, whole, limit)
     modules = by_module(tables)
     several = len({model for model, _ in modules}) > 1
     named = {labels.module_name(*key, with_model=several): caller for key, caller in modules.items()}
-    yield from _caller_parts("Module", named, whole)
-    yield from _shape_parts(tables, whole)
+    yield from _caller_parts("Module", named, whole, limit)
+    yield from _shape_parts(tables, whole, limit)
 
 
-def _caller_parts(title: str, callers: dict[str, Caller], whole: int) -> Iterator[Part]:
+def _caller_parts(title: str, callers: dict[str, Caller], whole: int, limit: int) -> Iterator[Part]:
     if not callers:
         return
     columns = [Column("Forward", "duration"), Column("Backward", "duration"), Column("Share", "share")]
@@ -55,9 +55,9 @@ def _caller_parts(title: str, callers: dict[str, Caller], whole: int) -> Iterato
                 _mostly(caller),
             ]
         )
-        for name, caller in list(callers.items())[:_ROWS]
+        for name, caller in list(callers.items())[:limit]
     ]
-    yield Heading(f"Operators by {title.lower()}", _first(len(callers)))
+    yield Heading(f"Operators by {title.lower()}", _first(len(callers), limit))
     yield Table(columns, rows).measured()
 
 
@@ -68,7 +68,7 @@ def _mostly(caller: Caller) -> str:
     )
 
 
-def _shape_parts(tables: Tables, whole: int) -> Iterator[Part]:
+def _shape_parts(tables: Tables, whole: int, limit: int) -> Iterator[Part]:
     found = [row for row in merged_shapes(tables) if row.input_shapes and row.count]
     if not found:
         return
@@ -87,11 +87,11 @@ def _shape_parts(tables: Tables, whole: int) -> Iterator[Part]:
                 ", ".join("x".join(map(str, shape)) or "scalar" for shape in row.input_shapes),
             ]
         )
-        for row in found[:_ROWS]
+        for row in found[:limit]
     ]
-    yield Heading("Operators by shapes", _first(len(found)))
+    yield Heading("Operators by shapes", _first(len(found), limit))
     yield Table(columns, rows)
 
 
-def _first(count: int) -> str:
-    return f"the first {_ROWS} of {count:,}" if count > _ROWS else ""
+def _first(count: int, limit: int) -> str:
+    return f"the first {limit} of {count:,}" if count > limit else ""
