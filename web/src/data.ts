@@ -159,6 +159,8 @@ export interface Flames {
   timed: boolean;
   /** Then `timeNs` is self time, since totals overlap. */
   flat: boolean;
+  /** Those of an imported trace, below its ranges. */
+  withOperators: boolean;
   devices: string[];
   folded: Forest;
   whole: Forest | null;

@@ -171,6 +171,7 @@ export function flamesIn(stretch: Stretch): Flames {
   return {
     timed: true,
     flat: false,
+    withOperators: false,
     devices: [],
     folded: forestIn(stretch, true),
     whole: forestIn(stretch, false),

@@ -6,7 +6,7 @@ import type { Column, Row, Table } from "./data";
 import { NARROW_PIXELS, useFittingColumns, useWidth } from "./hooks";
 import { adjust, numberIn, useNumbers, useRoute } from "./route";
 import { StateCell, StateKey } from "./states";
-import { Code, Linked, Place } from "./text";
+import { Code, Linked, Name, Place } from "./text";
 import { count } from "./units";
 
 const FIRST_ROWS = 20;
@@ -14,7 +14,7 @@ const FIRST_TREE_ROWS = 100;
 const MORE_ROWS = 200;
 const DEEPEST_INDENT = 24;
 const LONGEST_WEIGHED = 80; // characters, by which wide columns share their room
-const SPARENESS: Record<string, number> = { name: 0.6, count: 0.5, share: 0.1 };
+const SPARENESS: Record<string, number> = { count: 0.6, name: 0.5, share: 0.1 };
 
 interface Order {
   column: number;
@@ -192,10 +192,12 @@ function cell(column: Column, row: Row, n: number, measure: string) {
     <div class={column.clip ? "clip" : "wrap"} title={column.clip ? text : undefined}>
       {column.kind === "code" ? (
         <Code text={text} />
-      ) : column.kind === "place" ? (
+      ) : column.kind === "place" && /:\d/.test(text) ? (
         <Place place={text} />
-      ) : (
+      ) : column.clip || column.kind === "label" ? (
         <Linked text={text} />
+      ) : (
+        <Name text={text} />
       )}
     </div>
   );

@@ -67,19 +67,16 @@ const PLACE = /([^\s(]+\.py:\d+)/;
 
 /** Plain text, in which each `file.py:12` leads to its line. */
 export function Linked({ text }: { text: string }) {
-  return <>{text.split(PLACE).map((piece, n) => (n % 2 ? <Place place={piece} /> : breakable(piece)))}</>;
+  return <>{text.split(PLACE).map((piece, n) => (n % 2 ? <Place place={piece} /> : piece))}</>;
 }
 
-const LONG_WORD = /(\S{16,})/;
 const JOINT = /(?<=[a-z\d][_.#]|::)(?=[A-Za-z_])|(?<=[a-z]{3})(?=[A-Z][a-z])/;
 
 /** A long name wraps between its words. */
-const breakable = (text: string) =>
-  text
-    .split(LONG_WORD)
-    .flatMap((word, n) =>
-      n % 2 ? word.split(JOINT).flatMap((part, k) => (k ? [<wbr />, part] : part)) : word,
-    );
+export function Name({ text }: { text: string }) {
+  if (PLACE.test(text)) return <Linked text={text} />;
+  return <>{text.split(JOINT).flatMap((part, n) => (n ? [<wbr />, part] : part))}</>;
+}
 
 /** What the terminal reaches by an option is a tab here. */
 function quoted(text: string, opensSentence: boolean) {
@@ -114,5 +111,5 @@ export function useLineRoute(place: string | null): Route | undefined {
 
 export function Place({ place }: { place: string }) {
   const to = useLineRoute(place);
-  return to ? <Link to={to}>{place}</Link> : <>{PLACE.test(place) ? place : breakable(place)}</>;
+  return to ? <Link to={to}>{place}</Link> : <>{place}</>;
 }

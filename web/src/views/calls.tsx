@@ -248,6 +248,8 @@ function Tree({
               "Each function has what it takes itself, and below it the callers that this came through. "}
             {table.rows.some(({ cells }) => cells.some((text) => text.startsWith("~"))) &&
               `${fewSamplesNote()} `}
+            {flames.withOperators &&
+              "A range's self time leaves out its operators here. In tables of ranges alone, and in JSON, it includes them. "}
             {nodes.some(({ frame }) => frame?.folded) && "[+N] stands for N library frames."}
           </p>
         </section>

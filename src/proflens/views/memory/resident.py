@@ -77,6 +77,7 @@ def _heading(tables: Tables, sources: Sources, moment: Moment) -> Heading:
         labels.process_name(tables, tables.process(moment.process)),
         f"after {units.duration(moment.at_ns)}",
         f"{units.size(requested.bytes)} requested" if requested else None,
+        f"{units.size(moment.inherited)} inherited" if moment.inherited else None,
     )
     return Heading(
         f"RAM peaks at {units.size(moment.bytes)}{f' in {place}' if place else ''}",
