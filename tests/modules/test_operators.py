@@ -100,6 +100,24 @@ def test_self_time_leaves_out_callees(spend):
     assert figures == [[1, 30, 10], [2, 25, 25]]
 
 
+def test_an_operator_s_module_is_one_of_its_line(spend):
+    class Spread(nn.Module):
+        def forward(self, x):
+            spend.inner(x, 2 * MS)
+            return x
+
+    class Single(nn.Module):
+        def forward(self, x):
+            spend.inner(x, 3 * MS)
+            return x
+
+    with proflens.record() as run:
+        nn.Sequential(Spread(), Spread(), Single())(torch.ones(1))
+    found = operators(run.profile)["costs::inner"]
+    assert found["line"] == Spread.forward.__code__.co_firstlineno + 1
+    assert found["module"] in ("0", "1")
+
+
 def test_without_modules_a_share_of_the_calls_is_timed_and_stands_for_the_rest(spend):
     x = torch.ones(1)
     with proflens.record() as run:

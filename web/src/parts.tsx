@@ -4,13 +4,18 @@ import { useContext } from "preact/hooks";
 import type { Heading, Part, Table } from "./data";
 import { Role } from "./hooks";
 import { DataTable } from "./table";
-import { Linked, Prose, Sentence } from "./text";
+import { Figures, Linked, Prose, Sentence } from "./text";
 
 export function Title({ heading }: { heading: Pick<Heading, "text" | "detail" | "level"> }) {
   const Tag = heading.level > 1 ? "h3" : "h2";
   return (
     <Tag>
-      <Linked text={heading.text} /> {heading.detail && <small>{heading.detail}</small>}
+      <Linked text={heading.text} />{" "}
+      {heading.detail && (
+        <small>
+          <Figures text={heading.detail} />
+        </small>
+      )}
     </Tag>
   );
 }

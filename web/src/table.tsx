@@ -14,7 +14,7 @@ const FIRST_TREE_ROWS = 100;
 const MORE_ROWS = 200;
 const DEEPEST_INDENT = 24;
 const LONGEST_WEIGHED = 80; // characters, by which wide columns share their room
-const SPARENESS: Record<string, number> = { count: 0.6, name: 0.5, share: 0.1 };
+const SPARENESS: Record<string, number> = { name: 0.6, count: 0.5, share: 0.1 };
 
 interface Order {
   column: number;
@@ -212,6 +212,8 @@ function withSpares(columns: Column[]): Column[] {
     if (column.spare || n === 0 || n === firstNumber || n === firstText) return column;
     if (column.kind === "code") return hasPlace ? { ...column, spare: 0.9 } : column;
     if (column.kind === "place" || column.kind === "label") return column;
+    const first = columns[firstText];
+    if (column.clip && first?.kind === "name" && !first.clip) return column; // as shapes tell operators apart
     return { ...column, spare: (SPARENESS[column.kind] ?? 0.2) + n / 1000 };
   });
 }

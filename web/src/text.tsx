@@ -67,7 +67,16 @@ const PLACE = /([^\s(]+\.py:\d+)/;
 
 /** Plain text, in which each `file.py:12` leads to its line. */
 export function Linked({ text }: { text: string }) {
-  return <>{text.split(PLACE).map((piece, n) => (n % 2 ? <Place place={piece} /> : piece))}</>;
+  return (
+    <>{text.split(PLACE).map((piece, n) => (n % 2 ? <Place place={piece} /> : <Figures text={piece} />))}</>
+  );
+}
+
+const FIGURE = /(\d[\d.,]* (?:[num]?s|(?:[KMGT]i)?B)\b)/;
+
+/** Text in which no line ends between a number and its unit. */
+export function Figures({ text }: { text: string }) {
+  return <>{text.split(FIGURE).map((piece, n) => (n % 2 ? <span class="figure">{piece}</span> : piece))}</>;
 }
 
 const JOINT = /(?<=[a-z\d][_.#]|::)(?=[A-Za-z_])|(?<=[a-z]{3})(?=[A-Z][a-z])/;

@@ -9,7 +9,7 @@ import { Link, numberIn, useNumbers, type Route } from "../route";
 import { StateBar, StateKey } from "../states";
 import { filesIn, StretchBar, useStretch } from "../stretch";
 import { DataTable } from "../table";
-import { Code, highlighted, sourceRoute, Tokens } from "../text";
+import { Code, highlighted, Prose, sourceRoute, Tokens } from "../text";
 import { count } from "../units";
 import { FindingText } from "./summary";
 
@@ -68,6 +68,9 @@ export function Lines({ report, route }: { report: Report; route: Route }) {
               "Work is the part of that which made the run longer, and is what findings quote. "}
             {file.figures.columns.some(({ kind }) => kind === "size") &&
               "Rise is the highest climb within one run of a line, and net is what all its runs left behind. "}
+            {file.omitted.length > 0 && (
+              <Prose text="`...` stands for lines that only `--keep-private` keeps. " />
+            )}
             A line's number opens its other figures
             {Object.keys(file.operators).length > 0 && " and its operators"}.
           </p>

@@ -39,7 +39,7 @@ def flames(tables: Tables, limit: int = _FRAMES) -> Record | None:
     return {
         "timed": any(node.call.time_ns for node in folded),
         "flat": is_flat,
-        "withOperators": bool(tables.operator_spans) and with_spans is not tables,
+        "withOperators": bool(tables.operator_spans),
         "devices": [labels.device_name(device) for device in devices],
         "folded": _forest(tables, folded, devices, limit),
         "whole": _forest(tables, whole, devices, limit) if len(whole) > len(folded) else None,
