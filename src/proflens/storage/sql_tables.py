@@ -6,7 +6,6 @@ import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from itertools import chain, repeat
 from operator import attrgetter
@@ -171,11 +170,6 @@ def _written(codec: _Codec, column: Sequence[Any]) -> Iterable[Any]:
         return column
     if codec is _CODECS[str] and all(text is None or text.isascii() for text in set(column)):
         return column
-    if codec is _JSON:
-        with suppress(TypeError):  # not hashable; the likes of shapes are, and repeat in every rank
-            known = {value: None if value is None else _write_json(value) for value in set(column)}
-            return map(known.__getitem__, column)
-        return [None if value is None else "{}" if value == {} else _write_json(value) for value in column]
     return _converted(codec.write, column)
 
 
