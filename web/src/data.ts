@@ -159,6 +159,8 @@ export interface Flames {
   timed: boolean;
   /** Then `timeNs` is self time, since totals overlap. */
   flat: boolean;
+  /** Those of an imported trace, below its ranges. */
+  withOperators: boolean;
   devices: string[];
   folded: Forest;
   whole: Forest | null;
@@ -207,6 +209,7 @@ export interface Stacks {
 
 export interface Track {
   name: string;
+  kind: "steps" | "range" | "compiles" | "gc" | "finding";
   spans: [startNs: number, timeNs: number, name: string][];
   /** An index into the summary's findings. */
   finding: number | null;
@@ -215,8 +218,8 @@ export interface Track {
 export interface Timeline {
   /** Of its columns. */
   edgesNs: number[];
-  /** For each state and column, the part of the column's time. */
-  lanes: { name: string; percents: number[][] }[];
+  /** For each state and column, the part of the column's time. A parked thread only ever waits. */
+  lanes: { name: string; percents: number[][]; parked: boolean }[];
   threadsLeftOut: number;
   tracks: Track[];
   stacks: Stacks;
@@ -239,6 +242,8 @@ export interface Report extends Page {
     /** Without an alarm, what was looked for. */ checked: string[];
     findings: Finding[];
     parts: Part[];
+    /** What the marks in `parts` mean. */
+    marks: Part[];
     notices: Part[];
   };
   timeline: Timeline | null;

@@ -4,13 +4,18 @@ import { useContext } from "preact/hooks";
 import type { Heading, Part, Table } from "./data";
 import { Role } from "./hooks";
 import { DataTable } from "./table";
-import { Linked, Sentence } from "./text";
+import { Figures, Linked, Prose, Sentence } from "./text";
 
 export function Title({ heading }: { heading: Pick<Heading, "text" | "detail" | "level"> }) {
   const Tag = heading.level > 1 ? "h3" : "h2";
   return (
     <Tag>
-      <Linked text={heading.text} /> {heading.detail && <small>{heading.detail}</small>}
+      <Linked text={heading.text} />{" "}
+      {heading.detail && (
+        <small>
+          <Figures text={heading.detail} />
+        </small>
+      )}
     </Tag>
   );
 }
@@ -75,6 +80,18 @@ export function Absent({ parts }: { parts: Part[] }) {
   return (
     <section class="card absent">
       <Parts parts={parts} />
+    </section>
+  );
+}
+
+/** For a tab that only the page has. */
+export function Missing({ title, text }: { title: string; text: string }) {
+  return (
+    <section class="card absent">
+      <h2>{title}</h2>
+      <p>
+        <Prose text={text} />
+      </p>
     </section>
   );
 }

@@ -11,7 +11,7 @@ from proflens.analysis.time.trees import (
     Node,
     Thread,
     by_thread,
-    self_times,
+    self_time_by_index,
     summed_outline,
     summed_tree,
     total_times,
@@ -39,6 +39,7 @@ def flames(tables: Tables, limit: int = _FRAMES) -> Record | None:
     return {
         "timed": any(node.call.time_ns for node in folded),
         "flat": is_flat,
+        "withOperators": bool(tables.operator_spans),
         "devices": [labels.device_name(device) for device in devices],
         "folded": _forest(tables, folded, devices, limit),
         "whole": _forest(tables, whole, devices, limit) if len(whole) > len(folded) else None,
@@ -49,7 +50,7 @@ def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str], limit
     totals = total_times(nodes)
     kept = _heaviest(nodes, totals, devices, limit)
     threads = {key: [n for n in members if n in kept] for key, members in by_thread(nodes).items()}
-    sources, own = Sources(tables), self_times(nodes)
+    sources, own = Sources(tables), self_time_by_index(nodes)
     cpu, with_text = _cpu_times(nodes), {source.file for source in tables.sources}
 
     def frames(members: Sequence[int]) -> Iterator[Record]:
@@ -67,9 +68,9 @@ def _forest(tables: Tables, nodes: Sequence[Node], devices: Sequence[str], limit
                 "samples": call.samples if call.count is None else None,
                 "rough": call.count is None and (call.samples or 0) < FEW_SAMPLES,
                 "states": parts.shares(states.split(call.states)),
-                "timeNs": own[index] if call.flat else totals[index],
+                "timeNs": own(index) if call.flat else totals[index],
                 "cpuNs": cpu[index],
-                "selfNs": own[index],
+                "selfNs": own(index),
                 "allocated": [call.memory[d].allocated if d in call.memory else None for d in devices],
                 "folded": node.folded if call.library else 0,
             }

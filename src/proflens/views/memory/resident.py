@@ -77,6 +77,7 @@ def _heading(tables: Tables, sources: Sources, moment: Moment) -> Heading:
         labels.process_name(tables, tables.process(moment.process)),
         f"after {units.duration(moment.at_ns)}",
         f"{units.size(requested.bytes)} requested" if requested else None,
+        f"{units.size(moment.inherited)} inherited" if moment.inherited else None,
     )
     return Heading(
         f"RAM peaks at {units.size(moment.bytes)}{f' in {place}' if place else ''}",
@@ -225,7 +226,7 @@ def _members(tables: Tables, job: Job) -> Table:
         cells += [chart.sparkline(own.time_ns, own.level, int(job.total.time_ns[-1]))]
         rows.append(Row([*cells, copied or None, moment.shared or None, sources.place(*moment.place)]))
     columns = [Column("Process", "label"), Column("Private then", "size"), Column("Private peak", "size")]
-    columns += [Column("Over time, 0 to 9", "label", spare=1), Column("Copied", "size", spare=2)]
+    columns += [Column("Over time, 0 to 9", "sparkline", spare=1), Column("Copied", "size", spare=2)]
     return Table([*columns, Column("Shared", "size", spare=3), Column("Most in", "place")], rows).measured()
 
 
