@@ -2,12 +2,13 @@
 
 import sys
 import types
+from collections import Counter
 
 import memory_programs
 import pytest
 import torch
 from memory_programs import profile, tagged
-from programs import MIB, findings
+from programs import MIB, findings, line
 
 LIBRARY = """
 import io, threading
@@ -96,6 +97,28 @@ def test_a_container_that_grows_beside_the_holder_is_not_named(path, unhurried):
         """
     (finding,) = findings(profile(path, source), "growth")
     assert (finding["holder"], finding["line"]) == ("by_user[*]", tagged(path, "LEAK"))
+
+
+def test_small_objects_at_the_peak_belong_to_the_line_whose_objects_stay(sandbox):
+    """It is the scratch that needs each new arena."""
+    report = sandbox.run("""
+        kept = []
+        earlier = [str(number) for number in range(400_000)]
+        for step in range(60):
+            rows = [f"row {number} of {step}" for number in range(20_000)]
+            kept.append(rows)
+            scratch = [f"row {number} of {step}" for number in range(20_000)]
+            del scratch
+    """)
+    held = Counter()
+    for holder in report["resident"]["holders"]:
+        held[holder["line"]] += holder["bytes"] * (holder["kind"] == "objects")
+    made = {
+        line(report, text)["line"]: size
+        for text, size in [("rows =", 60 * 20_000 * 64), ("earlier", 400_000 * 64)]
+    }
+    assert {number: held[number] for number in made} == pytest.approx(made, rel=0.15)
+    assert held[line(report, "scratch =")["line"]] < 12 * MIB
 
 
 def test_a_cache_with_a_capacity_is_called_bounded(path, unhurried):

@@ -13,6 +13,7 @@ from proflens.model.tables import Tables
 from proflens.storage import log_calls, log_format, log_lines, log_memory, log_modules, log_native
 from proflens.storage.log_causes import read_causes
 from proflens.storage.log_context import LogContext
+from proflens.storage.log_kept_objects import with_kept_objects
 from proflens.storage.log_operators import read_operators
 from proflens.storage.log_positions import read_positions
 from proflens.storage.log_processes import Logged
@@ -39,7 +40,7 @@ def read_logged(data: bytes | bytearray, texts: Texts | None = None) -> Logged:
         called, steps = log_native.libraries_called(log), int(log.column("loop", "number").sum())
         tables = _tables(context, sampled)
         check_references(tables)
-        return Logged(tables, log.metadata, called, waits, steps)
+        return Logged(with_kept_objects(tables), log.metadata, called, waits, steps)
     except (*log_format.DAMAGE, msgspec.ValidationError) as error:
         raise ProflensError(f"it is damaged ({error})") from None
 
