@@ -69,6 +69,7 @@ bool InspectionScheduler::ask(Budget& budget, std::vector<UserFrame> frames, Cal
   if (parked_thread || !probe || !budget.has_time()) return false;
   parked_thread = this_python_thread();
   parked_frames = std::move(frames);
+  Ticks start = now();
   {
     CallingOut calling_out;
     Ref held = Ref::borrow(probe);
@@ -76,6 +77,7 @@ bool InspectionScheduler::ask(Budget& budget, std::vector<UserFrame> frames, Cal
       if (!call(held)) PyErr_Clear();  // the probe reports its own errors; this one is for lack of memory
     }));
   }
+  if (!traced_) locals.parked += now() - start;  // a tracer counts it as overhead
   parked_thread = nullptr;
   parked_frames.clear();
   return true;

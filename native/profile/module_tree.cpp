@@ -154,7 +154,7 @@ Ticks ModuleTree::end_stretch(ModuleThreadState& own, ThreadOperators* operators
   ModuleThreadState& thread_state = own.acting();
   // A tracer's overhead includes that of the operators.
   Ticks overhead = is_traced(recording_) ? own.tracer->overhead() : operators ? operators->overhead : 0;
-  Ticks time = now(), left_out = locals.waited + overhead;
+  Ticks time = now(), left_out = locals.waited + locals.parked + overhead;
   if (recording_.tracker && !thread_state.estimated_from) thread_state.tracer->flush_memory();
   Ticks elapsed = time - std::exchange(thread_state.since, time);
   return std::max<Ticks>(elapsed - std::max<Ticks>(left_out - std::exchange(own.left_out, left_out), 0), 0);

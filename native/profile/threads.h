@@ -107,6 +107,7 @@ struct ThreadLocals {
   bool loaded_a_library;  // so there may be new allocator calls to patch
   int system_id;          // 0 until it is first asked for
   int64_t waited;         // ticks that it was blocked by other ranks
+  int64_t parked;         // ticks that it waited for a look at memory, under sampling
   int64_t tensor_bytes;   // that it has allocated, on any device
   int timed_operators;    // that it is inside
   uint32_t torch_call;  // the number of the forward pass, backward pass or optimizer step that it is in, or 0

@@ -18,7 +18,7 @@ bool has_name(std::string_view qualified, std::string_view name) {
 
 Reading TrainingLoops::read() {
   auto count = recording_.count_operations.get();
-  return {now(), locals.waited, recording_.tracer().overhead(), count ? count() : 0};
+  return {now(), locals.waited, recording_.tracer().overhead() + locals.parked, count ? count() : 0};
 }
 
 StepClock& TrainingLoops::own_clock(const Reading& reading) {
