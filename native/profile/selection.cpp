@@ -111,6 +111,7 @@ bool Selection::is_generated_by_a_library(const RunningCode& running, const Modu
   const Code& code = running.code;
   if (starts_with(code.qualified_name, "__create_fn__")) return true;  // dataclasses
   if (starts_with(code.file, "<attrs ") || starts_with(code.file, "<eval_with_key>")) return true;
+  if (code.file == "<internal>") return true;  // DuckDB's
   if (code.file == "<string>" && code.name == "<module>") {
     const File& runner = file_named(running.reader.file_that_runs(running.frame));
     if (runner.library && !lies_in(runner.path, rules_.own_folder, '/')) return true;

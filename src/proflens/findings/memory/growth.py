@@ -140,11 +140,13 @@ def _origin(growth: Growth, maker: Holder | None) -> str:
 
 
 def _pace(growth: Growth) -> str:
-    kind = "calls" if growth.loop_kind == "call" else "steps"
+    kind = "call" if growth.loop_kind == "call" else "step"
     if growth.bytes_per_second:
-        return f"{units.size(growth.bytes_per_second)} per second, in the {kind}"
+        return f"{units.size(growth.bytes_per_second)} per second, in the {kind}s"
     saw_all = growth.span_ns is None or growth.steps_left == 0
-    return f"{units.size(growth.bytes)} per step, {'for all' if saw_all else 'over'} {growth.steps:,} {kind}"
+    return (
+        f"{units.size(growth.bytes)} per {kind}, {'for all' if saw_all else 'over'} {growth.steps:,} {kind}s"
+    )
 
 
 def _advice(growth: Growth, *, runs_modules: bool) -> str:

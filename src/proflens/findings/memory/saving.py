@@ -12,8 +12,7 @@ from proflens.model.evidence import Saving
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
 
-_LEAST_BYTES, _LEAST_SHARE = 2**20, 0.01
-_ALARMING_SHARE = 0.05
+_LEAST_BYTES, _LEAST_SHARE = 2**20, 0.05
 _NEVER_TRIVIAL = 64 * 2**20
 
 
@@ -55,7 +54,7 @@ def _evidence(saving: Saving, share: float, peak: int, qualifier: str, trivial: 
         file=saving.file,
         line=saving.line,
         gain=share,
-        alarm=share >= _ALARMING_SHARE and saving.bytes > trivial,
+        alarm=share >= _LEAST_SHARE and saving.bytes > trivial,
         bytes=saving.bytes,
         variables=names,
         device=saving.device,
