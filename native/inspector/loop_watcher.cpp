@@ -119,8 +119,12 @@ bool LoopWatcher::before_growth(const ThreadStack& stack) {
   frames_.clear();
   stack.user_frames(frames_);
   bool needs_loops = follow(frames_, true);
-  if (tensor_layout && std::exchange(large_at_drivers_, tracker_.newest_large()) != tracker_.newest_large())
-    needs_loops |= follow_drivers(frames_);
+  if (tensor_layout && std::exchange(large_at_drivers_, tracker_.newest_large()) != tracker_.newest_large()) {
+    // A loop that drives a model stands still while the model runs.
+    bool has_moved =
+        !locals.torch_call || std::exchange(call_at_drivers_, locals.torch_call) != locals.torch_call;
+    if (has_moved) needs_loops |= follow_drivers(frames_);
+  }
   return std::exchange(has_due, false) || needs_loops;
 }
 

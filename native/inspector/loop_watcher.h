@@ -104,6 +104,7 @@ class LoopWatcher {
   int events_ = 0, to_skip_ = 0;
   int64_t burst_start_ = 0;
   uint64_t large_at_drivers_ = 0;
+  uint32_t call_at_drivers_ = 0;
 };
 
 }  // namespace proflens

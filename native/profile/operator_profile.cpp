@@ -12,7 +12,7 @@
 namespace proflens {
 namespace {
 
-constexpr double kBudget = 0.01;              // of the run
+constexpr double kBudget = 0.005;             // of the run
 constexpr int64_t kCostOfCall = 2500;         // nanoseconds, with the caches that it spoils
 constexpr int64_t kMostDebt = 50'000'000;     // of one step, which is otherwise timed to its end
 constexpr int64_t kUnusedCredit = 4'000'000;  // so much shows that the modules have stopped leading

@@ -185,7 +185,7 @@ void StackProfile::forget_ended_threads() {
 }
 
 void StackProfile::add_native_sample(const RawFrame& frame, bool holds_gil, std::string_view path,
-                                     uint64_t offset) {
+                                     uint64_t offset, int weight) {
   auto [label, number] = stacks.place_of(frame);
   if (!label) return;
   uint32_t library = 0;
@@ -202,7 +202,7 @@ void StackProfile::add_native_sample(const RawFrame& frame, bool holds_gil, std:
     native_counts.push_back({label, number, holds_gil, library, offset, 0});
     position = native_counts.size();
   }
-  ++native_counts[position - 1].count;
+  native_counts[position - 1].count += weight;
 }
 
 std::optional<StackTable::Position> StackProfile::event_loop() {

@@ -53,7 +53,8 @@ class StackProfile {
   void move_thread(int system_id, const PythonStack& stack);
   void read_operands(int system_id, const PythonStack& stack, int64_t cpu_time);  // if it is time to
   void add_samples(const std::vector<ThreadSample>& samples, bool cores_busy);
-  void add_native_sample(const RawFrame& frame, bool holds_gil, std::string_view library, uint64_t offset);
+  void add_native_sample(const RawFrame& frame, bool holds_gil, std::string_view library, uint64_t offset,
+                         int weight);
   uint32_t stack_of(int system_id);  // where it was last seen, or 0
   bool wants_tasks();
   // Each of these suspended tasks stands for `weight` of them.

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <mutex>
 #include <new>
+#include <utility>
 
 #include "platform/thread_status.h"
 
@@ -16,7 +17,8 @@ namespace proflens::cpu_signal {
 namespace {
 
 constexpr int kSignal = SIGURG;
-constexpr long kPeriod = 3'000'000;  // nanoseconds of CPU time; the kernel rounds it up to its own tick
+// Nanoseconds of CPU time. The kernel rounds them up to its own tick.
+constexpr long kShortPeriod = 3'000'000, kLongPeriod = 11'000'000;
 
 // The handler fills an empty slot, and the sampler empties a full one.
 struct Slot {
@@ -31,6 +33,7 @@ struct {
   std::atomic<const InterpreterReader*> reader{nullptr};
   std::atomic<pid_t> process{0};  // a vfork child shares all this, but not the timers
   std::atomic<bool> installed{false}, given_up{false};
+  long period = kShortPeriod;
 } state;
 
 void on_signal(int, siginfo_t* info, void* context) {
@@ -70,6 +73,11 @@ void delete_timer(Slot& slot) {
   if (int timer = slot.timer.exchange(-1); timer >= 0) syscall(SYS_timer_delete, timer);
 }
 
+void arm(int timer) {
+  itimerspec times{{0, state.period}, {0, 1}};
+  syscall(SYS_timer_settime, timer, 0, &times, nullptr);
+}
+
 Slot* slot_of(int system_id) {
   for (Slot& slot : state.slots) {
     if (slot.system_id.load(std::memory_order_relaxed) == system_id) return &slot;
@@ -104,8 +112,15 @@ void follow(int system_id) {
   int timer;
   if (syscall(SYS_timer_create, cpu_clock_of(system_id), &event, &timer) != 0) return;
   slot->timer = timer;
-  itimerspec period{{0, kPeriod}, {0, 1}};
-  state.given_up ? delete_timer(*slot) : void(syscall(SYS_timer_settime, timer, 0, &period, nullptr));
+  state.given_up ? delete_timer(*slot) : arm(timer);
+}
+
+void slow_down(bool slow) {
+  long period = slow ? kLongPeriod : kShortPeriod;
+  if (std::exchange(state.period, period) == period) return;
+  for (Slot& slot : state.slots) {
+    if (int timer = slot.timer; timer >= 0) arm(timer);
+  }
 }
 
 void forget(int system_id) {
@@ -120,6 +135,7 @@ bool take(int system_id, NativeSample& sample) {
   Slot* slot = slot_of(system_id);
   if (!slot || !slot->full.load(std::memory_order_acquire)) return false;
   sample = slot->sample;
+  sample.weight = state.period / kShortPeriod;
   slot->full.store(false, std::memory_order_release);
   return true;
 }

@@ -15,6 +15,7 @@ struct NativeSample {
   uintptr_t instruction;  // of the machine
   RawFrame frame;
   bool holds_gil;
+  int weight;  // in short periods
 };
 
 namespace cpu_signal {
@@ -22,6 +23,8 @@ namespace cpu_signal {
 // For the sampler's thread.
 void start(const InterpreterReader& reader);
 void follow(int system_id);
+void slow_down(
+    bool slow);  // a long run has samples enough, and each signal costs its thread some microseconds
 void forget(int system_id);
 bool take(int system_id, NativeSample& sample);  // false if none has come since the last one
 void check_handler();                            // gives up if a call that was not seen has replaced it

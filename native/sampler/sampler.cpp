@@ -29,7 +29,7 @@ constexpr int64_t kCensusInterval = 50 * kMillisecond;  // at least
 int64_t interval_at(int64_t age, int64_t cost) {
   if (age < kSecond / 5) return std::max(kMillisecond / 2, 8 * cost);
   if (age < kSecond) return std::max(kMillisecond, 16 * cost);
-  return std::max(age < 30 * kSecond ? 2 * kMillisecond : 5 * kMillisecond, 64 * cost);
+  return std::max(std::clamp(age / 2000, 2 * kMillisecond, 5 * kMillisecond), 64 * cost);
 }
 
 }  // namespace
@@ -107,6 +107,7 @@ void Sampler::run() {
   while (true) {
     int64_t time = nanoseconds(CLOCK_MONOTONIC);
     int64_t interval = interval_at(time - newest_start_, std::max(cost, mean_cost));
+    cpu_signal::slow_down(time - newest_start_ > 10 * kSecond);
     if (resident_watch_->is_hurried()) interval = std::min(interval, std::max(kMillisecond, 8 * cost));
     if (!next_tick_) next_tick_ = time + interval / 2 + next_random() % interval;
     int64_t pause = std::max<int64_t>(next_tick_ - time, 0);
@@ -348,7 +349,7 @@ void Sampler::take_native_sample(const Followed& thread) {
   uintptr_t offset = library.empty() ? 0 : sample.instruction - mapping->start + mapping->file_offset;
   CollectorLock lock;
   each_profile([&](StackProfile& profile) {
-    profile.add_native_sample(sample.frame, sample.holds_gil, library, offset);
+    profile.add_native_sample(sample.frame, sample.holds_gil, library, offset, sample.weight);
   });
 }
 
