@@ -12,7 +12,9 @@ from harness import Row
 from python_work import KINDS
 
 _WORK = Path(__file__).with_name("python_work.py")
-_ROUNDS = 3
+_ROUNDS = 5
+# glibc's malloc takes a lock once a process has two threads, so no sampler inside it can cost less.
+_FLOOR = "an idle thread alone"
 _PATIENCE = 12  # seconds; a plain run takes about one
 
 _SAMPLER_TIME = """
@@ -46,9 +48,9 @@ def _slowdown(tool: str, folder: Path, kind: str) -> float:
     """Against a plain run on the same core at the same time. Infinite for a peer that runs out of time."""
     command = [*commands.TOOLS["plain"], str(_WORK), kind, "start", "r"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as plain:
-        run = commands.run(
-            tool, folder, _WORK, kind, "start", "w", limit=None if tool == "proflens" else _PATIENCE
-        )
+        tool, more = ("plain", ["thread"]) if tool == _FLOOR else (tool, [])
+        limit = _PATIENCE if tool in commands.PEERS else None
+        run = commands.run(tool, folder, _WORK, kind, "start", "w", *more, limit=limit)
         if not run or not (figures := run.figures("seconds")):
             plain.kill()
             return math.inf
@@ -56,8 +58,11 @@ def _slowdown(tool: str, folder: Path, kind: str) -> float:
 
 
 def _slowdowns(folder: Path, kind: str) -> dict[str, float]:
-    ours = statistics.median(_slowdown("proflens", folder, kind) for _ in range(_ROUNDS))
-    return {"proflens": ours, **{tool: _slowdown(tool, folder, kind) for tool in commands.PEERS}}
+    rounds = {"proflens": _ROUNDS, _FLOOR: _ROUNDS} | dict.fromkeys(commands.PEERS, 1)
+    return {
+        tool: statistics.median(_slowdown(tool, folder, kind) for _ in range(count))
+        for tool, count in rounds.items()
+    }
 
 
 def _sampler_row(folder: Path) -> Row:
@@ -85,19 +90,28 @@ def rows() -> list[Row]:
         os.mkfifo(Path(name, "start"))
         found = {kind: _slowdowns(Path(name), kind) for kind in KINDS}
         sampler = _sampler_row(Path(name))
-    mean = statistics.geometric_mean(ratios["proflens"] for ratios in found.values())
+    mean, floor = (
+        statistics.geometric_mean(ratios[tool] for ratios in found.values()) for tool in ("proflens", _FLOOR)
+    )
     return [
         *(
             Row(
                 17,
                 f"`{kind}`",
                 commands.as_ratio(ratios["proflens"]),
-                "; ".join(f"{tool}: {commands.as_ratio(ratios[tool])}" for tool in commands.PEERS),
+                "; ".join(f"{tool}: {commands.as_ratio(ratios[tool])}" for tool in (_FLOOR, *commands.PEERS)),
                 "1.08x",
                 ratios["proflens"] <= 1.08,
             )
             for kind, ratios in found.items()
         ),
-        Row(17, "Their geometric mean", commands.as_ratio(mean), "", "1.03x", mean <= 1.03),
+        Row(
+            17,
+            "Their geometric mean",
+            commands.as_ratio(mean),
+            f"{_FLOOR}: {commands.as_ratio(floor)}",
+            "1.03x",
+            mean <= 1.03,
+        ),
         sampler,
     ]

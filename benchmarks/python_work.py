@@ -1,8 +1,8 @@
-"""Plain Python of the kinds that are hardest on a profiler. Usage: python_work.py KIND PIPE MODE
+"""Plain Python of the kinds that are hardest on a profiler. Usage: python_work.py KIND PIPE MODE [thread]
 
 Two of these run at once on one core, so that both meet the same speed of the machine. They start together by
 opening the named pipe, one with mode `r` and one with `w`. Each prints the seconds that its work took,
-without start-up, imports and waiting for the core.
+without start-up, imports and waiting for the core. `thread` adds an idle one.
 """
 
 import argparse
@@ -92,6 +92,8 @@ def _clock() -> float:
 if __name__ == "__main__":
     for module in _IMPORTS.get(sys.argv[1], ()):
         __import__(module)
+    if sys.argv[4:]:
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
     clutter = _clutter()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # this thread only, so not a profiler's own
     open(sys.argv[2], sys.argv[3]).close()

@@ -52,6 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise ProflensError(f"--html {arguments.html} would replace the profile; name another file")
     logs = JobFolder(output, request)
     environment = dict(os.environ)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the report alone: numpy's idle threads cost CPU
     manifest.publish(logs.job.manifests, environment)
     try:
         outcome = supervisor.supervise(command, environment, logs.meet_neighbours, logs.relay.serve)
