@@ -29,7 +29,7 @@ class Builder:
 
     def extend(self, rows: Iterable[Row | Stream]) -> None:
         for row in rows:
-            self.add(row)
+            self._rows[_TABLE_OF[type(row)]].append(row)
 
     def notice(self, sentence: str) -> None:
         self._rows["notices"].append(sentence)
@@ -37,8 +37,8 @@ class Builder:
     def include(self, tables: Tables) -> None:
         """Adds a whole profile, whose processes get new ids."""
         new_id = {p.id: len(self._rows["processes"]) + n for n, p in enumerate(tables.processes)}
-        for name in TABLE_TYPES:
-            self._rows[name].extend(_renumbered(row, new_id) for row in getattr(tables, name))
+        for name, kind in TABLE_TYPES.items():
+            self._rows[name].extend(_renumbered(getattr(tables, name), kind, new_id))
 
     def build(self) -> Tables:
         rows = dict(self._rows)
@@ -71,11 +71,10 @@ def _joined(earlier: Source, later: Source) -> Source:
     return Source(later.file, "\n".join(lines), tuple(row for row in later.omitted if row[0] in lacks_old))
 
 
-def _renumbered(row: Any, new_id: dict[int, int]) -> Any:
-    if isinstance(row, str | Source):
-        return row
-    if isinstance(row, Process):
-        return structs.replace(row, id=new_id[row.id])
-    if isinstance(row, Stream):
-        return dataclasses.replace(row, process=new_id[row.process])
-    return structs.replace(row, process=new_id[row.process])
+def _renumbered(rows: Iterable[Any], kind: type, new_id: dict[int, int]) -> Iterable[Any]:
+    if kind in (str, Source):
+        return rows
+    if kind is Process:
+        return [structs.replace(row, id=new_id[row.id]) for row in rows]
+    replace = dataclasses.replace if issubclass(kind, Stream) else structs.replace
+    return [replace(row, process=new_id[row.process]) for row in rows]

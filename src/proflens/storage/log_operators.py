@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from proflens.model.activity import Operator, OperatorPlace, OperatorShapes
@@ -40,20 +41,28 @@ class _Reader:
         self._context = context
         # One without a figure is a first call that had not ended.
         self.rows = [row for row in context.log.rows("operator_places") if row.calls or row.self]
-        self._modules = module_names(context)
+        modules = module_names(context)
         self._lines = {line: context.place(line) for line in {row.line for row in self.rows}}
+        self._places = {
+            (line, node): _Place(*self._lines[line], *modules.get(node, (None, None)))
+            for line, node in {(row.line, row.node) for row in self.rows}
+        }
         self._has_bytes = bool({"samples", "memory"} & set(context.measures))
         self._on_gpu = context.log.metadata.get("operator_gpu")
 
     def _place(self, row: Any) -> _Place:
-        return _Place(*self._lines[row.line], *self._modules.get(row.node, (None, None)))
+        return self._places[row.line, row.node]
 
     def _figures(self, rows: list[Any]) -> dict[str, Any]:
+        calls = time = own = 0
+        for row in rows:
+            calls, time, own = calls + row.calls, time + row.time, own + row.self
+        ns = self._context.ns
         return {
             "process": self._context.process,
-            "count": round(sum(row.calls for row in rows)),
-            "time_ns": self._context.ns(sum(row.time for row in rows)),
-            "self_ns": self._context.ns(sum(row.self for row in rows)),
+            "count": round(calls),
+            "time_ns": ns(time),
+            "self_ns": ns(own),
         }
 
     def _bytes(self, rows: list[Any]) -> int | None:
@@ -90,7 +99,10 @@ class _Reader:
         for (name, place, backward), rows in groups.items():
             yield OperatorPlace(
                 name=name,
-                **place._asdict(),
+                file=place.file,
+                line=place.line,
+                model=place.model,
+                module=place.module,
                 backward=backward,
                 **self._figures(rows),
                 bytes=self._bytes(rows),
@@ -99,12 +111,12 @@ class _Reader:
     def shapes(self) -> Iterator[OperatorShapes]:
         found = (row for row in self._context.log.rows("operator_shapes") if row.calls or row.self)
         for (name, text), rows in _grouped(found, lambda row: (row.name, row.shapes)).items():
-            tensors = [word.split(":") for word in text.split()]  # as in `float32:8,64`
-            yield OperatorShapes(
-                name=name,
-                input_dtypes=tuple(dtype for dtype, _ in tensors),
-                input_shapes=tuple(
-                    tuple(map(int, sizes.split(","))) if sizes else () for _, sizes in tensors
-                ),
-                **self._figures(rows),
-            )
+            dtypes, shapes = _tensors_in(text)
+            yield OperatorShapes(name=name, input_dtypes=dtypes, input_shapes=shapes, **self._figures(rows))
+
+
+@lru_cache(4096)  # ranks have the same ones, and then also share the tuples
+def _tensors_in(text: str) -> tuple[tuple[str, ...], tuple[tuple[int, ...], ...]]:
+    tensors = [word.split(":") for word in text.split()]  # as in `float32:8,64`
+    shapes = tuple(tuple(map(int, sizes.split(","))) if sizes else () for _, sizes in tensors)
+    return tuple(dtype for dtype, _ in tensors), shapes

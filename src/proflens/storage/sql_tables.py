@@ -55,14 +55,17 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else msgspec.structs.asdict(value)
 
 
-_write_json = json.JSONEncoder(default=_plain, separators=(",", ":")).encode
+_encode_quickly = msgspec.json.Encoder(enc_hook=_plain).encode
+_encode_anything = json.JSONEncoder(default=_plain, separators=(",", ":")).encode
 
 
-def _write_spread(spread: Stats) -> str:
-    """Every call has one. msgspec is far faster, but has no NaN and takes only valid text."""
-    if math.isfinite(spread.sum + spread.min + spread.max + spread.squares) and spread.unit.isascii():
-        return msgspec.json.encode(spread, enc_hook=_plain).decode()
-    return _write_json(spread)
+def _write_json(value: Any) -> str:
+    """msgspec is far faster, but takes only valid text, and writes NaN as null."""
+    try:
+        text = _encode_quickly(value).decode()
+    except UnicodeEncodeError:
+        return _encode_anything(value)
+    return _encode_anything(value) if "null" in text else text
 
 
 def _read_spread(text: str) -> Any:
@@ -74,7 +77,7 @@ def _read_spread(text: str) -> Any:
 
 _decode_spread = msgspec.json.Decoder(Stats).decode
 _JSON = _Codec("TEXT", _write_json, json.loads)
-_CODECS[Stats] = _Codec("TEXT", _write_spread, _read_spread)
+_CODECS[Stats] = _Codec("TEXT", _write_json, _read_spread)
 
 
 class _Layout(NamedTuple):
