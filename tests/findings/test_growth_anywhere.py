@@ -99,17 +99,21 @@ def test_a_container_that_grows_beside_the_holder_is_not_named(path, unhurried):
     assert (finding["holder"], finding["line"]) == ("by_user[*]", tagged(path, "LEAK"))
 
 
-def test_small_objects_at_the_peak_belong_to_the_line_whose_objects_stay(sandbox):
+@pytest.mark.parametrize("once_at", ["0", "50"])
+def test_small_objects_at_the_peak_belong_to_the_line_whose_objects_stay(sandbox, once_at):
     """It is the scratch that needs each new arena."""
-    report = sandbox.run("""
+    report = sandbox.run(
+        """
         kept = []
-        earlier = [str(number) for number in range(400_000)]
         for step in range(60):
+            if step == {once_at}:
+                earlier = [str(number) for number in range(400_000)]
             rows = [f"row {number} of {step}" for number in range(20_000)]
             kept.append(rows)
             scratch = [f"row {number} of {step}" for number in range(20_000)]
             del scratch
-    """)
+    """.replace("{once_at}", once_at)
+    )
     held = Counter()
     for holder in report["resident"]["holders"]:
         held[holder["line"]] += holder["bytes"] * (holder["kind"] == "objects")
