@@ -5,6 +5,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <mutex>
@@ -135,7 +136,9 @@ bool take(int system_id, NativeSample& sample) {
   Slot* slot = slot_of(system_id);
   if (!slot || !slot->full.load(std::memory_order_acquire)) return false;
   sample = slot->sample;
-  sample.weight = state.period / kShortPeriod;
+  timespec tick{};
+  clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
+  sample.weight = std::max(state.period, tick.tv_nsec) / 1'000'000;
   slot->full.store(false, std::memory_order_release);
   return true;
 }

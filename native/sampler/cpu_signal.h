@@ -15,7 +15,7 @@ struct NativeSample {
   uintptr_t instruction;  // of the machine
   RawFrame frame;
   bool holds_gil;
-  int weight;  // in short periods
+  int weight;  // the milliseconds that it stands for
 };
 
 namespace cpu_signal {
