@@ -1,6 +1,7 @@
 #include "log/log_file.h"
 
 #include <fcntl.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -15,7 +16,15 @@ namespace {
 
 constexpr int64_t kSharpGrowth = 256 << 20;
 constexpr size_t kObsoleteKept = 64 << 10;
-constexpr size_t kLargestCopied = 64 << 20;  // the temporary folder may be in RAM
+constexpr size_t kLargestCopied = 16 << 20;  // the temporary folder may be in RAM
+
+// The program needs that folder too.
+bool has_plenty_of_room(const Text& folder, size_t size) {
+  struct statfs system;
+  if (statfs(folder.c_str(), &system) != 0) return false;
+  uint64_t left_free = std::min<uint64_t>(system.f_blocks * system.f_bsize / 10 * 9, 4ull << 30);
+  return system.f_bavail * system.f_bsize >= left_free + size;
+}
 
 // The file is open only for a moment: a program may close or reuse any descriptor that it did not open.
 class FileSink : public Sink {
@@ -110,6 +119,7 @@ void LogFile::checkpoint(Ending ending) {
   recording_.set_metadata("ending", fact);
   write(false);
   mark_open(ending.kind == Ending::kNone);
+  if (!is_linked_) unlink(spare_path().c_str());  // from before an exec that failed
   if (ending.kind != Ending::kNone) copy_to_spare();
 }
 
@@ -126,19 +136,19 @@ void LogFile::finish() {
 }
 
 // A program may empty its output folder after this process has ended, so the log has a second name in the
-// temporary folder. Across file systems that file is empty until the end, when it gets a copy.
+// temporary folder. Across file systems it gets a copy there as it ends.
 void LogFile::link_spare() {
   unlink(spare_path().c_str());
   is_linked_ = link(path_in(folder_).c_str(), spare_path().c_str()) == 0;
-  if (!is_linked_) FileSink(spare_path(), O_CREAT).close();
 }
 
 void LogFile::copy_to_spare() {
   if (is_linked_ || error_ || folder_ + 1 == options_.folders.size() || size_ > kLargestCopied) return;
-  FileSink sink(spare_path(), O_TRUNC);
+  if (!has_plenty_of_room(options_.folders.back(), size_)) return;
+  FileSink sink(spare_path(), O_CREAT | O_TRUNC);
   LogCursor from_start;
   if (sink.is_open()) write_checkpoint(recording_, from_start, sink, false);
-  if (sink.close() != 0) FileSink(spare_path(), O_TRUNC).close();
+  if (sink.close() != 0) unlink(spare_path().c_str());
 }
 
 void LogFile::say_last_words() const {

@@ -84,12 +84,15 @@ def test_a_program_that_empties_the_output_folder_loses_no_process(sandbox, othe
     result = empty_the_output_after(sandbox, "pass", "/dev/shm" if other_file_system else sandbox.folder)
     report = assert_whole(sandbox, result, "out/p.proflens")
     assert (endings(report, "worker"), os.listdir(sandbox.folder / "out")) == (["exit"] * 2, ["p.proflens"])
-    assert not report["notices"]
+    assert "was removed during the run" in report["notices"][0]
 
 
-def test_a_killed_process_whose_only_log_was_removed_is_counted(sandbox):
-    empty_the_output_after(sandbox, "import os; os.kill(os.getpid(), 9)", "/dev/shm")
-    assert "missing because of it: 1." in sandbox.report("out/p.proflens")["notices"][0]
+def test_the_copy_from_before_a_failed_exec_does_not_stand_for_a_killed_process(sandbox):
+    sandbox.write("no_program", "neither a script nor a binary")
+    (sandbox.folder / "no_program").chmod(0o755)
+    child = "import os\ntry: os.execv('no_program', ['x'])\nexcept OSError: os.kill(os.getpid(), 9)"
+    empty_the_output_after(sandbox, child, "/dev/shm")
+    assert endings(sandbox.report("out/p.proflens"), "worker") == ["exit"]
 
 
 @pytest.mark.parametrize("measure", ["samples", "lines"])

@@ -355,7 +355,8 @@ PYTHON_HIDDEN = _PROCESSES.add(
     "rather than replace it.",
 )
 LOG_FOLDER_REMOVED = _PROCESSES.add(
-    "{folder} was removed during the run. Processes that are missing because of it: {count}.",
+    "{folder} was removed during the run. A process that had ended by then may be missing, if it was killed "
+    "or had no room in this host's temporary folder.",
     "Give `-o` a folder that the program does not empty.",
 )
 NO_TEMPORARY_FOLDER = _PROCESSES.add(

@@ -77,11 +77,11 @@ class JobFolder:
         close_job(self.job)
         self.relay.close()
         self.meet_neighbours()
+        self.job.restore_logs()
         if self.is_shared and not os.path.isdir(self.job.folders[0]):
             with suppress(OSError):  # not earlier, when it could get in the way of the program
                 directory.make_folder(self.job.folders[0])
             self._save_met()
-        self.job.restore_logs()
         self.job.leave_file(directory.name_for(outcome.pid, f".{outcome.status}{ENDED_SUFFIX}"))
         names = directory.paths_by_name(self.job.folders)
         was_killed = any(name.endswith(f".{-signal.SIGKILL}{ENDED_SUFFIX}") for name in names)

@@ -28,7 +28,7 @@ NOTICE_SUFFIX = ".notice"
 ENDED_SUFFIX = ".ended"  # follows an exit status, or minus a signal, as the process's parent saw it
 HIDDEN_SUFFIX = ".hidden"  # a Python was started in a way that may keep it from finding the job
 TEXTS_SUFFIX = ".log.texts"  # the source files that a log names; these never leave the temporary folder
-SPARE_SUFFIX = ".log.spare"  # in the temporary folder: the log again, or empty if it could not be kept
+SPARE_SUFFIX = ".log.spare"  # in the temporary folder: a second name or a copy of a log in the first
 OOM_SUFFIX = ".oom"  # while it ran, the kernel killed a process of its cgroup for lack of memory
 READ_SUFFIXES = (LOG_SUFFIX, OOM_SUFFIX, OPEN_SUFFIX, NOTICE_SUFFIX, ENDED_SUFFIX, HIDDEN_SUFFIX)
 
@@ -151,20 +151,13 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
-def restore_logs(folders: list[str]) -> int:
-    """Puts spares in the place of logs that the program has removed. Returns how many stay lost."""
-    known, lost = paths_by_name(folders), 0
+def restore_logs(folders: list[str]) -> None:
+    """Puts spares in the place of logs that the program has removed."""
+    known = paths_by_name(folders)
     for name in names_in(folders[-1]):
-        log, spare = name.removesuffix(SPARE_SUFFIX) + LOG_SUFFIX, os.path.join(folders[-1], name)
+        log = name.removesuffix(SPARE_SUFFIX) + LOG_SUFFIX
         if name.endswith(SPARE_SUFFIX) and log not in known:
-            try:
-                if os.path.getsize(spare):
-                    os.rename(spare, os.path.join(folders[-1], log))
-                    continue
-            except OSError:
-                pass
-            lost += 1
-    return lost
+            write_file(folders[-1], log, read_file(folders[-1], name))
 
 
 def paths_by_name(folders: Iterable[str]) -> dict[str, str]:

@@ -62,8 +62,9 @@ class Job:
             directory.write_file(folder, name, content)
 
     def restore_logs(self) -> None:
-        if lost := directory.restore_logs(self.folders):
-            self.leave_notice(notices.LOG_FOLDER_REMOVED(folder=os.path.dirname(self.folders[0]), count=lost))
+        directory.restore_logs(self.folders)
+        if len(self.folders) > 1 and not os.path.isdir(self.folders[0]):
+            self.leave_notice(notices.LOG_FOLDER_REMOVED(folder=os.path.dirname(self.folders[0])))
 
     def leave_notice(self, sentence: notices.Sentence) -> None:
         """For a process that keeps no log."""
