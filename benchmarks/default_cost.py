@@ -22,8 +22,14 @@ import glob, os, sys, threading, time
 sys.path.insert(0, sys.argv[1])
 from python_work import KINDS
 
+def is_sampler(task):
+    try:
+        return "-sample" in open(task + "/comm").read()
+    except OSError:  # a thread that has just ended
+        return False
+
 def sampler_seconds():
-    own = [task for task in glob.glob("/proc/self/task/*") if "-sample" in open(task + "/comm").read()]
+    own = list(filter(is_sampler, glob.glob("/proc/self/task/*")))
     tasks = own or glob.glob(f"/proc/{os.getppid()}/task/*")  # a peer samples from the parent process
     return sum(int(open(task + "/schedstat").read().split()[0]) for task in tasks) / 1e9
 
@@ -82,7 +88,7 @@ def _sampler_row(folder: Path) -> Row:
     )
     peers = "; ".join(f"{tool}: {text(shares(tool))}" for tool in outside)
     work = "The sampler's CPU after the first second: `calls`, `threads`, `symbols`"
-    return Row(18, work, text(ours), peers, "2% of a core", max(ours) <= 0.02)
+    return Row(18, work, text(ours), peers, "2% of a core", len(ours) == 3 and max(ours) <= 0.02)
 
 
 def rows() -> list[Row]:
