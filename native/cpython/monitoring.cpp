@@ -49,6 +49,11 @@ void watch_unwinding(CodeInfo& info) {
   set_local_events(info, 0);
 }
 
+void watch_unwinding_of_running_frames(PyThreadState* thread) {
+  for (auto frame = RunningFrame::innermost(thread); frame; frame = frame.caller())
+    watch_unwinding(info_of(frame.code()));
+}
+
 struct Frame {
   PyCodeObject* code;
   PyObject* offset = nullptr;
@@ -79,8 +84,9 @@ template <Entry kEntry>
 __attribute__((noinline)) PyObject* on_entry(PyObject*, PyObject* const* arguments, size_t, PyObject*) {
   Discount discount(size_of_number(arguments[1]));
   PyCodeObject* code = as_code(arguments[0]);
-  watch_unwinding(info_of(code));
-  on_enter(Frame{code, arguments[1]}, info_of(code), kEntry);
+  CodeInfo& info = info_of(code);
+  watch_unwinding(info);
+  on_enter(Frame{code, arguments[1]}, info, kEntry);
   Py_RETURN_NONE;
 }
 
@@ -269,10 +275,7 @@ bool update_engine() {
   unwatch_unwanted_code();
   if (needs.frames) {
     each_python_thread(classify_running_frames);
-    each_python_thread([](PyThreadState* thread) {
-      for (auto frame = RunningFrame::innermost(thread); frame; frame = frame.caller())
-        watch_unwinding(info_of(frame.code()));
-    });
+    if (kUnwindsLocally) each_python_thread(watch_unwinding_of_running_frames);
   } else {
     for (CodeInfo* info = all_code_infos; info; info = info->next) info->has_local_events = false;
     register_callbacks(false);

@@ -35,6 +35,7 @@ struct {
   std::atomic<pid_t> process{0};  // a vfork child shares all this, but not the timers
   std::atomic<bool> installed{false}, given_up{false};
   long period = kShortPeriod;
+  timespec tick{};  // the kernel's
 } state;
 
 void on_signal(int, siginfo_t* info, void* context) {
@@ -92,6 +93,7 @@ void start(const InterpreterReader& reader) {
   state.reader = &reader;
   state.process = getpid();
   if (state.installed || state.given_up) return;
+  clock_getres(CLOCK_MONOTONIC_COARSE, &state.tick);
   struct sigaction action{};
   sigaction(kSignal, nullptr, &action);
   if (action.sa_handler != SIG_DFL || !kernel_is_recent()) return void(state.given_up = true);
@@ -136,9 +138,7 @@ bool take(int system_id, NativeSample& sample) {
   Slot* slot = slot_of(system_id);
   if (!slot || !slot->full.load(std::memory_order_acquire)) return false;
   sample = slot->sample;
-  timespec tick{};
-  clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
-  sample.weight = std::max(state.period, tick.tv_nsec) / 1'000'000;
+  sample.weight = std::max(state.period, state.tick.tv_nsec) / 1'000'000;
   slot->full.store(false, std::memory_order_release);
   return true;
 }

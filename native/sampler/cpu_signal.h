@@ -23,8 +23,7 @@ namespace cpu_signal {
 // For the sampler's thread.
 void start(const InterpreterReader& reader);
 void follow(int system_id);
-void slow_down(
-    bool slow);  // a long run has samples enough, and each signal costs its thread some microseconds
+void slow_down(bool slow);  // a long run has samples enough, and each signal costs its thread
 void forget(int system_id);
 bool take(int system_id, NativeSample& sample);  // false if none has come since the last one
 void check_handler();                            // gives up if a call that was not seen has replaced it

@@ -4,7 +4,7 @@ A job has one folder or two: one in `<output>.parts`, which all hosts share, and
 that cannot be written in the first moves to the second, so a file in a later folder replaces its namesake.
 
 That happens when the program drops root, fills the disk or removes the output's folder. `report` sees such a
-log only once `proflens run` has merged it. Removed logs of living processes are written again.
+log only once `proflens run` has merged it. Removed logs are written again, or restored from spares.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from proflens.analysis.time.trees import Node
 from proflens.analysis.torch.overlap import exposed_input_share
 from proflens.analysis.torch.steps import merged_steps
 from proflens.findings.rule import Evidence, Rule, Words
-from proflens.model.rows import Call
+from proflens.model.rows import BLOCKED, Call
 from proflens.model.steps import Culprit, Steps
 from proflens.model.tables import Tables
 from proflens.wording import labels, units
@@ -79,7 +79,7 @@ def _other_wait(tables: Tables, steps: Steps, waited: int) -> Culprit | None:
     """A device that we cannot see may work during the loading. The host then waits for it in each step."""
     for culprit in steps.other:
         lines = [line for line in tables.lines if (line.file, line.line) == (culprit.file, culprit.line)]
-        blocked = sum(line.states.get(state, 0) for line in lines for state in ("sleep", "lock", "io"))
+        blocked = sum(line.states.get(state, 0) for line in lines for state in BLOCKED)
         if culprit.time_ns >= _OTHER_WAIT_SHARE * waited and blocked >= culprit.time_ns / 2:
             return culprit
     return None

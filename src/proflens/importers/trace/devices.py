@@ -18,10 +18,10 @@ def kernel_devices(found: Collector, header: Header) -> tuple[dict[int, str], bo
     kind = kinds.pop() if len(kinds) == 1 else "xpu" if found.has_xpu else "cuda"
     indices = [_index(names[number]) for number in numbers]
     is_sure = True
-    if any(what == "runtime" and name.startswith("hip") for what, name in found.span_labels):
+    if indices and any(what == "runtime" and name.startswith("hip") for what, name in found.span_labels):
         listed = sorted(position if gpu.id is None else gpu.id for position, gpu in enumerate(header.devices))
         matched = _without_cpus(indices, [_index(name) for name in with_memory], listed)
-        indices, is_sure = matched or indices, matched is not None or not indices
+        indices, is_sure = matched or indices, bool(matched)
     return {number: f"{kind}:{index}" for number, index in zip(numbers, indices, strict=True)}, is_sure
 
 

@@ -68,9 +68,8 @@ def _totals(ranks: Sequence[Rank], devices: set[str]) -> Table:
         ("Waiting", units.duration, [rank.waiting_ns for rank in ranks]),
         ("Peak RSS", units.size, [rank.peak_rss for rank in ranks]),
     ]
-    for device in sorted({device for rank in ranks for device in rank.peaks} & devices, key=device_order)[
-        :_RANKS
-    ]:
+    shown = {device for rank in ranks for device in rank.peaks} & devices
+    for device in sorted(shown, key=device_order)[:_RANKS]:
         peaks = [rank.peaks.get(device) for rank in ranks]
         quantities.append((f"Peak {labels.device_name(device)}", units.size, peaks))
     rows = []
